@@ -1,0 +1,5 @@
+_target_: ragci.adapters.replay.Replay
+path: null
+index: {}
+query:
+  top_k: null

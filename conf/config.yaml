@@ -1,0 +1,37 @@
+defaults:
+  - _self_
+  - adapter: builtin
+  - golden: default
+  - corpus: default
+  - metrics: default
+  - stats: default
+  - gate: default
+  - runner: default
+  - sweep: default
+  - llm: anthropic
+  - judge: []
+  - calibrate: default
+  - compare: default
+  - log: default
+  - report: []
+  - diff: default
+  - power: default
+  - init: default
+  # The project's ragci.yaml. An experiment and the command line come after it.
+  - ragci_project
+  - override hydra/hydra_logging: none
+  - override hydra/job_logging: none
+
+judge: {}
+report: {}
+seed: 0
+format: text
+dry_run: false
+config_dir: null
+
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  job:
+    chdir: false

@@ -1,0 +1,2 @@
+path: null
+sample: null

@@ -1,0 +1,13 @@
+baseline: .ragci/baseline.json
+baseline_ref: null
+run: null
+min_effect: 0.02
+alpha: 0.05
+metrics: []
+slices: []
+floor: null
+max_missing: 0.05
+count_failures: false
+on_inconclusive: pass
+require_calibration: false
+keep_traces: true

@@ -1,0 +1,1 @@
+path: tests/golden.jsonl

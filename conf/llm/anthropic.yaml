@@ -1,0 +1,2 @@
+_target_: ragci.llm.anthropic.Anthropic
+max_cost: null

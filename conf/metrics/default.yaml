@@ -1,0 +1,17 @@
+# `declared` is what the adapter's decorator says.
+primary: ${oc.select:declared.primary_metric,recall@5}
+names:
+  - recall
+  - all_passages_recall
+  - hit
+  - mrr
+  - ndcg
+  - map
+  - precision
+  - coverage
+  - iou
+  - latency_ms
+  - context_chars
+  - cost_usd
+threshold: 0.5
+custom: {}

@@ -1,0 +1,7 @@
+concurrency: 8
+timeout: 120
+retries: 0
+resume: false
+answers: false
+max_cost: null
+out: .ragci/run.json

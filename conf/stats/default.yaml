@@ -1,0 +1,2 @@
+cluster: group
+resamples: 10000

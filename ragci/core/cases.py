@@ -1,0 +1,71 @@
+"""The golden set's records."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from ragci.core.record import SparseRecord
+
+Offset = Annotated[int, Meta(ge=0)]
+
+
+class Passage(SparseRecord, frozen=True):
+    """Text that a question needs. With only `doc_id`, it is the whole document."""
+
+    doc_id: str | None = None
+    char_start: Offset | None = None
+    char_end: Offset | None = None
+    text: str | None = None
+    grade: float = 1
+    extra: dict[str, Any] = {}
+    """Fields that ragci doesn't know. In a golden file they stand beside the others."""
+
+    @property
+    def is_whole_document(self) -> bool:
+        return self.text is None and self.char_start is None
+
+
+class Case(SparseRecord, frozen=True):
+    """One question of a golden set."""
+
+    id: str
+    question: str
+    required_passages: tuple[Passage, ...] = ()
+    reference_answer: str | None = None
+    unanswerable: bool = False
+    """The corpus holds no answer, so the right one is to decline."""
+    group: str | None = None
+    strata: dict[str, Any] = {}
+    multi_hop: bool = False
+    provenance: str | dict[str, Any] | None = None
+    reviewed_at: str | None = None
+    extra: dict[str, Any] = {}
+    """Fields that ragci doesn't know. In a golden file they stand beside the others."""
+
+
+class Place(SparseRecord, frozen=True):
+    """Where a passage stands in a document."""
+
+    doc_id: str
+    start: int
+    end: int
+
+
+class Target(SparseRecord, frozen=True):
+    """A relevant passage as it is today. Any place counts; without a corpus it may have none."""
+
+    passage: Passage
+    places: tuple[Place, ...] = ()
+
+
+class Question(SparseRecord, frozen=True):
+    """A case made ready to score."""
+
+    case: Case
+    key: str
+    """A hash of the question and its passages' text: with the id, it pairs two runs."""
+    group: str | None = None
+    """The unit of resampling; None where the question stands alone."""
+    targets: tuple[Target, ...] = ()
+    stale: str | None = None
+    """Why a passage can't be found in the corpus."""

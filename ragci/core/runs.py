@@ -1,0 +1,80 @@
+"""A run: one result a question, and what is needed to say how it was made."""
+
+from typing import Any
+
+from ragci.core.record import Record, SparseRecord
+from ragci.core.scores import Metric, Unscored
+
+
+class Result(SparseRecord, frozen=True):
+    """One question's scores. A metric in neither `scores` nor `unscored` doesn't apply to it."""
+
+    id: str
+    key: str
+    question: str = ""
+    """Empty in a baseline, which holds no text."""
+    group: str | None = None
+    documents: tuple[str, ...] = ()
+    strata: dict[str, str] = {}
+    ranks: tuple[int | None, ...] = ()
+    """The rank at which each relevant passage was found."""
+    scores: dict[str, float] = {}
+    unscored: dict[str, Unscored] = {}
+    explanations: dict[str, str] = {}
+
+
+class RunInfo(Record, frozen=True):
+    id: str
+    created_at: str
+    primary: str
+    metrics: tuple[Metric, ...]
+    config: dict[str, Any]
+    """The composed config, with variable names in place of their values."""
+    fingerprints: dict[str, str]
+    versions: dict[str, str]
+    commit: str | None = None
+    dirty: bool = False
+    job: str | None = None
+    """The CI job that timed this run."""
+    warnings: tuple[str, ...] = ()
+
+
+class Run(Record, frozen=True):
+    """Traces stay on disk: `store.runs.read_observations` streams them."""
+
+    info: RunInfo
+    results: list[Result]
+
+
+class Estimate(Record, frozen=True):
+    """A mean with its interval. All three are None where no question was scored."""
+
+    mean: float | None
+    ci_low: float | None
+    ci_high: float | None
+    n: int
+    unscored: int = 0
+
+
+class Problem(Record, frozen=True):
+    """Questions that have no score for one reason."""
+
+    kind: str
+    reason: str
+    ids: list[str]
+
+
+class Summary(Record, frozen=True):
+    """The result of `ragci run`."""
+
+    run_id: str
+    primary: str
+    questions: int
+    failed: int
+    """Questions on which the pipeline failed."""
+    trustworthy: bool
+    metrics: dict[str, Estimate]
+    slices: dict[str, dict[str, Estimate]]
+    """By `name=value` of a stratum."""
+    problems: list[Problem]
+    warnings: list[str]

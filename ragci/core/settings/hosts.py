@@ -1,0 +1,7 @@
+"""Keys for GitLab and GitHub."""
+
+from ragci.core.settings.base import Section
+
+
+class InitSettings(Section, frozen=True):
+    pass

@@ -1,0 +1,7 @@
+"""Keys for `power`."""
+
+from ragci.core.settings.base import Section
+
+
+class PowerSettings(Section, frozen=True):
+    pass

@@ -1,0 +1,82 @@
+"""Keys for running, scoring and gating."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from ragci.core.settings.base import Count, Node, Seconds, Section, Share, Text, about
+
+
+class MetricsSettings(Section, frozen=True):
+    primary: Annotated[Text, about("The metric that the gate and sweeps decide on.")]
+    names: Annotated[
+        list[Text], about("Other metrics to report. One without a cut-off takes the primary's.")
+    ]
+    threshold: Annotated[
+        Annotated[float, Meta(gt=0, le=1)],
+        about("The share of a passage that chunks must cover for it to be found."),
+    ]
+    custom: Annotated[dict[str, Node], about("Your own metrics by name, each with a `_target_`.")]
+
+
+class StatsSettings(Section, frozen=True):
+    cluster: Annotated[
+        Literal["group", "document"],
+        about("What is resampled: groups of questions, or all questions of a document."),
+    ]
+    resamples: Annotated[
+        Annotated[int, Meta(ge=1000, le=1_000_000)], about("Bootstrap and sign-flip resamples.")
+    ]
+
+
+class GateSettings(Section, frozen=True):
+    baseline: Annotated[Text, about("The baseline file.")]
+    baseline_ref: Annotated[
+        Text | None,
+        about("Read the baseline from this git ref, and apply the gate settings stored in it."),
+    ]
+    run: Annotated[Text | None, about("Use this saved run, and don't call the pipeline.")]
+    min_effect: Annotated[
+        Annotated[float, Meta(ge=0)],
+        about("The smallest drop that may block. Relative for metrics where lower is better."),
+    ]
+    alpha: Annotated[
+        Annotated[float, Meta(ge=0.0001, le=0.5)], about("The accepted rate of false alarms.")
+    ]
+    metrics: Annotated[list[Text], about("Metrics that may block, besides the primary.")]
+    slices: Annotated[
+        list[Text], about("Strata that may block: `name` for each value, or `name=value`.")
+    ]
+    floor: Annotated[
+        float | None, about("Block when the primary metric's mean is worse than this.")
+    ]
+    max_missing: Annotated[
+        Share, about("The share of questions that may go unscored in a trusted result.")
+    ]
+    count_failures: Annotated[bool, about("Score the pipeline's failures as misses.")]
+    on_inconclusive: Annotated[
+        Literal["pass", "untrustworthy"], about("Whether `inconclusive` exits 0 or 2.")
+    ]
+    require_calibration: Annotated[
+        bool, about("Exit 2 when a gated judge hasn't passed `judge calibrate`.")
+    ]
+    keep_traces: Annotated[
+        bool, about("Keep the baseline's chunks and answers in a second file beside it.")
+    ]
+
+
+class RunnerSettings(Section, frozen=True):
+    concurrency: Annotated[Annotated[Count, Meta(le=1024)], about("Questions asked at once.")]
+    timeout: Annotated[Seconds | None, about("Seconds allowed for one try at one question.")]
+    retries: Annotated[
+        Annotated[int, Meta(ge=0, le=100)], about("More tries after a failure or a timeout.")
+    ]
+    resume: Annotated[bool, about("Reuse the finished questions of an interrupted run.")]
+    answers: Annotated[
+        bool, about("Call the adapter's `answer` even when no metric or judge needs it.")
+    ]
+    max_cost: Annotated[
+        Annotated[float, Meta(ge=0)] | None,
+        about("Stop asking once the pipeline has reported this many US dollars."),
+    ]
+    out: Annotated[Text, about("Where the run is saved.")]

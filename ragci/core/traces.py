@@ -1,0 +1,50 @@
+"""What a pipeline did with one question, and how that lines up with the question's passages."""
+
+from ragci.contract import Answer, RetrievalTrace
+from ragci.core.cases import Question
+from ragci.core.record import SparseRecord
+
+
+class Trace(SparseRecord, frozen=True):
+    retrieval: RetrievalTrace | None = None
+    """None where the pipeline only answers, or failed."""
+    answer: Answer | None = None
+    latency_ms: float | None = None
+    cost_usd: float | None = None
+    """What the pipeline reported for retrieval and answer together."""
+    error: str | None = None
+
+
+class Piece(SparseRecord, frozen=True, array_like=True, gc=False):
+    """The part of one passage that one chunk holds."""
+
+    rank: int
+    """The chunk's rank, from 1."""
+    target: int
+    """Which of the question's targets."""
+    start: int
+    end: int
+    """`start` and `end` count from the passage's first character."""
+    chunk_offset: int
+    """Where the piece begins in the chunk."""
+
+
+class Match(SparseRecord, frozen=True):
+    """Every retrieval metric follows from this, with no need for the corpus."""
+
+    chunk_chars: tuple[int, ...] = ()
+    target_chars: tuple[int, ...] = ()
+    """0 for a whole document whose length is unknown."""
+    pieces: tuple[Piece, ...] = ()
+    """In order of rank."""
+    impossible: str | None = None
+    """Why these chunks could never match, so that 0 would say nothing of the retrieval."""
+
+
+class Observation(SparseRecord, frozen=True):
+    """All that a scorer may look at. Runs store these, so they can be scored again."""
+
+    question: Question
+    trace: Trace
+    match: Match | None = None
+    """None where there is no retrieval, no passage, or a stale one."""

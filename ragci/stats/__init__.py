@@ -1,0 +1,1 @@
+"""Statistics. This package knows only numbers."""

@@ -1,0 +1,149 @@
+"""The gate's rule: block a drop only when it is both significant and large enough."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from ragci.core.decisions import Comparison, Verdict
+from ragci.stats.groups import group_totals, standard_error
+from ragci.stats.resampling import (
+    TOLERANCE,
+    Floats,
+    Integers,
+    bootstrap_interval,
+    holm,
+    sign_flip_test,
+)
+
+_POWER = 0.8
+
+
+@dataclass(frozen=True)
+class Rule:
+    alpha: float
+    min_effect: float
+    resamples: int
+    seed: int
+
+    def fewest_groups(self, family: int = 1) -> int:
+        """With fewer, even a drop in every group would not reach alpha."""
+        return math.ceil(math.log2(max(family, 1) / self.alpha) - TOLERANCE)
+
+
+@dataclass(frozen=True)
+class Paired:
+    """Two scores for each of one or more questions."""
+
+    before: Floats
+    after: Floats
+    groups: Integers | None = None
+    metric: str = "score"
+    slice: str | None = None
+    lower_is_better: bool = False
+    gated: bool = True
+
+
+def compare_family(family: Sequence[Paired], rule: Rule) -> list[Comparison]:
+    """Compare each pair, holding the chance of any false alarm among the gated ones to alpha."""
+    tests = [_Test(paired, rule) for paired in family]
+    # A slice too small ever to block would only raise the bar for the others.
+    gated = [t for t in tests if t.paired.gated and t.groups >= rule.fewest_groups()]
+    p_values = {test: test.p_values(max(1, len(gated))) for test in tests}
+    worse = dict(zip(gated, holm([p_values[test][0] for test in gated]), strict=True))
+    better = dict(zip(gated, holm([p_values[test][1] for test in gated]), strict=True))
+    return [
+        test.comparison(
+            p_values[test][0],
+            worse.get(test, p_values[test][0]),
+            better.get(test, p_values[test][1]),
+            len(gated) if test in worse else 1,
+        )
+        for test in tests
+    ]
+
+
+class _Test:
+    """Works on gains, so that below 0 is worse for every metric."""
+
+    def __init__(self, paired: Paired, rule: Rule) -> None:
+        self.paired, self.rule = paired, rule
+        self.sign = -1.0 if paired.lower_is_better else 1.0
+        gains = self.sign * (paired.after - paired.before)
+        self.gains = np.where(np.abs(gains) > TOLERANCE, gains, 0.0)
+        self.gain = float(self.gains.mean())
+        sums, self.sizes = group_totals(self.gains, paired.groups)
+        # Rounding lets equal amounts be counted as one distinct value.
+        self.sums = sums.round(12)
+        self.groups = len(sums)
+        scale = abs(float(paired.before.mean())) if paired.lower_is_better else 1.0
+        self.min_effect = rule.min_effect * scale
+
+    def p_values(self, family: int) -> tuple[float, float]:
+        # Enough draws that Monte Carlo's smallest p-value stays well under the strictest bar.
+        draws = max(self.rule.resamples, math.ceil(10 * family / self.rule.alpha))
+        return sign_flip_test(self.sums, draws, np.random.default_rng([self.rule.seed, 1]))
+
+    def comparison(self, p_raw: float, p_worse: float, p_better: float, family: int) -> Comparison:
+        rule, paired = self.rule, self.paired
+        rng = np.random.default_rng([rule.seed, 0])
+        low, high = bootstrap_interval(self.sums, self.sizes, rule.alpha, rule.resamples, rng)
+        large = abs(self.gain) >= self.min_effect - TOLERANCE
+        if self.groups < rule.fewest_groups(family):
+            verdict = Verdict.UNTRUSTWORTHY
+        elif large and high < -TOLERANCE and p_worse <= rule.alpha:
+            verdict = Verdict.REGRESSION
+        elif large and low > TOLERANCE and p_better <= rule.alpha:
+            verdict = Verdict.IMPROVED
+        elif low < -self.min_effect - TOLERANCE:
+            verdict = Verdict.INCONCLUSIVE
+        else:
+            verdict = Verdict.PASS
+        low, high = sorted((self.sign * low + 0.0, self.sign * high + 0.0))
+        return Comparison(
+            metric=paired.metric,
+            slice=paired.slice,
+            verdict=verdict,
+            baseline=float(paired.before.mean()),
+            candidate=float(paired.after.mean()),
+            delta=self.sign * self.gain + 0.0,
+            ci_low=low,
+            ci_high=high,
+            p_value=p_worse,
+            p_unadjusted=p_raw,
+            p_gain=p_better,
+            n=len(self.gains),
+            groups=self.groups,
+            better=int((self.gains > 0).sum()),
+            worse=int((self.gains < 0).sum()),
+            same=int((self.gains == 0).sum()),
+            min_effect=self.min_effect,
+            lower_is_better=paired.lower_is_better,
+            gated=paired.gated and verdict != Verdict.UNTRUSTWORTHY,
+            detectable=self._detectable(family),
+            questions_needed=self._needed(family) if verdict == Verdict.INCONCLUSIVE else None,
+        )
+
+    def _noise(self, family: int) -> float:
+        """The change that this much scatter lets the rule prove four times in five."""
+        bar = min(self.rule.alpha / 2, self.rule.alpha / family)
+        z = NormalDist().inv_cdf(1 - bar) + NormalDist().inv_cdf(_POWER)
+        return z * standard_error(self.sums, self.sizes)
+
+    def _detectable(self, family: int) -> float:
+        if self.paired.lower_is_better:
+            return max(self.min_effect, self._noise(family))
+        lost_outright = self.rule.fewest_groups(family) / self.groups
+        return min(1.0, max(self.min_effect, self._noise(family), lost_outright))
+
+    def _needed(self, family: int) -> int:
+        """Enough to prove the drop seen, or to rule out `min_effect` where it is smaller."""
+        drop = -self.gain
+        gap = drop if drop >= self.min_effect - TOLERANCE else self.min_effect - drop
+        growth = (self._noise(family) / max(gap, self.min_effect / 2, 1e-3)) ** 2
+        changed = max(1, int(np.count_nonzero(self.sums)))
+        needed = len(self.gains) * max(growth, self.rule.fewest_groups(family) / changed, 1.25)
+        step = 10 ** max(0, int(math.log10(needed)) - 1)
+        return int(math.ceil(needed / step) * step)

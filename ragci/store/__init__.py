@@ -1,0 +1,1 @@
+"""Every file that ragci reads or writes."""

@@ -1,0 +1,55 @@
+"""Reading text, and writing files that are whole or not there at all."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, TextIO
+
+from ragci.core.errors import InputError
+
+STATE_DIR = Path(".ragci")
+CONFLICT_MARK = "<<<<<<< "
+
+
+@contextmanager
+def open_text(path: Path, newline: str | None = None) -> Iterator[TextIO]:
+    """Open a user's UTF-8 file, with or without a BOM. What goes wrong becomes a message."""
+    try:
+        file = path.open(encoding="utf-8-sig", newline=newline)
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}.") from error
+    with file:
+        try:
+            yield file
+        except UnicodeDecodeError as error:
+            raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def read_text(path: Path) -> str:
+    with open_text(path) as file:
+        return file.read()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write a new file that takes the place of `path` only once it is complete."""
+    if path.is_dir():
+        raise InputError(f"Can't write {path}: it is a folder.")
+    target = path.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode())

@@ -1,0 +1,110 @@
+"""The golden file: one case a line."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ragci.core.cases import Case, Passage
+from ragci.core.errors import InputError, did_you_mean
+from ragci.store.jsonl import convert_row, read_rows, with_known_spelling, write_rows
+from ragci.store.versioned import check_version
+
+VERSION = 1
+VERSION_FIELD = "ragci_format"
+"""A case without this field is of version 1, which is also rag-ci's format."""
+_CASE_FIELDS = frozenset(Case.__struct_fields__) - {"extra"}
+_PASSAGE_FIELDS = frozenset(Passage.__struct_fields__) - {"extra"}
+
+
+def read_golden(path: Path) -> list[Case]:
+    """The cases of a set that is about to be run, so it must exist and hold some."""
+    if not path.exists():
+        raise InputError(
+            f"There is no golden set at {path}. Set golden.path, "
+            "or make one with `ragci init` or `ragci golden import`."
+        )
+    if cases := list(read_cases(path)):
+        return cases
+    raise InputError(f"{path} holds no questions. Add some with `ragci golden import`.")
+
+
+def read_cases(path: Path) -> Iterator[Case]:
+    first_seen: dict[str, str] = {}
+    for where, row in read_rows(path):
+        case = case_from_row(where, row)
+        if first_seen.setdefault(case.id, where) != where:
+            raise InputError(
+                f"{where}: the id {case.id!r} is already used at {first_seen[case.id]}. "
+                "Give each case its own."
+            )
+        yield case
+
+
+def write_golden(path: Path, cases: Iterable[Case]) -> None:
+    write_rows(path, map(case_to_row, cases))
+
+
+def case_to_row(case: Case) -> dict[str, Any]:
+    row: dict[str, Any] = msgspec.to_builtins(case)
+    for part in (row, *row.get("required_passages", ())):
+        part.update(part.pop("extra", {}))
+    return row
+
+
+def case_from_row(where: str, row: dict[str, Any]) -> Case:
+    if VERSION_FIELD in row:
+        check_version(where, row[VERSION_FIELD], VERSION)
+    fields = _split_extra(row, _CASE_FIELDS)
+    passages = fields.get("required_passages")
+    if isinstance(passages, list):
+        fields["required_passages"] = [
+            _split_extra(passage, _PASSAGE_FIELDS) if isinstance(passage, dict) else passage
+            for passage in passages
+        ]
+    case = convert_row(where, fields, Case)
+    if not case.id.strip() or not case.question.strip():
+        raise InputError(f"{where}: a case needs an id and a question.")
+    if passages is None:
+        _refuse_misspelling(where, case.extra, ["required_passages"])
+    for passage in case.required_passages:
+        _check_passage(where, passage)
+    return case
+
+
+def _split_extra(row: dict[str, Any], known: frozenset[str]) -> dict[str, Any]:
+    if not known.issuperset(row):
+        row = with_known_spelling(row, known)
+    fields = {key: value for key, value in row.items() if key in known and value is not None}
+    for name in ("id", "doc_id", "group", "reference_answer"):
+        if type(fields.get(name)) in (int, float):
+            fields[name] = str(fields[name])
+    if len(fields) < len(row):
+        fields["extra"] = {key: value for key, value in row.items() if key not in known}
+    return fields
+
+
+def _check_passage(where: str, passage: Passage) -> None:
+    start, end = passage.char_start, passage.char_end
+    if passage.is_whole_document:
+        _refuse_misspelling(where, passage.extra, ["text", "char_start"])
+    if passage.text is None and passage.doc_id is None:
+        raise InputError(f"{where}: a passage needs a doc_id, its text, or both.")
+    if passage.text is not None and not passage.text.strip():
+        raise InputError(
+            f"{where}: a passage's text is blank. Leave `text` out to mean the whole document."
+        )
+    if (start is None) != (end is None):
+        raise InputError(f"{where}: a passage needs both char_start and char_end, or neither.")
+    if start is not None and end is not None and start >= end:
+        raise InputError(f"{where}: char_start ({start}) must be less than char_end ({end}).")
+    if not -1e6 < passage.grade < 1e6:
+        raise InputError(f"{where}: a passage's grade must be a small number, such as 1 or 3.")
+
+
+def _refuse_misspelling(where: str, extra: Iterable[str], absent: list[str]) -> None:
+    # Unknown fields are kept, but these would quietly change what the case means.
+    for name in extra:
+        if hint := did_you_mean(name, absent, cutoff=0.74 if len(name) < 8 else 0.64):
+            raise InputError(f"{where}: ragci doesn't know the field {name!r}.{hint}")

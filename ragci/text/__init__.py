@@ -1,0 +1,1 @@
+"""Finds one text in another."""

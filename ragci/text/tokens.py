@@ -1,0 +1,47 @@
+"""Splits text of any script into words."""
+
+import re
+import unicodedata
+from functools import cache
+
+_HAN_AND_KANA = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002ffff"
+_THAI_LAO_MYANMAR_KHMER = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
+_HANGUL = "\uac00-\ud7af"
+# `\w` leaves out combining marks, and would cut an Indic word at each vowel.
+_MARKS = "\u0300-\u036f\u0900-\u0963\u0966-\u0dff"
+_ASCII_WORD = re.compile(r"[a-z0-9]+")
+_ARABIC_OPTIONAL = [*range(0x064B, 0x0660), 0x0670, 0x0640]
+_SPELLING: dict[int, str | None] = {
+    **dict.fromkeys(_ARABIC_OPTIONAL),
+    **dict.fromkeys(map(ord, "أإآٱ"), "ا"),
+    **{0x0660 + digit: str(digit) for digit in range(10)},
+}
+
+
+@cache
+def _word_pattern() -> re.Pattern[str]:
+    unspaced = _HAN_AND_KANA + _HANGUL + _THAI_LAO_MYANMAR_KHMER
+    return re.compile(
+        f"([{_HAN_AND_KANA}{_HANGUL}]+)|([{_THAI_LAO_MYANMAR_KHMER}]+)"
+        f"|((?:[^\\W_{unspaced}]|[{_MARKS}])+)"
+    )
+
+
+def words(text: str) -> list[str]:
+    """Lower-case words. Scripts that don't mark word ends give overlapping character groups."""
+    if text.isascii():
+        return _ASCII_WORD.findall(text.lower())
+    text = unicodedata.normalize("NFKC", text).casefold().translate(_SPELLING)
+    found: list[str] = []
+    for syllables, letters, word in _word_pattern().findall(text):
+        if word:
+            found.append(word)
+        elif syllables:
+            found += [*syllables, *_groups(syllables, 2)]
+        else:
+            found += [*_groups(letters, 2), *_groups(letters, 3)] or [letters]
+    return found
+
+
+def _groups(run: str, size: int) -> list[str]:
+    return [run[at : at + size] for at in range(len(run) - size + 1)]
