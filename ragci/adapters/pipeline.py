@@ -1,0 +1,114 @@
+"""One way to call any adapter, sync or async."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Mapping
+from typing import Any
+
+from ragci.adapters.replies import to_answer, to_retrieval
+from ragci.adapters.user_code import describe, user_code
+from ragci.contract import AdapterSpec, Answer, RetrievalTrace
+from ragci.core.cases import Case
+from ragci.core.errors import InputError, QuestionError, RagciError
+from ragci.core.protocols import Corpus
+from ragci.core.traces import Trace
+
+
+class Responder(ABC):
+    """A pipeline outside this process, which gives chunks and answer in one reply."""
+
+    timed = True
+    """False where the time of a call says nothing about the pipeline."""
+
+    @abstractmethod
+    def respond(self, case: Case, index: Any, config: dict[str, Any]) -> Mapping[str, Any]:
+        """`chunks`, `answer` or both, and optionally `cost_usd`. Raise QuestionError on failure."""
+
+
+def declared_by(adapter: object) -> AdapterSpec:
+    return getattr(adapter, "__ragci_spec__", None) or AdapterSpec()
+
+
+def parameters(node: Mapping[str, Any]) -> dict[str, Any]:
+    """The one `config` dict that an adapter gets, from the `adapter` section of the config."""
+    return {**node.get("index", {}), **node.get("query", {})}
+
+
+class Pipeline:
+    def __init__(self, adapter: Any, timeout: float | None = None) -> None:
+        self.adapter, self._timeout = adapter, timeout
+        self.can_retrieve = isinstance(adapter, Responder) or hasattr(adapter, "retrieve")
+        self.can_answer = isinstance(adapter, Responder) or hasattr(adapter, "answer")
+        if not self.can_retrieve and not self.can_answer:
+            raise InputError(
+                f"The adapter {type(adapter).__name__} needs a method "
+                "retrieve(query, index, config), answer(query, trace, config), or both."
+            )
+
+    def build_index(self, corpus: Corpus | None, config: Mapping[str, Any]) -> object:
+        if not hasattr(self.adapter, "build_index"):
+            return None
+        lacking = "" if corpus is not None else ", with corpus=None because corpus.path is not set,"
+        with user_code(f"The adapter's build_index{lacking}"):
+            return _finished(self.adapter.build_index(corpus, dict(config)), None)
+
+    def ask(self, case: Case, index: object, config: Mapping[str, Any], answers: bool) -> Trace:
+        """A failure is part of the trace. Only a RagciError, which ends the command, is raised."""
+        started = time.perf_counter()
+        try:
+            if isinstance(self.adapter, Responder):
+                retrieval, answer = self._respond(case, index, dict(config), answers)
+            else:
+                retrieval, answer = self._call(case.question, index, dict(config), answers)
+        except RagciError:
+            raise
+        except BaseException as error:
+            return Trace(error=describe(error))
+        timed = not isinstance(self.adapter, Responder) or self.adapter.timed
+        latency_ms = round((time.perf_counter() - started) * 1000, 3) if timed else None
+        costs = [
+            part.cost_usd for part in (retrieval, answer) if part and part.cost_usd is not None
+        ]
+        return Trace(retrieval, answer, latency_ms, sum(costs) if costs else None)
+
+    def close(self) -> None:
+        if callable(close := getattr(self.adapter, "close", None)):
+            with user_code("The adapter's close"):
+                _finished(close(), self._timeout)
+
+    def _call(
+        self, query: str, index: object, config: dict[str, Any], answers: bool
+    ) -> tuple[RetrievalTrace | None, Answer | None]:
+        retrieval = None
+        if self.can_retrieve:
+            reply = _finished(self.adapter.retrieve(query, index, config), self._timeout)
+            retrieval = to_retrieval(reply, query)
+            if not answers:
+                return retrieval, None
+        # A copy, so that an `answer` that reorders its chunks can't change what is scored.
+        given = to_retrieval(retrieval, query) if retrieval else RetrievalTrace()
+        reply = _finished(self.adapter.answer(query, given, config), self._timeout)
+        return retrieval, to_answer(reply)
+
+    def _respond(
+        self, case: Case, index: object, config: dict[str, Any], answers: bool
+    ) -> tuple[RetrievalTrace | None, Answer | None]:
+        reply = self.adapter.respond(case, index, config)
+        retrieved = reply.get("chunks") is not None or reply.get("steps") is not None
+        answer = reply.get("answer")
+        if answer is None and (answers or not retrieved):
+            raise QuestionError(f"the reply has no {'answer' if answers else 'chunks'}")
+        if isinstance(answer, str) and not retrieved:
+            answer = {**reply, "text": answer}
+        return (
+            to_retrieval(reply, case.question) if retrieved else None,
+            None if answer is None else to_answer(answer),
+        )
+
+
+def _finished(reply: Any, timeout: float | None) -> Any:
+    if not isinstance(reply, Awaitable):
+        return reply
+    from ragci.adapters.awaiting import wait_for
+
+    return wait_for(reply, timeout)

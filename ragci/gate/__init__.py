@@ -1,0 +1,1 @@
+"""Pairs a run with a baseline and decides."""

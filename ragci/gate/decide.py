@@ -1,0 +1,158 @@
+"""The gate: a pure function from two runs and the settings to a decision."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from ragci.core.decisions import Comparison, Decision, MeanChange, ScoreChange, Verdict
+from ragci.core.problems import problems_in
+from ragci.core.runs import Run
+from ragci.core.scores import Metric
+from ragci.core.settings.scoring import GateSettings, StatsSettings
+from ragci.gate.pairing import Column, Pairing, expand_slices
+from ragci.stats.resampling import TOLERANCE, Floats
+from ragci.stats.rule import Rule, compare_family
+
+
+def decide(
+    baseline: Run,
+    run: Run,
+    gated: Sequence[Metric],
+    gate: GateSettings,
+    stats: StatsSettings,
+    seed: int,
+) -> Decision:
+    """`gated` starts with the primary metric, and has passed `why_incomparable`."""
+    rule = Rule(gate.alpha, gate.min_effect, stats.resamples, seed)
+    pairing = Pairing(baseline, run, stats.cluster, trust_baseline=gate.baseline_ref is not None)
+    columns = [pairing.column(metric, gate.count_failures) for metric in gated]
+    slices = expand_slices(gate.slices, (r.strata for r in (*baseline.results, *run.results)))
+    same_job = run.info.job is not None and run.info.job == baseline.info.job
+    barred = {m.name: why for m in gated if (why := _why_barred(m, gate, same_job))}
+
+    def compare(scores: Sequence[Floats]) -> list[Comparison]:
+        family = [
+            pairing.paired(column, after, slice_name, column.metric.name not in barred)
+            for slice_name in (None, *slices)
+            for column, after in zip(columns, scores, strict=True)
+        ]
+        return compare_family([paired for paired in family if len(paired.before)], rule)
+
+    comparisons = compare([column.after for column in columns])
+    primary = next((c for c in comparisons if (c.metric, c.slice) == (gated[0].name, None)), None)
+    reasons = []
+    if primary and gate.floor is not None and _past(primary, gate.floor) and not gated[0].timed:
+        reasons = [f"{primary.metric} is {primary.candidate:.3f}, past gate.floor={gate.floor:g}."]
+        comparisons[0] = replace(primary, verdict=Verdict.REGRESSION, gated=True)
+    if _blocks(comparisons):
+        verdict = Verdict.REGRESSION
+    else:
+        reasons = _doubts(pairing, columns, comparisons, gate, rule)
+        reasons += [
+            barred[m.name] for m in gated if m.name in barred and (m.judge or m is gated[0])
+        ]
+        if not reasons and any(column.missing for column in columns):
+            worst = compare([column.worst_case() for column in columns])
+            if _blocks(worst) or (gate.floor is not None and _past(worst[0], gate.floor)):
+                reasons = ["Counted as misses, the missing questions would block this change."]
+        verdict = Verdict.UNTRUSTWORTHY if reasons or primary is None else primary.verdict
+    before = pairing.before
+    shown = [c.metric for c in comparisons if c.verdict == Verdict.REGRESSION] or [gated[0].name]
+    return Decision(
+        verdict=verdict,
+        reasons=reasons,
+        comparisons=comparisons,
+        other_metrics=_other_metrics(pairing, baseline, run, gated),
+        alpha=gate.alpha,
+        worse=_worse(pairing, [column for column in columns if column.metric.name in shown]),
+        missing=problems_in((before[at].id, why) for c in columns for at, why in c.missing.items()),
+        counted_as_misses=problems_in(
+            (before[at].id, why) for c in columns for at, why in c.counted_as_misses.items()
+        ),
+        unscored_in_baseline=[r.id for r in before if any(m.name in r.unscored for m in gated)],
+        added=pairing.added,
+        notes=[why for why in barred.values() if why not in reasons],
+        baseline_id=baseline.info.id,
+        run_id=run.info.id,
+    )
+
+
+def _why_barred(metric: Metric, gate: GateSettings, same_job: bool) -> str | None:
+    if metric.timed and not same_job:
+        return f"{metric.name} can't block: the baseline was timed in another job."
+    if metric.judge and gate.require_calibration and metric.calibration != "passed":
+        return (
+            f"{metric.name} can't block: gate.require_calibration is on, and this version of its "
+            f"judge hasn't passed `ragci judge calibrate judge={metric.judge}`."
+        )
+    return None
+
+
+def _blocks(comparisons: Sequence[Comparison]) -> bool:
+    return any(c.gated and c.verdict == Verdict.REGRESSION for c in comparisons)
+
+
+def _past(comparison: Comparison, floor: float) -> bool:
+    excess = comparison.candidate - floor
+    return excess > TOLERANCE if comparison.lower_is_better else excess < -TOLERANCE
+
+
+def _doubts(
+    pairing: Pairing,
+    columns: Sequence[Column],
+    comparisons: Sequence[Comparison],
+    gate: GateSettings,
+    rule: Rule,
+) -> list[str]:
+    total = len(pairing.before)
+    if (shared := sum(new is not None for new in pairing.after)) < total / 2:
+        return [f"This is another golden set: it has {shared} of the baseline's {total} questions."]
+    overall = {c.metric: c for c in comparisons if c.slice is None}
+    fewest = rule.fewest_groups(sum(c.groups >= rule.fewest_groups() for c in comparisons))
+    doubts = []
+    for column in columns:
+        name = column.metric.name
+        if column.missing_share > gate.max_missing + TOLERANCE:
+            doubts.append(
+                f"{name} is missing for {len(column.missing)} of the baseline's questions "
+                f"({column.missing_share:.1%}); at most {gate.max_missing:.0%} may be."
+            )
+        elif name not in overall:
+            doubts.append(f"No question has a score for {name} in both runs.")
+        elif overall[name].verdict == Verdict.UNTRUSTWORTHY:
+            doubts.append(
+                f"{name} has too few independent questions ever to reach alpha={gate.alpha:g}: "
+                f"{overall[name].groups}, where it takes {fewest}. Add questions."
+            )
+    return doubts
+
+
+def _worse(pairing: Pairing, columns: Sequence[Column]) -> list[ScoreChange]:
+    """The largest drop first; each question once."""
+    changes: dict[int, ScoreChange] = {}
+    for column in columns:
+        gains = (column.after - column.before) * (-1 if column.metric.lower_is_better else 1)
+        dropped = np.flatnonzero(gains < -TOLERANCE)
+        for at in dropped[np.argsort(gains[dropped], kind="stable")].tolist():
+            old, new = pairing.before[at], pairing.after[at]
+            if new is not None and at not in changes:
+                scores = float(column.before[at]), float(column.after[at])
+                changes[at] = ScoreChange(
+                    old.id, new.question, column.metric.name, *scores, old.ranks, new.ranks
+                )
+    return list(changes.values())
+
+
+def _other_metrics(
+    pairing: Pairing, baseline: Run, run: Run, gated: Sequence[Metric]
+) -> list[MeanChange]:
+    recorded = {(metric.name, metric.definition) for metric in baseline.info.metrics}
+    changes = []
+    for metric in run.info.metrics:
+        if (metric.name, metric.definition) in recorded and metric not in gated:
+            before, after = pairing.scores(metric.name)
+            if (both := ~np.isnan(before + after)).any():
+                means = float(before[both].mean()), float(after[both].mean())
+                changes.append(MeanChange(metric.name, *means, int(both.sum())))
+    return changes

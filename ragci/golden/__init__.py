@@ -1,0 +1,1 @@
+"""Golden sets: finding their passages, grouping, importing and checking them."""

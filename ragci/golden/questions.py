@@ -1,0 +1,90 @@
+"""Makes cases ready to score: finds their passages, and gives each its key and group."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from ragci.core.cases import Case, Passage, Place, Question, Target
+from ragci.core.record import fingerprint
+from ragci.golden.grouping import group_names
+from ragci.golden.scan import CorpusScan
+from ragci.text.folding import fold
+from ragci.text.locate import copies, holds
+from ragci.text.names import lookalikes
+
+
+class _StaleError(Exception):
+    pass
+
+
+def prepare_questions(cases: Sequence[Case], scan: CorpusScan | None) -> list[Question]:
+    finder = _Finder(scan, cases) if scan else None
+    found: list[tuple[Target, ...]] = []
+    stale: dict[str, str] = {}
+    for case in cases:
+        targets = []
+        for passage in relevant_passages(case):
+            try:
+                targets.append(finder.target(passage) if finder else _as_given(passage))
+            except _StaleError as error:
+                stale[case.id] = str(error)
+                targets.append(Target(passage))
+        found.append(tuple(targets))
+    return [
+        Question(case, question_key(case), group, targets, stale.get(case.id))
+        for case, targets, group in zip(cases, found, group_names(cases, found), strict=True)
+    ]
+
+
+def relevant_passages(case: Case) -> list[Passage]:
+    return [passage for passage in case.required_passages if passage.grade > 0]
+
+
+def question_key(case: Case) -> str:
+    """Moved offsets, renamed documents, new tags and rewrapped text leave it as it is."""
+    passages = sorted(
+        fold(p.text) if p.text is not None else f"{p.doc_id}\0{p.char_start}\0{p.char_end}"
+        for p in relevant_passages(case)
+    )
+    return fingerprint(fold(case.question), passages)[:12]
+
+
+def _as_given(passage: Passage) -> Target:
+    if passage.doc_id is None or passage.char_start is None or passage.char_end is None:
+        return Target(passage)
+    return Target(passage, (Place(passage.doc_id, passage.char_start, passage.char_end),))
+
+
+class _Finder:
+    def __init__(self, scan: CorpusScan, cases: Sequence[Case]) -> None:
+        self._scan, self._cases = scan, cases
+
+    @cached_property
+    def _respelt(self) -> dict[str, str]:
+        named = {p.doc_id for case in self._cases for p in case.required_passages if p.doc_id}
+        return dict(lookalikes(named - self._scan.texts.keys(), self._scan.doc_ids))
+
+    def target(self, passage: Passage) -> Target:
+        texts, doc_id, quote = self._scan.texts, passage.doc_id, passage.text
+        start, end = passage.char_start, passage.char_end
+        if doc_id is not None and doc_id not in texts:
+            near = f", which has {self._respelt[doc_id]!r}" if doc_id in self._respelt else ""
+            raise _StaleError(f"the document {doc_id!r} is not in the corpus{near}")
+        if doc_id is not None:
+            text = texts[doc_id].text
+            if start is None or end is None:
+                if quote is None:
+                    return Target(passage, (Place(doc_id, 0, len(text)),))
+            elif holds(text, start, end, text[start:end] if quote is None else quote):
+                place = Place(doc_id, start, end)
+                return Target(replace(passage, text=text[start:end]), (place,))
+        homes = [doc_id] if doc_id is not None else self._scan.homes.get(quote or "", [])
+        places = [Place(home, *span) for home in homes for span in copies(texts[home], quote or "")]
+        if not places:
+            raise _StaleError(f"the passage is no longer in {doc_id or 'the corpus'}")
+        if start is not None:
+            places = [min(places, key=lambda place: abs(place.start - start))]
+        first = places[0]
+        as_it_stands = texts[first.doc_id].text[first.start : first.end]
+        return Target(replace(passage, text=as_it_stands), tuple(places))

@@ -1,0 +1,38 @@
+"""One pass over a corpus that keeps only what a golden set needs of it."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from ragci.contract import Document
+from ragci.core.cases import Case
+from ragci.text.folding import FoldedText, fold
+
+
+@dataclass(frozen=True)
+class CorpusScan:
+    texts: dict[str, FoldedText]
+    """The documents that hold a passage."""
+    homes: dict[str, list[str]]
+    """For a passage with no `doc_id`, by its text: the documents in which it occurs."""
+    doc_ids: list[str]
+    fingerprint: str
+
+
+def scan_corpus(corpus: Iterable[Document], cases: Sequence[Case]) -> CorpusScan:
+    passages = [passage for case in cases for passage in case.required_passages]
+    named = {passage.doc_id for passage in passages}
+    homeless = {p.text: fold(p.text) for p in passages if p.doc_id is None and p.text}
+    texts: dict[str, FoldedText] = {}
+    homes: dict[str, list[str]] = {}
+    doc_ids, digest = [], hashlib.sha256()
+    for document in corpus:
+        doc_ids.append(document.doc_id)
+        digest.update(f"{document.doc_id}\0{document.text}\0".encode(errors="replace"))
+        text = FoldedText(document.text)
+        held = [quote for quote, folded in homeless.items() if folded in text.folded]
+        for quote in held:
+            homes.setdefault(quote, []).append(document.doc_id)
+        if held or document.doc_id in named:
+            texts[document.doc_id] = text
+    return CorpusScan(texts, homes, doc_ids, digest.hexdigest()[:16])

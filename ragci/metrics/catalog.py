@@ -1,0 +1,62 @@
+"""From metric names to the scorers that compute them."""
+
+import re
+from collections.abc import Collection, Iterable
+
+from ragci.core.errors import InputError, did_you_mean
+from ragci.core.protocols import Scorer
+from ragci.metrics.answers import AGREEMENTS, AnswerScorer
+from ragci.metrics.retrieval import MEASURES, TAKE_A_BUDGET, Cut, RetrievalScorer
+from ragci.metrics.usage import AMOUNTS, UsageScorer
+
+_NAME = re.compile(r"([a-z_]+)@([1-9][0-9]{0,8})(chars)?")
+_K_WHERE_THE_PRIMARY_HAS_NONE = 5
+
+
+def parse_cut(name: str) -> Cut | None:
+    parts = _NAME.fullmatch(name.strip().lower())
+    if not parts or parts[1] not in MEASURES:
+        return None
+    return Cut(parts[1], int(parts[2]), bool(parts[3]))
+
+
+def full_name(name: str, primary: str, others: Collection[str]) -> str:
+    """The metric's one spelling. `others` are the names of judges' and users' metrics."""
+    plain = name.strip().lower()
+    if name in others:
+        return name
+    if plain in AMOUNTS or plain in AGREEMENTS or plain in others:
+        return plain
+    if plain in MEASURES:
+        like = parse_cut(primary)
+        if like and (not like.in_chars or plain in TAKE_A_BUDGET):
+            return str(like._replace(measure=plain))
+        return str(Cut(plain, _K_WHERE_THE_PRIMARY_HAS_NONE))
+    if (cut := parse_cut(name)) is None:
+        raise InputError(f"There is no metric {name!r}.{_hint(plain, others)}")
+    if cut.in_chars and cut.measure not in TAKE_A_BUDGET:
+        raise InputError(
+            f"{name}: only {', '.join(TAKE_A_BUDGET)} take a budget in characters. "
+            f"Give {cut.measure} a number of chunks."
+        )
+    return str(cut)
+
+
+def builtin_scorers(names: Iterable[str], threshold: float) -> list[Scorer]:
+    """Scorers for those of the full names that ragci computes itself."""
+    names = list(dict.fromkeys(names))
+    scorers: list[Scorer] = [
+        RetrievalScorer([cut for name in names if (cut := parse_cut(name))], threshold),
+        AnswerScorer([name for name in names if name in AGREEMENTS]),
+        UsageScorer([name for name in names if name in AMOUNTS]),
+    ]
+    return [scorer for scorer in scorers if scorer.metrics]
+
+
+def _hint(name: str, others: Iterable[str]) -> str:
+    size = re.search(r"[1-9][0-9]*(chars)?$", name)
+    cut_off = size[0] if size else _K_WHERE_THE_PRIMARY_HAS_NONE
+    known = [*(f"{measure}@{cut_off}" for measure in MEASURES), *AMOUNTS, *AGREEMENTS, *others]
+    return did_you_mean(name, known, 0.7) or (
+        f" There are {', '.join(known)}. A judge's metric needs its judge: judge=NAME."
+    )

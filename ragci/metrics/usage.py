@@ -1,0 +1,32 @@
+"""What a question cost in time, context and money."""
+
+from collections.abc import Callable, Sequence
+
+from ragci.core.scores import Metric, Score
+from ragci.core.traces import Observation
+
+
+def _context_chars(observation: Observation) -> float | None:
+    if observation.trace.retrieval is None:
+        return None
+    chars = [len(chunk.text) for chunk in observation.trace.retrieval.all_chunks]
+    # A TREC run names documents and has no text to count.
+    return None if chars and not any(chars) else sum(chars)
+
+
+AMOUNTS: dict[str, Callable[[Observation], float | None]] = {
+    "latency_ms": lambda observation: observation.trace.latency_ms,
+    "context_chars": _context_chars,
+    "cost_usd": lambda observation: observation.trace.cost_usd,
+}
+
+
+class UsageScorer:
+    def __init__(self, names: Sequence[str]) -> None:
+        self.metrics = [
+            Metric(name, "1", lower_is_better=True, timed=name == "latency_ms") for name in names
+        ]
+
+    def score(self, observation: Observation) -> dict[str, Score]:
+        amounts = ((metric.name, AMOUNTS[metric.name](observation)) for metric in self.metrics)
+        return {name: float(amount) for name, amount in amounts if amount is not None}

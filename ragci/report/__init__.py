@@ -1,0 +1,1 @@
+"""Puts results into words once, and renders them in each format."""

@@ -1,0 +1,28 @@
+"""How numbers and lists are written, everywhere."""
+
+from collections.abc import Sequence
+
+
+def number(value: float | None, signed: bool = False) -> str:
+    if value is None:
+        return "–"
+    size = abs(value)
+    digits = 0 if size >= 1000 else 1 if size >= 10 else 3 if size >= 0.001 or size < 1e-9 else 5
+    return f"{value:{'+' if signed and size >= 1e-9 else ''}z,.{digits}f}"
+
+
+def interval(low: float | None, high: float | None, signed: bool = False) -> str:
+    return "–" if low is None else f"[{number(low, signed)}, {number(high, signed)}]"
+
+
+def probability(value: float) -> str:
+    return "<0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def count(amount: int, noun: str, plural: str | None = None) -> str:
+    return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"
+
+
+def some(names: Sequence[str], most: int = 20) -> str:
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -1,0 +1,1 @@
+"""Puts questions to a pipeline and scores what comes back."""

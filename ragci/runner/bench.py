@@ -1,0 +1,32 @@
+"""The golden set and the corpus, loaded and checked against each other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ragci.core.cases import Case, Question
+from ragci.core.protocols import Corpus
+from ragci.core.record import fingerprint
+from ragci.core.traces import Observation, Trace
+from ragci.golden.questions import prepare_questions
+from ragci.golden.scan import CorpusScan, scan_corpus
+from ragci.metrics.matching import observe
+
+
+@dataclass(frozen=True)
+class Bench:
+    questions: list[Question]
+    corpus: Corpus | None
+    scan: CorpusScan | None
+
+    def observe(self, question: Question, trace: Trace) -> Observation:
+        return observe(question, trace, self.scan.texts if self.scan else None)
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        golden = fingerprint(sorted((q.case.id, q.key) for q in self.questions))
+        return {"golden": golden} | ({"corpus": self.scan.fingerprint} if self.scan else {})
+
+
+def make_bench(cases: Sequence[Case], corpus: Corpus | None) -> Bench:
+    scan = None if corpus is None else scan_corpus(corpus, cases)
+    return Bench(prepare_questions(cases, scan), corpus, scan)

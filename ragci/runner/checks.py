@@ -1,0 +1,76 @@
+"""Watches a run for set-ups that would give a quiet, wrong number."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from ragci.core.errors import InputError
+from ragci.core.scores import Metric
+from ragci.core.traces import Observation
+from ragci.metrics.catalog import parse_cut
+from ragci.text.names import lookalikes
+
+
+class RunChecks:
+    def __init__(self, metrics: Sequence[Metric], top_k: object, corpus_ids: Iterable[str]) -> None:
+        self._cuts = [cut for metric in metrics if (cut := parse_cut(metric.name))]
+        self._top_k, self._corpus_ids = top_k, corpus_ids
+        self._budgets = {cut.size for cut in self._cuts if cut.in_chars}
+        self._unfilled: Counter[int] = Counter()
+        self._matched = self._most_chunks = 0
+        self._wanted: set[str | None] = set()
+        self._returned: set[str | None] = set()
+
+    def see(self, observation: Observation) -> None:
+        retrieval, match = observation.trace.retrieval, observation.match
+        if retrieval is None or match is None:
+            return
+        self._matched += 1
+        self._most_chunks = max(self._most_chunks, len(match.chunk_chars))
+        for budget in self._budgets:
+            self._unfilled[budget] += sum(match.chunk_chars) < budget
+        self._wanted.update([target.passage.doc_id for target in observation.question.targets])
+        self._returned.update([chunk.doc_id for step in retrieval.steps for chunk in step.chunks])
+
+    def warnings(self) -> list[str]:
+        """Raises where the scores would be meaningless."""
+        if not self._matched:
+            return []
+        return [*self._about_ids(), *self._about_cut_offs()]
+
+    def _about_ids(self) -> list[str]:
+        wanted, returned = set(filter(None, self._wanted)), set(filter(None, self._returned))
+        pairs = lookalikes(wanted - returned, returned.difference(wanted, self._corpus_ids))
+        if pairs:
+            message = (
+                f"The pipeline says {pairs[0][1]!r} where the golden set says {pairs[0][0]!r}, so "
+                "their chunks can't match. Make the adapter return the golden set's doc_id."
+            )
+            if wanted.isdisjoint(returned):
+                raise InputError(message)
+            return [message]
+        if wanted and returned and wanted.isdisjoint(returned):
+            return [
+                "The pipeline returned no document of the golden set. It has ids such as "
+                f"{min(returned)!r}; the golden set, such as {min(wanted)!r}."
+            ]
+        return []
+
+    def _about_cut_offs(self) -> list[str]:
+        setting = "" if self._top_k is None else f" adapter.query.top_k is {self._top_k}."
+        short: dict[int, str] = {}
+        for cut in self._cuts:
+            if not cut.in_chars and cut.size > self._most_chunks:
+                short.setdefault(cut.size, str(cut))
+        return [
+            *(
+                f"{name} looks at {size} chunks, but no question got more than "
+                f"{self._most_chunks}.{setting}"
+                for size, name in short.items()
+            ),
+            *(
+                f"On {count} of {self._matched} questions the chunks don't fill the budget of "
+                f"{budget} characters, which favours big chunks.{setting}"
+                for budget, count in self._unfilled.items()
+                if count
+            ),
+        ]
