@@ -1,0 +1,1 @@
+"""Turns words and flags into overrides, and outcomes into exit codes."""

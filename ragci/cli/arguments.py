@@ -1,0 +1,95 @@
+"""Sorts the arguments into a command, overrides and switches, in whatever order they come."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ragci.cli.table import COMMANDS, FLAGS_WITH_A_VALUE, SWITCHES
+from ragci.core.errors import InputError, did_you_mean
+
+_OWN_SWITCHES = {
+    "-h": "help",
+    "--help": "help",
+    "--version": "version",
+    "-m": "multirun",
+    "--multirun": "multirun",
+    "--update-baseline": "update_baseline",
+    "--resolve": "resolve",
+}
+_CONFIG_FLAGS = ("--cfg", "-c")
+
+
+@dataclass
+class Request:
+    words: str = ""
+    overrides: list[str] = field(default_factory=list)
+    switches: set[str] = field(default_factory=set)
+
+
+def parse(arguments: Sequence[str]) -> Request:
+    request, words, metrics = Request(), [], []
+    rest = iter(arguments)
+    for argument in rest:
+        if not argument.isprintable() and any("\ud800" <= c <= "\udfff" for c in argument):
+            raise InputError(f"The argument {argument!a} is not valid UTF-8.")
+        flag = argument.partition("=")[0]
+        if argument in _OWN_SWITCHES:
+            request.switches.add(_OWN_SWITCHES[argument])
+        elif argument in SWITCHES:
+            request.overrides += SWITCHES[argument]
+        elif flag in _CONFIG_FLAGS:
+            if _value(argument, rest) != "job":
+                raise InputError("Write `--cfg job` to see the composed config.")
+            request.switches.add("config")
+        elif flag == "--metric":
+            metrics.append(_value(argument, rest))
+        elif flag in FLAGS_WITH_A_VALUE:
+            value = _value(argument, rest)
+            request.overrides += [override.format(value) for override in FLAGS_WITH_A_VALUE[flag]]
+        elif argument.startswith("-"):
+            known = [*_OWN_SWITCHES, *SWITCHES, *FLAGS_WITH_A_VALUE, *_CONFIG_FLAGS]
+            raise InputError(f"There is no flag {argument}.{did_you_mean(flag, known)}")
+        elif "=" in argument or argument.startswith(("+", "~")):
+            request.overrides.append(argument)
+        else:
+            words.append(argument)
+    request.overrides += [f"metrics.primary={name}" for name in metrics[:1]]
+    if len(metrics) > 1:
+        request.overrides.append(f"metrics.names=[{','.join(metrics)}]")
+    request.words = " ".join(words)
+    _check_words(request)
+    if request.words == "sweep":
+        request.overrides = [re.sub(r"^runner\.out=", "sweep.out=", o) for o in request.overrides]
+    return request
+
+
+def _value(argument: str, rest: Iterator[str]) -> str:
+    flag, has_value, value = argument.partition("=")
+    if has_value:
+        return value
+    if (following := next(rest, None)) is None or following.startswith("--"):
+        raise InputError(f"{flag} needs a value.")
+    return following
+
+
+def _check_words(request: Request) -> None:
+    words = request.words
+    if "update_baseline" in request.switches and words != "gate":
+        raise InputError("--update-baseline goes with `ragci gate`. Or use `ragci baseline`.")
+    if "multirun" in request.switches and words not in ("", "run", "sweep"):
+        raise InputError(
+            f"`ragci {words}` can't take -m. To try several settings, use `ragci sweep`."
+        )
+    if not words or words in COMMANDS:
+        return
+    if family := [name for name in COMMANDS if name.startswith(f"{words} ")]:
+        if "help" not in request.switches:
+            raise InputError(f"Choose one of: {', '.join(f'ragci {name}' for name in family)}.")
+    elif command := next((name for name in COMMANDS if words.startswith(f"{name} ")), None):
+        raise InputError(
+            f"`ragci {command}` takes key=value, not {words.removeprefix(command).strip()!r}. "
+            f"See `ragci {command} --help`."
+        )
+    else:
+        hint = did_you_mean(words, COMMANDS) or " See `ragci --help`."
+        raise InputError(f"There is no command {words!r}.{hint}")

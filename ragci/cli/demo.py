@@ -1,0 +1,68 @@
+"""`ragci demo`: real commands on made-up data, in a folder that is removed afterwards."""
+
+from collections.abc import Callable
+from contextlib import chdir
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from msgspec.structs import replace
+
+from ragci.cli.exits import EXIT_CODES
+from ragci.commands.context import Outcome
+from ragci.core.decisions import Decision
+from ragci.report.view import Block, Commands, Paragraph, Table, View
+from ragci.samples.stations import write_stations
+from ragci.store.files import write_text
+from ragci.store.golden import read_golden, write_golden
+
+_PROJECT = """\
+corpus: {path: corpus.jsonl}
+golden: {path: golden.jsonl}
+metrics: {primary: recall@3, names: []}
+adapter: {index: {chunk_size: 240}}
+"""
+_CHANGE = "adapter.index.chunk_size=120"
+
+
+def demo(ragci: Callable[[list[str]], Outcome]) -> Outcome:
+    with TemporaryDirectory() as folder, chdir(folder):
+        _, golden = write_stations(Path())
+        write_text(Path("ragci.yaml"), _PROJECT)
+        cases = read_golden(golden)
+        ragci(["baseline"])
+        full = ragci(["gate", _CHANGE])
+        assert isinstance(full.data, Decision)
+        worse = {change.id for change in full.data.worse}
+        unharmed = [case for case in cases if case.id not in worse]
+        write_golden(golden, [*unharmed[:5], next(case for case in cases if case.id in worse)])
+        ragci(["baseline"])
+        small = ragci(["gate", _CHANGE])
+    blocks = [
+        Paragraph(
+            f"{len(cases)} generated documents, {len(cases)} questions, BM25, and a baseline at "
+            "chunk size 240. Someone halves the chunk size:"
+        ),
+        *_shown(full),
+        Paragraph("Now the same change, seen through only six of those questions:"),
+        *_shown(small),
+        Paragraph(
+            "One question in six could be luck, so the gate doesn't block. It says what it can't "
+            "rule out instead. Try it on your own pipeline:"
+        ),
+        Commands(["ragci init"]),
+    ]
+    return Outcome(
+        {"full": full.data, "six_questions": small.data}, View("ragci demo", "plain", blocks)
+    )
+
+
+def _shown(gate: Outcome) -> list[Block]:
+    blocks = [
+        replace(block, short=3) if isinstance(block, Table) else block for block in gate.view.blocks
+    ]
+    return [
+        Commands([f"$ ragci gate {_CHANGE}"]),
+        Paragraph(gate.view.title, gate.view.tone),
+        *blocks,
+        Paragraph(f"Exit code {EXIT_CODES[gate.status]}\n", gate.view.tone),
+    ]

@@ -1,0 +1,54 @@
+"""From a request to its command's outcome."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from importlib import import_module
+
+from ragci.cli.arguments import Request, parse
+from ragci.cli.table import COMMANDS
+from ragci.commands.context import Context, Outcome
+from ragci.commands.publishing import with_reports
+from ragci.compose.composer import Composer
+from ragci.core.errors import InputError
+from ragci.core.protocols import Console
+from ragci.report.console import QuietConsole
+from ragci.report.view import View
+
+
+def dispatch(request: Request, console: Console) -> tuple[Outcome, str]:
+    """The outcome, and the format in which to print it: text, json or yaml."""
+    words = "sweep" if "multirun" in request.switches else request.words
+    adapter_use = COMMANDS[words or "run"].adapter_use
+    composer = Composer(request.overrides, console, adapter_use, sweeping=words in ("", "sweep"))
+    with ExitStack() as cleanup:
+        context = composer.context(cleanup)
+        if "config" in request.switches:
+            return Outcome(context.recorded, View("", "plain", [])), "yaml"
+        if "update_baseline" in request.switches:
+            words = "baseline"
+        words = words or _implied_command(composer, context)
+        execute = _command(words, composer)
+        outcome = with_reports(execute, context) if COMMANDS[words].reports else execute(context)
+    return outcome, context.settings.format
+
+
+def _implied_command(composer: Composer, context: Context) -> str:
+    if context.settings.sweep.space and any(o.key == "experiment" for o in composer.fixed):
+        return "sweep"
+    if composer.swept:
+        raise InputError(f"{composer.swept[0].key} has several values. To try each, add -m.")
+    return "run"
+
+
+def _command(words: str, composer: Composer) -> Callable[[Context], Outcome]:
+    if words == "demo":
+        from ragci.cli.demo import demo
+
+        return lambda _: demo(lambda arguments: dispatch(parse(arguments), QuietConsole())[0])
+    if words == "sweep":
+        sweep: Callable[..., Outcome] = import_module("ragci.compose.multirun").sweep
+        return partial(sweep, composer)
+    execute: Callable[[Context], Outcome]
+    execute = import_module(f"ragci.commands.{words.replace(' ', '_')}").execute
+    return execute

@@ -1,0 +1,62 @@
+"""`--help`, overall and for one command."""
+
+import shutil
+import textwrap
+from collections.abc import Iterable
+
+from ragci.cli.table import COMMANDS, FLAGS_WITH_A_VALUE, SWITCHES
+
+_OVERVIEW = """\
+ragci blocks a change to a RAG pipeline only when a drop is real and large enough to matter.
+
+Usage: ragci [COMMAND] [key=value ...]
+With no command it runs; given -m or an experiment with a search space, it sweeps."""
+_OPTIONS = (
+    ("key=value", "Set a config key. Wins over ragci.yaml."),
+    ("+experiment=NAME", "Apply a named set of keys, such as chunking."),
+    ("format=json", "Print one JSON object."),
+    ("-m", "Sweep over keys that have several values: key=a,b,c"),
+    ("--cfg job", "Show the composed config, and stop."),
+    ("COMMAND --help", "Show a command's keys."),
+    ("--version", "Show the version."),
+)
+_EXITS = (
+    "Exit codes: 0 pass, 1 regression, 2 the result can't be trusted,\n"
+    "64 bad usage or input, 70 crash, 130 interrupted."
+)
+
+
+def help_text(words: str) -> str:
+    if words in COMMANDS:
+        return _for_command(words)
+    commands = [(name, c.summary) for name, c in COMMANDS.items() if name.startswith(words)]
+    flags = [(f"{flag} X", " ".join(to).format("X")) for flag, to in FLAGS_WITH_A_VALUE.items()]
+    flags += [(flag, " ".join(to)) for flag, to in SWITCHES.items()]
+    flags.append(("--update-baseline", "ragci baseline"))
+    parts = [_OVERVIEW, _listing("Commands", commands), _listing("Options", _OPTIONS)]
+    return "\n\n".join([*parts, *([] if words else [_listing("Short for", flags)]), _EXITS])
+
+
+def _for_command(words: str) -> str:
+    from ragci.compose.reference import section_keys
+
+    command = COMMANDS[words]
+    usage = [f"  ragci {words} {example}".rstrip() for example in command.examples or [""]]
+    parts = [command.summary, "\n".join(["Examples:", *usage])]
+    for section in (*command.sections, ""):
+        for heading, keys in section_keys(section).items():
+            rows = [(f"{key.name}={key.default}", key.meaning) for key in keys]
+            parts.append(_listing(heading or "general", rows))
+    return "\n\n".join([*parts, _EXITS])
+
+
+def _listing(heading: str, rows: Iterable[tuple[str, str]]) -> str:
+    rows = list(rows)
+    indent = min(40, max((len(name) for name, _ in rows), default=0) + 4)
+    width = max(indent + 30, shutil.get_terminal_size((100, 0)).columns)
+    lines = [f"{heading}:"]
+    for name, meaning in rows:
+        first, *rest = textwrap.wrap(meaning, width - indent) or [""]
+        lines.append(f"  {name}  ".ljust(indent) + first)
+        lines += [" " * indent + line for line in rest]
+    return "\n".join(lines)

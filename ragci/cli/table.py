@@ -1,0 +1,133 @@
+"""The commands, and the flags that stand for overrides."""
+
+from typing import Literal, NamedTuple
+
+
+class Command(NamedTuple):
+    summary: str
+    examples: tuple[str, ...] = ()
+    sections: tuple[str, ...] = ()
+    """The config sections that its help lists."""
+    adapter_use: Literal["never", "if_configured", "always"] = "never"
+    reports: bool = False
+    """Whether it writes the reports that `report=` names."""
+
+
+_RUNNING = ("golden", "corpus", "adapter", "metrics", "runner")
+
+COMMANDS = {
+    "demo": Command("See a regression blocked and noise let through. No key, no download."),
+    "init": Command(
+        "Write a working project to start from. Overwrites nothing.",
+        ("", "init.ci=gitlab"),
+        ("init",),
+    ),
+    "run": Command(
+        "Run the pipeline on the golden set, and show each metric with its interval.",
+        ("corpus.path=docs", "adapter.file=rag.py metrics.primary=ndcg@10", "judge=helpfulness"),
+        _RUNNING,
+        "always",
+        reports=True,
+    ),
+    "baseline": Command(
+        "Record what the gate compares against.",
+        ("", "gate.run=.ragci/run.json"),
+        (*_RUNNING, "gate"),
+        "always",
+        reports=True,
+    ),
+    "gate": Command(
+        "Compare with the baseline, and exit 1 on a drop that is real and large enough.",
+        ("", "gate.metrics=[ndcg@10] gate.slices=[source]", "gate.baseline_ref=origin/main"),
+        ("gate", "stats", *_RUNNING, "report"),
+        "if_configured",
+        reports=True,
+    ),
+    "diff": Command(
+        "Show which questions changed between two runs, and why.",
+        ("", "diff.before=old.json diff.after=new.json"),
+        ("diff",),
+        reports=True,
+    ),
+    "power": Command(
+        "Say how small a drop this golden set can catch, and what a smaller one needs.",
+        ("", "power.drop=0.03"),
+        ("power",),
+    ),
+    "sweep": Command(
+        "Find better settings without paying for the whole grid.",
+        ("+experiment=chunking", "adapter.index.chunk_size=200,400,800 dry_run=true"),
+        ("sweep", *_RUNNING),
+        "always",
+        reports=True,
+    ),
+    "report": Command(
+        "Write the last result's reports again.", ("report=[markdown,html]",), ("report",)
+    ),
+    "golden import": Command(
+        "Add questions from another tool's file or a spreadsheet.",
+        ("golden.source=questions.csv corpus.path=docs",),
+        ("golden", "corpus"),
+    ),
+    "golden check": Command(
+        "Find stale anchors, duplicates and gaps in the golden set.", ("",), ("golden", "corpus")
+    ),
+    "golden anchor": Command(
+        "Find each passage in the corpus, also after documents changed.",
+        ("corpus.path=docs",),
+        ("golden", "corpus"),
+    ),
+    "golden gen": Command(
+        "Have a model write candidate questions.",
+        ("corpus.path=docs llm.max_cost=2",),
+        ("golden", "corpus", "llm"),
+    ),
+    "golden review": Command("Accept, edit or reject candidates.", ("",), ("golden", "corpus")),
+    "judge calibrate": Command(
+        "Test a judge against known examples, itself and people's labels.",
+        ("judge=helpfulness", "judge=helpfulness calibrate.labels=labels.csv"),
+        ("calibrate", "llm"),
+        reports=True,
+    ),
+    "judge label": Command(
+        "Label a random sample of a run's answers, for calibration.",
+        ("judge=helpfulness",),
+        ("calibrate",),
+    ),
+    "judge compare": Command(
+        "Have a judge choose between two runs' answers.",
+        ("",),
+        ("compare", "llm"),
+        reports=True,
+    ),
+    "judge log": Command("List, show or export logged model calls.", ("",), ("log",)),
+}
+
+FLAGS_WITH_A_VALUE = {
+    "--adapter": ("adapter=python", "adapter.file={}"),
+    "--golden": ("golden.path={}",),
+    "--corpus": ("corpus.path={}",),
+    "--metric": ("metrics.primary={}",),
+    "--top-k": ("adapter.query.top_k={}",),
+    "--out": ("runner.out={}",),
+    "--concurrency": ("runner.concurrency={}",),
+    "--retries": ("runner.retries={}",),
+    "--baseline": ("gate.baseline={}",),
+    "--run": ("gate.run={}",),
+    "--min-effect": ("gate.min_effect={}",),
+    "--alpha": ("gate.alpha={}",),
+    "--markdown": ("report=[markdown]", "report.markdown.path={}"),
+    "--report": ("report=[html]", "report.html.path={}"),
+    "--judge-model": ("llm.model={}",),
+    "--max-cost": ("llm.max_cost={}", "runner.max_cost={}"),
+    "--eta": ("sweep.policy=classic", "sweep.eta={}"),
+    "--min-cases": ("sweep.first_rung={}",),
+    "--holdout": ("sweep.holdout={}",),
+    "--extrapolate-to": ("sweep.extrapolate_to={}",),
+    "--seed": ("seed={}",),
+}
+SWITCHES = {
+    "--judge": ("judge=[faithfulness,helpfulness]",),
+    "--resume": ("runner.resume=true",),
+    "--dry-run": ("dry_run=true",),
+}

@@ -1,0 +1,1 @@
+"""One module a command. They only wire the lower layers together."""

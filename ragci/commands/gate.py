@@ -1,0 +1,108 @@
+"""`ragci gate`"""
+
+import dataclasses
+import shlex
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ragci.commands.context import Context, Outcome, Status
+from ragci.commands.dry_run import dry_run
+from ragci.commands.measuring import Measurement
+from ragci.commands.saved import source_of_run
+from ragci.commands.scorers import gated_metrics
+from ragci.core.decisions import Decision, Verdict
+from ragci.core.errors import UntrustworthyError
+from ragci.core.runs import Run
+from ragci.core.scores import Metric
+from ragci.core.settings.scoring import GateSettings
+from ragci.gate.comparable import why_incomparable
+from ragci.gate.decide import decide
+from ragci.gate.pairing import expand_slices
+from ragci.gate.settings_change import changed_settings, with_rule_of
+from ragci.report.gate_view import gate_view
+from ragci.runner.scoring import strata_of
+from ragci.store import git
+from ragci.store.baseline import parse_baseline, read_baseline, traces_path
+from ragci.store.packaged import packaged_config
+
+OUTPUT = Decision
+
+
+def execute(context: Context) -> Outcome:
+    gate = context.settings.gate
+    baseline = load_baseline(gate)
+    if baseline is None:
+        where = f"{gate.baseline} on {gate.baseline_ref}" if gate.baseline_ref else gate.baseline
+        return _undecided(gate, [f"There is no baseline at {where}. Record one:"], [_record(gate)])
+    if gate.baseline_ref is not None:
+        settings = with_rule_of(baseline.info, context.settings)
+        context = dataclasses.replace(context, settings=settings, primary_is_default=False)
+    try:
+        return _compare(context, baseline)
+    except UntrustworthyError as error:
+        return _undecided(gate, [str(error)], [])
+
+
+def load_baseline(gate: GateSettings) -> Run | None:
+    path = Path(gate.baseline)
+    if gate.baseline_ref is None:
+        return read_baseline(path) if path.exists() else None
+    text = git.file_at(gate.baseline_ref, path)
+    return None if text is None else parse_baseline(text, f"{path} on {gate.baseline_ref}")
+
+
+def _compare(context: Context, baseline: Run) -> Outcome:
+    settings, gate = context.settings, context.settings.gate
+    source = source_of_run(context)
+    gated = gated_metrics(context, source.metrics)
+    if reasons := why_incomparable(baseline.info, gated):
+        advice, command = _score_again(gate, gated)
+        return _undecided(gate, [*reasons, advice], [command])
+    if gate.slices and isinstance(source, Measurement):
+        strata = [strata_of(question.case) for question in source.bench.questions]
+        expand_slices(gate.slices, [*strata, *(result.strata for result in baseline.results)])
+    if settings.dry_run:
+        return dry_run(context, source)
+    stored = source.run()
+    decision = decide(baseline, stored.run, gated, gate, settings.stats, settings.seed)
+    notes = [*decision.notes, *(f"Warning: {warning}" for warning in stored.run.info.warnings)]
+    if gate.baseline_ref is not None:
+        notes.append(f"The baseline and the gate's settings are those of {gate.baseline_ref}.")
+    changes = changed_settings(baseline.info, stored.run.info, context.recorded)
+    decision = replace(decision, notes=notes, changed_settings=changes)
+    return Outcome(decision, gate_view(decision, gated), _status(decision.verdict, gate), stored)
+
+
+def _status(verdict: Verdict, gate: GateSettings) -> Status:
+    if verdict == Verdict.REGRESSION:
+        return "regression"
+    doubtful = verdict == Verdict.INCONCLUSIVE and gate.on_inconclusive == "untrustworthy"
+    return "untrustworthy" if doubtful or verdict == Verdict.UNTRUSTWORTHY else "ok"
+
+
+def _undecided(gate: GateSettings, reasons: list[str], next_steps: list[str]) -> Outcome:
+    decision = Decision(
+        verdict=Verdict.UNTRUSTWORTHY, reasons=reasons, next_steps=next_steps, alpha=gate.alpha
+    )
+    return Outcome(decision, gate_view(decision), "untrustworthy")
+
+
+def _record(gate: GateSettings, *overrides: str) -> str:
+    is_default = gate.baseline == packaged_config("gate/default")["baseline"]
+    where = [] if is_default else [f"gate.baseline={gate.baseline}"]
+    return shlex.join(["ragci", "baseline", *where, *overrides])
+
+
+def _score_again(gate: GateSettings, gated: list[Metric]) -> tuple[str, str]:
+    overrides = [f"metrics.primary={gated[0].name}"]
+    if len(gated) > 1:
+        overrides.append(f"gate.metrics=[{','.join(metric.name for metric in gated[1:])}]")
+    if judges := dict.fromkeys(metric.judge for metric in gated if metric.judge):
+        overrides.append(f"judge=[{','.join(judges)}]")
+    traces = traces_path(Path(gate.baseline))
+    if traces.is_file():
+        advice = "Score the baseline's stored chunks and answers again, with this run's settings:"
+        return advice, _record(gate, f"gate.run={traces}", *overrides)
+    advice = f"Scoring it again needs {traces}, which is absent. On the baseline's commit, run:"
+    return advice, _record(gate, *overrides)

@@ -1,0 +1,109 @@
+"""Runs the pipeline on the golden set, and saves the run."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ragci.adapters.pipeline import parameters
+from ragci.commands.context import Context
+from ragci.commands.loading import load_bench, load_pipeline
+from ragci.commands.scorers import load_scoring
+from ragci.core.errors import InputError
+from ragci.core.record import fingerprint
+from ragci.core.runs import Run, RunInfo
+from ragci.core.traces import Observation
+from ragci.runner.asking import ask_all
+from ragci.runner.checks import RunChecks
+from ragci.runner.provenance import describe_run
+from ragci.store.journal import Journal
+from ragci.store.runs import StoredRun
+
+
+class Measurement:
+    """Building one checks everything that can be checked before a question is asked."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, settings = context, context.settings
+        self.pipeline = load_pipeline(context)
+        self.bench = load_bench(context)
+        has_passages = any(question.targets for question in self.bench.questions)
+        self.scoring = load_scoring(context, has_passages and self.pipeline.can_retrieve)
+        self.metrics = self.scoring.metrics
+        self.answers = self.scoring.needs_answers or (
+            settings.runner.answers and self.pipeline.can_answer
+        )
+        if self.answers and not self.pipeline.can_answer:
+            name = next(metric.name for metric in self.metrics if metric.needs == "answer")
+            raise InputError(
+                f"{name} needs answers. Give the adapter answer(query, trace, config)."
+            )
+        if self.metrics[0].needs == "passages" and not (
+            has_passages and self.pipeline.can_retrieve
+        ):
+            lacking = (
+                "retrieve in the adapter" if has_passages else f"passages in {settings.golden.path}"
+            )
+            raise InputError(
+                f"{self.scoring.primary} needs {lacking}. Set another metrics.primary."
+            )
+
+    def run(self) -> StoredRun:
+        context, settings, bench = self._context, self._context.settings, self.bench
+        info = describe_run(self.scoring, context.recorded, bench.fingerprints | self._code())
+        journal = Journal(self._signature(info), info.id)
+        context.cleanup.callback(journal.close)
+        top_k = parameters(settings.adapter).get("top_k")
+        checks = RunChecks(self.metrics, top_k, bench.scan.doc_ids if bench.scan else ())
+
+        def journalled() -> Iterator[Observation]:
+            for observation in self._observations(journal):
+                journal.append(observation)
+                checks.see(observation)
+                yield observation
+
+        results = {}
+        with context.console.progress("Questions", len(bench.questions)) as advance:
+            for result in self.scoring.results(journalled()):
+                results[result.id] = result
+                advance()
+        ids = [question.case.id for question in bench.questions]
+        run = Run(replace(info, warnings=tuple(checks.warnings())), [results[id_] for id_ in ids])
+        stored = StoredRun(run, partial(journal.lines, ids))
+        stored.write(Path(settings.runner.out))
+        journal.finished = True
+        return stored
+
+    def _observations(self, journal: Journal) -> Iterator[Observation]:
+        settings, console = self._context.settings, self._context.console
+        open_questions = {question.case.id: question for question in self.bench.questions}
+        if settings.runner.resume:
+            for earlier in journal.earlier_observations():
+                question = open_questions.get(earlier.question.case.id)
+                same = question and question.case.question == earlier.question.case.question
+                if question and same and not earlier.trace.error:
+                    del open_questions[question.case.id]
+                    yield self.bench.observe(question, earlier.trace)
+            done = len(self.bench.questions) - len(open_questions)
+            console.note(f"Resumed: {done:,} questions were finished with these settings.")
+        if not open_questions:
+            return
+        config = parameters(settings.adapter)
+        index = self.pipeline.build_index(self.bench.corpus, config)
+        ask = partial(self.pipeline.ask, index=index, config=config, answers=self.answers)
+        for question, trace in ask_all(ask, open_questions.values(), settings.runner):
+            yield self.bench.observe(question, trace)
+
+    def _code(self) -> dict[str, str]:
+        file = self._context.settings.adapter.get("file")
+        if not isinstance(file, str) or not Path(file).is_file():
+            return {}
+        return {"adapter.file": fingerprint(Path(file).read_bytes().replace(b"\r\n", b"\n"))}
+
+    def _signature(self, info: RunInfo) -> str:
+        settings = self._context.settings
+        inputs = {name: digest for name, digest in info.fingerprints.items() if name != "golden"}
+        return fingerprint(
+            settings.adapter, settings.corpus, settings.seed, inputs, info.commit, self.answers
+        )

@@ -1,0 +1,97 @@
+"""A saved run in place of the pipeline, scored again where the config asks for more."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ragci.commands.context import Context
+from ragci.commands.loading import has_pipeline
+from ragci.commands.measuring import Measurement
+from ragci.commands.scorers import load_scoring
+from ragci.core.errors import InputError, UntrustworthyError
+from ragci.core.runs import Result, Run
+from ragci.report.wording import count
+from ragci.store import git
+from ragci.store.journal import UNFINISHED, interrupted_since
+from ragci.store.runs import StoredRun, read_run
+
+_RULE_SECTIONS = ("gate", "stats", "metrics", "judge", "seed")
+
+
+def source_of_run(context: Context) -> "Measurement | SavedRun":
+    """The run named by `gate.run`; else the pipeline; else the latest run."""
+    if (named := context.settings.gate.run) is not None:
+        return SavedRun(context, Path(named))
+    if has_pipeline(context):
+        return Measurement(context)
+    path = Path(context.settings.runner.out)
+    if interrupted_since(path):
+        raise UntrustworthyError("The latest run is unfinished. Go on with `ragci run --resume`.")
+    if not path.exists():
+        raise UntrustworthyError(
+            f"There is no run at {path}, and no adapter or corpus to make one with. "
+            "Set adapter.file or corpus.path; `ragci init` writes a project to start from."
+        )
+    latest = SavedRun(context, path)
+    info = latest.stored.run.info
+    context.console.note(
+        f"No pipeline is configured; using the latest run, {_age(info.created_at)}."
+    )
+    if (commit := git.head()[0]) != info.commit:
+        raise UntrustworthyError(
+            f"The latest run is from another commit ({(info.commit or 'none')[:8]}; this is "
+            f"{(commit or 'none')[:8]}). Run `ragci run` again, or name it: gate.run={path}."
+        )
+    return latest
+
+
+class SavedRun:
+    def __init__(self, context: Context, path: Path) -> None:
+        if path.resolve().parent == UNFINISHED.resolve():
+            raise UntrustworthyError(
+                f"{path} is an unfinished run. Go on with `ragci run --resume`."
+            )
+        self._context, self.stored = context, read_run(path)
+        saved = self.stored.run.info.metrics
+        self.scoring = load_scoring(context, saved=saved)
+        by_name = {metric.name: metric for metric in (*saved, *self.scoring.metrics)}
+        self.metrics = tuple(sorted(by_name.values(), key=lambda m: m.name != self.scoring.primary))
+        known = {(metric.name, metric.definition) for metric in saved}
+        self._new = [m for m in self.scoring.metrics if (m.name, m.definition) not in known]
+        needy = [metric.name for metric in self._new if metric.needs == "answer"]
+        if needy and not any(seen.trace.answer for seen in self.stored.observations()):
+            raise InputError(
+                f"{needy[0]} needs answers, and {path} holds none. "
+                "Run the pipeline again with runner.answers=true."
+            )
+
+    def run(self) -> StoredRun:
+        run, recorded = self.stored.run, self._context.recorded
+        config = run.info.config | {key: recorded[key] for key in _RULE_SECTIONS if key in recorded}
+        info = replace(run.info, primary=self.scoring.primary, metrics=self.metrics, config=config)
+        return StoredRun(
+            Run(info, self._rescored() if self._new else run.results), self.stored.lines
+        )
+
+    def _rescored(self) -> list[Result]:
+        results = {result.id: result for result in self.stored.run.results}
+        fresh = {metric.name for metric in self.scoring.metrics}
+        with self._context.console.progress("Scoring", len(results)) as advance:
+            for new in self.scoring.results(self.stored.observations()):
+                old = results[new.id]
+                kept = {
+                    field: {k: v for k, v in getattr(old, field).items() if k not in fresh}
+                    | getattr(new, field)
+                    for field in ("scores", "unscored", "explanations")
+                }
+                results[new.id] = replace(new, **kept)
+                advance()
+        return list(results.values())
+
+
+def _age(created_at: str) -> str:
+    seconds = max(0, int((datetime.now(UTC) - datetime.fromisoformat(created_at)).total_seconds()))
+    units = (("day", 86_400), ("hour", 3_600), ("minute", 60))
+    unit, size = next((pair for pair in units if seconds >= pair[1]), ("second", 1))
+    return f"{count(seconds // size, unit)} old"

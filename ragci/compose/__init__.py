@@ -1,0 +1,1 @@
+"""All Hydra and OmegaConf code: layering, validation and building components."""

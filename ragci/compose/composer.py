@@ -1,0 +1,127 @@
+"""From arguments and YAML to a checked, typed config.
+
+Layers, weakest first: `conf/`, the adapter's decorator, `ragci.yaml`, an experiment, arguments.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+import msgspec
+from omegaconf import DictConfig, OmegaConf
+
+from ragci.commands.context import Context
+from ragci.compose import declared
+from ragci.compose.building import build
+from ragci.compose.layering import Layers, config_errors
+from ragci.compose.overrides import read_override
+from ragci.compose.project import Groups, read_project
+from ragci.compose.recording import without_secrets
+from ragci.compose.validation import validate
+from ragci.contract import AdapterSpec
+from ragci.core.protocols import Console
+from ragci.core.settings import Settings
+from ragci.store.packaged import packaged_config
+
+AdapterUse: TypeAlias = Literal["never", "if_configured", "always"]
+"""Whether a command calls the pipeline. One that always does also finds rag-ci's adapter file."""
+_RAG_CI_GOLDEN = "golden.jsonl"
+
+
+class Composer:
+    """Hydra composes the groups. Values are set afterwards, which lets a sweep vary them cheaply.
+
+    `sweeping` admits overrides with several values; they are left to the sweeper, in `swept`.
+    """
+
+    def __init__(
+        self,
+        arguments: Sequence[str],
+        console: Console,
+        adapter_use: AdapterUse = "always",
+        sweeping: bool = False,
+    ) -> None:
+        self._console, self._adapter_use = console, adapter_use
+        project = read_project()
+        folders = [
+            read_override(a, (), False).value for a in arguments if a.startswith("config_dir=")
+        ]
+        folder = folders[-1] if folders else project.get("config_dir")
+        self.groups = Groups(None if folder is None else str(folder))
+        with config_errors():
+            self.layers = Layers(project, self.groups)
+        overrides = [read_override(argument, self.groups.names, sweeping) for argument in arguments]
+        self.fixed = [override for override in overrides if not override.is_sweep]
+        self.swept = [override for override in overrides if override.is_sweep]
+        self._values = [o for o in self.fixed if not o.is_group and not o.key.startswith("hydra.")]
+
+    def context(self, cleanup: ExitStack, point: Mapping[str, Any] | None = None) -> Context:
+        """`point` sets more keys or groups, over everything else."""
+        config, spec = self.config(point)
+        with config_errors():
+            raw: Any = OmegaConf.to_container(config)
+            resolved: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+        resolved.pop("declared", None)
+        recorded = without_secrets(raw, resolved)
+        validate(resolved)
+        settings = msgspec.convert(resolved, Settings, strict=False)
+        is_default = raw["metrics"]["primary"] == packaged_config("metrics/default")["primary"]
+        primary_is_default = is_default and spec.primary_metric is None
+        return Context(settings, recorded, primary_is_default, build, self._console, cleanup)
+
+    def config(self, point: Mapping[str, Any] | None = None) -> tuple[DictConfig, AdapterSpec]:
+        """Every layer applied, and nothing resolved or checked yet."""
+        point = point or {}
+        with config_errors():
+            config = OmegaConf.create(self.layers.compose(self.hydra_overrides(point)))
+            known = declared.parameter_keys(config)
+            self._set_values(config, point)
+            _find_rag_ci_golden(config)
+            if self._adapter_use == "never" or OmegaConf.select(config, "gate.run"):
+                return config, AdapterSpec()
+            if self._wants_rag_ci_adapter(config, point):
+                return self.config({**point, "adapter": "python"})
+            if not declared.is_users(config):
+                return config, AdapterSpec()
+            spec = declared.declaration(config)
+            declared.apply_declaration(config, spec)
+            if point.keys() <= {"adapter"}:
+                declared.check_parameters([*self._values, *self.swept], known, spec, self._console)
+        return config, spec
+
+    def hydra_overrides(self, point: Mapping[str, Any]) -> list[str]:
+        """The group choices, and Hydra's own settings."""
+        choices = {o.key: None if o.prefix == "~" else o.value for o in self.fixed if o.is_group}
+        choices |= {key: value for key, value in point.items() if key in self.groups.names}
+        keys = [*(override.key for override in (*self._values, *self.swept)), *point]
+        own = [f"{o.prefix}{o.key}={o.text}" for o in self.fixed if o.key.startswith("hydra.")]
+        return self.layers.overrides(choices, keys) + own
+
+    def _set_values(self, config: DictConfig, point: Mapping[str, Any]) -> None:
+        for override in self._values:
+            if override.prefix == "~":
+                section, _, name = override.key.rpartition(".")
+                if isinstance(holder := OmegaConf.select(config, section), DictConfig):
+                    holder.pop(name, None)
+            else:
+                OmegaConf.update(config, override.key, override.value, force_add=True)
+        for key, value in point.items():
+            if key not in self.groups.names:
+                OmegaConf.update(config, key, value, force_add=True)
+
+    def _wants_rag_ci_adapter(self, config: DictConfig, point: Mapping[str, Any]) -> bool:
+        return (
+            self._adapter_use == "always"
+            and "adapter" not in [*point, *(override.key for override in self.fixed)]
+            and config.adapter.get("_target_") == packaged_config("adapter/builtin")["_target_"]
+            and OmegaConf.select(config, "corpus.path") is None
+            and Path(packaged_config("adapter/python")["file"]).is_file()
+        )
+
+
+def _find_rag_ci_golden(config: DictConfig) -> None:
+    default = packaged_config("golden/default")["path"]
+    unset = OmegaConf.select(config, "golden.path") == default and not Path(default).exists()
+    if unset and Path(_RAG_CI_GOLDEN).is_file():
+        config.golden.path = _RAG_CI_GOLDEN

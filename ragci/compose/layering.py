@@ -1,0 +1,85 @@
+"""Has Hydra compose the config groups: `conf/`, then `ragci.yaml`, then an experiment."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+from hydra import compose, initialize_config_dir
+from hydra.core.config_store import ConfigStore
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from ragci.compose.project import Groups
+from ragci.core.errors import InputError
+from ragci.store.packaged import CONF
+
+_ADAPTER_IMPLIED_BY = {
+    "adapter.file": "python",
+    "adapter._target_": "python",
+    "adapter.path": "replay",
+    "adapter.url": "http",
+    "adapter.command": "command",
+}
+
+
+class Layers:
+    def __init__(self, project: dict[str, Any], groups: Groups) -> None:
+        self._groups = groups
+        self._project = groups.as_overlay({**groups.replaced_defaults(), **project})
+        chosen = [entry for entry in self._project["defaults"] if isinstance(entry, dict)]
+        self.own_adapter = next(filter(None, (e.get("override /adapter") for e in chosen)), None)
+        if self.own_adapter is None:
+            self.own_adapter = _implied([f"adapter.{k}" for k in self._project.get("adapter", ())])
+            if self.own_adapter is not None:
+                self._project["defaults"].append({"override /adapter": self.own_adapter})
+        self._composed: dict[tuple[str, ...], dict[str, Any]] = {}
+
+    def in_hydra(self) -> AbstractContextManager[object]:
+        """While this is open, Hydra can compose `config`. An adapter may use Hydra afterwards."""
+        ConfigStore.instance().store("ragci_project", self._project, package="_global_")
+        return initialize_config_dir(str(CONF), "ragci", version_base="1.3")
+
+    def overrides(self, choices: Mapping[str, Any], keys: Collection[str]) -> list[str]:
+        """Group choices in Hydra's words. `keys` are the values that will be set on top."""
+        is_packaged = not str(self.own_adapter).startswith("own_")
+        if "adapter" not in choices and is_packaged and (implied := _implied(keys)):
+            choices = {**choices, "adapter": implied}
+        overrides = []
+        for group, option in choices.items():
+            name = self._groups.stored_name(group, option)
+            text = f"[{','.join(name)}]" if isinstance(name, list) else name or "null"
+            overrides.append(f"{'+' if group == 'experiment' else ''}{group}={text}")
+        return overrides
+
+    def compose(self, overrides: Sequence[str]) -> dict[str, Any]:
+        """Unresolved, and without Hydra's own section."""
+        if tuple(overrides) not in self._composed:
+            with self.in_hydra():
+                config = compose("config", list(overrides), return_hydra_config=True)
+                if self.own_adapter not in (None, config.hydra.runtime.choices.adapter):
+                    # The project's parameters are for its own adapter, not for this one.
+                    project = {k: v for k, v in self._project.items() if k != "adapter"}
+                    ConfigStore.instance().store("ragci_project", project, package="_global_")
+                    config = compose("config", list(overrides), return_hydra_config=True)
+            content: Any = OmegaConf.to_container(config)
+            del content["hydra"]
+            self._composed[tuple(overrides)] = content
+        return self._composed[tuple(overrides)]
+
+
+@contextmanager
+def config_errors() -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException) as error:
+        inner = error.__cause__ or error.__context__
+        cause = inner if isinstance(inner, OmegaConfBaseException) else error
+        where = getattr(cause, "full_key", None) or "The config can't be composed"
+        message = (str(cause).strip().splitlines() or [type(cause).__name__])[0]
+        raise InputError(f"{where}: {message}") from error
+
+
+def _implied(keys: Collection[str]) -> str | None:
+    """`adapter.file=rag.py` needs no `adapter=python` beside it."""
+    return next((kind for key, kind in _ADAPTER_IMPLIED_BY.items() if key in keys), None)

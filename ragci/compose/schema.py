@@ -1,0 +1,64 @@
+"""What `schemas/config.schema.json` says about the config's keys."""
+
+import json
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, TypeAlias
+
+from ragci.store.packaged import SCHEMAS
+
+Schema: TypeAlias = dict[str, Any]
+
+
+@cache
+def config_schema() -> Schema:
+    return dict(json.loads((SCHEMAS / "config.schema.json").read_bytes()))
+
+
+def component_schemas() -> dict[str, Schema]:
+    """By `_target_`."""
+    rules = config_schema()["$defs"]["Component"]["allOf"]
+    return {rule["if"]["properties"]["_target_"]["const"]: rule["then"] for rule in rules}
+
+
+def leaves(schema: Schema, prefix: str = "") -> Iterator[tuple[str, Schema]]:
+    """Each key that holds a value, dotted, with its schema."""
+    for name, own in _followed(schema).get("properties", {}).items():
+        if "properties" in _followed(own):
+            yield from leaves(own, f"{prefix}{name}.")
+        elif name != "_target_":
+            yield f"{prefix}{name}", own
+
+
+def types_of(schema: Schema) -> set[str]:
+    if "anyOf" in schema:
+        return {name for choice in schema["anyOf"] for name in types_of(choice)}
+    if "enum" in schema:
+        return {"string" if isinstance(value, str) else "other" for value in schema["enum"]}
+    return {schema.get("type", "other")} - {"null"}
+
+
+def type_of_key(key: str) -> str | None:
+    """The JSON type that a key must have; None where that is open."""
+    fixed, by_name = _known_types()
+    if key in fixed or key.startswith(("adapter.index.", "adapter.query.", "hydra.")):
+        found = fixed.get(key, set())
+    else:
+        found = by_name.get(key.rpartition(".")[2], set())
+    return next(iter(found)) if len(found) == 1 else None
+
+
+@cache
+def _known_types() -> tuple[dict[str, set[str]], dict[str, set[str]]]:
+    # Which component a key belongs to isn't known yet, so its last name stands for it.
+    by_name: dict[str, set[str]] = {}
+    for component in component_schemas().values():
+        for key, schema in leaves(component):
+            by_name.setdefault(key.rpartition(".")[2], set()).update(types_of(schema))
+    return {key: types_of(schema) for key, schema in leaves(config_schema())}, by_name
+
+
+def _followed(schema: Schema) -> Schema:
+    if "$ref" not in schema:
+        return schema
+    return dict(config_schema()["$defs"][schema["$ref"].rpartition("/")[2]])

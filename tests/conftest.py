@@ -1,0 +1,27 @@
+import os
+import sys
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=100,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+_OUTSIDE = ("ANTHROPIC_", "OPENAI_", "OTEL_", "CI_", "GITHUB_", "GITLAB_", "RAGCI_")
+
+
+@pytest.fixture(autouse=True)
+def empty_project(tmp_path, monkeypatch):
+    """Every test starts in an empty folder, and can't reach a real service."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for name in list(os.environ):
+        if name.startswith(_OUTSIDE):
+            monkeypatch.delenv(name)

@@ -1,0 +1,105 @@
+"""Writes the files that are derived from the code: `make generated`. A test keeps them current."""
+
+import json
+import pkgutil
+from importlib import import_module
+from pathlib import Path
+
+import msgspec
+
+import ragci.commands
+import ragci.core.settings
+import ragci.store
+from ragci.core.cases import Case
+from ragci.core.settings import Settings
+from ragci.core.settings.base import Component
+from ragci.store.packaged import CONF, packaged_config
+from ragci.store.versioned import Format
+
+ROOT = Path(__file__).parents[1]
+DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+
+
+def modules(package):
+    found = pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
+    return [import_module(module.name) for module in found]
+
+
+def subclasses(cls):
+    return [each for child in cls.__subclasses__() for each in (child, *subclasses(child))]
+
+
+def schema_of(kind):
+    """With the root's own definition at the top, where editors look for it."""
+    schema = msgspec.json.schema(kind)
+    return DIALECT | schema["$defs"].pop(schema.pop("$ref").rpartition("/")[2]) | schema
+
+
+def config_schema():
+    modules(ragci.core.settings)
+    tagged = [cls for cls in subclasses(Component) if "." in str(cls.__struct_config__.tag)]
+    tagged.sort(key=lambda cls: cls.__struct_config__.tag)
+    (_, *references), definitions = msgspec.json.schema_components([Settings, *tagged])
+    rules = [
+        {
+            "if": {
+                "properties": {"_target_": {"const": cls.__struct_config__.tag}},
+                "required": ["_target_"],
+            },
+            "then": reference,
+        }
+        for cls, reference in zip(tagged, references, strict=True)
+    ]
+    root = definitions.pop("Settings")
+    definitions["Component"] = {"required": ["_target_"], "allOf": rules}
+    return DIALECT | root | {"$defs": dict(sorted(definitions.items()))}
+
+
+def golden_schema():
+    schema = schema_of(Case)
+    for part in (schema, schema["$defs"]["Passage"]):
+        del part["properties"]["extra"]
+    schema["properties"]["ragci_format"] = {"const": 1}
+    return schema
+
+
+def schemas():
+    found = {"config": config_schema(), "golden": golden_schema()}
+    for module in modules(ragci.store):
+        for stored in vars(module).values():
+            if isinstance(stored, Format):
+                found[stored.name] = schema = schema_of(stored.body)
+                stamp = {key: {"const": value} for key, value in stored.stamp.items()}
+                schema["properties"] = stamp | schema["properties"]
+                schema["required"] = [*stamp, *schema["required"]]
+        found |= {name: schema_of(row) for name, row in getattr(module, "ROWS", {}).items()}
+    for module in modules(ragci.commands):
+        if hasattr(module, "OUTPUT"):
+            found[f"output/{module.__name__.rpartition('.')[2]}"] = schema_of(module.OUTPUT)
+    return {
+        ROOT / "schemas" / f"{name}.schema.json": json.dumps(schema, indent=1) + "\n"
+        for name, schema in found.items()
+    }
+
+
+def configuration_page():
+    from ragci.compose.reference import section_keys
+
+    path, marker = ROOT / "docs" / "configuration.md", "<!-- generated: make generated -->"
+    lines = [path.read_text(encoding="utf-8").partition(marker)[0] + marker]
+    defaults = [entry for entry in packaged_config("config")["defaults"] if isinstance(entry, dict)]
+    groups = [name for entry in defaults for name in entry if (CONF / name).is_dir()]
+    for section in ("", *groups):
+        for heading, keys in section_keys(section).items():
+            if keys:
+                lines += ["", f"### {heading or 'General'}", ""]
+                lines += ["| Key | Default | Meaning |", "|---|---|---|"]
+                lines += [f"| `{k.name}` | `{k.default}` | {k.meaning} |" for k in keys]
+    return {path: "\n".join(lines) + "\n"}
+
+
+if __name__ == "__main__":
+    for generate in (schemas, configuration_page):
+        for path, text in generate().items():
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(text, encoding="utf-8", newline="\n")
