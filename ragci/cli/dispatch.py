@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
 from importlib import import_module
 
 from ragci.cli.arguments import Request, parse
@@ -48,7 +47,7 @@ def _command(words: str, composer: Composer) -> Callable[[Context], Outcome]:
         return lambda _: demo(lambda arguments: dispatch(parse(arguments), QuietConsole())[0])
     if words == "sweep":
         sweep: Callable[..., Outcome] = import_module("ragci.compose.multirun").sweep
-        return partial(sweep, composer)
+        return lambda context: sweep(composer, context)
     execute: Callable[[Context], Outcome]
     execute = import_module(f"ragci.commands.{words.replace(' ', '_')}").execute
     return execute
