@@ -1,1 +1,3 @@
-{}
+before: null
+after: null
+limit: 20

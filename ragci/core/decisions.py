@@ -3,6 +3,7 @@
 from enum import StrEnum
 from typing import Any
 
+from ragci.core.changes import Cause, CauseCount, Collapse
 from ragci.core.record import Record
 from ragci.core.runs import Problem
 
@@ -62,6 +63,8 @@ class ScoreChange(Record, frozen=True):
     after: float
     ranks_before: tuple[int | None, ...]
     ranks_after: tuple[int | None, ...]
+    cause: Cause | None = None
+    detail: str = ""
 
 
 class MeanChange(Record, frozen=True):
@@ -86,6 +89,9 @@ class Decision(Record, frozen=True, kw_only=True):
     other_metrics: list[MeanChange] = []
     alpha: float
     worse: list[ScoreChange] = []
+    causes: list[CauseCount] = []
+    """Of the questions that got worse or lost their score; the commonest first."""
+    collapsed: list[Collapse] = []
     missing: list[Problem] = []
     """Baseline questions that this run did not score."""
     counted_as_misses: list[Problem] = []

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from ragci.core.runs import Estimate, Problem, Summary
+from ragci.core.changes import QuestionChange
+from ragci.core.runs import Estimate, Problem, Run, Summary
 from ragci.core.scores import Metric
-from ragci.report.view import Block, Paragraph, Table, View
+from ragci.report.view import Block, Figure, Paragraph, Questions, RunFile, Table, Tone, View
 from ragci.report.wording import count, interval, number, some
 
 _KINDS = {
@@ -36,7 +37,29 @@ def run_view(summary: Summary, metrics: Sequence[Metric], closing: Sequence[Bloc
     title = f"{count(summary.questions, 'question')}, {summary.failed:,} failed"
     if not summary.trustworthy:
         title += ": too many have no score for these means to be trusted"
-    return View(title, "plain" if summary.trustworthy else "warning", [*blocks, *closing])
+    tone: Tone = "plain" if summary.trustworthy else "warning"
+    return View(title, tone, [*blocks, *closing], figures=_figures(summary))
+
+
+def run_questions(run: Run, file: RunFile) -> Questions:
+    """Those without a score first, and then the worst."""
+    name = run.info.primary
+    rows = [
+        QuestionChange(
+            result.id,
+            result.question,
+            name,
+            "unscored" if name in result.unscored else "same",
+            after=result.scores.get(name),
+            ranks_after=result.ranks,
+            detail=result.unscored[name].reason if name in result.unscored else "",
+            explanations=result.explanations,
+        )
+        for result in run.results
+    ]
+    sign = -1 if any(m.lower_is_better for m in run.info.metrics if m.name == name) else 1
+    rows.sort(key=lambda row: (row.change == "same", row.after is None, sign * (row.after or 0)))
+    return Questions(rows, file)
 
 
 def problem_paragraphs(problems: Sequence[Problem], lead: str = "Unscored") -> list[Block]:
@@ -63,6 +86,16 @@ def calibration_notes(metrics: Sequence[Metric]) -> list[Block]:
         )
         for name, metric in judges.items()
     ]
+
+
+def _figures(summary: Summary) -> list[Figure]:
+    means = [
+        Figure("mean", estimate.mean, {"metric": name})
+        for name, estimate in summary.metrics.items()
+        if estimate.mean is not None
+    ]
+    primary = summary.metrics[summary.primary]
+    return [*means, Figure("scored", primary.n), Figure("unscored", primary.unscored)]
 
 
 def _cells(estimate: Estimate) -> list[str]:

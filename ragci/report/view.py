@@ -3,11 +3,14 @@
 All strings are plain text, and may hold anything that a user typed: each renderer escapes them.
 """
 
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
+from ragci.core.changes import QuestionChange, Shift
+from ragci.core.decisions import Comparison
 from ragci.core.record import Record
 
 Tone: TypeAlias = Literal["plain", "good", "warning", "bad"]
+Ending: TypeAlias = Literal["ok", "regression", "untrustworthy", "error"]
 
 
 class Paragraph(Record, frozen=True, tag=True):
@@ -29,6 +32,8 @@ class Table(Record, frozen=True, tag=True):
     """The columns that are aligned to the right and never wrapped."""
     short: int | None = None
     """Where room is short, as in a terminal, show this many rows and count the rest."""
+    text_only: bool = False
+    """HTML leaves it out, having a fuller block for the same facts."""
 
 
 class Point(Record, frozen=True):
@@ -61,16 +66,85 @@ class Entry(Record, frozen=True):
 
 
 class Entries(Record, frozen=True, tag=True):
-    """A long list whose items open to show labelled text. Only HTML shows it."""
+    """A long list whose items open to show labelled text."""
 
     title: str
     entries: list[Entry]
+    short: int = 0
+    """How many a terminal or Markdown shows. With 0, only HTML shows the list."""
+    text_only: bool = False
 
 
-Block: TypeAlias = Paragraph | Commands | Table | Chart | Entries
+class Tally(Record, frozen=True, tag=True):
+    """Counts by label. HTML draws them under the sentence; the other formats have it alone."""
+
+    text: str
+    counts: list[tuple[str, int]]
+
+
+class Intervals(Record, frozen=True, tag=True):
+    """Only HTML draws these: each change against zero and `min_effect`."""
+
+    title: str
+    comparisons: list[Comparison]
+
+
+class Shifts(Record, frozen=True, tag=True):
+    """Only HTML draws these: means before and after, side by side."""
+
+    title: str
+    shifts: list[Shift]
+
+
+class RunFile(Record, frozen=True):
+    """Where a run's chunks and answers are, if that file still holds the run."""
+
+    path: str
+    id: str
+
+
+class Questions(Record, frozen=True, tag=True):
+    """Every question. It holds no chunks: only HTML shows those, and reads them itself."""
+
+    rows: list[QuestionChange]
+    after: RunFile
+    before: RunFile | None = None
+    """None where one run is shown alone."""
+    sides: tuple[str, str] = ("Baseline", "Now")
+
+
+Block: TypeAlias = (
+    Paragraph | Commands | Table | Chart | Entries | Tally | Intervals | Shifts | Questions
+)
+
+
+class Check(Record, frozen=True):
+    """One test case of the JUnit report."""
+
+    name: str
+    outcome: Literal["passed", "failure", "error", "skipped"]
+    message: str
+
+
+class Figure(Record, frozen=True):
+    """One line of the metrics report."""
+
+    name: str
+    value: float
+    labels: dict[str, str] = {}
 
 
 class View(Record, frozen=True):
     title: str
     tone: Tone
     blocks: list[Block]
+    checks: list[Check] = []
+    """Besides the one for the result as a whole."""
+    figures: list[Figure] = []
+    """Without any, the metrics report lists the numbers in `result`."""
+    # A command leaves the rest alone: `commands.publishing` fills it in from the outcome.
+    command: str = ""
+    status: Ending = "ok"
+    result: Any = None
+    """What `format=json` prints."""
+    created_at: str = ""

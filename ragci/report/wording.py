@@ -26,3 +26,7 @@ def count(amount: int, noun: str, plural: str | None = None) -> str:
 def some(names: Sequence[str], most: int = 20) -> str:
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1].rstrip() + "…"

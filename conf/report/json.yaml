@@ -1,0 +1,3 @@
+# @package report.json
+_target_: ragci.report.files.Json
+path: .ragci/report.json

@@ -1,0 +1,3 @@
+# @package report.junit
+_target_: ragci.report.files.JUnit
+path: .ragci/junit.xml

@@ -1,0 +1,100 @@
+"""Changed questions and their causes, in words."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ragci.core.changes import Cause, CauseCount, Collapse, Diff, QuestionChange
+from ragci.report.view import Block, Paragraph, Shifts, Tally
+from ragci.report.wording import count, number, some
+
+
+class Phrases(NamedTuple):
+    label: str
+    of_one: str
+    of_many: str
+
+
+def _passive(label: str, predicate: str | None = None) -> Phrases:
+    return Phrases(label, f"was {predicate or label}", f"were {predicate or label}")
+
+
+def _active(label: str, predicate: str | None = None) -> Phrases:
+    return Phrases(label, predicate or label, predicate or label)
+
+
+CAUSES = {
+    Cause.FELL_BELOW_K: _active("fell below k"),
+    Cause.CHUNK_BOUNDARY: _passive("cut by a chunk boundary"),
+    Cause.WRONG_PART: _active(
+        "right document, wrong part", "got the right document but the wrong part"
+    ),
+    Cause.DOCUMENT_NOT_RETRIEVED: _active("document not retrieved", "didn't get the document"),
+    Cause.PASSAGE_NOT_RETRIEVED: _active("passage not retrieved", "didn't get the passage"),
+    Cause.RANKED_LOWER: _passive("ranked lower"),
+    Cause.DILUTED: _passive("diluted by other text"),
+    Cause.ANCHOR_STALE: Phrases("anchor stale", "has a stale anchor", "have a stale anchor"),
+    Cause.PIPELINE_FAILED: _active("pipeline failed", "failed in the pipeline"),
+    Cause.ANSWERED_BADLY: _passive("retrieved but answered badly"),
+    Cause.ANSWER_WORSE: _passive("answered worse"),
+    Cause.COST_MORE: _active("cost more", "took more time, context or money"),
+    Cause.SCORED_LOWER: _active("scored lower", "scored lower with no passage lost"),
+}
+_LOSES_THE_SCORE = (Cause.ANCHOR_STALE, Cause.PIPELINE_FAILED)
+_MOST_COLLAPSES = 5
+
+
+def tally(causes: Sequence[CauseCount]) -> list[Block]:
+    if not causes:
+        return []
+    total = sum(cause.questions for cause in causes)
+    unscored = [cause.cause in _LOSES_THE_SCORE for cause in causes]
+    lost = "lost its score" if total == 1 else "lost their score"
+    fate = lost if all(unscored) else f"got worse or {lost}" if any(unscored) else "got worse"
+    clauses = [
+        f"{c.questions:,}{f' of {total:,}' if c is causes[0] else ''} "
+        + (CAUSES[c.cause].of_one if c.questions == 1 else CAUSES[c.cause].of_many)
+        for c in causes
+    ]
+    text = f"{count(total, 'question')} {fate}: {'; '.join(clauses)}."
+    return [Tally(text, [(CAUSES[c.cause].label, c.questions) for c in causes])]
+
+
+def collapses(collapsed: Sequence[Collapse]) -> list[Block]:
+    blocks: list[Block] = [
+        Paragraph(
+            f"The {c.kind} {c.name} collapsed: {c.metric} fell from {number(c.before)} to "
+            f"{number(c.after)}, with {c.worse:,} of its {count(c.n, 'question')} worse.",
+            "warning",
+        )
+        for c in collapsed[:_MOST_COLLAPSES]
+    ]
+    if rest := [c.name for c in collapsed[_MOST_COLLAPSES:]]:
+        blocks.append(Paragraph(f"Also collapsed: {some(rest)}", "warning"))
+    return blocks
+
+
+def strata(diff: Diff) -> list[Block]:
+    return [Shifts(f"{diff.strata[0].metric} by stratum", diff.strata)] if diff.strata else []
+
+
+def ranks(found: Sequence[int | None]) -> str:
+    return ",".join(str(rank or "-") for rank in found[:5]) + ("…" * (len(found) > 5)) or "-"
+
+
+def cause_label(cause: Cause | None) -> str:
+    return CAUSES[cause].label if cause else ""
+
+
+def score_change(row: QuestionChange) -> str:
+    text = f"{row.metric} {number(row.before)} -> {number(row.after)}"
+    if row.ranks_before or row.ranks_after:
+        text += f", rank {ranks(row.ranks_before)} -> {ranks(row.ranks_after)}"
+    return text
+
+
+def reason(row: QuestionChange) -> str:
+    return ": ".join(filter(None, (cause_label(row.cause), row.detail)))
+
+
+def change_in_words(row: QuestionChange) -> str:
+    return "; ".join(filter(None, (score_change(row), reason(row))))

@@ -1,0 +1,58 @@
+"""The reports that are files. Each imports its renderer when it is used."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+from ragci.report.view import View
+from ragci.store.files import write_text
+from ragci.store.reports import REPORT, ReportFile
+
+
+class FileReport(ABC):
+    def __init__(self, path: str) -> None:
+        self.path = Path(path)
+
+    @abstractmethod
+    def publish(self, view: View) -> None: ...
+
+
+class Markdown(FileReport):
+    def __init__(self, path: str, max_bytes: int) -> None:
+        super().__init__(path)
+        self._max_bytes = max_bytes
+
+    def publish(self, view: View) -> None:
+        from ragci.report.markdown import render_markdown
+
+        write_text(self.path, render_markdown(view, self._max_bytes))
+
+
+class JUnit(FileReport):
+    def publish(self, view: View) -> None:
+        from ragci.report.junit import render_junit
+
+        write_text(self.path, render_junit(view))
+
+
+class Metrics(FileReport):
+    def publish(self, view: View) -> None:
+        from ragci.report.openmetrics import render_metrics
+
+        write_text(self.path, render_metrics(view))
+
+
+class Json(FileReport):
+    def publish(self, view: View) -> None:
+        body = ReportFile(view.command, view.status, view.title, view.created_at, view.result)
+        REPORT.write(self.path, body)
+
+
+class Html(FileReport):
+    def __init__(self, path: str, max_trace_bytes: int) -> None:
+        super().__init__(path)
+        self._max_trace_bytes = max_trace_bytes
+
+    def publish(self, view: View) -> None:
+        from ragci.report.html.page import render_html
+
+        write_text(self.path, render_html(view, self._max_trace_bytes))
