@@ -19,25 +19,25 @@ def dispatch(request: Request, console: Console) -> tuple[Outcome, str]:
     """The outcome, and the format in which to print it: text, json or yaml."""
     words = "sweep" if "multirun" in request.switches else request.words
     adapter_use = COMMANDS[words or "run"].adapter_use
-    composer = Composer(request.overrides, console, adapter_use, sweeping=words in ("", "sweep"))
+    has_experiment = any(o.lstrip("+").startswith("experiment=") for o in request.overrides)
+    may_sweep = words == "sweep" or (has_experiment and not words)
+    composer = Composer(request.overrides, console, adapter_use, sweeping=may_sweep)
     with ExitStack() as cleanup:
         context = composer.context(cleanup)
         if "config" in request.switches:
             return Outcome(context.recorded, View("", "plain", [])), "yaml"
         if "update_baseline" in request.switches:
             words = "baseline"
-        words = words or _implied_command(composer, context)
+        words = words or ("sweep" if may_sweep and _has_space(composer, context) else "run")
         execute = _command(words, composer)
         outcome = with_reports(execute, context) if COMMANDS[words].reports else execute(context)
     return outcome, context.settings.format
 
 
-def _implied_command(composer: Composer, context: Context) -> str:
-    if context.settings.sweep.space and any(o.key == "experiment" for o in composer.fixed):
-        return "sweep"
-    if composer.swept:
+def _has_space(composer: Composer, context: Context) -> bool:
+    if composer.swept and not context.settings.sweep.space:
         raise InputError(f"{composer.swept[0].key} has several values. To try each, add -m.")
-    return "run"
+    return bool(context.settings.sweep.space)
 
 
 def _command(words: str, composer: Composer) -> Callable[[Context], Outcome]:

@@ -30,7 +30,9 @@ def help_text(words: str) -> str:
     if words in COMMANDS:
         return _for_command(words)
     commands = [(name, c.summary) for name, c in COMMANDS.items() if name.startswith(words)]
-    flags = [(f"{flag} X", " ".join(to).format("X")) for flag, to in FLAGS_WITH_A_VALUE.items()]
+    flags = [
+        (f"{flag} X", " ".join(to).replace("{}", "X")) for flag, to in FLAGS_WITH_A_VALUE.items()
+    ]
     flags += [(flag, " ".join(to)) for flag, to in SWITCHES.items()]
     flags.append(("--update-baseline", "ragci baseline"))
     parts = [_OVERVIEW, _listing("Commands", commands), _listing("Options", _OPTIONS)]

@@ -50,7 +50,7 @@ def read_override(argument: str, groups: Collection[str], sweeping: bool) -> Ove
     override = Override(prefix, key, _in_grammar(raw, wanted, sweeping), is_group)
     if override.is_sweep and not sweeping:
         raise InputError(
-            f"{argument} gives several values. To try each, use `ragci sweep`; "
+            f"{argument} gives several values. To try each, use `ragci sweep` or -m; "
             f"for one list, write {key}=[{raw}]."
         )
     return override

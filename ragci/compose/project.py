@@ -111,6 +111,9 @@ class Groups:
             for group in sorted(self.names & content.keys())
             if isinstance(content[group], str | list)
         }
+        for group in self.names & content.keys():
+            if not isinstance(content[group], dict | None):
+                raise InputError(f"`{group}: {content[group]}` must be a name, or hold keys.")
         included = []
         for entry in defaults:
             if isinstance(entry, dict):

@@ -1,0 +1,123 @@
+import unicodedata
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ragci.contract import Chunk
+from ragci.core.cases import Passage
+from ragci.metrics.retrieval import MEASURES
+from tests.metrics.scoring import TEXT, chunk, result_of, without_offsets
+
+ALL = [f"{measure}@5" for measure in MEASURES]
+SPACED = " ".join(TEXT[at : at + 4] for at in range(0, 400, 4))
+spans = st.tuples(st.integers(0, 200), st.integers(2, 80)).map(lambda s: (s[0], s[0] + s[1]))
+
+
+def found(passage, chunks, documents=None):
+    return result_of([passage], chunks, ["recall@5"], documents).scores["recall@5"] == 1
+
+
+@given(st.lists(spans, min_size=1, max_size=3), st.lists(spans, max_size=6, unique=True))
+def test_with_a_corpus_offsets_change_nothing(passages, spans):
+    quotes = [Passage("d", start, end, SPACED[start:end]) for start, end in passages]
+    chunks = [chunk(*span, SPACED) for span in spans]
+    expected = result_of(quotes, chunks, ALL).scores
+    bare = [Passage("d", text=quote.text) for quote in quotes]
+    shifted = [Chunk(c.text, "d", c.char_start + 7, c.char_end + 7) for c in chunks]
+    for variant in (chunks, without_offsets(chunks), shifted, [Chunk(c.text) for c in chunks]):
+        for labels in (quotes, bare):
+            assert result_of(labels, variant, ALL, {"d": SPACED}).scores == pytest.approx(expected)
+
+
+@given(spans, st.integers(10, 120))
+def test_without_a_corpus_text_finds_what_offsets_find(passage, size):
+    quote = Passage("d", *passage, TEXT[slice(*passage)])
+    chunks = [chunk(start, start + size) for start in range(0, 300, size)]
+    names = ["recall@50", "coverage@50", "mrr@50", "precision@50"]
+    assert result_of([quote], without_offsets(chunks), names).scores == pytest.approx(
+        result_of([quote], chunks, names).scores
+    )
+
+
+@pytest.mark.parametrize(
+    ("passage", "text", "expected"),
+    [
+        ("北京是中国的首都", "众所周知，北京是中国的首都，也是历史名城。", True),
+        ("The capital of France is Paris", "The price of tea is high", False),
+        ("The capital of France is Paris", "Paris is the capital of France", False),
+        ("the sea", "They walked down to the", False),
+        ("One line\nand another", "x One line\r\n  and another y", True),
+        ("café crème", unicodedata.normalize("NFD", "un café crème"), True),
+    ],
+)
+def test_text_alone(passage, text, expected):
+    assert found(Passage("d", text=passage), [Chunk(text, "d")]) is expected
+
+
+def test_the_right_text_in_another_document_is_not_found():
+    assert not found(Passage("d", text="the same sentence"), [Chunk("the same sentence", "other")])
+
+
+def test_spaces_added_at_the_top_move_no_score():
+    quote, moved = Passage("d", 100, 160, TEXT[100:160]), " " * 1600 + TEXT
+    before = result_of([quote], [chunk(0, 130), chunk(130, 200)], ALL, {"d": TEXT})
+    after = result_of(
+        [quote], [chunk(1600, 1730, moved), chunk(1730, 1800, moved)], ALL, {"d": moved}
+    )
+    assert (after.scores, after.key) == (before.scores, before.key)
+
+
+def test_a_pipeline_that_reads_a_crlf_copy():
+    text = "".join(f"line number {n}\n" for n in range(200))
+    crlf, quote = text.replace("\n", "\r\n"), "line number 150\nline number 151"
+    start = crlf.index("line number 150")
+    passage = Passage("d", text.index(quote), text.index(quote) + len(quote), quote)
+    result = result_of([passage], [chunk(start, start + 60, crlf)], ALL, {"d": text})
+    assert result.scores["coverage@5"] == 1
+
+
+class TestRepeatedText:
+    text = f"{TEXT[:50]}the refrain{TEXT[50:100]}the refrain{TEXT[100:150]}"
+    first, second = chunk(40, 70, text), chunk(100, 130, text)
+
+    def test_offsets_pin_the_nearest_copy(self):
+        pinned = Passage("d", 108, 119, "the refrain")
+        for form in (list, without_offsets):
+            assert found(pinned, form([self.second]), {"d": self.text})
+            assert not found(pinned, form([self.first]), {"d": self.text})
+
+    def test_a_passage_without_offsets_accepts_any_copy(self):
+        for each in (self.first, self.second):
+            assert found(Passage("d", text="the refrain"), [each], {"d": self.text})
+
+    def test_a_chunk_without_offsets_takes_the_best_copy(self):
+        pinned = Passage("d", 111, 122, "the refrain")
+        assert found(pinned, [Chunk("the refrain", "d")], {"d": self.text})
+
+
+def test_a_chunk_with_a_heading_added_still_counts():
+    passage = Passage("d", 10, 60, TEXT[10:60])
+    assert found(passage, [Chunk(f"Manual > Setup: {TEXT[:100]}", "d")], {"d": TEXT})
+
+
+def test_a_passage_with_no_document_is_looked_up():
+    documents = {"a": TEXT[:100], "b": TEXT[100:200]}
+    result = result_of([Passage(text=TEXT[120:140])], [Chunk(TEXT[100:150], "b")], ALL, documents)
+    assert (result.scores["recall@5"], result.documents) == (1, ("b",))
+
+
+def test_a_passage_that_left_the_corpus_is_stale_not_a_miss():
+    result = result_of([Passage("d", 0, 4, "gone")], [chunk(0, 50)], ["recall@5"], {"d": TEXT})
+    assert result.scores == {}
+    assert result.unscored["recall@5"].kind == "stale"
+
+
+@pytest.mark.parametrize(
+    ("passage", "returned"),
+    [(Passage("d"), Chunk("some text")), (Passage("d", 0, 4, "text"), Chunk(doc_id="d"))],
+)
+def test_chunks_that_could_never_match_are_not_a_zero(passage, returned):
+    result = result_of([passage], [returned], ["recall@5"])
+    assert "corpus.path" in result.unscored["recall@5"].reason
+    assert found(passage, [returned], {"d": "text and some text"})

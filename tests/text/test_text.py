@@ -1,0 +1,58 @@
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from ragci.text.chunking import chunk_spans
+from ragci.text.folding import FoldedText, fold
+from ragci.text.locate import copies, folded_copies
+from ragci.text.tokens import words
+
+awkward = st.text("ab. \n\r\t\u00a0\u00adéﬁ\u0301北京。مَّ\ufeff", max_size=400)
+
+
+@given(awkward, st.integers(0, 400), st.integers(1, 60))
+def test_any_part_of_a_text_is_found_where_it_stands(text, start, length):
+    quote = text[start : start + length]
+    assume(fold(quote) and fold(quote) in fold(text))
+    assert (start, start + len(quote)) in copies(FoldedText(text), quote)
+    for at, end in folded_copies(FoldedText(text), quote):
+        assert fold(quote) in fold(text[max(0, at - 3) : end + 3]) or "َ" in quote
+
+
+@given(st.text(max_size=300), st.text(max_size=5))
+def test_the_locator_stays_inside_any_text(text, quote):
+    for start, end in copies(FoldedText(text), quote) + folded_copies(FoldedText(text), text[3:9]):
+        assert 0 <= start < end <= len(text)
+
+
+@given(awkward, st.integers(1, 90), st.integers(0, 89))
+def test_chunks_fit_and_lose_nothing(text, size, overlap):
+    assume(overlap < size)
+    spans = list(chunk_spans(text, size, overlap))
+    held = {at for span in spans for at in range(*span)}
+    assert all(0 < end - start <= size for start, end in spans)
+    assert all(at in held or letter.isspace() for at, letter in enumerate(text))
+
+
+def test_chunks_end_at_the_best_boundary():
+    text = "One two three. Four five six.\n\nSeven eight nine. Ten eleven twelve thirteen."
+    assert [text[start:end] for start, end in chunk_spans(text, 50)] == [
+        "One two three. Four five six.\n\n",
+        "Seven eight nine. Ten eleven twelve thirteen.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("query", "text"),
+    [
+        ("首都", "北京是中国的首都"),
+        ("กรุงเทพ", "เมืองหลวงคือกรุงเทพมหานคร"),
+        ("احمد", "قال أَحْمَد"),
+        ("STRASSE", "die Straße"),
+        ("हिन्दी", "यह हिन्दी है"),
+        ("gpu", "使用GPU训练"),
+    ],
+)
+def test_a_word_is_found_in_any_script(query, text):
+    assert words(query)
+    assert set(words(query)) <= set(words(text))
