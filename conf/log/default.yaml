@@ -1,1 +1,1 @@
-{}
+path: .ragci/calls.db

@@ -1,0 +1,1 @@
+"""Calls to language models: structured, logged, cached and capped in cost."""

@@ -1,0 +1,207 @@
+"""Asks a model: from the log if it can, else within the budget and a deadline on retries."""
+
+import random
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakValueDictionary
+
+from msgspec.structs import replace
+
+from ragci.core.calls import Call, Prompt, Purpose
+from ragci.core.errors import InputError, RagciError, UntrustworthyError
+from ragci.core.record import fingerprint
+from ragci.core.secrets import redact
+from ragci.llm.costs import Budget, cost_of, likely_tokens, most_tokens
+from ragci.llm.provider import CallFailed, Provider, Reply
+from ragci.llm.schemas import BadReply, parse_reply
+from ragci.store.calls import CallLog
+
+Reader: TypeAlias = Callable[[dict[str, Any]], Mapping[str, float]]
+"""From a reply that fits its schema to the scores to log. It may raise BadReply."""
+
+_FIRST_PAUSE, _LONGEST_PAUSE, _MOST_TRIES = 0.25, 8.0, 8
+_TRIES_TO_CONNECT = 3
+# Past this many calls in a row that ran out of tries, the service is down, not busy.
+_OUTAGE = 8
+
+
+@dataclass
+class Account:
+    """What all the models of one command share."""
+
+    log: CallLog
+    budget: Budget
+    run: str | None = None
+    """The run that calls are logged under."""
+    made: list[float | None] = field(default_factory=list)
+    """The cost of each call that went out."""
+    reused: list[int] = field(default_factory=list)
+
+
+class Forecast(NamedTuple):
+    cached: bool
+    likely_usd: float | None
+    most_usd: float | None
+
+
+class Model:
+    """Safe to call from many threads."""
+
+    def __init__(self, provider: Provider, account: Account) -> None:
+        self.provider, self.account, self._settings = provider, account, provider.settings
+        self.name = self._settings.model
+        self.identity = fingerprint(provider.name, self.name, self._settings.options)
+        """Changes with whatever may change a whole reply."""
+        self._endpoint = redact(provider.endpoint)
+        self._lock = threading.Lock()
+        self._asking: WeakValueDictionary[tuple[str, int], threading.Lock] = WeakValueDictionary()
+        self._prepared = self._reached = False
+        self._given_up_in_a_row = 0
+        self._fatal: RagciError | None = None
+
+    def ask(self, prompt: Prompt, purpose: Purpose, read: Reader = lambda _: {}) -> Call:
+        """A call that failed has an `error`. Only what ends the command is raised."""
+        key, account = self._key(prompt, purpose), self.account
+        with self._lock:
+            asking = self._asking.setdefault((key, purpose.repeat), threading.Lock())
+        with asking:
+            call = self._logged(key, purpose.repeat)
+            if call is None:
+                call = self._blank(key, prompt, purpose)
+                if self._settings.offline:
+                    return replace(call, error="it is not in the call log, and llm.offline is set")
+                made = account.log.add(self._make(call, read))
+                account.made.append(made.cost_usd)
+                # Another process may have asked the same meanwhile. The first reply stands.
+                call = self._logged(key, purpose.repeat) or made
+                if call.id == made.id:
+                    return made
+            else:
+                account.reused.append(call.id)
+        account.log.note_use(call, account.run, purpose.question)
+        return call
+
+    def forecast(self, prompt: Prompt, purpose: Purpose, reply_tokens: int = 200) -> Forecast:
+        if self._logged(self._key(prompt, purpose), purpose.repeat):
+            return Forecast(True, 0.0, 0.0)
+        reply_tokens = min(reply_tokens, self._settings.max_tokens)
+        likely = cost_of(self.provider, likely_tokens(prompt), reply_tokens)
+        return Forecast(False, likely, self._most(prompt))
+
+    def _key(self, prompt: Prompt, purpose: Purpose) -> str:
+        parts = self.identity, self._settings.max_tokens, purpose.version, prompt
+        return fingerprint(*parts) + fingerprint(parts)
+
+    def _logged(self, key: str, repeat: int) -> Call | None:
+        """Two servers may give one name to different models, so a reply stays with its server."""
+        calls = self.account.log.with_key(key, repeat)
+        whole = [call for call in calls if call.error is None]
+        usable = [call for call in whole if call.endpoint == self._endpoint]
+        if self._settings.offline:
+            usable = usable or whole or calls[-1:]
+        return usable[0] if usable else None
+
+    def _blank(self, key: str, prompt: Prompt, purpose: Purpose) -> Call:
+        return Call(
+            created_at=datetime.now(UTC).isoformat(timespec="milliseconds"),
+            key=key,
+            repeat=purpose.repeat,
+            judge=purpose.judge,
+            version=purpose.version,
+            run=self.account.run,
+            question=purpose.question,
+            provider=self.provider.name,
+            endpoint=self._endpoint,
+            model=self.name,
+            options={"max_tokens": self._settings.max_tokens, **self._settings.options},
+            prompt=prompt,
+        )
+
+    def _make(self, call: Call, read: Reader) -> Call:
+        try:
+            self._prepare()
+            call = self._with_retries(call)
+        except RagciError as error:
+            self._fatal = error
+            raise
+        if call.error is not None:
+            return call
+        try:
+            verdict = parse_reply(call.reply, call.prompt.schema)
+            return replace(call, verdict=verdict, scores=dict(read(verdict)))
+        except BadReply as error:
+            return replace(call, error=str(error))
+
+    def _prepare(self) -> None:
+        with self._lock:
+            if self._prepared:
+                return
+            self.provider.prepare()
+            if cost_of(self.provider, 1, 1) is None and self.account.budget.cap is not None:
+                raise InputError(
+                    f"llm.max_cost needs the price of {self.name}, which ragci doesn't know. "
+                    "Set llm.price.input and llm.price.output, in US dollars a million tokens."
+                )
+            self._prepared = True
+
+    def _with_retries(self, call: Call) -> Call:
+        last_start = time.monotonic() + self._settings.deadline
+        while True:
+            call = replace(call, attempts=call.attempts + 1)
+            try:
+                reply, cost, seconds = self._try(call.prompt)
+            except CallFailed as failure:
+                self._reached |= not failure.unreachable
+                pause = self._pause(failure, call.attempts)
+                if pause is not None and time.monotonic() + pause <= last_start:
+                    time.sleep(pause)
+                    continue
+                if not self._reached:
+                    raise UntrustworthyError(
+                        f"Can't reach {self._endpoint} ({failure}). Check llm.base_url."
+                    ) from failure
+                self._given_up_in_a_row += failure.transient
+                return replace(call, error=redact(str(failure)))
+            self._reached, self._given_up_in_a_row = True, 0
+            return replace(
+                call,
+                reply=reply.text,
+                error=reply.problem,
+                input_tokens=reply.input_tokens,
+                output_tokens=reply.output_tokens,
+                cost_usd=cost,
+                latency_ms=round(seconds * 1000, 1),
+            )
+
+    def _pause(self, failure: CallFailed, tries: int) -> float | None:
+        """None where another try is pointless."""
+        most_tries = _MOST_TRIES if self._reached else _TRIES_TO_CONNECT
+        if not failure.transient or tries >= most_tries or self._given_up_in_a_row >= _OUTAGE:
+            return None
+        if failure.retry_after is not None:
+            return max(failure.retry_after, 0) * random.uniform(1, 1.25)
+        return min(_FIRST_PAUSE * 2.0 ** (tries - 1), _LONGEST_PAUSE) * random.uniform(0.5, 1)
+
+    def _try(self, prompt: Prompt) -> tuple[Reply, float | None, float]:
+        most = self._most(prompt) or 0.0
+        with self.account.budget.reserving(most) as pay:
+            if self._fatal is not None:
+                raise self._fatal
+            started = time.perf_counter()
+            try:
+                reply = self.provider.send(prompt)
+            except CallFailed as failure:
+                pay(most if failure.maybe_billed else 0.0)
+                raise
+            seconds, cost = time.perf_counter() - started, None
+            if reply.input_tokens is not None and reply.output_tokens is not None:
+                cost = cost_of(self.provider, reply.input_tokens, reply.output_tokens)
+            pay(most if cost is None else cost)
+        return reply, cost, seconds
+
+    def _most(self, prompt: Prompt) -> float | None:
+        return cost_of(self.provider, most_tokens(prompt), self._settings.max_tokens)
