@@ -114,9 +114,12 @@ def test_files_and_flags_written_for_rag_ci():
     write(
         "ragci_adapter.py",
         """
-        from ragci.contract import Answer, Chunk, ParamSpec, RetrievalTrace, Step, TokenUsage, adapter
+        from ragci.contract import Answer, Chunk, ParamSpec, RetrievalTrace, Step
+        from ragci.contract import TokenUsage, adapter
 
-        @adapter(query_time_params=[ParamSpec(name="top_k", values=[2, 5])], primary_metric="recall@2")
+        @adapter(
+            query_time_params=[ParamSpec(name="top_k", values=[2, 5])], primary_metric="recall@2"
+        )
         class Rag:
             async def build_index(self, corpus, config):
                 assert corpus is None
@@ -126,7 +129,8 @@ def test_files_and_flags_written_for_rag_ci():
                 ids = ["other", "a" + query.split()[1]][: config["top_k"]]
                 chunks = [Chunk(text="text", doc_id=d, char_start=0, char_end=4) for d in ids]
                 usage = TokenUsage(input_tokens=3)
-                return RetrievalTrace(steps=[Step(query=query, chunks=chunks)], tokens=usage, cost_usd=0.5)
+                steps = [Step(query=query, chunks=chunks)]
+                return RetrievalTrace(steps=steps, tokens=usage, cost_usd=0.5)
 
             def answer(self, query, trace, config):
                 raise AssertionError("nothing asked for answers")
