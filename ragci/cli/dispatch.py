@@ -7,7 +7,7 @@ from importlib import import_module
 from ragci.cli.arguments import Request, parse
 from ragci.cli.table import COMMANDS
 from ragci.commands.context import Context, Outcome
-from ragci.commands.publishing import with_reports
+from ragci.commands.publishing import with_reports, withdraw_reports
 from ragci.compose.composer import Composer
 from ragci.core.errors import InputError
 from ragci.core.protocols import Console
@@ -18,19 +18,25 @@ from ragci.report.view import View
 def dispatch(request: Request, console: Console) -> tuple[Outcome, str]:
     """The outcome, and the format in which to print it: text, json or yaml."""
     words = "sweep" if "multirun" in request.switches else request.words
-    adapter_use = COMMANDS[words or "run"].adapter_use
+    command = COMMANDS[words or "run"]
     has_experiment = any(o.lstrip("+").startswith("experiment=") for o in request.overrides)
     may_sweep = words == "sweep" or (has_experiment and not words)
-    composer = Composer(request.overrides, console, adapter_use, sweeping=may_sweep)
     with ExitStack() as cleanup:
-        context = composer.context(cleanup)
+        try:
+            composer = Composer(request.overrides, console, command.adapter_use, may_sweep)
+            context = composer.context(cleanup)
+        except Exception as error:
+            # A config that can't be read must not leave the last run's green report in place.
+            if command.reports and not request.switches:
+                withdraw_reports(words or "run", error)
+            raise
         if "config" in request.switches:
             return Outcome(context.recorded, View("", "plain", [])), "yaml"
         if "update_baseline" in request.switches:
             words = "baseline"
         words = words or ("sweep" if may_sweep and _has_space(composer, context) else "run")
         execute = _command(words, composer)
-        outcome = with_reports(execute, context) if COMMANDS[words].reports else execute(context)
+        outcome = with_reports(execute, context, words) if command.reports else execute(context)
     return outcome, context.settings.format
 
 

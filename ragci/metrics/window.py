@@ -35,7 +35,7 @@ class Window:
         self, targets: Sequence[Target], match: Match, threshold: float, size: int, in_chars: bool
     ) -> None:
         if in_chars:
-            pieces = _within_budget(match, size)
+            pieces = within_budget(match, size)
         else:
             pieces = [piece for piece in match.pieces if piece.rank <= size]
         self.k = size
@@ -62,7 +62,7 @@ class Window:
                 self.useful.add(piece.rank)
 
 
-def _within_budget(match: Match, budget: int) -> list[Piece]:
+def within_budget(match: Match, budget: int) -> list[Piece]:
     chunk_starts = [0, *accumulate(match.chunk_chars)]
     return [
         Piece(p.rank, p.target, p.start, min(p.end, p.start + room), p.chunk_offset)
