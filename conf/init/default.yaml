@@ -1,1 +1,2 @@
-{}
+ci: null
+source: null

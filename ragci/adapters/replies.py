@@ -1,6 +1,7 @@
 """Turns whatever a pipeline returned into ragci's records, or says why it can't."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -8,17 +9,24 @@ from ragci.contract import Answer, Chunk, RetrievalTrace, Step, TokenUsage
 from ragci.core.errors import QuestionError
 
 # The first that is present counts: ours, then LangChain's, LlamaIndex's and Haystack's.
-_TEXT = ("text", "page_content", "content")
-_DOC_ID = ("doc_id", "source", "file_name", "file_path", "ref_doc_id", "document_id", "source_id")
+_CHUNKS = ("chunks", "source_documents", "context", "source_nodes", "documents")
+_ANSWER = ("text", "answer", "result", "content", "response", "message", "data")
+_ANSWERS = ("answers", "replies")
+_TEXT = ("text", "page_content", "pageContent", "content")
+_DOC_ID = ("doc_id", "source", "file_name", "file_path", "document_id")
+_PARENT_ID = ("ref_doc_id", "source_id")
 _START = ("char_start", "start_index", "start_char_idx", "split_idx_start")
 _END = ("char_end", "end_index", "end_char_idx")
 _SCORE = ("score", "relevance_score")
+# The UUID or SHA-256 that LlamaIndex or Haystack gives to a document that has no id.
+_MADE_UP_ID = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|[\da-f]{64}")
+_DEEPEST_ANSWER = 4
 
 
 def to_retrieval(reply: object, query: str) -> RetrievalTrace:
     steps = _field(reply, "steps")
     if steps is None:
-        chunks = _field(reply, "chunks")
+        chunks = reply if type(reply) is list else _output(reply, _CHUNKS)
         steps = [Step(query, reply if chunks is None else chunks)]  # type: ignore[arg-type]
     return RetrievalTrace(
         [Step(_text(_field(s, "query") or query), _chunks(_field(s, "chunks"))) for s in steps],
@@ -28,8 +36,13 @@ def to_retrieval(reply: object, query: str) -> RetrievalTrace:
 
 
 def to_answer(reply: object) -> Answer:
-    # A LangChain message has `content`, and a LlamaIndex response `response`.
-    text = reply if isinstance(reply, str) else _first([reply], ("text", "content", "response"))
+    text: Any = reply
+    # Frameworks wrap the text: a pipeline's output holds replies, which hold a message.
+    for _ in range(_DEEPEST_ANSWER):
+        if isinstance(text, str):
+            break
+        several = _output(text, _ANSWERS)
+        text = several[0] if isinstance(several, list) and several else _first([text], _ANSWER)
     if not isinstance(text, str):
         raise QuestionError(f"the answer is {type(reply).__name__}; return a string or an Answer")
     return Answer(
@@ -38,6 +51,19 @@ def to_answer(reply: object) -> Answer:
         tokens=_tokens(reply),
         cost_usd=_number(_field(reply, "cost_usd"), "cost_usd"),
     )
+
+
+def _output(reply: object, names: tuple[str, ...]) -> Any:
+    """A field of the reply, or of the one component in a Haystack pipeline's result that has it."""
+    if (found := _first([reply], names)) is not None or not isinstance(reply, dict):
+        return found
+    for name in names:
+        having = [key for key, part in reply.items() if isinstance(part, dict) and name in part]
+        if len(having) > 1:
+            raise QuestionError(f"{' and '.join(having)} each have {name}; return those of one")
+        if having:
+            return reply[having[0]][name]
+    return None
 
 
 def _chunks(items: object) -> list[Chunk]:
@@ -59,10 +85,23 @@ def _chunk(item: Any) -> Chunk:
     node = _field(item, "node") or item
     holders = [node, _field(node, "metadata") or _field(node, "meta") or {}]
     text, doc_id = _first(holders[:1], _TEXT), _first(holders, _DOC_ID)
+    if text is None and hasattr(node, "get_content"):
+        text = node.get_content()
+    if doc_id is None:
+        doc_id = _parent_id(holders, has_text=bool(text))
     if text is None and doc_id is None:
         raise QuestionError(f"a chunk ({type(item).__name__}) has neither text nor a doc_id")
     start, end = _first(holders, _START), _first(holders, _END)
     return _checked(text or "", doc_id, start, end, _first([item, *holders], _SCORE))
+
+
+def _parent_id(holders: list[Any], has_text: bool) -> Any:
+    found = _first(holders, _PARENT_ID)
+    # A Haystack document that was never split is its own parent.
+    if found is None and hasattr(holders[0], "meta"):
+        found = _field(holders[0], "id")
+    # No golden set knows a made-up id. Without it, the chunk is matched by its text.
+    return None if has_text and _MADE_UP_ID.fullmatch(str(found)) else found
 
 
 def _checked(text: Any, doc_id: Any, start: Any, end: Any, score: Any) -> Chunk:
@@ -95,7 +134,7 @@ def _number(value: Any, name: str) -> float | None:
 
 
 def _tokens(reply: object) -> TokenUsage | None:
-    if (usage := _field(reply, "tokens")) is None:
+    if (usage := _first([reply], ("tokens", "usage_metadata"))) is None:
         return None
     names = TokenUsage.__struct_fields__
     return TokenUsage(*(int(_number(_field(usage, name), name) or 0) for name in names))

@@ -1,0 +1,7 @@
+_target_: ragci.adapters.command.Command
+command: null
+timeout: ${runner.timeout}
+max_reply_bytes: 16000000
+index: {}
+query:
+  top_k: 10

@@ -1,0 +1,170 @@
+"""A pipeline behind an HTTP endpoint, described in YAML alone."""
+
+import json
+import math
+import re
+import time
+from typing import Any
+
+import httpx2
+import jmespath
+from jmespath.exceptions import JMESPathError
+
+from ragci import __version__
+from ragci.adapters.pipeline import Responder
+from ragci.adapters.placeholders import as_text, check_names, filled, filled_url, names_in
+from ragci.core.cases import Case
+from ragci.core.errors import InputError, QuestionError
+from ragci.core.secrets import redact, remember
+
+_METHODS = ("POST", "PUT", "GET")
+_PUBLIC_HEADERS = ("accept", "content-type", "user-agent")
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_QUOTED_CHARS = 200
+
+
+class Http(Responder):
+    def __init__(
+        self,
+        url: str | None,
+        method: str,
+        request: dict[str, Any] | None,
+        headers: dict[str, str | int],
+        chunks: str | None,
+        answer: str | None,
+        cost_usd: str | None,
+        timeout: float | None,
+        max_reply_bytes: int,
+    ) -> None:
+        self._url, self._method = _checked_url(url), method.upper()
+        if self._method not in _METHODS:
+            raise InputError(f"adapter.method: {method!r} is not one of {', '.join(_METHODS)}.")
+        self._request, self._used = request, names_in([url, request])
+        self._asks_in_url = not names_in(url).isdisjoint(("question", "id"))
+        if request is not None and self._used.isdisjoint(("question", "id")):
+            raise InputError(
+                "adapter.request never sends the question. Put $question where it belongs, "
+                "as in `request: {query: $question, limit: $top_k}`."
+            )
+        paths = {"chunks": chunks, "answer": answer, "cost_usd": cost_usd}
+        self._paths = {key: _compiled(key, path) for key, path in paths.items() if path}
+        self._timeout, self._max_reply_bytes = timeout, max_reply_bytes
+        self._was_let_in = False
+        # Redirects aren't followed: they would carry the headers to an address nobody configured.
+        self._client = httpx2.Client(
+            headers=_checked_headers(headers),
+            timeout=timeout,
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None),
+        )
+
+    def respond(self, case: Case, index: Any, config: dict[str, Any]) -> dict[str, Any]:
+        try:
+            body = self._fetch(self._built({**config, "id": case.id, "question": case.question}))
+        except httpx2.HTTPError as error:
+            raise QuestionError(f"the request failed: {type(error).__name__}: {error}") from error
+        try:
+            document = json.loads(body)
+        except (ValueError, RecursionError):
+            raise QuestionError(f"the reply is not JSON: {_opening(body)}") from None
+        reply = {key: _found(key, path, document) for key, path in self._paths.items()}
+        if "chunks" in reply:
+            _check_chunks(reply["chunks"], self._paths["chunks"].expression, body)
+        return reply
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _built(self, values: dict[str, Any]) -> httpx2.Request:
+        check_names(self._used, values)
+        url = httpx2.URL(filled_url(self._url, values))
+        if self._request is not None:
+            fields = filled(self._request, values)
+        else:
+            fields = {} if self._asks_in_url and self._method == "GET" else values
+        if self._method != "GET":
+            return self._client.build_request(self._method, url, json=fields)
+        query = {
+            key: [as_text(each) for each in value] if isinstance(value, list) else as_text(value)
+            for key, value in fields.items()
+            if value is not None
+        }
+        return self._client.build_request("GET", url.copy_merge_params(query) if query else url)
+
+    def _fetch(self, request: httpx2.Request) -> bytes:
+        deadline = time.monotonic() + (self._timeout or math.inf)
+        response, body = self._client.send(request, stream=True), bytearray()
+        try:
+            for part in response.iter_bytes():
+                body += part
+                if len(body) > self._max_reply_bytes:
+                    raise QuestionError(
+                        f"the reply is over {self._max_reply_bytes:,} bytes "
+                        "(adapter.max_reply_bytes)"
+                    )
+                if time.monotonic() > deadline:
+                    raise QuestionError(f"timed out after {self._timeout:g} s (adapter.timeout)")
+        finally:
+            response.close()
+        if response.is_success:
+            self._was_let_in = True
+            return bytes(body)
+        status = f"HTTP {response.status_code} {response.reason_phrase}".strip()
+        if response.status_code == httpx2.codes.UNAUTHORIZED and not self._was_let_in:
+            raise InputError(f"adapter.url answered {status}. Check the key in adapter.headers.")
+        if response.has_redirect_location:
+            raise QuestionError(f"{status} to {response.headers['location']}; set adapter.url")
+        raise QuestionError(f"{status}: {_opening(body)}")
+
+
+def _checked_url(url: str | None) -> str:
+    if url is None:
+        raise InputError("adapter=http needs adapter.url, such as http://localhost:8000/search.")
+    try:
+        parts = httpx2.URL(url)
+    except httpx2.InvalidURL as error:
+        raise InputError(f"adapter.url: {error}.") from error
+    if parts.scheme not in ("http", "https") or not parts.host:
+        raise InputError(f"adapter.url: {url!r} must start with http:// or https:// and a host.")
+    if "$" in parts.host:
+        raise InputError("adapter.url: the host can't be a placeholder. Use ${oc.env:NAME}.")
+    return url
+
+
+def _checked_headers(given: dict[str, str | int]) -> httpx2.Headers:
+    headers = httpx2.Headers({"Accept": "application/json", "User-Agent": f"ragci/{__version__}"})
+    for name, typed in given.items():
+        value = str(typed).strip()
+        if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
+            raise InputError(f"adapter.headers.{name}: a header must be one line of ASCII.")
+        if name.lower() not in _PUBLIC_HEADERS:
+            # The last word, because a service may quote the key without its "Bearer".
+            remember(value.rpartition(" ")[2])
+        headers[name] = value
+    return headers
+
+
+def _compiled(key: str, path: str) -> Any:
+    try:
+        return jmespath.compile(path)
+    except JMESPathError as error:
+        raise InputError(f"adapter.{key} is not valid JMESPath: {error}") from error
+
+
+def _found(key: str, path: Any, document: Any) -> Any:
+    try:
+        return path.search(document)
+    except JMESPathError as error:
+        raise QuestionError(f"adapter.{key}: {error}") from error
+
+
+def _check_chunks(chunks: Any, path: str, body: bytes) -> None:
+    if not isinstance(chunks, list):
+        raise QuestionError(f"adapter.chunks ({path}) finds no list in the reply: {_opening(body)}")
+    # JMESPath makes a mistyped field null, and a chunk without text counts as its whole document.
+    if any(isinstance(chunk, dict) and chunk.get("text", "") is None for chunk in chunks):
+        raise QuestionError(f"adapter.chunks ({path}) finds no text in the reply: {_opening(body)}")
+
+
+def _opening(body: bytes | bytearray) -> str:
+    # Secrets go before the cut, which could leave half of one unrecognised.
+    return redact(body[: 50 * _QUOTED_CHARS].decode(errors="replace"))[:_QUOTED_CHARS] or "(empty)"

@@ -1,0 +1,41 @@
+"""The comment on a GitHub pull request."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import httpx2
+
+from ragci.hosts.comments import Discussion, StickyComment
+
+
+class Comment(StickyComment):
+    edit_method = "PATCH"
+    permission_hint = (
+        "It takes `pull-requests: write` in the workflow's permissions. The token of a pull "
+        "request from a fork is read-only; its report is in the job summary."
+    )
+    headers = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
+
+    def discussion(self) -> Discussion | None:
+        event_path = os.environ.get("GITHUB_EVENT_PATH")
+        event = json.loads(Path(event_path).read_bytes()) if event_path else {}
+        if not (request := event.get("pull_request")):
+            return None
+        repository = os.environ["GITHUB_REPOSITORY"]
+        server, run = os.environ.get("GITHUB_SERVER_URL"), os.environ.get("GITHUB_RUN_ID")
+        return Discussion(
+            os.environ["GITHUB_API_URL"],
+            f"repos/{repository}/issues/{int(request['number'])}/comments",
+            f"repos/{repository}/issues/comments",
+            request.get("head", {}).get("sha", ""),
+            f"{server}/{repository}/actions/runs/{run}" if server and run else "",
+        )
+
+    def is_own(self, client: httpx2.Client, comment: dict[str, Any]) -> bool:
+        author, me = comment.get("user") or {}, client.get("user")
+        # A workflow's or an app's token is no user, and is refused here.
+        if me.status_code == httpx2.codes.FORBIDDEN:
+            return author.get("type") == "Bot"
+        return bool(author.get("id") == me.raise_for_status().json()["id"])

@@ -1,0 +1,32 @@
+"""The note on a GitLab merge request."""
+
+import os
+from typing import Any
+
+import httpx2
+
+from ragci.hosts.comments import Discussion, StickyComment
+
+
+class Note(StickyComment):
+    edit_method = "PUT"
+    permission_hint = (
+        "It takes an access token with the api scope and the Reporter role, in a variable that "
+        "is not protected. CI_JOB_TOKEN can't write notes, and a fork has no such variable."
+    )
+
+    def discussion(self) -> Discussion | None:
+        if not (number := os.environ.get("CI_MERGE_REQUEST_IID")):
+            return None
+        # For a fork, CI_PROJECT_ID is not the project that has the merge request.
+        project = os.environ["CI_MERGE_REQUEST_PROJECT_ID"]
+        notes = f"projects/{int(project)}/merge_requests/{int(number)}/notes"
+        # In a merged-results pipeline, CI_COMMIT_SHA is a merge that the author never sees.
+        commit = os.environ.get("CI_MERGE_REQUEST_SOURCE_BRANCH_SHA") or os.environ.get(
+            "CI_COMMIT_SHA", ""
+        )
+        job_url = os.environ.get("CI_JOB_URL", "")
+        return Discussion(os.environ["CI_API_V4_URL"], notes, notes, commit, job_url)
+
+    def is_own(self, client: httpx2.Client, comment: dict[str, Any]) -> bool:
+        return bool(comment["author"]["id"] == client.get("user").raise_for_status().json()["id"])

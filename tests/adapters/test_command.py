@@ -1,0 +1,131 @@
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.support import numbered_cases, ragci, write, write_jsonl
+
+PROGRAM = """
+import json, os, subprocess, sys, time
+open(f"pid-{{os.getpid()}}", "w").close()
+for line in sys.stdin:
+    request = json.loads(line)
+    number = int(request["question"].split()[-1])
+    reply = {{"id": request["id"], "chunks": [{{"doc_id": f"d{{number}}", "text": "é"}}]}}
+    if {when}:
+        {action}
+    print(json.dumps(reply))
+"""
+
+
+def run(action="pass", *overrides, when="number == 3"):
+    if not Path("tests/golden.jsonl").exists():
+        write_jsonl("tests/golden.jsonl", numbered_cases(12))
+    write("my search.py", PROGRAM.format(when=when, action=action))
+    command = json.dumps([sys.executable, "-S", "my search.py"])
+    write("ragci.yaml", f"adapter:\n  command: {command}\nrunner:\n  concurrency: 2\n")
+    return ragci("run", "format=json", *overrides)
+
+
+def started():
+    return [int(path.name.removeprefix("pid-")) for path in Path().glob("pid-*")]
+
+
+def is_running(pid):
+    try:
+        os.kill(pid, 0)
+        return ") Z " not in Path(f"/proc/{pid}/stat").read_text(encoding="utf-8")
+    except OSError:
+        return False
+
+
+def test_copies_are_reused_and_none_is_left():
+    done = run()
+    assert (done.code, done.json["metrics"]["recall@5"]["mean"]) == (0, 1)
+    assert 1 <= len(started()) <= 2
+    assert not any(map(is_running, started()))
+
+
+def test_the_request_is_one_line_whatever_the_question():
+    question = 'a\nb\u2028 $(touch x) "مرحبا" 3'
+    write_jsonl("tests/golden.jsonl", [numbered_cases(4)[3] | {"question": question}])
+    run('open("seen", "w").write(line)', "+adapter.index.size=5")
+    seen = json.loads(Path("seen").read_text(encoding="ascii"))
+    assert seen == {"id": "q3", "question": question, "config": {"size": 5, "top_k": 10}}
+
+
+@pytest.mark.parametrize(
+    ("action", "reason"),
+    [
+        ('raise KeyError("shard")', "exited with code 1: KeyError: 'shard'"),
+        ("os.kill(os.getpid(), 9)", "ended by signal 9"),
+        ('reply = {"id": request["id"], "error": "no index"}', "no index"),
+        ('reply = {"id": request["id"], "hits": []}', "has no chunks"),
+        ('del reply["id"]', "doesn't repeat the `id`"),
+        ('reply = reply["chunks"]', "not one line"),
+        ("print(json.dumps(reply, indent=1))", "not one line"),
+        ("""sys.stdout.buffer.write(b'{"id": "q3", "answer": "\\xe9"}\\n')""", "UTF-8"),
+        ('sys.stdout.write("x" * 10**7)', "over 5,000 bytes"),
+    ],
+)
+def test_a_fault_costs_only_its_question(action, reason):
+    done = run(action, "adapter.max_reply_bytes=5000")
+    (problem,) = done.json["problems"]
+    recall = done.json["metrics"]["recall@5"]
+    assert (done.code, problem["ids"], recall["n"], recall["mean"]) == (2, ["q3"], 11, 1)
+    assert reason in problem["reason"]
+    assert not any(map(is_running, started()))
+
+
+def test_a_hung_program_is_stopped_with_its_children():
+    child = 'subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(60)"])'
+    done = run(f'open("pid-%d" % {child}.pid, "w"); time.sleep(60)', "runner.timeout=2")
+    assert [problem["ids"] for problem in done.json["problems"]] == [["q3"]]
+    assert "timed out" in done.out
+    deadline = time.monotonic() + 5
+    while any(map(is_running, started())) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not any(map(is_running, started()))
+
+
+def test_a_second_reply_is_never_scored_for_the_next_question():
+    done = run("print(json.dumps(reply))", "runner.concurrency=1")
+    assert (done.json["failed"], done.json["metrics"]["recall@5"]["mean"]) == (1, 1)
+
+
+def test_a_program_that_ends_after_each_reply_is_started_again():
+    done = run("print(json.dumps(reply)); break", when="True")
+    assert (done.code, done.json["failed"], len(started())) == (0, 0, 12)
+
+
+def test_logs_go_to_stderr_and_windows_lines_are_read():
+    done = run(
+        """print("[INFO] ready"); print('{"level": 30}'); print("x" * 10**5, file=sys.stderr); """
+        """sys.stdout.buffer.write(b"\\xef\\xbb\\xbf%s\\r\\n" % json.dumps(reply).encode()); """
+        "continue"
+    )
+    assert (done.code, done.json["failed"]) == (0, 0)
+    assert "[INFO] ready" in done.err
+
+
+def test_a_program_that_never_replies_is_a_crash():
+    done = run("import absent_module", when="True")
+    assert done.code == 70
+    assert "absent_module" in done.json["error"]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("./absent --flag", "can't start ./absent"),
+        ("null", "needs adapter.command"),
+        ("node 'open", "No closing quotation"),
+    ],
+)
+def test_a_bad_command_is_a_usage_error(command, message):
+    done = run("pass", f"adapter.command={command}")
+    assert done.code == 64
+    assert message in done.err
