@@ -1,1 +1,13 @@
 space: {}
+policy: guarded
+eta: 3
+first_rung: 32
+budget: null
+holdout: 0.3
+extrapolate_to: null
+independent_indexes: null
+cache_indexes: 128
+cache_gb: 4
+resume: true
+out: .ragci/sweep.json
+winner_out: .ragci/winner.yaml
