@@ -1,2 +1,4 @@
 path: null
+include: []
+exclude: []
 sample: null

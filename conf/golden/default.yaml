@@ -1,1 +1,17 @@
 path: tests/golden.jsonl
+source: null
+format: auto
+columns:
+  id: null
+  question: null
+  answer: null
+  quote: null
+  document: null
+  group: null
+topics: null
+count: 100
+mix:
+  multi_hop: 0.2
+  unanswerable: 0.1
+stratify_by: null
+accept_all: false

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ragci.contract import Document
-from ragci.core.cases import Case
-from ragci.text.folding import FoldedText, fold
+from ragci.core.cases import Case, Passage
+from ragci.golden.search import QuoteSearch
+from ragci.text.folding import FoldedText
 
 
 @dataclass(frozen=True)
@@ -20,9 +21,13 @@ class CorpusScan:
 
 
 def scan_corpus(corpus: Iterable[Document], cases: Sequence[Case]) -> CorpusScan:
-    passages = [passage for case in cases for passage in case.required_passages]
+    return scan_for(corpus, [passage for case in cases for passage in case.required_passages])
+
+
+def scan_for(corpus: Iterable[Document], passages: Sequence[Passage]) -> CorpusScan:
     named = {passage.doc_id for passage in passages}
-    homeless = {p.text: fold(p.text) for p in passages if p.doc_id is None and p.text}
+    homeless = [p.text for p in passages if p.doc_id is None and p.text]
+    search = QuoteSearch(homeless)
     texts: dict[str, FoldedText] = {}
     homes: dict[str, list[str]] = {}
     doc_ids, digest = [], hashlib.sha256()
@@ -30,7 +35,7 @@ def scan_corpus(corpus: Iterable[Document], cases: Sequence[Case]) -> CorpusScan
         doc_ids.append(document.doc_id)
         digest.update(f"{document.doc_id}\0{document.text}\0".encode(errors="replace"))
         text = FoldedText(document.text)
-        held = [quote for quote, folded in homeless.items() if folded in text.folded]
+        held = search.held_by(text.folded) if homeless else ()
         for quote in held:
             homes.setdefault(quote, []).append(document.doc_id)
         if held or document.doc_id in named:

@@ -48,8 +48,14 @@ def write_golden(path: Path, cases: Iterable[Case]) -> None:
 
 def case_to_row(case: Case) -> dict[str, Any]:
     row: dict[str, Any] = msgspec.to_builtins(case)
-    for part in (row, *row.get("required_passages", ())):
+    passages = row.get("required_passages", ())
+    for passage in passages:
+        if (grade := passage.pop("grade", 1)) != 1:
+            passage["grade"] = int(grade) if grade == int(grade) else grade
+    for part in (row, *passages):
         part.update(part.pop("extra", {}))
+    if passages:
+        row["required_passages"] = list(passages)
     return row
 
 

@@ -1,18 +1,71 @@
 """Keys for golden sets and corpora."""
 
-from typing import Annotated
+from typing import Annotated, Literal, TypeAlias
 
-from ragci.core.settings.base import Section, Share, Text, about
+from msgspec import Meta
+
+from ragci.core.settings.base import Count, Section, Share, Text, about
+
+SourceFormat: TypeAlias = Literal[
+    "auto",
+    "table",
+    "ragas",
+    "deepeval",
+    "llamaindex",
+    "squad",
+    "hotpotqa",
+    "beir",
+    "trec",
+    "chroma",
+    "ragci",
+]
+
+
+class Columns(Section, frozen=True):
+    id: Annotated[Text | None, about("The source's column of ids.")]
+    question: Annotated[Text | None, about("Its column of questions.")]
+    answer: Annotated[Text | None, about("Its column of reference answers.")]
+    quote: Annotated[Text | None, about("Its column of quoted passages.")]
+    document: Annotated[Text | None, about("Its column of document names.")]
+    group: Annotated[Text | None, about("Its column that joins questions from one passage.")]
+
+
+class Mix(Section, frozen=True):
+    multi_hop: Annotated[Share, about("The share of generated questions that need two passages.")]
+    unanswerable: Annotated[Share, about("The share that the corpus doesn't answer.")]
 
 
 class GoldenSettings(Section, frozen=True):
     path: Annotated[Text, about("The golden set.")]
+    source: Annotated[
+        Text | None, about("The file or folder that `golden import`, `anchor` or `review` reads.")
+    ]
+    format: Annotated[SourceFormat, about("The source's format; `auto` goes by its fields.")]
+    columns: Columns
+    topics: Annotated[Text | None, about("The questions that go with TREC qrels.")]
+    count: Annotated[
+        Annotated[Count, Meta(le=100_000)],
+        about("`golden gen` stops once this many generated questions are accepted or waiting."),
+    ]
+    mix: Mix
+    stratify_by: Annotated[
+        Text | None,
+        about("The metadata field over which `golden gen` spreads; else folders or documents."),
+    ]
+    accept_all: Annotated[
+        bool, about("Accept every candidate whose passages are placed, with no review.")
+    ]
 
 
 class CorpusSettings(Section, frozen=True):
     path: Annotated[
-        Text | None, about("A folder of documents, or JSONL of `{doc_id, text, metadata}`.")
+        Text | None,
+        about("A folder of documents, one document, or JSONL of `{doc_id, text, metadata}`."),
     ]
+    include: Annotated[
+        list[Text], about("Read only the documents that match one of these gitignore patterns.")
+    ]
+    exclude: Annotated[list[Text], about("Leave out the documents that match one of these.")]
     sample: Annotated[
         Share | None,
         about("Keep the documents that the golden set needs, and this share of the others."),
