@@ -9,18 +9,22 @@ from msgspec.structs import replace
 from ragci.commands.context import Context, Outcome, Status
 from ragci.commands.dry_run import dry_run
 from ragci.commands.measuring import Measurement
+from ragci.commands.publishing import run_path
 from ragci.commands.saved import source_of_run
 from ragci.commands.scorers import gated_metrics
+from ragci.core.changes import Diff
 from ragci.core.decisions import Decision, Verdict
 from ragci.core.errors import UntrustworthyError
 from ragci.core.runs import Run
 from ragci.core.scores import Metric
 from ragci.core.settings.scoring import GateSettings
+from ragci.gate.changes import compare_runs
 from ragci.gate.comparable import why_incomparable
 from ragci.gate.decide import decide
 from ragci.gate.pairing import expand_slices
 from ragci.gate.settings_change import changed_settings, with_rule_of
 from ragci.report.gate_view import gate_view
+from ragci.report.view import Questions, RunFile
 from ragci.runner.scoring import strata_of
 from ragci.store import git
 from ragci.store.baseline import parse_baseline, read_baseline, traces_path
@@ -71,7 +75,29 @@ def _compare(context: Context, baseline: Run) -> Outcome:
         notes.append(f"The baseline and the gate's settings are those of {gate.baseline_ref}.")
     changes = changed_settings(baseline.info, stored.run.info, context.recorded)
     decision = replace(decision, notes=notes, changed_settings=changes)
-    return Outcome(decision, gate_view(decision, gated), _status(decision.verdict, gate), stored)
+    blocking = {c.metric for c in decision.comparisons if c.verdict == Verdict.REGRESSION}
+    diff = compare_runs(
+        baseline,
+        stored,
+        [metric for metric in gated if metric.name in blocking] or gated[:1],
+        settings.metrics.threshold,
+        count_failures=gate.count_failures,
+        trust_baseline=gate.baseline_ref is not None,
+    )
+    decision = _with_causes(decision, diff)
+    questions = Questions(
+        diff.questions,
+        RunFile(run_path(context), diff.after_id),
+        RunFile(str(traces_path(Path(gate.baseline))), diff.before_id),
+    )
+    view = gate_view(decision, gated, diff, questions)
+    return Outcome(decision, view, _status(decision.verdict, gate), stored)
+
+
+def _with_causes(decision: Decision, diff: Diff) -> Decision:
+    rows = {row.id: row for row in diff.questions if row.change == "worse"}
+    worse = [replace(c, cause=rows[c.id].cause, detail=rows[c.id].detail) for c in decision.worse]
+    return replace(decision, worse=worse, causes=diff.causes, collapsed=diff.collapsed)
 
 
 def _status(verdict: Verdict, gate: GateSettings) -> Status:

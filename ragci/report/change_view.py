@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import msgspec
+
 from ragci.core.changes import Cause, CauseCount, Collapse, Diff, QuestionChange
-from ragci.report.view import Block, Paragraph, Shifts, Tally
-from ragci.report.wording import count, number, some
+from ragci.core.decisions import SettingChange
+from ragci.report.view import Block, Paragraph, Shifts, Table, Tally
+from ragci.report.wording import count, number, shortened, some
 
 
 class Phrases(NamedTuple):
@@ -40,7 +43,9 @@ CAUSES = {
     Cause.SCORED_LOWER: _active("scored lower", "scored lower with no passage lost"),
 }
 _LOSES_THE_SCORE = (Cause.ANCHOR_STALE, Cause.PIPELINE_FAILED)
-_MOST_COLLAPSES = 5
+_MOST_COLLAPSES, _MOST_STRATA = 5, 12
+MOST_ROWS = 50
+"""Of questions in a table: no text format shows more."""
 
 
 def tally(causes: Sequence[CauseCount]) -> list[Block]:
@@ -55,6 +60,8 @@ def tally(causes: Sequence[CauseCount]) -> list[Block]:
         + (CAUSES[c.cause].of_one if c.questions == 1 else CAUSES[c.cause].of_many)
         for c in causes
     ]
+    if total == 1:
+        clauses = [f"it {CAUSES[causes[0].cause].of_one}"]
     text = f"{count(total, 'question')} {fate}: {'; '.join(clauses)}."
     return [Tally(text, [(CAUSES[c.cause].label, c.questions) for c in causes])]
 
@@ -74,7 +81,29 @@ def collapses(collapsed: Sequence[Collapse]) -> list[Block]:
 
 
 def strata(diff: Diff) -> list[Block]:
-    return [Shifts(f"{diff.strata[0].metric} by stratum", diff.strata)] if diff.strata else []
+    if not diff.strata:
+        return []
+    title = f"{diff.strata[0].metric} by stratum"
+    if len(diff.strata) <= _MOST_STRATA:
+        return [Shifts(title, diff.strata)]
+    moved = sorted(diff.strata, key=lambda shift: -abs(shift.after - shift.before) * shift.n)
+    title += f": the {_MOST_STRATA} of {len(moved):,} that moved most"
+    return [Shifts(title, moved[:_MOST_STRATA])]
+
+
+def settings_table(
+    title: str, sides: tuple[str, str], changes: Sequence[SettingChange]
+) -> list[Block]:
+    rows = [[change.key, _setting(change.before), _setting(change.after)] for change in changes]
+    return [Table(title, ["setting", *sides], rows)] if rows else []
+
+
+def _setting(value: object) -> str:
+    return shortened(value if isinstance(value, str) else msgspec.json.encode(value).decode(), 400)
+
+
+def rank_change(before: Sequence[int | None], after: Sequence[int | None]) -> str:
+    return f"{ranks(before)} -> {ranks(after)}"
 
 
 def ranks(found: Sequence[int | None]) -> str:
@@ -88,7 +117,7 @@ def cause_label(cause: Cause | None) -> str:
 def score_change(row: QuestionChange) -> str:
     text = f"{row.metric} {number(row.before)} -> {number(row.after)}"
     if row.ranks_before or row.ranks_after:
-        text += f", rank {ranks(row.ranks_before)} -> {ranks(row.ranks_after)}"
+        text += f", rank {rank_change(row.ranks_before, row.ranks_after)}"
     return text
 
 

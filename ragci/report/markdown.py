@@ -5,6 +5,7 @@ backslash doesn't stop them. Only code does: every word that could be live is pu
 """
 
 import re
+from html import escape
 from itertools import groupby
 
 from ragci.core.secrets import redact
@@ -115,11 +116,15 @@ def _table(table: Table, most_rows: int) -> str:
 
     kept = table.rows[:most_rows]
     shown, folded = kept[: table.short], kept[table.short :] if table.short else []
+    rest = _rest(len(table.rows) + table.left_out - len(kept))
+    if table.aside:
+        summary = f"<details><summary>{escape(table.title)}</summary>"
+        return "\n\n".join([summary, grid(kept), *rest, "</details>"])
     parts = [f"#### {inert(table.title)}"] if table.title else []
     parts.append(grid(shown))
     if folded:
         parts += [f"<details><summary>{len(folded)} more</summary>", grid(folded), "</details>"]
-    return "\n\n".join(parts + _rest(len(table.rows) - len(kept)))
+    return "\n\n".join(parts + rest)
 
 
 def _entries(block: Entries, most: int) -> str:
@@ -130,7 +135,7 @@ def _entries(block: Entries, most: int) -> str:
             for label, text in entry.fields
         )
         parts += [_paragraph(shortened(entry.summary, _LONGEST_CELL)), "\n".join(fields)]
-    return "\n\n".join(parts + _rest(len(block.entries) - most))
+    return "\n\n".join(parts + _rest(len(block.entries) + block.left_out - most))
 
 
 def _rest(hidden: int) -> list[str]:

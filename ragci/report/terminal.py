@@ -82,7 +82,7 @@ def _print_entries(block: Entries, console: "Console") -> None:
         console.print()
         console.print(Text(_one_line(entry.summary), "cyan"))
         console.print(grid)
-    if (hidden := len(block.entries) - block.short) > 0:
+    if (hidden := len(block.entries) + block.left_out - block.short) > 0:
         console.print(Text(f"\nand {hidden:,} more", "dim"))
 
 
@@ -105,6 +105,6 @@ def _table(table: Table) -> list[object]:
         grid.add_row(*(Text(_one_line(cell)) for cell in row))
     parts: list[object] = [Text(printable(table.title), "bold")] if table.title else []
     parts.append(grid)
-    if hidden := len(table.rows) - len(shown):
+    if hidden := len(table.rows) + table.left_out - len(shown):
         parts.append(Text(f"and {hidden:,} more", "dim"))
     return parts

@@ -2,7 +2,7 @@
 
 from ragci.core.decisions import Comparison, Decision, Verdict
 from ragci.report.view import Tone
-from ragci.report.wording import count, number, probability
+from ragci.report.wording import count, movement, number, probability
 
 TONES: dict[Verdict, Tone] = {
     Verdict.PASS: "good",
@@ -17,6 +17,14 @@ def label(comparison: Comparison) -> str:
     return comparison.metric + (f" on {comparison.slice}" if comparison.slice else "")
 
 
+def movement_of(comparison: Comparison) -> str:
+    return f"{label(comparison)} {movement(comparison.baseline, comparison.candidate)}"
+
+
+def standing(comparison: Comparison) -> str:
+    return comparison.verdict.value if comparison.gated else "can't block"
+
+
 def deciding(decision: Decision) -> Comparison:
     """The first comparison that blocks, or else the primary."""
     blocking = (c for c in decision.comparisons if c.gated and c.verdict == Verdict.REGRESSION)
@@ -26,11 +34,7 @@ def deciding(decision: Decision) -> Comparison:
 def title(decision: Decision) -> str:
     if decision.verdict == Verdict.UNTRUSTWORTHY:
         return "UNTRUSTWORTHY: this result can't be relied on"
-    c = deciding(decision)
-    before, after = number(c.baseline), number(c.candidate)
-    direction = "fell" if c.delta < 0 else "rose"
-    change = f"stayed at {after}" if before == after else f"{direction} from {before} to {after}"
-    return f"{decision.verdict.upper()}: {label(c)} {change}"
+    return f"{decision.verdict.upper()}: {movement_of(deciding(decision))}"
 
 
 def explanation(decision: Decision) -> list[str]:

@@ -16,6 +16,8 @@ Ending: TypeAlias = Literal["ok", "regression", "untrustworthy", "error"]
 class Paragraph(Record, frozen=True, tag=True):
     text: str
     tone: Tone = "plain"
+    text_only: bool = False
+    """HTML leaves it out."""
 
 
 class Commands(Record, frozen=True, tag=True):
@@ -34,6 +36,10 @@ class Table(Record, frozen=True, tag=True):
     """Where room is short, as in a terminal, show this many rows and count the rest."""
     text_only: bool = False
     """HTML leaves it out, having a fuller block for the same facts."""
+    left_out: int = 0
+    """How many more rows there are than it holds."""
+    aside: bool = False
+    """Markdown folds it away."""
 
 
 class Point(Record, frozen=True):
@@ -73,6 +79,7 @@ class Entries(Record, frozen=True, tag=True):
     short: int = 0
     """How many a terminal or Markdown shows. With 0, only HTML shows the list."""
     text_only: bool = False
+    left_out: int = 0
 
 
 class Tally(Record, frozen=True, tag=True):

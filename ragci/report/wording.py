@@ -15,6 +15,12 @@ def interval(low: float | None, high: float | None, signed: bool = False) -> str
     return "–" if low is None else f"[{number(low, signed)}, {number(high, signed)}]"
 
 
+def movement(before: float, after: float) -> str:
+    was, now = number(before), number(after)
+    direction = "fell" if after < before else "rose"
+    return f"stayed at {now}" if was == now else f"{direction} from {was} to {now}"
+
+
 def probability(value: float) -> str:
     return "<0.001" if value < 0.001 else f"{value:.3f}"
 
