@@ -13,7 +13,7 @@ from ragci.core.scores import Metric
 from ragci.core.traces import Match, Observation, Piece
 from ragci.metrics.catalog import parse_cut
 from ragci.metrics.retrieval import Cut
-from ragci.metrics.window import _within_budget, found_ranks
+from ragci.metrics.window import found_ranks, within_budget
 from ragci.text.spans import union_length
 
 _ONLY_THE_FIRST_COUNTS = ("mrr", "hit")
@@ -50,7 +50,7 @@ class _Retrieval:
         self._targets = seen.question.targets
         self._counted = [piece for piece in match.pieces if not cut or piece.rank <= cut.size]
         if cut and cut.in_chars:
-            self._counted = _within_budget(match, cut.size)
+            self._counted = within_budget(match, cut.size)
         self._ranks = found_ranks(self._targets, match, threshold, self._counted)
         self._ranks_uncut = found_ranks(self._targets, match, threshold)
 
