@@ -108,7 +108,8 @@ def evaluate(
     fallback = packaged_default(defaults["primary"]) if pipeline.can_retrieve else "token_f1"
     names = [metrics] if isinstance(metrics, str) else list(metrics or ())
     names = names or [spec.primary_metric or fallback, *defaults["names"]]
-    names = [full_name(name, names[0], ()) for name in names]
+    primary = full_name(names[0], names[0], ())
+    names = [primary, *(full_name(name, primary, ()) for name in names[1:])]
     scoring = Scoring(
         names[0], builtin_scorers(names, defaults["threshold"]), defaults["threshold"]
     )

@@ -1,5 +1,6 @@
 """Kills, full disks and two commands at once: stored files stay whole, and the next one works."""
 
+import os
 import random
 import resource
 import subprocess
@@ -10,7 +11,7 @@ import pytest
 
 from ragci.store.baseline import read_baseline
 from ragci.store.runs import read_run
-from tests.support import PROGRAM, ragci, ragci_process, scripted_project
+from tests.support import PROGRAM, ragci, ragci_process, scripted_project, write
 
 QUESTIONS = 300
 # Dies on the nth call that changes a file, which reaches moments too short for a timer to hit.
@@ -82,6 +83,13 @@ def test_a_full_disk(share):
     assert {path: path.read_bytes() for path in files} == files
     assert not list(Path(".ragci").glob(".*.tmp"))
     assert_whole_and_working()
+
+
+def test_the_draft_of_a_killed_command_is_cleared_away_later():
+    old, recent = (write(f".ragci/.run.json.{name}.tmp", "half") for name in ("0a", "0b"))
+    os.utime(old, (0, 0))
+    ragci("run")
+    assert (old.exists(), recent.exists()) == (False, True)
 
 
 def test_commands_at_once_in_one_project():

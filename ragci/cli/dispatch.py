@@ -54,6 +54,6 @@ def _command(words: str, composer: Composer) -> Callable[[Context], Outcome]:
     if words == "sweep":
         sweep: Callable[..., Outcome] = import_module("ragci.compose.multirun").sweep
         return lambda context: sweep(composer, context)
-    execute: Callable[[Context], Outcome]
-    execute = import_module(f"ragci.commands.{words.replace(' ', '_')}").execute
+    module = import_module(f"ragci.commands.{words.replace(' ', '_')}")
+    execute: Callable[[Context], Outcome] = module.execute
     return execute

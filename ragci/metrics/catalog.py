@@ -11,6 +11,8 @@ from ragci.metrics.usage import AMOUNTS, UsageScorer
 
 _NAME = re.compile(r"([a-z_]+)@([1-9][0-9]{0,8})(chars)?")
 _K_WHERE_THE_PRIMARY_HAS_NONE = 5
+# As in rag-ci, whose adapters may declare just `mrr`.
+_K_OF_A_BARE_PRIMARY = 10
 
 
 def parse_cut(name: str) -> Cut | None:
@@ -27,6 +29,8 @@ def full_name(name: str, primary: str, others: Collection[str]) -> str:
         return name
     if plain in AMOUNTS or plain in AGREEMENTS or plain in others:
         return plain
+    if plain in MEASURES and name == primary:
+        return str(Cut(plain, _K_OF_A_BARE_PRIMARY))
     if plain in MEASURES:
         like = parse_cut(primary)
         if like and (not like.in_chars or plain in TAKE_A_BUDGET):

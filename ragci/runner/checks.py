@@ -16,7 +16,7 @@ class RunChecks:
         self._top_k, self._corpus_ids = top_k, corpus_ids
         self._budgets = {cut.size for cut in self._cuts if cut.in_chars}
         self._unfilled: Counter[int] = Counter()
-        self._matched = self._most_chunks = 0
+        self._matched = self._most_chunks = self._textless = 0
         self._wanted: set[str | None] = set()
         self._returned: set[str | None] = set()
 
@@ -28,14 +28,26 @@ class RunChecks:
         self._most_chunks = max(self._most_chunks, len(match.chunk_chars))
         for budget in self._budgets:
             self._unfilled[budget] += sum(match.chunk_chars) < budget
-        self._wanted.update([target.passage.doc_id for target in observation.question.targets])
-        self._returned.update([chunk.doc_id for step in retrieval.steps for chunk in step.chunks])
+        passages = [target.passage for target in observation.question.targets]
+        chunks = [chunk for step in retrieval.steps for chunk in step.chunks]
+        self._wanted.update([passage.doc_id for passage in passages])
+        self._returned.update([chunk.doc_id for chunk in chunks])
+        if not all(passage.is_whole_document for passage in passages):
+            self._textless += sum([not c.text and c.char_start is None for c in chunks])
 
     def warnings(self) -> list[str]:
         """Raises where the scores would be meaningless."""
         if not self._matched:
             return []
-        return [*self._about_ids(), *self._about_cut_offs()]
+        return [*self._about_ids(), *self._about_text(), *self._about_cut_offs()]
+
+    def _about_text(self) -> list[str]:
+        if not self._textless:
+            return []
+        return [
+            f"{self._textless:,} chunks have no text and no offsets, so each counts as its whole "
+            "document. Return a chunk's text as `text`."
+        ]
 
     def _about_ids(self) -> list[str]:
         wanted, returned = set(filter(None, self._wanted)), set(filter(None, self._returned))

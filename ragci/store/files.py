@@ -1,9 +1,11 @@
 """Reading text, and writing files that are whole or not there at all."""
 
+import glob
 import os
 import secrets
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
@@ -11,6 +13,7 @@ from ragci.core.errors import InputError
 
 STATE_DIR = Path(".ragci")
 CONFLICT_MARK = "<<<<<<< "
+_DRAFT_LIFE_SECONDS = 3600
 
 
 @contextmanager
@@ -48,6 +51,15 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+    _remove_abandoned_drafts(target)
+
+
+def _remove_abandoned_drafts(target: Path) -> None:
+    """A killed command leaves its draft behind. A recent one may be another command's."""
+    for draft in target.parent.glob(f".{glob.escape(target.name)}.*.tmp"):
+        with suppress(OSError):
+            if time.time() - draft.stat().st_mtime > _DRAFT_LIFE_SECONDS:
+                draft.unlink()
 
 
 def write_text(path: Path, text: str) -> None:

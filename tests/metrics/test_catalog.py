@@ -10,6 +10,7 @@ from tests.support import ragci, scripted_project, write
     [
         ("nDCG@10", "recall@5", "ndcg@10"),
         ("mrr", "recall@3", "mrr@3"),
+        ("mrr", "mrr", "mrr@10"),
         ("recall", "coverage@2000chars", "recall@2000chars"),
         ("ndcg", "coverage@2000chars", "ndcg@5"),
     ],

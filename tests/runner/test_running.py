@@ -123,6 +123,16 @@ def test_a_cut_off_beyond_the_chunks_warns(metric, warning):
     assert "Warning" not in ragci("run").text
 
 
+def test_chunks_without_text_warn_where_the_labels_are_passages():
+    pipeline("return [{'doc_id': 'd0', 'body': 'Another part.'}]", 1)
+    write("docs/d0.txt", "The passage. Another part.")
+    assert "no text" not in ragci("run").text
+    passage = {"doc_id": "d0.txt", "text": "The passage."}
+    write_jsonl("tests/golden.jsonl", numbered_cases(1, required_passages=lambda _: [passage]))
+    write("rag.py", "def retrieve(query): return [{'doc_id': 'd0.txt', 'body': 'Another part.'}]")
+    assert "counts as its whole document" in ragci("run", "corpus.path=docs").text
+
+
 def test_each_stratum_has_every_metric_with_its_denominator():
     scripted_project(40, strata=lambda n: {"half": n // 20})
     summary = ragci(
