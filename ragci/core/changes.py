@@ -45,6 +45,8 @@ class QuestionChange(SparseRecord, frozen=True):
     detail: str = ""
     explanations: dict[str, str] = {}
     """What judges said of the later run, by metric."""
+    documents: tuple[str, ...] = ()
+    strata: dict[str, str] = {}
     passage: Quote | None = None
     """The passage that was lost or won. Only `ragci diff` quotes."""
     instead: Quote | None = None

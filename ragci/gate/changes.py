@@ -89,6 +89,8 @@ def _rows(pairing: Pairing, columns: Sequence[Column], run: Run) -> dict[str, Qu
             after=new.scores.get(name),
             ranks_after=new.ranks,
             explanations=new.explanations,
+            documents=new.documents,
+            strata=new.strata,
         )
     return rows
 
@@ -115,6 +117,8 @@ def _row(
         _CAUSE_OF_FAILURE.get(failure.kind) if failure and change != "same" else None,
         failure.reason if failure else "",
         new.explanations if new else {},
+        (new or old).documents,
+        (new or old).strata,
     )
 
 

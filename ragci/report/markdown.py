@@ -11,7 +11,7 @@ from itertools import groupby
 from ragci.core.secrets import redact
 from ragci.report.terminal import printable
 from ragci.report.view import Block, Commands, Entries, Paragraph, Table, Tally, View
-from ragci.report.wording import shortened
+from ragci.report.wording import shortened, with_commands
 
 _ICONS = {"plain": "", "good": "✅ ", "warning": "⚠️ ", "bad": "❌ "}
 _LIVE = re.compile(
@@ -27,7 +27,6 @@ _LIVE = re.compile(
     re.VERBOSE,
 )
 _OPENS_A_BLOCK = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+=:](?:[-+=: ]|$)))")
-_OWN_COMMAND = re.compile(r"`(ragci [^`\n]*)`")
 _MOST_ROWS, _LONGEST_CELL, _LONGEST_PARAGRAPH = 50, 200, 2000
 _CUT = "_Shortened to fit. The HTML report has everything._"
 
@@ -92,11 +91,11 @@ def _block(block: Block, most_rows: int) -> str:
 
 def _paragraph(text: str) -> str:
     lines = shortened(text, _LONGEST_PARAGRAPH).strip().split("\n")
-    return _OPENS_A_BLOCK.sub(r"\1\\", "<br>".join(map(_with_commands, lines)))
+    return _OPENS_A_BLOCK.sub(r"\1\\", "<br>".join(map(_line, lines)))
 
 
-def _with_commands(line: str) -> str:
-    parts = _OWN_COMMAND.split(line)
+def _line(line: str) -> str:
+    parts = with_commands(line)
     pieces = [
         _code(printable(redact(part))) if at % 2 else inert(part) for at, part in enumerate(parts)
     ]

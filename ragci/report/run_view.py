@@ -54,6 +54,8 @@ def run_questions(run: Run, file: RunFile) -> Questions:
             ranks_after=result.ranks,
             detail=result.unscored[name].reason if name in result.unscored else "",
             explanations=result.explanations,
+            documents=result.documents,
+            strata=result.strata,
         )
         for result in run.results
     ]

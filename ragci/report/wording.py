@@ -1,6 +1,9 @@
 """How numbers and lists are written, everywhere."""
 
+import re
 from collections.abc import Sequence
+
+_OWN_COMMAND = re.compile(r"`(ragci [^`\n]*)`")
 
 
 def number(value: float | None, signed: bool = False) -> str:
@@ -32,6 +35,11 @@ def count(amount: int, noun: str, plural: str | None = None) -> str:
 def some(names: Sequence[str], most: int = 20) -> str:
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def with_commands(text: str) -> list[str]:
+    """Prose and the ragci commands that it quotes, by turns."""
+    return _OWN_COMMAND.split(text)
 
 
 def shortened(text: str, most: int) -> str:
