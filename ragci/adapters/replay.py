@@ -24,7 +24,8 @@ class Replay(Responder):
         first = next((line for _, line in read_lines(self._path)), None)
         if first is None:
             raise InputError(f"adapter.path: {path} is empty.")
-        self._replies = _read_jsonl(self._path) if first[0] in "{[" else _read_trec(self._path)
+        is_json = first[0] in "{[" or self._path.suffix.lower() in (".json", ".jsonl")
+        self._replies = _read_jsonl(self._path) if is_json else _read_trec(self._path)
 
     def respond(self, case: Case, index: Any, config: dict[str, Any]) -> dict[str, Any]:
         reply = self._replies.get(case.id)

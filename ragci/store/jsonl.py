@@ -1,5 +1,6 @@
 """Files of one JSON object a line."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ from ragci.core.errors import InputError
 from ragci.store.files import CONFLICT_MARK, open_text, replacing
 
 MAX_LINE_CHARS = 64_000_000
+_NOT_A_JSON_NUMBER = re.compile(r'": ?-?(NaN|Infinity)[,}]')
 _T = TypeVar("_T")
 
 
@@ -33,12 +35,21 @@ def read_rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
         try:
             row = msgspec.json.decode(line)
         except msgspec.DecodeError as error:
-            raise InputError(f"{where}: {error}. Each line must be one JSON object.") from error
+            problem = _what_is_wrong(line, error)
+            raise InputError(f"{where}: {problem}. Each line must be one JSON object.") from error
         except RecursionError:
             raise InputError(f"{where}: the JSON is nested too deeply.") from None
         if not isinstance(row, dict):
             raise InputError(f"{where}: each line must be one JSON object.")
         yield where, row
+
+
+def _what_is_wrong(line: str, error: msgspec.DecodeError) -> str:
+    if line in ("[", "{") or line.startswith("[{"):
+        return "this JSON spans several lines"
+    if number := _NOT_A_JSON_NUMBER.search(line):
+        return f"JSON has no {number[1]}; write null"
+    return str(error)
 
 
 def with_known_spelling(row: dict[str, Any], fields: Collection[str]) -> dict[str, Any]:

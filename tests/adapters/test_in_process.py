@@ -85,6 +85,20 @@ def test_replay_counts_an_absent_result_as_a_failure():
     assert "latency_ms" not in summary["metrics"]
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('[\n{"id": "q0", "chunks": []}\n]', "spans several lines"),
+        ('{"id": "q0", "chunks": [{"text": "a", "score": NaN}]}', "JSON has no NaN"),
+        ("```json", "must be one JSON object"),
+    ],
+)
+def test_a_replay_file_that_is_not_jsonl_names_the_cause(text, cause):
+    scripted_project(1)
+    done = ragci("run", f"adapter.path={write('results.jsonl', text)}")
+    assert (done.code, cause in done.text, "results.jsonl:1" in done.text) == (64, True, True)
+
+
 def test_a_trec_run_is_ordered_by_score_then_by_id_descending():
     write_jsonl("tests/golden.jsonl", numbered_cases(1))
     write("run.trec", "q0 Q0 d0 0 1.0 t\nq0 Q0 a 0 0.5 t\nq0 Q0 e 0 1.0 t\nq0 Q0 b 0 2 t\n")
