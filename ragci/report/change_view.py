@@ -48,13 +48,15 @@ MOST_ROWS = 50
 """Of questions in a table: no text format shows more."""
 
 
-def tally(causes: Sequence[CauseCount]) -> list[Block]:
+def tally(causes: Sequence[CauseCount], metrics: Sequence[str] = ()) -> list[Block]:
     if not causes:
         return []
     total = sum(cause.questions for cause in causes)
     unscored = [cause.cause in _LOSES_THE_SCORE for cause in causes]
     lost = "lost its score" if total == 1 else "lost their score"
     fate = lost if all(unscored) else f"got worse or {lost}" if any(unscored) else "got worse"
+    if len(metrics) > 1:
+        fate += f" on {' or '.join(metrics)}"
     clauses = [
         f"{c.questions:,}{f' of {total:,}' if c is causes[0] else ''} "
         + (CAUSES[c.cause].of_one if c.questions == 1 else CAUSES[c.cause].of_many)

@@ -33,7 +33,7 @@ def gate_view(
     if decision.next_steps:
         why.append(Commands(decision.next_steps))
     # Where nothing blocks, the few questions that moved are not the news.
-    tally = change_view.tally(decision.causes)
+    tally = change_view.tally(decision.causes, _metrics_of(decision.worse))
     blocks = [*tally, *why] if decision.verdict == Verdict.REGRESSION else [*why, *tally]
     blocks += change_view.collapses(decision.collapsed)
     if decision.comparisons:
@@ -70,7 +70,10 @@ def _caveats(decision: Decision, metrics: Sequence[Metric]) -> list[Block]:
     if decision.added:
         added = count(decision.added, "question is", "questions are")
         blocks.append(Paragraph(f"{added} new, and not gated until the next baseline."))
-    return [*blocks, *calibration_notes(metrics), *map(Paragraph, decision.notes)]
+    notes = [
+        Paragraph(n, "warning" if n.startswith("Warning") else "plain") for n in decision.notes
+    ]
+    return [*blocks, *calibration_notes(metrics), *notes]
 
 
 def _interval(decision: Decision) -> str:
@@ -99,8 +102,12 @@ def _cells(c: Comparison) -> list[str]:
     ]
 
 
+def _metrics_of(changes: Sequence[ScoreChange]) -> list[str]:
+    return list(dict.fromkeys(change.metric for change in changes))
+
+
 def _worse(changes: Sequence[ScoreChange]) -> Table:
-    metrics = list(dict.fromkeys(change.metric for change in changes))
+    metrics = _metrics_of(changes)
     has_ranks = any(change.ranks_before or change.ranks_after for change in changes)
 
     def row(c: ScoreChange) -> list[str]:

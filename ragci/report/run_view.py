@@ -21,11 +21,15 @@ _MOST_REASONS = 10
 def run_view(summary: Summary, metrics: Sequence[Metric], closing: Sequence[Block] = ()) -> View:
     columns = ["mean", "95% interval", "scored", "unscored"]
     overall = [[name, *_cells(estimate)] for name, estimate in summary.metrics.items()]
-    blocks: list[Block] = [Table("", ["metric", *columns], overall, (1, 2, 3, 4))]
+    amounts = {metric.name for metric in metrics if metric.lower_is_better}
+    ranges = [None if name in amounts else _range(own) for name, own in summary.metrics.items()]
+    blocks: list[Block] = [Table("", ["metric", *columns], overall, (1, 2, 3, 4), ranges=ranges)]
     if summary.slices:
         rows = [[name, *_cells(own[summary.primary])] for name, own in summary.slices.items()]
         title = f"{summary.primary} by stratum"
-        blocks.append(Table(title, ["stratum", *columns], rows, (1, 2, 3, 4), short=30))
+        ranges = [_range(own[summary.primary]) for own in summary.slices.values()]
+        drawn = [] if summary.primary in amounts else ranges
+        blocks.append(Table(title, ["stratum", *columns], rows, (1, 2, 3, 4), 30, ranges=drawn))
     primary = summary.metrics[summary.primary]
     if without := summary.questions - primary.n - primary.unscored:
         blocks.append(
@@ -37,6 +41,8 @@ def run_view(summary: Summary, metrics: Sequence[Metric], closing: Sequence[Bloc
     title = f"{count(summary.questions, 'question')}, {summary.failed:,} failed"
     if not summary.trustworthy:
         title += ": too many have no score for these means to be trusted"
+    elif primary.mean is not None:
+        title = f"{summary.primary} is {number(primary.mean)}: {title}"
     tone: Tone = "plain" if summary.trustworthy else "warning"
     return View(title, tone, [*blocks, *closing], figures=_figures(summary))
 
@@ -98,6 +104,12 @@ def _figures(summary: Summary) -> list[Figure]:
     ]
     primary = summary.metrics[summary.primary]
     return [*means, Figure("scored", primary.n), Figure("unscored", primary.unscored)]
+
+
+def _range(estimate: Estimate) -> tuple[float, float, float] | None:
+    if estimate.ci_low is None or estimate.mean is None or estimate.ci_high is None:
+        return None
+    return estimate.ci_low, estimate.mean, estimate.ci_high
 
 
 def _cells(estimate: Estimate) -> list[str]:

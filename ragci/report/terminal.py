@@ -2,16 +2,17 @@
 
 import re
 import shutil
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, Literal, TextIO
 
 from ragci.report.view import Commands, Entries, Paragraph, Table, Tally, View
 
 if TYPE_CHECKING:
     from rich.console import Console
+    from rich.table import Table as Grid
 
 _STYLES = {"plain": "", "good": "green", "warning": "yellow", "bad": "red"}
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_LOG_WIDTH = 120
+_LOG_WIDTH, _NARROWEST_PROSE, _WORDS_OF_PROSE, _GAP = 120, 32, 5, 2
 
 
 def printable(text: str) -> str:
@@ -58,8 +59,7 @@ def _print_blocks(view: View, console: "Console") -> None:
             for line in block.lines:
                 console.print(Text(f"  {printable(line)}", "cyan"), soft_wrap=True)
         elif isinstance(block, Table):
-            for part in _table(block):
-                console.print(part)
+            _print_table(block, console)
         elif isinstance(block, Entries):
             _print_entries(block, console)
 
@@ -86,25 +86,69 @@ def _print_entries(block: Entries, console: "Console") -> None:
         console.print(Text(f"\nand {hidden:,} more", "dim"))
 
 
-def _table(table: Table) -> list[object]:
+def _print_table(table: Table, console: "Console") -> None:
+    from rich.text import Text
+
+    header = [_one_line(column) for column in table.columns]
+    rows = [[_one_line(cell) for cell in row] for row in table.rows[: table.short]]
+    if table.title:
+        console.print(Text(_one_line(table.title), "bold"))
+    if widths := _widths([header, *rows], table.numeric, console.width):
+        console.print(_grid(header, rows, widths, table.numeric))
+    else:
+        _print_stacked(header, rows, console)
+    if hidden := len(table.rows) + table.left_out - len(rows):
+        console.print(Text(f"and {hidden:,} more", "dim"))
+
+
+def _widths(rows: list[list[str]], numeric: tuple[int, ...], room: int) -> list[int] | None:
+    """Long text wraps until the table fits; None where it can't and stay readable."""
+    from rich.cells import cell_len
+
+    widths = [min(room, max(map(cell_len, column))) for column in zip(*rows, strict=False)]
+    wrappable = [at for at in range(len(widths)) if at not in numeric]
+    for _ in range(sum(widths) + _GAP * (len(widths) - 1) - room):
+        widest = max(wrappable, key=widths.__getitem__, default=None)
+        if widest is None or widths[widest] <= _NARROWEST_PROSE:
+            return None
+        widths[widest] -= 1
+    return widths
+
+
+def _grid(
+    header: list[str], rows: list[list[str]], widths: list[int], numeric: tuple[int, ...]
+) -> "Grid":
     from rich import box
     from rich.table import Table as Grid
     from rich.text import Text
 
-    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for position, column in enumerate(table.columns):
-        numeric = position in table.numeric
-        grid.add_column(
-            Text(printable(column)),
-            justify="right" if numeric else "left",
-            no_wrap=numeric,
-            overflow="fold",
-        )
-    shown = table.rows[: table.short]
-    for row in shown:
-        grid.add_row(*(Text(_one_line(cell)) for cell in row))
-    parts: list[object] = [Text(printable(table.title), "bold")] if table.title else []
-    parts.append(grid)
-    if hidden := len(table.rows) + table.left_out - len(shown):
-        parts.append(Text(f"and {hidden:,} more", "dim"))
-    return parts
+    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for at, (name, width) in enumerate(zip(header, widths, strict=False)):
+        justify: Literal["left", "right"] = "right" if at in numeric else "left"
+        grid.add_column(Text(name), justify=justify, width=width, overflow="fold")
+    for row in rows:
+        grid.add_row(*map(Text, row))
+    return grid
+
+
+def _print_stacked(header: list[str], rows: list[list[str]], console: "Console") -> None:
+    """Each row's first cell and its prose, and under them the others with their names."""
+    from rich.padding import Padding
+    from rich.text import Text
+
+    words = [sum(len(cell.split()) for cell in column) for column in zip(*rows, strict=False)]
+    most = max(words[1:], default=0)
+    prose = words.index(most, 1) if most > _WORDS_OF_PROSE * len(rows) else 0
+    for row in rows:
+        lines = [Text()]
+        for at, (name, cell) in enumerate(zip(header, row, strict=False)):
+            if at in (0, prose) or not cell:
+                continue
+            pair = Text.assemble((f"{name} ", "dim"), cell, "   ")
+            if lines[-1] and lines[-1].cell_len + pair.cell_len > console.width:
+                lines.append(Text())
+            lines[-1].append(pair)
+        console.print(Text.assemble((row[0], "cyan"), f"  {row[prose]}" if prose else ""))
+        for line in lines:
+            line.rstrip()
+            console.print(Padding(line, (0, 0, 0, 2)))

@@ -40,6 +40,8 @@ class Table(Record, frozen=True, tag=True):
     """How many more rows there are than it holds."""
     aside: bool = False
     """Markdown folds it away."""
+    ranges: list[tuple[float, float, float] | None] = []
+    """For each row a low end, a mean and a high end from 0 to 1, which HTML draws beside it."""
 
 
 class Point(Record, frozen=True):

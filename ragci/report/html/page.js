@@ -104,7 +104,8 @@ function passageBox(passage, rank, cut) {
 }
 
 function chunkRow([rank, doc, holds, text, spans]) {
-  const shown = userText(doc && element("bdi", "doc", doc), ...highlighted(text, spans));
+  const home = doc && element("span", "doc", element("bdi", "", doc));
+  const shown = userText(home, doc && " ", ...highlighted(text, spans));
   const node = element("div", `chunk${holds ? " holds" : ""}`, element("span", "rank", `${rank}`), shown);
   node.addEventListener("click", () => node.classList.add("unfolded"));
   return node;
@@ -154,7 +155,7 @@ function questions(section) {
         side(row, "after", sides ? `${sides[1]} · ` : "", row.after, row.ranksAfter)),
       field("Reference answer", stored.traces[row.at]?.after?.reference),
       ...Object.entries(row.said).map(([metric, text]) => field(`Judge · ${metric}`, text)),
-      element("p", "tags faint", ...row.tags.map((tag) => element("bdi", "", tag))),
+      element("p", "tags faint", ...[row.id, ...row.tags].map((tag) => element("bdi", "", tag))),
     ];
   }
 
