@@ -1,0 +1,118 @@
+"""Turns "ask these configurations these questions" into jobs, and gathers what comes back."""
+
+from collections.abc import Collection, Sequence
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from ragci.commands.sweep_worker import Worker
+from ragci.core.errors import InputError
+from ragci.core.sweeps import Fault, Job, Mark, Reply, Trial
+from ragci.report.wording import count
+from ragci.store.sweeps import MarkJournal
+
+
+class LaunchError(Exception):
+    """A batch ended without replies, as it does when a worker dies."""
+
+
+class Launcher(Protocol):
+    @property
+    def is_parallel(self) -> bool:
+        """False where jobs run in this process, one after the other."""
+
+    def launch(self, jobs: Sequence[Job]) -> list[Reply]: ...
+
+
+class Examiner:
+    def __init__(self, worker: Worker, launcher: Launcher, journal: MarkJournal) -> None:
+        self._worker, self._launcher, self._journal = worker, launcher, journal
+        self._earlier = {key: set(marks) for key, marks in journal.marks.items()}
+        self._asked: dict[str, set[str]] = {}
+        self._spent = 0.0
+        self.faults: dict[str, Fault] = {}
+        self.warnings: dict[str, list[str]] = {}
+        self.index_builds = 0
+
+    @property
+    def evaluations(self) -> int:
+        return sum(map(len, self._asked.values()))
+
+    @property
+    def resumed(self) -> int:
+        return sum(len(ids & self._earlier.get(key, set())) for key, ids in self._asked.items())
+
+    def marks(self, trial: Trial, questions: Sequence[str]) -> list[Mark]:
+        """Of those questions that this sweep has put to the trial."""
+        asked, marks = self._asked.get(trial.key, ()), self._journal.marks[trial.key]
+        return [marks[id_] for id_ in questions if id_ in asked]
+
+    def ask(
+        self, label: str, trials: Sequence[Trial], questions: Sequence[str], keep: Collection[Trial]
+    ) -> None:
+        """Only what is new is asked. `keep` are the other trials whose indexes may be needed."""
+        marks = self._journal.marks
+        todo = [t for t in trials if not marks[t.key].keys() >= set(questions)]
+        new = [id_ for id_ in questions if any(id_ not in marks[t.key] for t in todo)]
+        wanted = sorted({trial.index for trial in (*trials, *keep)})
+        cap = self._worker.context.settings.runner.max_cost
+        jobs = [
+            Job(
+                label,
+                own,
+                new,
+                wanted,
+                self._journal.signature,
+                None if cap is None else (cap - self._spent) * len(own) / len(todo),
+            )
+            for own in self._packed(todo)
+        ]
+        if jobs and self._launcher.is_parallel:
+            what = f"{count(len(todo), 'configuration')}, {count(len(new), 'question')}"
+            self._worker.context.console.note(f"{label}: {what}, {count(len(jobs), 'job')}")
+        replies = self._launch(jobs) if jobs else []
+        self._journal.catch_up()
+        for reply in replies:
+            for key, own in reply.marks.items():
+                self._journal.add(key, own)
+            self.faults |= reply.faults
+            self.warnings |= reply.warnings
+            self.index_builds += reply.index_builds
+        for trial in trials:
+            asked, own = self._asked.setdefault(trial.key, set()), marks[trial.key]
+            fresh = (own.keys() & questions) - asked
+            asked |= fresh
+            paid = fresh - self._earlier.get(trial.key, set())
+            self._spent += sum(own[id_].cost_usd or 0 for id_ in paid)
+
+    def _packed(self, trials: Sequence[Trial]) -> list[list[Trial]]:
+        """A job an index. Indexes that may overwrite each other share a job, and so take turns."""
+        jobs: dict[str | None, list[Trial]] = {}
+        for trial in trials:
+            alone = self._launcher.is_parallel and self._worker.setup(trial.point).independent
+            jobs.setdefault(trial.index if alone else None, []).append(trial)
+        return list(jobs.values())
+
+    def _launch(self, jobs: Sequence[Job]) -> list[Reply]:
+        """A configuration that kills its worker must not end the sweep, so it is singled out."""
+        try:
+            return self._launcher.launch(jobs)
+        except LaunchError as error:
+            reason = str(error)
+        try:
+            self._launcher.launch([replace(jobs[0], trials=[])])
+        except LaunchError as error:
+            raise InputError(f"hydra/launcher can't run a job: {error}") from error
+        self._journal.catch_up()
+        marks, left = self._journal.marks, []
+        for job in jobs:
+            if trials := [t for t in job.trials if not marks[t.key].keys() >= set(job.questions)]:
+                left.append(replace(job, trials=trials))
+        if len(jobs) == len(jobs[0].trials) == 1:
+            return [Reply(faults={jobs[0].trials[0].key: Fault("failed", reason)})] if left else []
+        self._worker.context.console.warn(f"Trying again in smaller batches after: {reason}")
+        if len(left) > 1:
+            batches = [left[: len(left) // 2], left[len(left) // 2 :]]
+        else:
+            batches = [[replace(job, trials=[trial])] for job in left for trial in job.trials]
+        return [reply for batch in batches for reply in self._launch(batch)]

@@ -1,0 +1,179 @@
+"""Sends a sweep's jobs through a Hydra launcher, and runs them on the other side."""
+
+import atexit
+import os
+import secrets
+import shutil
+import socket
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hydra.core.config_store import ConfigStore
+from hydra.core.plugins import Plugins
+from hydra.core.utils import JobStatus
+from hydra.errors import InstantiationException
+from hydra.types import HydraContext
+from omegaconf import DictConfig, OmegaConf
+
+from ragci.commands.context import Context
+from ragci.commands.sweep_field import project_modules
+from ragci.commands.sweep_jobs import LaunchError
+from ragci.commands.sweep_worker import Worker
+from ragci.compose.composer import Composer
+from ragci.compose.layering import config_errors
+from ragci.core.errors import InputError, RagciError
+from ragci.core.secrets import redact
+from ragci.core.sweeps import Job, Reply
+from ragci.report.console import QuietConsole
+from ragci.store.sweeps import SWEEPING
+
+_JOB_CONFIG = "ragci_job"
+_LONGEST_REASON = 300
+_workers: dict[str, Worker] = {}
+"""By sweep. A process keeps its worker, and so its indexes, from one job to the next."""
+
+
+def make_worker(composer: Composer, context: Context) -> Worker:
+    return Worker(context, lambda point: composer.context(context.cleanup, point).settings)
+
+
+def arguments_of(composer: Composer) -> list[str]:
+    return [
+        f"~{o.key}" if o.prefix == "~" else f"{o.prefix}{o.key}={o.text}"
+        for o in (*composer.fixed, *composer.swept)
+    ]
+
+
+@dataclass(frozen=True)
+class Task:
+    """Hydra's task function for one batch. It holds no resolved config, and so no secret."""
+
+    sweep: str
+    folder: str
+    arguments: list[str]
+    jobs: dict[str, Job]
+    is_remote: bool
+
+    def __call__(self, config: DictConfig) -> Reply | RagciError:
+        try:
+            if self.sweep not in _workers:
+                self._start_worker()
+            worker = _workers[self.sweep]
+            if self.is_remote:
+                worker.indexes.forget_shared()
+            return worker.run(self.jobs[config.job])
+        except RagciError as error:
+            # As data: an exception would abort the batch.
+            return error
+
+    def _start_worker(self) -> None:
+        release_workers()
+        try:
+            os.chdir(self.folder)
+            # A long-lived worker must not run the project's code as an earlier sweep saw it.
+            for name in project_modules().keys() - {"__main__", "__mp_main__"}:
+                del sys.modules[name]
+            composer = Composer(self.arguments, QuietConsole(), sweeping=True)
+            _workers[self.sweep] = make_worker(composer, composer.context(ExitStack()))
+        except (OSError, RagciError) as error:
+            raise InputError(
+                f"A worker on {socket.gethostname()} can't load the project, which it must see "
+                f"at {self.folder}: {error}"
+            ) from None
+
+
+def release_workers() -> None:
+    """Closes the adapters of sweeps that other processes planned."""
+    while _workers:
+        _workers.popitem()[1].context.cleanup.close()
+
+
+atexit.register(release_workers)
+
+
+class HydraLauncher:
+    def __init__(
+        self, worker: Worker, arguments: list[str], hydra: HydraContext, config: DictConfig
+    ) -> None:
+        self._arguments, self._hydra, self._sweep = arguments, hydra, secrets.token_hex(6)
+        self.is_parallel = not config.hydra.launcher._target_.endswith(".BasicLauncher")
+        self._config = self._job_config(config)
+        self._cleanup, self._launched, self._keep_logs = worker.context.cleanup, 0, False
+        self._launcher: Any = None
+        if not self.is_parallel:
+            _workers[self._sweep] = worker
+            self._cleanup.callback(_workers.pop, self._sweep)
+
+    def launch(self, jobs: Sequence[Job]) -> list[Reply]:
+        # A job is named after its index, so a launcher can send it where that was built.
+        named = {f"i{job.trials[0].index if job.trials else 0}": job for job in jobs}
+        task = Task(self._sweep, str(Path.cwd()), self._arguments, named, self.is_parallel)
+        launcher = self._set_up(task)
+        first, self._launched = self._launched, self._launched + len(jobs)
+        try:
+            returns = launcher.launch([[f"job={name}"] for name in named], initial_job_idx=first)
+        except RagciError:
+            raise
+        except Exception as error:
+            if not self.is_parallel:
+                raise
+            self._keep_logs = True
+            reason = " ".join(redact(f"{type(error).__name__}: {error}").split())
+            raise LaunchError(reason[:_LONGEST_REASON]) from error
+        replies = []
+        for returned in returns:
+            # The public property prints "Error executing job" before it raises.
+            failed = returned.status == JobStatus.FAILED
+            value = returned._return_value if failed else returned.return_value
+            if isinstance(value, BaseException):
+                raise value
+            replies.append(value)
+        return replies
+
+    def _set_up(self, task: Task) -> Any:
+        given = {"hydra_context": self._hydra, "task_function": task, "config": self._config}
+        if self._launcher is not None:
+            self._launcher.setup(**given)
+            return self._launcher
+        self._cleanup.callback(self._tidy_up)
+        with config_errors():
+            try:
+                self._launcher = Plugins.instance().instantiate_launcher(**given)  # type: ignore[arg-type]
+            except InstantiationException as error:
+                raise InputError(f"hydra/launcher: {error.__cause__ or error}") from error
+        if close := getattr(self._launcher, "close", None):
+            self._cleanup.callback(close)
+        return self._launcher
+
+    def _job_config(self, config: DictConfig) -> DictConfig:
+        """A launcher composes a config for every job, so that is one with a single key.
+
+        The worker composes the real one, once.
+        """
+        own: Any = OmegaConf.to_container(config.hydra)
+        self._scratch = None
+        if own["sweep"]["dir"].startswith("multirun/"):
+            self._scratch = (SWEEPING / f"jobs-{self._sweep}").resolve()
+            own["sweep"] = {"dir": self._scratch.as_posix().replace("${", "\\${"), "subdir": "."}
+            config.hydra.sweep.dir = own["sweep"]["dir"]
+        job = {"chdir": False, "env_set": own["job"]["env_set"]}
+        quiet = [{f"override hydra/{log}_logging": "none"} for log in ("hydra", "job")]
+        hydra = {"output_subdir": None, "sweep": own["sweep"], "job": job}
+        content = {"defaults": ["_self_", *quiet], "job": "", "hydra": hydra}
+        ConfigStore.instance().store(_JOB_CONFIG, content)
+        config.hydra.job.config_name = _JOB_CONFIG
+        config.hydra.overrides.hydra = []
+        return config
+
+    def _tidy_up(self) -> None:
+        if self._scratch is None:
+            return
+        # After a lost job the launcher's logs stay, but not the pickles, which hold the arguments.
+        for pickled in self._scratch.rglob("*.pkl"):
+            pickled.unlink(missing_ok=True)
+        if not self._keep_logs:
+            shutil.rmtree(self._scratch, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""Successive halving and extrapolation. Nothing here knows where a job runs."""

@@ -1,0 +1,148 @@
+"""What the marks say: gains to rank by, failures, standings and the held-out comparison."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from statistics import fmean, median
+
+import numpy as np
+from msgspec.structs import replace
+
+from ragci.core.decisions import Comparison
+from ragci.core.scores import Metric
+from ragci.core.sweeps import Mark, Point, Standing
+from ragci.stats.resampling import TOLERANCE, Floats, Integers
+from ragci.stats.rule import Paired, Rule, compare_family
+from ragci.sweep.policy import STANDARD_ERRORS, standard_errors
+
+_STATUSES = ("winner", "tied", "beaten", "dropped", "failed", "invalid")
+
+
+def scores_of(marks: Iterable[Mark]) -> Floats:
+    """NaN where there is none."""
+    return np.array([mark.score for mark in marks], dtype=np.float64)
+
+
+def gains_of(rows: Sequence[Sequence[Mark]], metric: Metric) -> Floats:
+    """Higher is better, and amounts are relative to the best mean. They only serve to rank.
+
+    Failing on a question must not pay, so it ranks as a miss. A judge's failure ranks as the
+    others' mean on that question.
+    """
+    scores = np.array([scores_of(row) for row in rows])
+    absent = np.isnan(scores)
+    usual = np.where(absent, 0, scores).sum(axis=0) / np.maximum(1, (~absent).sum(axis=0))
+    worst = np.where(absent, 0, scores).max(axis=0) if metric.lower_is_better else 0.0
+    failed = np.array([[_pipeline_failed(mark) for mark in row] for row in rows])
+    scores = np.where(failed, worst, np.where(absent, usual, scores))
+    if metric.lower_is_better:
+        return -scores / (float(np.abs(scores.mean(axis=1)).min()) or 1.0)
+    return scores
+
+
+def why_failed(marks: Sequence[Mark], questions: int, max_missing: float) -> str | None:
+    """A configuration is out once a run on all `questions` could no longer be trusted."""
+    reasons = Counter(mark.unscored.reason for mark in marks if mark.unscored)
+    if reasons.total() > min(max_missing * questions + TOLERANCE, len(marks) / 2):
+        commonest = reasons.most_common(1)[0][0]
+        return f"no score on {reasons.total():,} of {len(marks):,} questions: {commonest}"
+    if len(marks) == questions and all(mark.score is None for mark in marks):
+        return "the metric applies to none of the questions"
+    return None
+
+
+def expense(marks: Sequence[Mark]) -> tuple[float, float]:
+    """Settles ties. Latency is left out, so that a seed always gives the same winner."""
+    return _mean(m.cost_usd for m in marks) or 0, _mean(m.context_chars for m in marks) or 0
+
+
+def standing(point: Point, marks: Sequence[Mark], rung_ends: Iterable[int]) -> Standing:
+    latencies = [mark.latency_ms for mark in marks if mark.latency_ms is not None]
+    means = [(end, _mean(m.score for m in marks[:end])) for end in rung_ends if end <= len(marks)]
+    return Standing(
+        point=point,
+        status="dropped",
+        n=sum(mark.score is not None for mark in marks),
+        unscored=sum(mark.unscored is not None for mark in marks),
+        mean=_mean(mark.score for mark in marks),
+        latency_ms=median(latencies) if latencies else None,
+        context_chars=_mean(mark.context_chars for mark in marks),
+        cost_usd=_mean(mark.cost_usd for mark in marks),
+        chunks=_mean(mark.chunks for mark in marks),
+        means_by_rung=[(end, mean) for end, mean in means if mean is not None],
+    )
+
+
+def against_winner(
+    own: Standing,
+    marks: Sequence[Mark],
+    winners: Sequence[Mark],
+    groups: Integers,
+    metric: Metric,
+    is_finalist: bool,
+    tolerance: float,
+) -> Standing:
+    shared = min(len(marks), len(winners))
+    theirs = scores_of(winners[:shared])
+    gaps = scores_of(marks[:shared]) - theirs
+    both = ~np.isnan(gaps)
+    if not both.any():
+        return own
+    unit = (abs(float(theirs[both].mean())) or 1.0) if metric.lower_is_better else 1.0
+    error = float(standard_errors(gaps[None, both] / unit, groups[:shared][both])[0]) * unit
+    delta, margin = float(gaps[both].mean()), STANDARD_ERRORS * error
+    behind = delta if metric.lower_is_better else -delta
+    # The policy also drops what merely equals the leader, and that may well be cheaper.
+    if behind <= margin and (is_finalist or behind < tolerance * unit):
+        return replace(own, status="tied", delta=delta, margin=margin)
+    return replace(own, status="beaten" if is_finalist else "dropped", delta=delta, margin=margin)
+
+
+def in_order(standings: Iterable[Standing], metric: Metric) -> list[Standing]:
+    def rank(own: Standing) -> tuple[float, ...]:
+        if own.status == "tied":
+            return 1, own.cost_usd or 0, round(own.context_chars or 0), own.latency_ms or 0
+        behind = (own.delta or 0) * (1 if metric.lower_is_better else -1)
+        return _STATUSES.index(own.status), behind
+
+    return sorted(standings, key=rank)
+
+
+def on_holdout(
+    current: Sequence[Mark], winner: Sequence[Mark], groups: Integers, metric: Metric, rule: Rule
+) -> Comparison | None:
+    """The gate's comparison. A failure never helps the winner: its own count against it."""
+    before, after = scores_of(current), scores_of(winner)
+    failed = np.array([_pipeline_failed(mark) for mark in winner])
+    after = np.where(failed, before if metric.lower_is_better else 0.0, after)
+    both = ~np.isnan(before + after)
+    if not both.any():
+        return None
+    paired = Paired(
+        before[both], after[both], groups[both], metric.name, None, metric.lower_is_better
+    )
+    return compare_family([paired], rule)[0]
+
+
+def idle_keys(points: Sequence[Point], rows: Sequence[Sequence[Mark]]) -> list[str]:
+    """Swept keys that changed neither a score nor a context: the adapter may not read them."""
+    shared = min(map(len, rows), default=0)
+    idle = []
+    for key in points[0] if points else ():
+        outcomes: dict[str, list[object]] = {}
+        for point, row in zip(points, rows, strict=True):
+            rest = repr([value for other, value in point.items() if other != key])
+            seen = tuple((m.score, m.context_chars, m.cost_usd) for m in row[:shared])
+            outcomes.setdefault(rest, []).append(seen)
+        varied = [own for own in outcomes.values() if len(own) > 1]
+        if varied and all(len(set(own)) == 1 for own in varied):
+            idle.append(key)
+    return idle
+
+
+def _pipeline_failed(mark: Mark) -> bool:
+    return mark.unscored is not None and mark.unscored.kind in ("pipeline", "stale")
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    present = [value for value in values if value is not None]
+    return fmean(present) if present else None

@@ -1,0 +1,223 @@
+"""Projects a score from a sample of the corpus to more documents, or says why it can't."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ragci.core.cases import Question
+from ragci.core.sweeps import Backtest, Extrapolation, Mark, PoolScore
+from ragci.stats.groups import group_totals, standard_error
+from ragci.stats.intervals import share_interval
+from ragci.stats.resampling import TOLERANCE, Floats, Integers
+from ragci.sweep.board import scores_of
+from ragci.sweep.tail import TailModel, has_usable_scores
+
+FEWEST_QUESTIONS = 30
+FEWEST_DISTRACTORS = 40
+MOST_GROWTH = 50
+"""How many times as many distractors as the sample has."""
+CURVE_PARTS = (1 / 8, 1 / 4, 1 / 2, 1.0)
+_BACKTEST_PART = 1 / 4
+_Z = 1.96
+# A backtest may miss by this much more than chance explains.
+_BACKTEST_SLACK = 0.03
+# Each model's own error, as a share of the fall that it projects.
+_TAIL_ERROR, _CURVE_ERROR = 0.25, 1.0
+# On a log scale, the curve may reach this many times as far as the pools that it was fitted to.
+_CURVE_REACH = 4
+
+
+class RefusedError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Pool:
+    distractors: int
+    marks: Sequence[Mark]
+
+
+@dataclass(frozen=True)
+class Sample:
+    questions: Sequence[Question]
+    groups: Integers
+    needed: int
+    """Documents that hold a passage. They are in every pool."""
+    distractors: int
+
+    def check(self, target: int) -> None:
+        """The refusals that need no question asked."""
+        size = self.needed + self.distractors
+        if not self.distractors:
+            raise RefusedError(
+                f"no distractors: the golden set needs all {size:,} documents, so nothing shows "
+                "what others would do"
+            )
+        if target <= size:
+            raise RefusedError(f"the sample already has {size:,} documents")
+        if self.distractors < FEWEST_DISTRACTORS or len(self.questions) < FEWEST_QUESTIONS:
+            raise RefusedError(
+                f"too few points: it takes {FEWEST_QUESTIONS} questions and {FEWEST_DISTRACTORS} "
+                f"distractors, and there are {len(self.questions):,} and {self.distractors:,}"
+            )
+        if (growth := self.growth(target)) > MOST_GROWTH:
+            raise RefusedError(
+                f"too far: that is {growth:,.0f} times the sample's distractors. It reaches "
+                f"{self.needed + MOST_GROWTH * self.distractors:,} documents; for more, use a "
+                "larger sample"
+            )
+
+    def growth(self, documents: int) -> float:
+        return (documents - self.needed) / self.distractors
+
+
+def by_score_tail(
+    sample: Sample,
+    target: int,
+    model: TailModel,
+    measure: Callable[[float], Pool],
+    known: Floats,
+) -> Extrapolation | None:
+    """`measure` lists the chunks with that part of the distractors. None where scores won't do.
+
+    `known` are the scores that the first questions got with the usual `top_k`.
+    """
+
+    def project(pool: Pool, growth: float) -> Floats:
+        pairs = zip(sample.questions, pool.marks, strict=True)
+        return np.array(
+            [model.expected(q, m.listing, growth) if m.listing else np.nan for q, m in pairs]
+        )
+
+    whole = measure(1.0)
+    listings = [mark.listing for mark in whole.marks if mark.listing]
+    if len(listings) < sum(mark.score is not None for mark in whole.marks):
+        return None
+    if not has_usable_scores(listings):
+        return None
+    now = project(whole, 1)
+    # A reranker orders a deep list otherwise than a short one.
+    if np.nanmean(np.abs(now[: len(known)] - known)) > 0.02:
+        return None
+    part = _with_distractors(measure(_BACKTEST_PART))
+    before = project(part, 1)
+    if np.nanmean(before - now) <= TOLERANCE:
+        raise _flat(sample, part, before, now)
+    predicted = project(part, whole.distractors / part.distractors)
+    backtest = _backtest(sample, part, predicted, now)
+
+    def at(documents: int) -> PoolScore:
+        measured = _measured(sample, documents, project(whole, sample.growth(documents)))
+        fall = backtest.measured - measured.estimate
+        error = math.hypot(_TAIL_ERROR * fall, backtest.predicted - backtest.measured)
+        below = math.hypot(measured.estimate - measured.low, error)
+        above = math.hypot(measured.high - measured.estimate, error)
+        return _within_scale(documents, measured.estimate, below, above)
+
+    measured = [
+        _measured(sample, sample.needed + pool.distractors, scores)
+        for pool, scores in ((part, before), (whole, now))
+    ]
+    curve = [at(documents) for documents in _steps(sample, target)]
+    end = curve[-1]
+    return Extrapolation(
+        None, end.estimate, end.low, end.high, target, "score_tail", backtest, measured, curve
+    )
+
+
+def by_pool_curve(sample: Sample, target: int, measure: Callable[[float], Pool]) -> Extrapolation:
+    """A line through the score's log-odds against the log of the pool's size."""
+    size = sample.needed + sample.distractors
+    span = size / (sample.needed + CURVE_PARTS[0] * sample.distractors)
+    if target > (reach := size * span**_CURVE_REACH):
+        raise RefusedError(
+            f"too far: without chunk scores, this sample reaches {int(reach):,} documents"
+        )
+    pools = [_with_distractors(measure(part)) for part in CURVE_PARTS]
+    sizes = np.array([sample.needed + pool.distractors for pool in pools])
+    if len(set(sizes.tolist())) < len(pools):
+        raise RefusedError("too few points: the sample doesn't give four pools of different sizes")
+    scores = np.array([scores_of(pool.marks) for pool in pools])
+    scores[:, np.isnan(scores).any(axis=0)] = np.nan
+    if (
+        np.nanmean(scores[0] - scores[-1])
+        <= _Z * _error(sample, scores[0] - scores[-1]) + TOLERANCE
+    ):
+        raise _flat(sample, pools[0], scores[0], scores[-1])
+    backtest = _backtest(sample, pools[-2], _on_line(sizes[:-1], scores[:-1], size), scores[-1])
+
+    def at(documents: int) -> PoolScore:
+        projected = _on_line(sizes, scores, documents)
+        estimate = float(np.nanmean(projected))
+        fall = abs(backtest.measured - estimate)
+        error = math.hypot(_CURVE_ERROR * fall, backtest.predicted - backtest.measured)
+        reach = _Z * _error(sample, projected) + error
+        return _within_scale(documents, estimate, reach, reach)
+
+    measured = [_measured(sample, int(n), own) for n, own in zip(sizes, scores, strict=True)]
+    curve = [at(documents) for documents in _steps(sample, target)]
+    end = curve[-1]
+    return Extrapolation(
+        None, end.estimate, end.low, end.high, target, "pool_curve", backtest, measured, curve
+    )
+
+
+def _on_line(sizes: Integers, scores: Floats, documents: int) -> Floats:
+    """The line's value, plus each question's pull on it, whose spread is its sampling error."""
+    means = np.nanmean(scores, axis=1)
+    edge = 0.5 / scores.shape[1]
+    shares = means.clip(edge, 1 - edge)
+    design = np.vander(np.log(sizes), 2)
+    weights = np.array([math.log(documents), 1]) @ np.linalg.pinv(design)
+    estimate = 1 / (1 + math.exp(-weights @ np.log(shares / (1 - shares))))
+    slopes = weights * estimate * (1 - estimate) / (shares * (1 - shares))
+    return np.asarray(estimate + slopes @ (scores - means[:, None]))
+
+
+def _backtest(sample: Sample, part: Pool, predicted: Floats, measured: Floats) -> Backtest:
+    backtest = Backtest(
+        sample.needed + part.distractors, float(np.nanmean(predicted)), float(np.nanmean(measured))
+    )
+    allowed = _BACKTEST_SLACK + _Z * _error(sample, predicted - measured)
+    if abs(backtest.predicted - backtest.measured) > allowed:
+        raise RefusedError(
+            f"failed backtest: from {backtest.from_documents:,} documents it predicts "
+            f"{backtest.predicted:.3f} for the whole sample, which scores {backtest.measured:.3f}"
+        )
+    return backtest
+
+
+def _flat(sample: Sample, part: Pool, before: Floats, after: Floats) -> RefusedError:
+    return RefusedError(
+        f"flat: the score goes from {np.nanmean(before):.3f} to {np.nanmean(after):.3f} between "
+        f"{sample.needed + part.distractors:,} and {sample.needed + sample.distractors:,} "
+        "documents, which shows no fall to follow"
+    )
+
+
+def _with_distractors(pool: Pool) -> Pool:
+    if not pool.distractors:
+        raise RefusedError("too few points: a smaller part of the sample has no distractors")
+    return pool
+
+
+def _error(sample: Sample, values: Floats) -> float:
+    present = ~np.isnan(values)
+    return standard_error(*group_totals(values[present], sample.groups[present]))
+
+
+def _measured(sample: Sample, documents: int, scores: Floats) -> PoolScore:
+    present = ~np.isnan(scores)
+    low, high = share_interval(scores[present], sample.groups[present])
+    return PoolScore(documents, float(scores[present].mean()), low, high)
+
+
+def _within_scale(documents: int, estimate: float, below: float, above: float) -> PoolScore:
+    return PoolScore(documents, estimate, max(0.0, estimate - below), min(1.0, estimate + above))
+
+
+def _steps(sample: Sample, target: int) -> list[int]:
+    steps = np.geomspace(sample.needed + sample.distractors, target, 5)
+    return sorted({round(step) for step in steps.tolist()})

@@ -1,0 +1,100 @@
+"""The one halving loop, and what it would cost."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from ragci.core.sweeps import Rung
+from ragci.stats.resampling import Floats, Integers
+from ragci.sweep.order import group_ends
+from ragci.sweep.policy import Policy
+
+Ask: TypeAlias = Callable[[list[int], int], tuple[list[int], Floats]]
+"""Has these configurations answer what they haven't of the first so many questions.
+
+Returns those that didn't fail, in the order that settles a tie, and a row of gains for each.
+"""
+FEWEST_QUESTIONS = 5
+"""A budget may shorten the first rung down to this."""
+# A last rung that would add less than this share is not worth its own round of jobs.
+_STRETCH = 1.25
+
+
+@dataclass(frozen=True)
+class Search:
+    rungs: list[Rung]
+    entrants: list[list[int]]
+    """The configurations in each rung."""
+    winner: int | None
+    """None where every configuration failed."""
+
+
+def halve(
+    ask: Ask, points: list[int], groups: Integers, policy: Policy, budget: int | None = None
+) -> Search:
+    """`groups` has a number for each question, in the order of asking."""
+    ends, left = rung_ends(groups, policy), math.inf if budget is None else budget
+    rungs: list[Rung] = []
+    entrants: list[list[int]] = []
+    benched: list[tuple[list[int], int]] = []
+    alive, done = points, 0
+    while alive:
+        room, stop = _affordable(len(alive), done, ends, left)
+        if stop <= done:
+            return Search(rungs, entrants, alive[0])
+        rungs.append(Rung(room, stop, room * (stop - done), len(alive) - room))
+        entrants.append(alive[:room])
+        benched.append((alive[room:], done))
+        left, done = left - rungs[-1].evaluations, stop
+        alive, gains = ask(alive[:room], done)
+        # Where all that were left have failed, those that were dropped last get their turn.
+        while not alive and benched:
+            alive, done = benched.pop()
+            if alive:
+                alive, gains = ask(alive, done)
+        if alive:
+            order = np.argsort(-gains.mean(axis=1).round(12), kind="stable")
+            kept = set(policy.survivors(gains[order], groups[:done], len(groups)))
+            ranked = [alive[row] for row in order]
+            benched.append(([p for row, p in enumerate(ranked) if row not in kept], done))
+            alive = [point for row, point in enumerate(ranked) if row in kept]
+    return Search(rungs, entrants, None)
+
+
+def rung_ends(groups: Integers, policy: Policy) -> list[int]:
+    whole, ends, size = group_ends(groups), {len(groups)}, policy.first_rung
+    while size * _STRETCH < len(groups):
+        ends.add(int(whole[np.searchsorted(whole, size)]))
+        size *= policy.growth
+    return sorted(ends)
+
+
+def foresee(
+    points: int, groups: Integers, policy: Policy, budget: int | None, decisive: bool
+) -> list[Rung]:
+    """The rungs where the first tells every configuration apart, or where none ever does."""
+
+    def ask(alive: list[int], stop: int) -> tuple[list[int], Floats]:
+        if decisive:
+            return alive, -np.outer(alive, np.ones(stop))
+        # Large gaps that cancel out leave the most doubt.
+        noise = np.random.default_rng(0).normal(0, 1e3, stop)
+        return alive, np.outer(alive, noise - noise.mean())
+
+    return halve(ask, list(range(points)), groups, policy, budget).rungs
+
+
+def _affordable(alive: int, done: int, ends: list[int], left: float) -> tuple[int, int]:
+    """How many configurations the next rung takes, and where it ends."""
+    end = next((end for end in ends if end > done), done)
+    if alive * (ends[-1] - done) <= left:
+        return alive, end
+    # Half of what is left is saved for the later rungs.
+    share = int(left if end == ends[-1] else left // 2)
+    if not done:
+        return alive, min(end, max(share // alive, FEWEST_QUESTIONS))
+    room = min(alive, max(2, share // (end - done)))
+    return room, min(end, done + int(left) // room)
