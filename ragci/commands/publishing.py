@@ -40,8 +40,12 @@ def with_reports(
     # A diff only looks into other results, so it doesn't take their place.
     if command != "diff":
         _keep(view, context)
-    for report in reports:
-        report.publish(view)
+    for name, report in zip(context.settings.report, reports, strict=True):
+        try:
+            report.publish(view)
+        except (RagciError, OSError) as error:
+            # The exit code is the verdict's, whatever becomes of its reports.
+            context.console.warn(f"The {name} report was not written: {error}")
     return outcome
 
 

@@ -132,23 +132,27 @@ def _grid(
 
 
 def _print_stacked(header: list[str], rows: list[list[str]], console: "Console") -> None:
-    """Each row's first cell and its prose, and under them the others with their names."""
-    from rich.padding import Padding
+    """Each row's first cell, and beside it its prose and then the others with their names."""
+    from rich.cells import cell_len
+    from rich.table import Table as Grid
     from rich.text import Text
 
     words = [sum(len(cell.split()) for cell in column) for column in zip(*rows, strict=False)]
     most = max(words[1:], default=0)
     prose = words.index(most, 1) if most > _WORDS_OF_PROSE * len(rows) else 0
+    margin = min(console.width // 3, max((cell_len(row[0]) for row in rows), default=0))
+    grid = Grid.grid(padding=(0, _GAP, 0, 0))
+    grid.add_column(style="cyan", width=margin, overflow="fold")
+    grid.add_column(overflow="fold")
     for row in rows:
-        lines = [Text()]
+        lines = [Text(row[prose])] if prose else []
+        lines.append(Text())
         for at, (name, cell) in enumerate(zip(header, row, strict=False)):
             if at in (0, prose) or not cell:
                 continue
-            pair = Text.assemble((f"{name} ", "dim"), cell, "   ")
-            if lines[-1] and lines[-1].cell_len + pair.cell_len > console.width:
+            pair = Text.assemble((f"{name}: ", "dim"), cell)
+            if lines[-1] and lines[-1].cell_len + pair.cell_len > console.width - margin - 2 * _GAP:
                 lines.append(Text())
-            lines[-1].append(pair)
-        console.print(Text.assemble((row[0], "cyan"), f"  {row[prose]}" if prose else ""))
-        for line in lines:
-            line.rstrip()
-            console.print(Padding(line, (0, 0, 0, 2)))
+            lines[-1].append(" " * _GAP if lines[-1] else "").append(pair)
+        grid.add_row(Text(row[0]), Text("\n").join(lines))
+    console.print(grid)

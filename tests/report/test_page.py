@@ -1,0 +1,165 @@
+"""The HTML report in headless Chromium: `.ci/steps/60-browser.sh`."""
+
+from pathlib import Path
+
+import pytest
+
+from ragci.report.html.page import render_html
+from ragci.report.terminal import printable
+from ragci.report.view import Chart, Entries, Entry, Point, Series, View
+from tests.report.browser import chromium
+from tests.report.projects import HOSTILE, dictate, elsewhere, hostile_gate, stretch, write_project
+from tests.support import numbers, ragci, scripted_project, write
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def visit(browser):
+    """Any error, refused script or request for another file fails the test."""
+    trouble, pages = [], []
+
+    def opened(**options):
+        url = Path(".ragci/report.html").resolve().as_uri()
+        pages.append(page := browser.new_page(**options))
+        page.on("pageerror", trouble.append)
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on("request", lambda request: request.url == url or trouble.append(request.url))
+        page.goto(url)
+        return page
+
+    yield opened
+    for page in pages:
+        page.close()
+    assert trouble == []
+
+
+def open_all(page):
+    page.evaluate("document.querySelectorAll('details').forEach((row) => (row.open = true))")
+    page.wait_for_function("() => !document.querySelector('details:not(:has(.body))')")
+
+
+def cut_gate(*overrides):
+    passage = stretch("a", 200, 300)
+    write_project({"Cut?": [passage], "Lower?": [passage], "Same?": [passage]})
+    dictate({question: [stretch("a", 150, 350)] for question in ("Cut?", "Lower?", "Same?")})
+    ragci("baseline")
+    dictate(
+        {"Cut?": [stretch("a", 140, 240)], "Lower?": [*elsewhere(6), passage], "Same?": [passage]}
+    )
+    ragci("gate", "report=html", *overrides)
+
+
+def test_before_and_after_stand_side_by_side_with_the_passage_marked(visit):
+    cut_gate()
+    page = visit()
+    before, after = (page.locator("details[open] .side").nth(at) for at in (0, 1))
+    assert before.locator(".chunk mark").text_content() == stretch("a", 200, 300)["text"]
+    assert after.locator(".chunk mark").text_content() == stretch("a", 200, 240)["text"]
+    assert after.locator(".passage mark").text_content() == stretch("a", 200, 240)["text"]
+    assert before.bounding_box()["y"] == after.bounding_box()["y"]
+    page.locator(".tally button", has_text="fell below k").click()
+    assert page.locator("summary .text").all_text_contents() == ["Lower?"]
+    assert page.locator(".side").nth(1).locator(".cut + .chunk .rank").text_content() == "6"
+
+
+def test_the_interval_is_drawn_against_zero_and_min_effect(visit):
+    scripted_project(100)
+    ragci("baseline")
+    gate = ragci("gate", numbers("miss", range(20)), "report=html", "format=json")
+    comparison, page = gate.json["comparisons"][0], visit()
+    zero, zone, bar = (
+        page.locator(f".track .{n}").bounding_box() for n in ("zero", "zone", "range")
+    )
+    origin = zero["x"] + zero["width"] / 2
+    per_pixel = comparison["ci_low"] / (bar["x"] - origin)
+    for box, value in ((bar, comparison["ci_high"]), (zone, -0.02)):
+        assert (box["x"] + box["width"] - origin) * per_pixel == pytest.approx(value, abs=0.002)
+
+
+def test_it_says_why_chunks_are_absent(visit):
+    cut_gate("report.html.max_trace_bytes=0")
+    assert "a040" not in Path(".ragci/report.html").read_text(encoding="utf-8")
+    assert "max_trace_bytes" in visit().locator(".side").first.text_content()
+    Path(".ragci/baseline.traces.json").unlink()
+    ragci("report")
+    before, after = visit().locator(".side").all_text_contents()
+    assert "baseline.traces.json is absent" in before
+    assert "a040" in after
+
+
+def test_users_text_stays_text(visit):
+    hostile_gate("report=html")
+    page = visit()
+    open_all(page)
+    expected = [printable(text) for text in HOSTILE]
+    assert page.locator("summary .text").all_text_contents() == expected
+    # An emoji stands before each passage, and is two units long in JavaScript.
+    assert page.locator(".side:first-child .chunk mark").all_text_contents() == expected
+    assert page.evaluate("[window.hacked, document.images.length, document.links.length]") == [
+        None,
+        0,
+        0,
+    ]
+    directions = "(texts) => texts.map((text) => getComputedStyle(text).direction)"
+    assert page.locator("summary .text").evaluate_all(directions)[8:11] == ["ltr", "rtl", "ltr"]
+    page.fill("input", "عَاصِمة")
+    assert page.locator("summary .id").all_text_contents() == ["q9"]
+
+
+@pytest.mark.parametrize(
+    ("scheme", "ink"), [("light", "rgb(27, 32, 40)"), ("dark", "rgb(229, 232, 238)")]
+)
+def test_it_fits_a_phone_in_both_schemes(visit, scheme, ink):
+    hostile_gate("report=html")
+    page = visit(viewport={"width": 360, "height": 740}, color_scheme=scheme)
+    open_all(page)
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.evaluate("getComputedStyle(document.body).color") == ink
+
+
+def test_without_javascript_the_verdict_and_the_worst_questions_still_show(visit):
+    cut_gate()
+    text = visit(java_script_enabled=False).locator("body").inner_text()
+    assert "recall@5 fell from 1.000 to 0.333" in text
+    assert "Lower?" in text
+
+
+def test_10000_questions_make_a_small_document_and_can_all_be_found(visit):
+    scripted_project(10_000)
+    ragci("baseline")
+    ragci(
+        "gate",
+        numbers("miss", range(9500, 9900)),
+        "report=html",
+        "report.html.max_trace_bytes=500000",
+    )
+    assert Path(".ragci/report.html").stat().st_size < 2_000_000
+    page = visit()
+    assert page.evaluate("document.querySelectorAll('*').length") < 1000
+    assert "text of d9500" in page.locator(".side").first.text_content()
+    page.click(".more button")
+    assert page.locator("[role=status]").text_content() == "225 of 10,000"
+    page.fill("input", "QUESTION 8765")
+    assert page.locator("summary .id").all_text_contents() == ["q8765"]
+
+
+def test_charts_and_entries(visit):
+    fit = Series("fit", [Point(10**n, 1 - n / 10, 0.9 - n / 10, 1) for n in (1, 2, 3)], True)
+    odd = Series("odd", [Point(0, 1), Point(5, float("nan"))])
+    charts = [Chart("Fit", "x", "y", series, True) for series in ([fit, odd], [], [odd])]
+    entries = Entries("Calls", [Entry(f"call {n}", [("reply", t)]) for n, t in enumerate(HOSTILE)])
+    write(".ragci/report.html", render_html(View("Sweep", "plain", [*charts, entries]), 0))
+    page = visit()
+    first, second, third = (dot.bounding_box() for dot in page.locator(".series .dot").all())
+    assert second["x"] - first["x"] == pytest.approx(third["x"] - second["x"], abs=1)
+    assert first["y"] < second["y"] < third["y"]
+    page.fill("input", "hyperlink")
+    page.click("summary")
+    assert page.locator(".field .text").text_content() == "=HYPERLINK(1+1)"
