@@ -1,0 +1,269 @@
+"""Turns quotes into passages, and follows passages whose documents have changed."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+
+from msgspec.structs import replace
+from rapidfuzz import fuzz, process
+
+from ragci.core.candidates import Candidate, Doubt, Placement, Suggestion
+from ragci.core.cases import Case, Passage, Place
+from ragci.core.protocols import Corpus
+from ragci.golden.approximate import Near, nearest
+from ragci.golden.renames import is_convincing, namesakes, new_name
+from ragci.golden.scan import scan_for
+from ragci.text.folding import fold
+from ragci.text.locate import Span, copies, holds
+
+MARK = "anchor"
+"""The field of a passage that says `approximate` or `repeated`."""
+_CLOSE_ENOUGH = 0.88
+_CLEAR_LEAD = 0.04
+_LOOKS_EDITED = 0.8
+_NUMBERS_MATTER_UP_TO = 400
+_MOST_SUGGESTIONS = 5
+
+
+@dataclass(frozen=True)
+class Placed:
+    passage: Passage
+    how: Placement
+    copies: int = 1
+    reason: str = ""
+    suggestions: tuple[Suggestion, ...] = ()
+
+
+@dataclass(frozen=True)
+class Anchored:
+    before: Case
+    placed: dict[int, Placed]
+    """By position; passages that aren't relevant are left alone."""
+
+    @property
+    def candidate(self) -> Candidate:
+        passages = enumerate(self.before.required_passages)
+        now = tuple(self.placed[at].passage if at in self.placed else old for at, old in passages)
+        doubts = [
+            Doubt(at, placed.reason, placed.suggestions)
+            for at, placed in self.placed.items()
+            if placed.how == "unplaced"
+        ]
+        return Candidate(replace(self.before, required_passages=now), tuple(doubts))
+
+
+@dataclass(frozen=True)
+class Anchoring:
+    cases: list[Anchored]
+    renamed: dict[str, str] = field(default_factory=dict)
+
+
+def anchor(cases: Sequence[Case], corpus: Corpus | None, fresh: bool) -> Anchoring:
+    """`fresh` says that the cases come from elsewhere, so their offsets prove nothing.
+
+    Otherwise a passage that was anchored and is now gone was edited, and with it perhaps the
+    answer: a person decides, however close the new text is.
+    """
+    if corpus is None:
+        return Anchoring([Anchored(case, {}) for case in cases])
+    passages = [p for case in cases for p in case.required_passages if p.grade > 0]
+    finder = _Finder(corpus, passages, fresh)
+    placed = [
+        {at: finder.place(p) for at, p in enumerate(case.required_passages) if p.grade > 0}
+        for case in cases
+    ]
+    return Anchoring([Anchored(*pair) for pair in zip(cases, placed, strict=True)], finder.renamed)
+
+
+def moved_to(passage: Passage, to: Suggestion) -> Passage:
+    """The passage at this place, with its grade and the user's own fields."""
+    extra = {name: value for name, value in passage.extra.items() if name != MARK}
+    return Passage(to.doc_id, to.char_start, to.char_end, to.text, passage.grade, extra)
+
+
+class _Finder:
+    """Reads the corpus once, again if some passage has moved, and again if one is nowhere."""
+
+    def __init__(self, corpus: Corpus, passages: Sequence[Passage], fresh: bool) -> None:
+        scan = scan_for(corpus, passages)
+        self._fresh, self._doc_ids = fresh, scan.doc_ids
+        self._texts, self._homes = scan.texts, scan.homes
+        self._copies = cache(self._find_copies)
+        self._similar_names = cache(self._find_similar_names)
+        self.renamed: dict[str, str] = {}
+        if lost := [p for p in passages if p.doc_id is not None and not self._is_at_home(p)]:
+            self._look_elsewhere(corpus, lost, {p.doc_id for p in passages if p.doc_id})
+        unfound = [p for p in passages if p.text is not None and not self._is_at_home(p)]
+        self._near = nearest(corpus, dict.fromkeys((p.text or "", self._home(p)) for p in unfound))
+        self._shifts = self._landmarks(passages)
+
+    def _home(self, passage: Passage) -> str | None:
+        return self.renamed.get(passage.doc_id or "", passage.doc_id)
+
+    def _find_copies(self, doc_id: str, quote: str) -> list[Span]:
+        return copies(self._texts[doc_id], quote) if doc_id in self._texts else []
+
+    def _stands(self, passage: Passage) -> bool:
+        """Whether its offsets hold its text."""
+        home, start, end = self._home(passage), passage.char_start, passage.char_end
+        if home not in self._texts or start is None or end is None:
+            return False
+        text = self._texts[home].text
+        return holds(text, start, end, passage.text or text[start:end])
+
+    def _is_at_home(self, passage: Passage) -> bool:
+        if (home := self._home(passage)) is None:
+            return passage.text in self._homes
+        if passage.text is None:
+            return home in self._texts
+        return self._stands(passage) or bool(self._copies(home, passage.text))
+
+    def _look_elsewhere(self, corpus: Corpus, lost: list[Passage], named: set[str]) -> None:
+        same_name = namesakes(named - self._texts.keys(), self._doc_ids)
+        wanted = [Passage(text=p.text) for p in lost if p.text]
+        wanted += [Passage(doc_id) for doc_ids in same_name.values() for doc_id in doc_ids]
+        again = scan_for(corpus, wanted)
+        self._texts, self._homes = again.texts | self._texts, self._homes | again.homes
+        quotes: dict[str | None, set[str]] = defaultdict(set)
+        for passage in lost:
+            quotes[passage.doc_id].update([passage.text] if passage.text else [])
+        for old in sorted(same_name):
+            if new := new_name(old, quotes[old], self._homes, same_name[old], named):
+                self.renamed[old] = new
+
+    def _landmarks(self, passages: Sequence[Passage]) -> dict[str, list[tuple[int, int]]]:
+        """For each document in which something moved: old starts, and how far each went."""
+        pinned = [p for p in passages if p.text and p.char_start is not None]
+        changed = {self._home(p) for p in pinned if not self._stands(p)}
+        shifts = defaultdict(list)
+        for passage in pinned:
+            if (home := self._home(passage)) is not None and home in changed:
+                found, start = self._copies(home, passage.text or ""), passage.char_start or 0
+                if len(found) == 1:
+                    shifts[home].append((start, found[0][0] - start))
+        return shifts
+
+    def place(self, passage: Passage) -> Placed:
+        home, quote = self._home(passage), passage.text
+        if home is not None and self._stands(passage):
+            return self._at(passage, [Place(home, passage.char_start or 0, passage.char_end or 0)])
+        if quote is None:
+            return self._without_text(passage, home or "")
+        homes = [home] if home is not None else self._homes.get(quote, [])
+        if places := self._places(homes, quote):
+            return self._at(passage, places)
+        return self._by_likeness(passage, quote, home)
+
+    def _places(self, homes: Sequence[str], quote: str) -> list[Place]:
+        return [Place(home, *span) for home in homes for span in self._copies(home, quote)]
+
+    def _at(self, old: Passage, places: list[Place]) -> Placed:
+        one_document = len({place.doc_id for place in places}) == 1
+        if len(places) > 1 and old.char_start is not None and one_document:
+            # Repeated text has most likely moved as far as its nearest neighbour.
+            start, shifts = old.char_start, self._shifts.get(places[0].doc_id) or [(0, 0)]
+            expected = start + min(shifts, key=lambda shift: abs(shift[0] - start))[1]
+            places = [min(places, key=lambda place: abs(place.start - expected))]
+        doc_id, start, end = places[0].doc_id, places[0].start, places[0].end
+        if len(places) > 1:
+            extra = {MARK: "repeated"} | old.extra
+            passage = Passage(doc_id if one_document else None, None, None, old.text, old.grade)
+            return Placed(replace(passage, extra=extra), "repeated", len(places))
+        text = self._texts[doc_id].text[start:end]
+        extra = {k: v for k, v in old.extra.items() if (k, v) != (MARK, "repeated")}
+        new = Passage(doc_id, start, end, text, old.grade, extra)
+        how: Placement
+        if old.doc_id not in (None, doc_id) and not (self._fresh and old.doc_id in self.renamed):
+            how = "moved"
+        elif old.char_start is not None and (old.char_start, old.char_end) != (start, end):
+            how = "repaired"
+        elif old.text not in (None, text):
+            how = "whitespace"
+        else:
+            how = "exact" if self._fresh or new != old else "unchanged"
+        return Placed(new, how)
+
+    def _without_text(self, passage: Passage, home: str) -> Placed:
+        if home not in self._texts:
+            reason = f"the document {home!r} is not in the corpus"
+            options = self._similar_names(home) if passage.is_whole_document else ()
+            return Placed(passage, "unplaced", 0, reason, options)
+        if not passage.is_whole_document:
+            return Placed(passage, "unplaced", 0, f"its offsets lie past the end of {home}")
+        if self._fresh:
+            return Placed(replace(passage, doc_id=home), "exact")
+        return Placed(
+            replace(passage, doc_id=home), "unchanged" if home == passage.doc_id else "moved"
+        )
+
+    def _find_similar_names(self, doc_id: str) -> tuple[Suggestion, ...]:
+        found = process.extract(
+            doc_id.lower(), self._doc_ids, scorer=fuzz.ratio, processor=str.lower, score_cutoff=50
+        )
+        return tuple(Suggestion(name, round(score / 100, 3)) for name, score, _ in found)
+
+    def _by_likeness(self, passage: Passage, quote: str, home: str | None) -> Placed:
+        near = self._near[quote, home]
+        at_home = [found for found in near if found.doc_id == home]
+        elsewhere = self._places(self._homes.get(quote, []), quote)
+        edited_at_home = at_home and at_home[0].similarity >= _LOOKS_EDITED
+        one_new_home = len({place.doc_id for place in elsewhere}) == 1
+        if one_new_home and is_convincing(quote) and not edited_at_home:
+            return self._at(replace(passage, char_start=None, char_end=None), elsewhere)
+        was_anchored = not self._fresh and (passage.char_start is not None or MARK in passage.extra)
+        rivals = at_home if home in self._texts else near
+        if not was_anchored and not elsewhere and _is_clear(quote, rivals):
+            return _approximate(passage, rivals)
+        if home is not None and home not in self._texts:
+            reason = f"the document {home!r} is not in the corpus"
+        else:
+            reason = (
+                f"the quote is {'no longer' if was_anchored else 'not'} in {home or 'the corpus'}"
+            )
+        options = {
+            (p.doc_id, p.start): Near(1.0, p.doc_id, p.start, p.end, self._text_at(p))
+            for p in elsewhere[: _MOST_SUGGESTIONS - 1]
+        }
+        for found in (*at_home[:1], *near):
+            options.setdefault((found.doc_id, found.start), found)
+        suggestions = tuple(map(_suggestion, options.values()))[:_MOST_SUGGESTIONS]
+        return Placed(passage, "unplaced", 0, reason, suggestions)
+
+    def _text_at(self, place: Place) -> str:
+        return self._texts[place.doc_id].text[place.start : place.end]
+
+
+def _is_clear(quote: str, near: Sequence[Near]) -> bool:
+    if not near or near[0].similarity < _CLOSE_ENOUGH or not is_convincing(quote):
+        return False
+    best = near[0]
+    # Last year's sentence is nearly this year's, and says something else.
+    if len(quote) <= _NUMBERS_MATTER_UP_TO and _digits(quote) != _digits(best.text):
+        return False
+    return all(
+        other.similarity <= best.similarity - _CLEAR_LEAD or _is_copy(other, best)
+        for other in near[1:]
+    )
+
+
+def _digits(text: str) -> list[str]:
+    return re.findall(r"\d", fold(text))
+
+
+def _is_copy(one: Near, other: Near) -> bool:
+    return (one.doc_id, fold(one.text)) == (other.doc_id, fold(other.text))
+
+
+def _approximate(old: Passage, near: Sequence[Near]) -> Placed:
+    best = near[0]
+    new = moved_to(old, _suggestion(best))
+    if (count := sum(_is_copy(other, best) for other in near)) > 1:
+        new = replace(new, char_start=None, char_end=None)
+    extra = new.extra | {MARK: "approximate", "similarity": best.similarity, "quoted": old.text}
+    return Placed(replace(new, extra=extra), "approximate", count)
+
+
+def _suggestion(near: Near) -> Suggestion:
+    return Suggestion(near.doc_id, near.similarity, near.start, near.end, near.text)

@@ -1,0 +1,1 @@
+"""Reads the question sets that other tools and spreadsheets write."""
