@@ -7,3 +7,4 @@ index:
   b: 0.75
 query:
   top_k: 10
+  answer: extractive

@@ -1,1 +1,9 @@
-{}
+labels: null
+metric: null
+tolerance: 0.2
+repeats: 3
+probes: 20
+min_consistency: 0.8
+min_kappa: 0.6
+sample: 50
+verdicts: .ragci/calibration

@@ -1,1 +1,3 @@
-{}
+a: null
+b: null
+gate: false

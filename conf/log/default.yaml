@@ -1,1 +1,12 @@
 path: .ragci/calls.db
+call: null
+judge: null
+version: null
+model: null
+run: null
+question: null
+failed: false
+inconsistent: false
+limit: 20
+export: null
+otlp: null

@@ -1,14 +1,18 @@
 """The built-in pipeline: BM25 over chunks of the corpus."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from ragci.adapters.extractive import extract_answer
 from ragci.adapters.terms import Analyzer
-from ragci.contract import Chunk, Document
+from ragci.contract import Answer, Chunk, Document, RetrievalTrace
 from ragci.core.errors import InputError
 from ragci.text.chunking import chunk_spans
+
+_analyzer = cache(Analyzer)
 
 
 class Bm25Index:
@@ -49,6 +53,9 @@ class Bm25Index:
 
 
 class Builtin:
+    def __init__(self, write_answer: Callable[[str, list[Chunk]], Answer] | None = None) -> None:
+        self._write_answer = write_answer
+
     def build_index(self, corpus: Iterable[Document] | None, config: dict[str, Any]) -> Bm25Index:
         if corpus is None:
             raise InputError("The built-in adapter needs documents. Set corpus.path.")
@@ -61,3 +68,10 @@ class Builtin:
 
     def retrieve(self, query: str, index: Bm25Index, config: dict[str, Any]) -> list[Chunk]:
         return index.search(query, int(config["top_k"]))
+
+    def answer(self, query: str, trace: RetrievalTrace, config: dict[str, Any]) -> Answer:
+        if config.get("answer") != "model":
+            return extract_answer(query, trace.all_chunks, _analyzer(config["language"]))
+        if self._write_answer is None:
+            raise InputError("adapter.query.answer=model works only through the ragci command.")
+        return self._write_answer(query, trace.all_chunks)

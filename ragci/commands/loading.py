@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ragci.adapters.pipeline import Pipeline
 from ragci.commands.context import Context
+from ragci.commands.models import answer_writer
 from ragci.core.errors import InputError
 from ragci.runner.bench import Bench, make_bench
 from ragci.store.corpus import SampledCorpus, open_corpus
@@ -41,6 +42,7 @@ def load_pipeline(context: Context) -> Pipeline:
             "for your own. `ragci init` writes a project to start from."
         )
     node = {k: v for k, v in context.settings.adapter.items() if k not in ("index", "query")}
-    pipeline = Pipeline(context.build("adapter", node), context.settings.runner.timeout)
+    adapter = context.build("adapter", node, write_answer=answer_writer(context))
+    pipeline = Pipeline(adapter, context.settings.runner.timeout)
     context.cleanup.callback(pipeline.close)
     return pipeline

@@ -1,21 +1,30 @@
 """Builds the model that `llm` names. All the models of a command share one log and one budget."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ragci.commands.context import Context
+from ragci.contract import Answer, Chunk
 from ragci.core.errors import InputError
-from ragci.llm.costs import Budget
-from ragci.llm.model import Account, Model
-from ragci.llm.provider import Provider
+from ragci.report.view import Block
 from ragci.report.wording import count
-from ragci.store.calls import CallLog
 
-_accounts: dict[ExitStack, Account] = {}
+if TYPE_CHECKING:
+    from ragci.llm.model import Account, Model
+
+_accounts: "dict[ExitStack, Account]" = {}
 
 
-def load_model(context: Context, name: str | None = None) -> Model:
+def load_model(context: Context, name: str | None = None) -> "Model":
     """Needs no key and imports no SDK until a call goes out. `name` stands in for `llm.model`."""
+    from ragci.llm.costs import Budget
+    from ragci.llm.model import Account, Model
+    from ragci.llm.provider import Provider
+    from ragci.store.calls import CallLog
+
     node = context.settings.llm
     if name is not None and name != node.get("model"):
         node = node | {"model": name, "price": {"input": None, "output": None}}
@@ -23,20 +32,45 @@ def load_model(context: Context, name: str | None = None) -> Model:
     if not isinstance(provider, Provider):
         raise InputError(f"llm: {node['_target_']} must extend ragci.llm.provider.Provider.")
     context.cleanup.callback(provider.close)
-    return Model(provider, _account(context, provider.settings.max_cost))
-
-
-def _account(context: Context, max_cost: float | None) -> Account:
     if context.cleanup not in _accounts:
         log = CallLog(Path(context.settings.log.path))
-        _accounts[context.cleanup] = Account(log, Budget(max_cost))
+        _accounts[context.cleanup] = Account(log, Budget(provider.settings.max_cost))
         context.cleanup.callback(_settle, context)
-    return _accounts[context.cleanup]
+    return Model(provider, _accounts[context.cleanup])
+
+
+def answers_by_model(context: Context) -> bool:
+    adapter = context.settings.adapter
+    is_builtin = adapter["_target_"] == "ragci.adapters.builtin.Builtin"
+    return bool(is_builtin and adapter["query"].get("answer") == "model")
+
+
+def answer_writer(context: Context) -> Callable[[str, list[Chunk]], Answer] | None:
+    if not answers_by_model(context):
+        return None
+    from ragci.llm.answering import write_answer
+
+    return partial(write_answer, load_model(context))
+
+
+def log_calls_under(context: Context, run_id: str) -> None:
+    if account := _accounts.get(context.cleanup):
+        account.run = run_id
+
+
+def calls_of_run(context: Context, run_id: str) -> list[Block]:
+    """The calls that a run made or reused, for the HTML report."""
+    if context.cleanup not in _accounts:
+        return []
+    from ragci.report.calls_view import call_entries
+    from ragci.store.calls import CallFilter
+
+    return call_entries(_accounts[context.cleanup].log.calls(CallFilter(run=run_id)))
 
 
 def _settle(context: Context) -> None:
     account = _accounts.pop(context.cleanup)
-    account.log.close()
+    account.close()
     if account.made or account.reused:
         known = [cost for cost in account.made if cost is not None]
         cost = f" for ${sum(known):.4f}" if known else ""

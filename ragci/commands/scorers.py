@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ragci.commands.context import Context
+from ragci.commands.judges import load_judge_scorers
 from ragci.core.protocols import Scorer
 from ragci.core.scores import Metric
 from ragci.metrics.catalog import builtin_scorers, full_name
@@ -15,12 +16,14 @@ def load_scoring(
 ) -> Scoring:
     """`saved` are a saved run's metrics, its primary first: they may be named as they are."""
     settings = context.settings
-    judges: list[Scorer] = []
+    judges = load_judge_scorers(context)
     custom: list[Scorer] = [
         CustomScorer(name, context.build(f"metrics.custom.{name}", node), node)
         for name, node in settings.metrics.custom.items()
     ]
-    judged = [metric.name for judge in judges for metric in judge.metrics]
+    # Without retrieval, a judge that reads the chunks can't give the default primary.
+    by_need = sorted(judges, key=lambda scorer: "context" in scorer.judge.reads)
+    judged = [metric.name for judge in by_need for metric in judge.metrics]
     others = [*judged, *settings.metrics.custom, *(metric.name for metric in saved)]
     primary = settings.metrics.primary
     if context.primary_is_default and saved:

@@ -25,6 +25,7 @@ Reader: TypeAlias = Callable[[dict[str, Any]], Mapping[str, float]]
 
 _FIRST_PAUSE, _LONGEST_PAUSE, _MOST_TRIES = 0.25, 8.0, 8
 _TRIES_TO_CONNECT = 3
+_SECONDS_TO_FINISH = 1.0
 # Past this many calls in a row that ran out of tries, the service is down, not busy.
 _OUTAGE = 8
 
@@ -40,6 +41,16 @@ class Account:
     made: list[float | None] = field(default_factory=list)
     """The cost of each call that went out."""
     reused: list[int] = field(default_factory=list)
+    under_way: set[int] = field(default_factory=set)
+    """The threads whose call is not logged yet."""
+    closed: bool = False
+
+    def close(self) -> None:
+        """Gives replies that have just been paid for a moment to reach the log."""
+        self.closed, ends = True, time.monotonic() + _SECONDS_TO_FINISH
+        while self.under_way and time.monotonic() < ends:
+            time.sleep(0.01)
+        self.log.close()
 
 
 class Forecast(NamedTuple):
@@ -74,8 +85,12 @@ class Model:
                 call = self._blank(key, prompt, purpose)
                 if self._settings.offline:
                     return replace(call, error="it is not in the call log, and llm.offline is set")
-                made = account.log.add(self._make(call, read))
-                account.made.append(made.cost_usd)
+                account.under_way.add(threading.get_ident())
+                try:
+                    made = account.log.add(self._make(call, read))
+                    account.made.append(made.cost_usd)
+                finally:
+                    account.under_way.discard(threading.get_ident())
                 # Another process may have asked the same meanwhile. The first reply stands.
                 call = self._logged(key, purpose.repeat) or made
                 if call.id == made.id:
@@ -191,6 +206,8 @@ class Model:
         with self.account.budget.reserving(most) as pay:
             if self._fatal is not None:
                 raise self._fatal
+            if self.account.closed:
+                raise UntrustworthyError("The command has ended.")
             started = time.perf_counter()
             try:
                 reply = self.provider.send(prompt)

@@ -1,6 +1,6 @@
 """Keys of the adapters that run in this process."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
@@ -20,6 +20,9 @@ class BuiltinIndex(Section, frozen=True):
 
 class BuiltinQuery(Section, frozen=True):
     top_k: Annotated[Count, about("Chunks to return.")]
+    answer: Annotated[
+        Literal["extractive", "model"], about("Answer with the best sentence, or through `llm`.")
+    ]
 
 
 class BuiltinAdapter(Component, frozen=True, tag="ragci.adapters.builtin.Builtin"):

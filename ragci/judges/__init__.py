@@ -1,0 +1,1 @@
+"""Judges: models that grade answers, and the checks of whether to believe them."""

@@ -1,0 +1,148 @@
+"""What every judge does: turn its YAML into a prompt and a version, and a reply into scores."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import msgspec
+
+from ragci.core.calls import Call, Message, Prompt, Purpose
+from ragci.core.errors import InputError, did_you_mean
+from ragci.core.judging import Item
+from ragci.core.record import fingerprint
+from ragci.core.scores import Explained, Unscored
+from ragci.core.settings.judging import JudgeSettings
+from ragci.judges.template import Template
+from ragci.llm.model import Forecast, Model
+from ragci.llm.quoting import QUOTING_RULE
+from ragci.llm.schemas import BadReply, Schema, parse_reply
+from ragci.store.labels import item_fields
+
+
+class Grading(NamedTuple):
+    scores: Mapping[str, Explained | Unscored]
+    calls: tuple[Call, ...] = ()
+    order_held: bool | None = None
+    """Whether both orders of two answers gave one winner. None where they weren't both asked."""
+
+
+class Judge(ABC):
+    """A subclass says what to ask for, and how a reply becomes scores from 0 to 1."""
+
+    settings_type: ClassVar[type[JudgeSettings]] = JudgeSettings
+    answers: ClassVar[tuple[str, ...]] = ("answer",)
+    reply_tokens: ClassVar[int] = 200
+    """A usual reply's length, for estimates of cost."""
+
+    metric_names: list[str]
+    """The main one first."""
+    levels: dict[float, str]
+    """The scale on which people label, ascending, with what each level means."""
+    schema: Schema
+
+    def __init__(self, name: str, load_model: Callable[[str | None], Model], **keys: Any) -> None:
+        self.name, self.key = name, f"judge.{name}"
+        self.settings: Any = self._settings(keys)
+        self.scale = {str(k): text for k, text in self.settings.scale.items() if text is not None}
+        self._template = Template(f"{self.key}.prompt", self.settings.prompt, self.answers)
+        self.reads = self._template.reads
+        self._system = "\n\n".join(
+            [
+                "You grade answers to questions. Reply in JSON, with a short explanation.",
+                QUOTING_RULE,
+                self.set_up(),
+            ]
+        )
+        self._examples = tuple(
+            message
+            for number, example in enumerate(self.settings.examples)
+            for message in self._worked(f"{self.key}.examples[{number}]", example)
+        )
+        self.model = load_model(self.settings.model)
+        # The rendered sample covers ragci's own wording around the variables.
+        sample = self.prompt(Item(unanswerable=True))
+        self.version = fingerprint(self.settings.prompt, sample, self.model.identity)[:12]
+
+    @abstractmethod
+    def set_up(self) -> str:
+        """Set `metric_names`, `levels` and `schema`, and return the scale in words."""
+
+    @abstractmethod
+    def read(self, verdict: dict[str, Any], item: Item) -> dict[str, Explained]:
+        """Raises BadReply where a reply that fits the schema still makes no sense."""
+
+    @property
+    def top(self) -> float:
+        return max(self.levels)
+
+    def lacking(self, item: Item) -> str | None:
+        """What the prompt shows and the item doesn't have. The judge then doesn't apply."""
+        if "context" in self.reads and item.context is None:
+            return "context"
+        if "reference" in self.reads and item.reference is None and not item.unanswerable:
+            return "reference"
+        return None
+
+    def asks_about(self, item: Item) -> bool:
+        """False where `grade` needs no call."""
+        return True
+
+    def prompt(self, item: Item) -> Prompt:
+        request = Message("user", self._template.render(item))
+        return Prompt(self._system, (*self._examples, request), self.schema)
+
+    def grade(self, item: Item, repeat: int = 0) -> Grading:
+        def values(verdict: dict[str, Any]) -> dict[str, float]:
+            return {name: score.value for name, score in self.read(verdict, item).items()}
+
+        call = self.model.ask(self.prompt(item), self._purpose(item, repeat), values)
+        if call.verdict is None:
+            return Grading(self.unscored(item, Unscored("judge", str(call.error))), (call,))
+        return Grading(self.read(call.verdict, item), (call,))
+
+    def unscored(self, item: Item, why: Unscored) -> dict[str, Unscored]:
+        return dict.fromkeys(self.metric_names, why)
+
+    def forecast(self, item: Item, repeat: int = 0) -> list[Forecast]:
+        purpose = self._purpose(item, repeat)
+        if not self.asks_about(item):
+            return []
+        return [self.model.forecast(self.prompt(item), purpose, self.reply_tokens)]
+
+    def described(self, heading: str, meanings: Mapping[str, str]) -> str:
+        return "\n".join([heading, *(f"- {name}: {text}" for name, text in meanings.items())])
+
+    def require_scale(self, *names: str) -> None:
+        if set(self.scale) != set(names):
+            raise InputError(f"{self.key}.scale must describe exactly: {', '.join(names)}.")
+
+    def _purpose(self, item: Item, repeat: int) -> Purpose:
+        return Purpose(self.name, self.version, item.id, repeat)
+
+    def _settings(self, keys: dict[str, Any]) -> JudgeSettings:
+        fields = self.settings_type.__struct_fields__
+        for name in sorted(keys.keys() - set(fields)):
+            hint = did_you_mean(name, fields) or f" A judge has: {', '.join(fields)}."
+            raise InputError(f"There is no setting {self.key}.{name}.{hint}")
+        optional: dict[str, Any] = {"examples": [], "model": None, "criteria": {}}
+        given = {name: value for name, value in keys.items() if value is not None}
+        keys = {name: value for name, value in optional.items() if name in fields} | given
+        try:
+            return msgspec.convert(keys, self.settings_type)
+        except msgspec.ValidationError as error:
+            raise InputError(f"{self.key}: {error}.") from error
+
+    def _worked(self, where: str, example: dict[str, Any]) -> tuple[Message, Message]:
+        """An example is the fields of an item beside those of its reply."""
+        fields = self.schema["properties"]
+        reply = msgspec.json.encode({name: example[name] for name in fields if name in example})
+        shown = item_fields({k: v for k, v in example.items() if k not in fields})
+        try:
+            item = msgspec.convert(shown, Item)
+            self.read(parse_reply(reply.decode(), self.schema), item)
+        except (msgspec.ValidationError, BadReply) as error:
+            raise InputError(f"{where}: {error}.") from error
+        needed = ["answer", *sorted(self.reads & {"question", "answer_b"})]
+        if lacking := self.lacking(item) or next((n for n in needed if n not in shown), None):
+            raise InputError(f"{where} has no {lacking}.")
+        return Message("user", self._template.render(item)), Message("assistant", reply.decode())

@@ -1,0 +1,39 @@
+"""Has a model answer a question from retrieved chunks, for the built-in pipeline."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ragci.contract import Answer, Chunk, TokenUsage
+from ragci.core.calls import Message, Prompt, Purpose
+from ragci.core.errors import QuestionError
+from ragci.llm.model import Model
+from ragci.llm.quoting import QUOTING_RULE, numbered, tagged
+from ragci.llm.schemas import INTEGER, TEXT, BadReply, list_of, object_of
+
+ANSWERING = Purpose("answer")
+_SYSTEM = (
+    "Answer the question briefly, in its language, from the numbered chunks alone. If they don't "
+    f"answer it, say so. Reply in JSON, with the numbers of the chunks you used.\n\n{QUOTING_RULE}"
+)
+
+
+def answer_prompt(question: str, chunks: Sequence[str]) -> Prompt:
+    request = Message("user", f"{numbered('chunk', chunks)}\n{tagged('question', question)}")
+    return Prompt(_SYSTEM, (request,), object_of(answer=TEXT, chunks=list_of(INTEGER)))
+
+
+def write_answer(model: Model, question: str, chunks: Sequence[Chunk]) -> Answer:
+    def check(verdict: dict[str, Any]) -> dict[str, float]:
+        if any(not 1 <= number <= len(chunks) for number in verdict["chunks"]):
+            raise BadReply("the model cited a chunk that it wasn't shown")
+        return {}
+
+    call = model.ask(answer_prompt(question, [chunk.text for chunk in chunks]), ANSWERING, check)
+    if call.verdict is None:
+        raise QuestionError(f"{model.name} gave no answer: {call.error}")
+    return Answer(
+        call.verdict["answer"],
+        [chunks[int(number) - 1] for number in dict.fromkeys(call.verdict["chunks"])],
+        tokens=TokenUsage(call.input_tokens or 0, call.output_tokens or 0),
+        cost_usd=call.cost_usd,
+    )

@@ -1,0 +1,43 @@
+"""Shows a person one answer, and reads their grade. The judge's score is never shown."""
+
+import sys
+from collections.abc import Mapping
+
+from ragci.core.judging import Item
+from ragci.report.terminal import printable
+
+
+def ask_for_grade(heading: str, item: Item, reads: set[str], grades: Mapping[str, str]) -> str:
+    """One of `grades`, `u` to undo or `q` to stop. Lines are read, so they may be piped in."""
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console(stderr=True)
+    console.print()
+    console.rule(Text(printable(heading)))
+    for label, text in _parts(item, reads):
+        console.print(Text(label, "bold cyan"), Text(printable(text)), sep="\n", end="\n\n")
+    for grade, meaning in grades.items():
+        console.print(Text.assemble((f"{grade:>5}  ", "bold"), printable(meaning)))
+    allowed = {grade.casefold(): grade for grade in (*grades, "u", "q")}
+    while True:
+        console.print(Text(f"Grade ({', '.join(grades)}), u to undo or q to stop: "), end="")
+        typed = (sys.stdin.readline() or "q").strip().casefold().replace(",", ".")
+        if typed in allowed:
+            return allowed[typed]
+
+
+def _parts(item: Item, reads: set[str]) -> list[tuple[str, str]]:
+    """What the judge is shown, and nothing more."""
+    parts = []
+    if "context" in reads:
+        parts += [(f"Chunk {n}", text) for n, text in enumerate(item.context or (), 1)]
+        parts = parts or [("Chunks", "No text was retrieved.")]
+    parts.append(("Question", item.question))
+    if "reference" in reads:
+        parts.append(
+            ("Reference", "There is no answer." if item.unanswerable else item.reference or "")
+        )
+    if item.answer_b is None:
+        return [*parts, ("Answer", item.answer)]
+    return [*parts, ("Answer A", item.answer), ("Answer B", item.answer_b)]

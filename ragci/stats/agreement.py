@@ -1,0 +1,57 @@
+"""How far two graders agree. Everything follows from their confusion table."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ragci.core.judging import Agreement, Statistic
+from ragci.stats.intervals import share_interval
+from ragci.stats.resampling import Floats
+
+_RESAMPLES = 2000
+
+
+def agreement(
+    first: Floats, second: Floats, levels: Sequence[float], rng: np.random.Generator
+) -> Agreement:
+    """A grade between levels counts as the nearest. The 95% intervals are bootstrapped."""
+    values, size = np.array(levels, dtype=float), len(levels)
+    rows, columns = (np.abs(g[:, None] - values).argmin(axis=1) for g in (first, second))
+    table = np.bincount(rows * size + columns, minlength=size * size)
+    # Resampling the items is drawing the table's cells.
+    tables = np.vstack([table, rng.multinomial(len(first), table / len(first), _RESAMPLES)])
+    shares = tables.reshape(-1, size, size) / len(first)
+
+    def estimated(statistic: Callable[[Floats], Floats]) -> Statistic:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            found = statistic(shares)
+        if not np.isfinite(found[0]):
+            return Statistic(None, None, None)
+        low, high = np.quantile(found[np.isfinite(found)], [0.025, 0.975])
+        return Statistic(float(found[0]), float(low), float(high))
+
+    same = (rows == columns).astype(float)
+    return Agreement(
+        n=len(first),
+        exact=Statistic(float(same.mean()), *share_interval(same)),
+        kappa=estimated(lambda shares: _kappa(shares, 1 - np.eye(size))),
+        weighted_kappa=estimated(lambda shares: _kappa(shares, (values[:, None] - values) ** 2)),
+        spearman=estimated(_spearman),
+        levels=list(levels),
+        confusion=table.reshape(size, size).tolist(),
+    )
+
+
+def _kappa(shares: Floats, penalties: Floats) -> Floats:
+    by_chance = shares.sum(axis=2)[:, :, None] * shares.sum(axis=1)[:, None, :]
+    seen, expected = ((table * penalties).sum(axis=(1, 2)) for table in (shares, by_chance))
+    return np.asarray(1 - seen / expected)
+
+
+def _spearman(shares: Floats) -> Floats:
+    """Pearson's correlation of mid-ranks."""
+    margins = shares.sum(axis=2), shares.sum(axis=1)
+    ranks = [(margin.cumsum(axis=1) - margin / 2 - 0.5).round(12) for margin in margins]
+    spreads = [(margin * rank**2).sum(axis=1) for margin, rank in zip(margins, ranks, strict=True)]
+    together = np.einsum("rij,ri,rj->r", shares, *ranks)
+    return np.asarray(np.clip(together / np.sqrt(spreads[0] * spreads[1]), -1, 1))

@@ -1,0 +1,100 @@
+"""`calibrate.labels`: answers with what people, or the judge, made of them."""
+
+import math
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ragci.core.errors import InputError
+from ragci.core.judging import WIN_SCORES, Label
+from ragci.store.files import STATE_DIR
+from ragci.store.jsonl import convert_row, read_rows
+from ragci.store.tables import TABLE_SUFFIXES, column_name, read_table
+
+ROWS = {"label": Label}
+_SCORES = ("human", "judge", "expected_score")
+_TEXTS = ("id", "question", "answer", "answer_b", "reference")
+_ALIASES = {"reference_answer": "reference", "answer_a": "answer", "contexts": "context"}
+_WINNERS = {winner.casefold(): score for winner, score in WIN_SCORES.items()}
+_NO_LABEL = ("", "-", "–", "—", "n/a", "na", "#n/a", "nan", "null", "none")
+_NUMBER = re.compile(r"[+-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][+-]?[0-9]+)?")
+
+
+def item_fields(row: dict[str, Any]) -> dict[str, Any]:
+    """The row with each field in its one spelling and type."""
+    named = {column_name(str(key)): value for key, value in row.items() if value is not None}
+    fields = {_ALIASES.get(key, key): value for key, value in named.items()}
+    fields |= {k: str(fields[k]) for k in _TEXTS if type(fields.get(k)) in (int, float)}
+    if isinstance(context := fields.get("context"), str):
+        fields["context"] = [context]
+        with suppress(msgspec.DecodeError, RecursionError):
+            fields["context"] = msgspec.json.decode(context, type=list[str])
+    if isinstance(context := fields.get("context"), list):
+        fields["context"] = [c for c in context if not isinstance(c, str) or c.strip()]
+    return fields
+
+
+def read_labels(path: Path, levels: Collection[float], pairwise: bool = False) -> list[Label]:
+    """A `judge` off the scale is kept: that is the judge's failure, and not the file's."""
+    labels: dict[str, Label] = {}
+    for where, fields in _rows(path):
+        for name in fields.keys() & set(_SCORES):
+            fields[name] = _score(where, name, fields[name], pairwise)
+        if isinstance(flag := fields.get("unanswerable"), str):
+            fields["unanswerable"] = {"yes": True, "no": False}.get(flag.casefold(), flag)
+        label = convert_row(where, {"id": where} | fields, Label)
+        for name, scale in (("human", levels), ("expected_score", (0, 1))):
+            value = getattr(label, name)
+            if value is not None and not min(scale) <= value <= max(scale):
+                raise InputError(
+                    f"{where}: {name} is {value:g}, but its scale runs from {min(scale):g} to "
+                    f"{max(scale):g}."
+                )
+        for name in ("question", "answer"):
+            if label.judge is None and name not in fields:
+                raise InputError(
+                    f"{where} has no {name}, and no `judge` score in place of a call. "
+                    f"It has: {', '.join(fields)}."
+                )
+        if label.id in labels:
+            raise InputError(f"{where}: the id {label.id!r} is used twice. Give each row its own.")
+        labels[label.id] = label
+    if not labels:
+        raise InputError(f"{path} has no rows.")
+    return list(labels.values())
+
+
+def _rows(path: Path) -> list[tuple[str, dict[str, Any]]]:
+    if path.suffix.lower() not in TABLE_SUFFIXES:
+        return [(where, item_fields(row)) for where, row in read_rows(path)]
+    cells = read_table(path, [*_TEXTS, *_SCORES, "context", *_ALIASES])
+    rows = [(where, item_fields(row)) for where, row in cells]
+    # In a column that other rows fill, an empty cell is an empty answer or an empty retrieval.
+    empty = {"answer": "", "context": []}
+    blanks = {name: value for name, value in empty.items() if any(name in r for _, r in rows)}
+    return [(where, blanks | row) for where, row in rows]
+
+
+def _score(where: str, name: str, value: object, pairwise: bool) -> float | None:
+    text = str(value).strip().casefold()
+    if text in _NO_LABEL:
+        return None
+    if pairwise and text in _WINNERS:
+        return _WINNERS[text]
+    if pairwise and name != "expected_score":
+        # Elsewhere 1 and 2 often mean the first and the second answer.
+        raise InputError(f"{where}: {name} is {value!r}. Write A, B or tie.")
+    percent = name == "expected_score" and text.endswith("%")
+    text = text.removesuffix("%").strip() if percent else text
+    if not _NUMBER.fullmatch(text) or not math.isfinite(number := float(text.replace(",", "."))):
+        raise InputError(f"{where}: {name} is {value!r}, which is not a number.")
+    return number / 100 if percent else number
+
+
+def drawn_labels_path(metric: str) -> Path:
+    """Where `judge label` writes, unless `calibrate.labels` says otherwise."""
+    return STATE_DIR / "labels" / f"{metric}.jsonl"
