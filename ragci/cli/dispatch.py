@@ -34,7 +34,9 @@ def dispatch(request: Request, console: Console) -> tuple[Outcome, str]:
             return Outcome(context.recorded, View("", "plain", [])), "yaml"
         if "update_baseline" in request.switches:
             words = "baseline"
-        words = words or ("sweep" if may_sweep and _has_space(composer, context) else "run")
+        if not words:
+            has_space = may_sweep and _has_space(composer, context)
+            words = "sweep" if has_space or context.settings.sweep.extrapolate_to else "run"
         execute = _command(words, composer)
         outcome = with_reports(execute, context, words) if command.reports else execute(context)
     return outcome, context.settings.format

@@ -10,8 +10,7 @@ from ragci.core.errors import InputError, UntrustworthyError
 from ragci.core.judging import Item
 from ragci.core.scores import Unscored
 from ragci.judges.items import item_of
-from ragci.store.baseline import BASELINE, read_baseline, read_traces, traces_path
-from ragci.store.files import open_text
+from ragci.store.baseline import is_baseline, read_baseline, read_traces, traces_path
 from ragci.store.journal import interrupted_since
 from ragci.store.runs import StoredRun, read_run
 
@@ -53,9 +52,7 @@ def read_answered(path: Path) -> StoredRun:
     """A run, or a baseline's traces, that holds answers."""
     if not path.exists():
         raise InputError(f"There is no run at {path}. Make one: ragci run runner.answers=true")
-    with open_text(path) as file:
-        is_baseline = f'"{BASELINE.stamp["format"]}"' in file.read(200)
-    stored = read_traces(path, read_baseline(path)) if is_baseline else read_run(path)
+    stored = read_traces(path, read_baseline(path)) if is_baseline(path) else read_run(path)
     if stored is None:
         raise UntrustworthyError(
             f"The answers of {path} belong in {traces_path(path)}, which is absent or from "

@@ -16,10 +16,10 @@ from ragci.gate.changes import compare_runs
 from ragci.gate.settings_change import changed_settings
 from ragci.metrics.catalog import builtin_scorers, full_name
 from ragci.report.diff_view import diff_view
+from ragci.report.run_view import calibration_notes
 from ragci.report.view import Questions, RunFile
 from ragci.runner.scoring import Scoring
-from ragci.store.baseline import BASELINE, read_baseline, traces_path
-from ragci.store.files import open_text
+from ragci.store.baseline import is_baseline, read_baseline, traces_path
 from ragci.store.runs import StoredRun, read_run
 
 OUTPUT = Diff
@@ -53,6 +53,7 @@ def execute(context: Context) -> Outcome:
     )
     changes = changed_settings(before.run.info, after.run.info, {})
     view = diff_view(diff, questions, (before.name, after.name), changes, settings.diff.limit)
+    view = replace(view, blocks=[*view.blocks, *calibration_notes([metric])])
     changed = [row for row in diff.questions if row.change != "same"]
     return Outcome(replace(diff, questions=changed), view)
 
@@ -70,9 +71,7 @@ def _baseline(context: Context) -> _Side:
 
 def _read(name: str) -> _Side:
     path = Path(name)
-    with open_text(path) as file:
-        is_baseline = f'"{BASELINE.stamp["format"]}"' in file.read(200)
-    if is_baseline:
+    if is_baseline(path):
         return _Side(name, read_baseline(path), traces_path(path))
     stored = read_run(path)
     return _Side(name, stored.run, path, stored)

@@ -16,7 +16,8 @@ def dry_run(context: Context, source: Measurement | SavedRun) -> Outcome:
     data = {"dry_run": True, "evaluations": calls, "metric_names": names}
     blocks: list[Block] = [Paragraph(f"Metrics: {', '.join(names)}.")]
     if isinstance(source, SavedRun) and judges:
-        fields, cost = summed(context, forecast_observations(judges, source.stored.observations()))
+        to_score = source.stored.observations(source.to_score)
+        fields, cost = summed(context, forecast_observations(judges, to_score))
         data, blocks = data | fields, [*blocks, cost]
     elif (
         isinstance(source, Measurement) and source.answers and (judges or answers_by_model(context))

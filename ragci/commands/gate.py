@@ -61,7 +61,7 @@ def _compare(context: Context, baseline: Run) -> Outcome:
     source = source_of_run(context)
     gated = gated_metrics(context, source.metrics)
     if reasons := why_incomparable(baseline.info, gated):
-        advice, command = _score_again(gate, gated)
+        advice, command = _score_again(context, gated)
         return _undecided(gate, [*reasons, advice], [command])
     if gate.slices and isinstance(source, Measurement):
         strata = [strata_of(question.case) for question in source.bench.questions]
@@ -90,7 +90,7 @@ def _compare(context: Context, baseline: Run) -> Outcome:
         RunFile(run_path(context), diff.after_id),
         RunFile(str(traces_path(Path(gate.baseline))), diff.before_id),
     )
-    view = gate_view(decision, gated, diff, questions)
+    view = gate_view(decision, source.metrics, diff, questions)
     return Outcome(decision, view, _status(decision.verdict, gate), stored)
 
 
@@ -120,12 +120,11 @@ def _record(gate: GateSettings, *overrides: str) -> str:
     return shlex.join(["ragci", "baseline", *where, *overrides])
 
 
-def _score_again(gate: GateSettings, gated: list[Metric]) -> tuple[str, str]:
-    overrides = [f"metrics.primary={gated[0].name}"]
+def _score_again(context: Context, gated: list[Metric]) -> tuple[str, str]:
+    gate, primary = context.settings.gate, f"metrics.primary={gated[0].name}"
+    overrides = list(dict.fromkeys([*context.typed("judge", "llm", "metrics"), primary]))
     if len(gated) > 1:
         overrides.append(f"gate.metrics=[{','.join(metric.name for metric in gated[1:])}]")
-    if judges := dict.fromkeys(metric.judge for metric in gated if metric.judge):
-        overrides.append(f"judge=[{','.join(judges)}]")
     traces = traces_path(Path(gate.baseline))
     if traces.is_file():
         advice = "Score the baseline's stored chunks and answers again, with this run's settings:"

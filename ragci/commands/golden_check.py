@@ -22,14 +22,11 @@ def execute(context: Context) -> Outcome:
     settings = context.settings
     store = GoldenStore(Path(settings.golden.path))
     cases = read_golden(store.path)
-    rule = Rule(
-        settings.gate.alpha, settings.gate.min_effect, settings.stats.resamples, settings.seed
-    )
     findings = check(
         cases,
         [slices_of(strata_of(case)) for case in cases],
         open_corpus(settings.corpus, context.console.warn),
-        rule.fewest_groups(),
+        Rule.of(settings).fewest_groups(),
         len(store.read().waiting),
     )
     questions = {case.id: case.question for case in cases}

@@ -11,7 +11,14 @@ from ragci.report.view import Block, Commands, Paragraph, View
 from ragci.store.files import STATE_DIR, read_text, write_text
 
 _STARTER = Path(samples.__file__).with_name("starter")
-_IGNORE_RULES = "# Only the baseline belongs in git.\n*\n!.gitignore\n!baseline.json\n"
+_IGNORE_RULES = """\
+# Only the baseline belongs in git, and the verdicts of `ragci judge calibrate`.
+*
+!.gitignore
+!baseline.json
+!calibration/
+!calibration/*.json
+"""
 
 
 def execute(context: Context) -> Outcome:

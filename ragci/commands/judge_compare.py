@@ -4,7 +4,6 @@ from ragci.commands.answer_pairs import load_sides
 from ragci.commands.context import Context, Outcome, Status
 from ragci.commands.forecasts import summed
 from ragci.commands.judges import each_at_once, load_judge, load_judges, metrics_of
-from ragci.commands.models import log_calls_under
 from ragci.core.decisions import Verdict
 from ragci.core.errors import InputError
 from ragci.core.judging import WIN_SCORES, Contest, PairResult
@@ -30,7 +29,7 @@ def execute(context: Context) -> Outcome:
         fields, cost = summed(context, (f for item in items for f in judge.forecast(item)))
         title = f"Dry run: {count(len(items), 'pair')} of answers would be compared"
         return Outcome({"dry_run": True, **fields}, View(title, "plain", [cost]))
-    log_calls_under(context, sides.a.run.info.id)
+    context.calls.run = sides.a.run.info.id
     gradings = each_at_once(context, judge.grade, items)
     unscored = sides.unanswered[0] | {
         id_: Unscored("judge", f"it needs a {lacking}")

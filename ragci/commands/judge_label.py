@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ragci.commands.answer_pairs import load_sides, read_answered
 from ragci.commands.context import Context, Outcome
-from ragci.commands.judges import chosen_judge, judge_choice
+from ragci.commands.judges import chosen_judge
 from ragci.core.errors import InputError
 from ragci.core.judging import WIN_SCORES, Item
 from ragci.core.record import fingerprint
@@ -52,11 +52,10 @@ def execute(context: Context) -> Outcome:
     else:
         write_rows(path, _draw(context, judge))
     labelled, total = _collect(context, judge, metric, path)
-    options = [f"calibrate.metric={metric}"] if metric != judge.name else []
-    options += [f"calibrate.labels={path}"] if settings.calibrate.labels else []
+    options = context.typed("judge", "llm", "calibrate")
     blocks: list[Block] = [
         Paragraph(f"They are in {path}. Compare the judge with them:"),
-        Commands([shlex.join(["ragci", "judge", "calibrate", *judge_choice(context), *options])]),
+        Commands([shlex.join(["ragci", "judge", "calibrate", *options])]),
     ]
     view = View(f"{labelled:,} of {count(total, 'answer')} labelled", "plain", blocks)
     return Outcome({"path": path.as_posix(), "labelled": labelled, "rows": total}, view)

@@ -9,7 +9,6 @@ from ragci.commands.context import Context
 from ragci.commands.models import load_model
 from ragci.core.errors import InputError, did_you_mean
 from ragci.core.scores import Metric
-from ragci.core.secrets import redact
 from ragci.metrics.answers import AGREEMENTS
 from ragci.metrics.retrieval import MEASURES
 from ragci.metrics.usage import AMOUNTS
@@ -119,9 +118,3 @@ def each_at_once(
             values[at] = value
             advance()
     return [values[at] for at in range(len(tasks))]
-
-
-def judge_choice(context: Context) -> list[str]:
-    """What was typed that decides the judges' versions, for a command to type next."""
-    deciding = re.compile(r"[+~]*(judge|llm|config_dir|experiment)([.=]|$)")
-    return [redact(typed) for typed in getattr(context, "arguments", ()) if deciding.match(typed)]

@@ -52,6 +52,7 @@ class Measurement:
     def run(self) -> StoredRun:
         context, settings, bench = self._context, self._context.settings, self.bench
         info = describe_run(self.scoring, context.recorded, bench.fingerprints | self._code())
+        context.calls.run = info.id
         journal = Journal(self._signature(info), info.id)
         context.cleanup.callback(journal.close)
         top_k = parameters(settings.adapter).get("top_k")

@@ -1,7 +1,6 @@
 """Builds the model that `llm` names. All the models of a command share one log and one budget."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,12 +14,10 @@ from ragci.report.wording import count
 if TYPE_CHECKING:
     from ragci.llm.model import Account, Model
 
-_accounts: "dict[ExitStack, Account]" = {}
-
 
 def load_model(context: Context, name: str | None = None) -> "Model":
     """Needs no key and imports no SDK until a call goes out. `name` stands in for `llm.model`."""
-    from ragci.llm.costs import Budget
+    from ragci.llm.costs import Budget, SharedBudget
     from ragci.llm.model import Account, Model
     from ragci.llm.provider import Provider
     from ragci.store.calls import CallLog
@@ -32,11 +29,15 @@ def load_model(context: Context, name: str | None = None) -> "Model":
     if not isinstance(provider, Provider):
         raise InputError(f"llm: {node['_target_']} must extend ragci.llm.provider.Provider.")
     context.cleanup.callback(provider.close)
-    if context.cleanup not in _accounts:
+    calls, cap = context.calls, provider.settings.max_cost
+    if calls.account is None:
+        budget = Budget(cap)
+        if cap is not None and calls.ledger is not None:
+            budget = SharedBudget(cap, calls.ledger, provider.settings.timeout)
         log = CallLog(Path(context.settings.log.path))
-        _accounts[context.cleanup] = Account(log, Budget(provider.settings.max_cost))
-        context.cleanup.callback(_settle, context)
-    return Model(provider, _accounts[context.cleanup])
+        calls.account = Account(log, budget, lambda: calls.run)
+        context.cleanup.callback(_settle, context, calls.account)
+    return Model(provider, calls.account)
 
 
 def answers_by_model(context: Context) -> bool:
@@ -53,23 +54,17 @@ def answer_writer(context: Context) -> Callable[[str, list[Chunk]], Answer] | No
     return partial(write_answer, load_model(context))
 
 
-def log_calls_under(context: Context, run_id: str) -> None:
-    if account := _accounts.get(context.cleanup):
-        account.run = run_id
-
-
 def calls_of_run(context: Context, run_id: str) -> list[Block]:
     """The calls that a run made or reused, for the HTML report."""
-    if context.cleanup not in _accounts:
+    if context.calls.account is None:
         return []
     from ragci.report.calls_view import call_entries
     from ragci.store.calls import CallFilter
 
-    return call_entries(_accounts[context.cleanup].log.calls(CallFilter(run=run_id)))
+    return call_entries(context.calls.account.log.calls(CallFilter(run=run_id)))
 
 
-def _settle(context: Context) -> None:
-    account = _accounts.pop(context.cleanup)
+def _settle(context: Context, account: "Account") -> None:
     account.close()
     if account.made or account.reused:
         known = [cost for cost in account.made if cost is not None]

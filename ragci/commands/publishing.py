@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from ragci.commands.context import Context, Outcome
+from ragci.commands.models import calls_of_run
 from ragci.core.errors import RagciError
 from ragci.core.runs import Summary
 from ragci.core.secrets import redact
@@ -77,6 +78,8 @@ def _completed(outcome: Outcome, context: Context, command: str) -> View:
     if outcome.run is not None and isinstance(outcome.data, Summary):
         run = outcome.run.run
         blocks = [*blocks, run_questions(run, RunFile(run_path(context), run.info.id))]
+    if outcome.run is not None:
+        blocks = [*blocks, *calls_of_run(context, outcome.run.run.info.id)]
     return replace(
         outcome.view,
         blocks=blocks,

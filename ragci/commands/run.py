@@ -17,7 +17,7 @@ OUTPUT = Summary
 def execute(context: Context) -> Outcome:
     settings = context.settings
     saved = settings.gate.run
-    source = Measurement(context) if saved is None else SavedRun(context, Path(saved))
+    source = Measurement(context) if saved is None else SavedRun(context, Path(saved), retry=True)
     if settings.dry_run:
         return dry_run(context, source)
     stored = source.run()

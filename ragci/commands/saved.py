@@ -47,7 +47,9 @@ def source_of_run(context: Context) -> "Measurement | SavedRun":
 
 
 class SavedRun:
-    def __init__(self, context: Context, path: Path) -> None:
+    """`retry` asks a judge again where it gave no score."""
+
+    def __init__(self, context: Context, path: Path, retry: bool = False) -> None:
         if path.resolve().parent == UNFINISHED.resolve():
             raise UntrustworthyError(
                 f"{path} is an unfinished run. Go on with `ragci run --resume`."
@@ -58,8 +60,14 @@ class SavedRun:
         by_name = {metric.name: metric for metric in (*saved, *self.scoring.metrics)}
         self.metrics = tuple(sorted(by_name.values(), key=lambda m: m.name != self.scoring.primary))
         known = {(metric.name, metric.definition) for metric in saved}
-        self._new = [m for m in self.scoring.metrics if (m.name, m.definition) not in known]
-        needy = [metric.name for metric in self._new if metric.needs == "answer"]
+        new = [m for m in self.scoring.metrics if (m.name, m.definition) not in known]
+        judged = {metric.name for metric in self.scoring.metrics if metric.judge and retry}
+        self.to_score = {
+            result.id
+            for result in self.stored.run.results
+            if new or any(w.kind == "judge" and n in judged for n, w in result.unscored.items())
+        }
+        needy = [metric.name for metric in new if metric.needs == "answer"]
         if needy and not any(seen.trace.answer for seen in self.stored.observations()):
             raise InputError(
                 f"{needy[0]} needs answers, and {path} holds none. "
@@ -70,15 +78,15 @@ class SavedRun:
         run, recorded = self.stored.run, self._context.recorded
         config = run.info.config | {key: recorded[key] for key in _RULE_SECTIONS if key in recorded}
         info = replace(run.info, primary=self.scoring.primary, metrics=self.metrics, config=config)
-        return StoredRun(
-            Run(info, self._rescored() if self._new else run.results), self.stored.lines
-        )
+        self._context.calls.run = info.id
+        results = self._rescored() if self.to_score else run.results
+        return StoredRun(Run(info, results), self.stored.lines)
 
     def _rescored(self) -> list[Result]:
         results = {result.id: result for result in self.stored.run.results}
         fresh = {metric.name for metric in self.scoring.metrics}
-        with self._context.console.progress("Scoring", len(results)) as advance:
-            for new in self.scoring.results(self.stored.observations()):
+        with self._context.console.progress("Scoring", len(self.to_score)) as advance:
+            for new in self.scoring.results(self.stored.observations(self.to_score)):
                 old = results[new.id]
                 kept = {
                     field: {k: v for k, v in getattr(old, field).items() if k not in fresh}

@@ -18,6 +18,7 @@ from ragci.core.decisions import Comparison, Verdict
 from ragci.core.errors import InputError, UntrustworthyError
 from ragci.core.problems import problems_in
 from ragci.core.sweeps import Fault, Mark, Point, Standing, SweepResult, Trial
+from ragci.report.run_view import calibration_notes
 from ragci.report.sweep_view import label, sweep_view
 from ragci.report.wording import count
 from ragci.stats.resampling import Floats
@@ -73,6 +74,7 @@ def execute(worker: Worker, launcher: Launcher, request: Request) -> Outcome:
     write_experiment(Path(settings.sweep.winner_out), request.shown(request.fixed) | result.winner)
     journal.discard()
     view = sweep_view(result, settings.sweep.out, settings.sweep.winner_out)
+    view = replace(view, blocks=[*view.blocks, *calibration_notes([field.metric])])
     return Outcome(result, view, "ok" if field.trustworthy else "untrustworthy")
 
 

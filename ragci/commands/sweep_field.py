@@ -10,7 +10,6 @@ from ragci.core.cases import Question
 from ragci.core.errors import AdapterError, InputError
 from ragci.core.problems import problems_in
 from ragci.core.record import fingerprint
-from ragci.core.runs import Result
 from ragci.core.scores import Metric, Unscored
 from ragci.core.sweeps import Fault, Point, Trial
 from ragci.metrics.answers import AGREEMENTS
@@ -31,7 +30,7 @@ class Field:
     def __init__(self, worker: Worker, space: Mapping[str, Sequence[Any]]) -> None:
         self.worker, self.space, self.settings = worker, space, worker.context.settings
         settings, gate = self.settings, self.settings.gate
-        self.rule = Rule(gate.alpha, gate.min_effect, settings.stats.resamples, settings.seed)
+        self.rule = Rule.of(settings)
         self.policy = policy_of(settings.sweep, gate.min_effect)
         self.trials: list[Trial] = []
         self.excluded: list[tuple[Point, Fault]] = []
@@ -100,7 +99,7 @@ class Field:
                 f"{metric.name} can score no question of {settings.golden.path}. "
                 "`ragci golden check` says what they lack; or set another metrics.primary."
             )
-        groups = clusters([_unasked(question) for question in usable], settings.stats.cluster)
+        groups = clusters(usable, settings.stats.cluster)
         order = shuffled(groups, [strata_of(question.case) for question in usable], settings.seed)
         self.questions, self.groups = [usable[at] for at in order], groups[order]
         self.ids = [question.case.id for question in self.questions]
@@ -177,9 +176,3 @@ def _applies(metric: Metric, question: Question) -> bool:
     if metric.name in AGREEMENTS:
         return bool(question.case.reference_answer)
     return bool(question.targets) or metric.needs != "passages"
-
-
-def _unasked(question: Question) -> Result:
-    documents = [target.passage.doc_id for target in question.targets]
-    documents += [place.doc_id for target in question.targets for place in target.places[:1]]
-    return Result(question.case.id, "", "", question.group, tuple(filter(None, documents)))

@@ -1,8 +1,10 @@
 """What `ragci sweep` would do."""
 
 from collections.abc import Callable
+from itertools import cycle, islice
 
 from ragci.commands.context import Outcome
+from ragci.commands.forecasts import forecast_cases, summed
 from ragci.commands.sweep_field import Field
 from ragci.commands.sweep_projection import sample_of
 from ragci.core.sweeps import Point, Standing, SweepPlan, Trial
@@ -37,6 +39,7 @@ def dry_run(
             builds += len(CURVE_PARTS)
         except RefusedError as refusal:
             notes = [*notes, f"The extrapolation will be refused: {refusal}."]
+    calls = min(calls, sweep.budget or calls)
     plan = SweepPlan(
         space={key: [shown({key: v})[key] for v in values] for key, values in field.space.items()},
         metric=field.metric.name,
@@ -48,13 +51,23 @@ def dry_run(
         search_questions=field.search,
         holdout_questions=held,
         rungs=most,
-        evaluations=min(calls, sweep.budget or calls),
+        evaluations=calls,
         fewest_evaluations=sum(rung.evaluations for rung in fewest),
         grid_evaluations=points * questions,
         index_builds=builds,
-        notes=notes,
+        notes=[*notes, *_model_cost(field, calls)],
     )
     return Outcome(plan, plan_view(plan))
+
+
+def _model_cost(field: Field, calls: int) -> list[str]:
+    setup = field.worker.setup(field.trials[0].point)
+    judges, cases = field.worker.scoring(setup).judges, [q.case for q in field.questions]
+    if field.metric.needs != "answer":
+        return []
+    once = list(forecast_cases(setup.context, judges, cases, setup.pipeline.can_retrieve))
+    every = islice(cycle(once), round(len(once) * calls / len(cases)))
+    return [f"At most {summed(setup.context, every)[1].text}"] if once else []
 
 
 def index_notes(field: Field, is_parallel: bool) -> list[str]:

@@ -22,7 +22,7 @@ from ragci.compose.validation import validate
 from ragci.contract import AdapterSpec
 from ragci.core.protocols import Console
 from ragci.core.settings import Settings
-from ragci.store.packaged import packaged_config
+from ragci.store.packaged import CONF, packaged_config
 
 AdapterUse: TypeAlias = Literal["never", "if_configured", "always"]
 """Whether a command calls the pipeline. One that always does also finds rag-ci's adapter file."""
@@ -42,7 +42,7 @@ class Composer:
         adapter_use: AdapterUse = "always",
         sweeping: bool = False,
     ) -> None:
-        self._console, self._adapter_use = console, adapter_use
+        self.arguments, self._console, self._adapter_use = list(arguments), console, adapter_use
         project = read_project()
         folders = [
             read_override(a, (), False).value for a in arguments if a.startswith("config_dir=")
@@ -63,12 +63,16 @@ class Composer:
             raw: Any = OmegaConf.to_container(config)
             resolved: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
         resolved.pop("declared", None)
+        for config_form in (raw, resolved):
+            _complete_reports(config_form)
         recorded = without_secrets(raw, resolved)
         validate(resolved)
         settings = msgspec.convert(resolved, Settings, strict=False)
         is_default = raw["metrics"]["primary"] == packaged_config("metrics/default")["primary"]
         primary_is_default = is_default and spec.primary_metric is None
-        return Context(settings, recorded, primary_is_default, build, self._console, cleanup)
+        return Context(
+            settings, recorded, self.arguments, primary_is_default, build, self._console, cleanup
+        )
 
     def config(self, point: Mapping[str, Any] | None = None) -> tuple[DictConfig, AdapterSpec]:
         """Every layer applied, and nothing resolved or checked yet."""
@@ -118,6 +122,15 @@ class Composer:
             and OmegaConf.select(config, "corpus.path") is None
             and Path(packaged_config("adapter/python")["file"]).is_file()
         )
+
+
+def _complete_reports(config: dict[str, Any]) -> None:
+    """`report.html.path=out.html` needs no `report=html` beside it."""
+    reports = config["report"] if isinstance(config.get("report"), dict) else {}
+    for name, keys in reports.items():
+        is_packaged = (CONF / "report" / f"{name}.yaml").is_file()
+        if is_packaged and isinstance(keys, dict) and "_target_" not in keys:
+            reports[name] = packaged_config(f"report/{name}") | keys
 
 
 def _find_rag_ci_golden(config: DictConfig) -> None:

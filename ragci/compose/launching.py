@@ -41,13 +41,6 @@ def make_worker(composer: Composer, context: Context) -> Worker:
     return Worker(context, lambda point: composer.context(context.cleanup, point).settings)
 
 
-def arguments_of(composer: Composer) -> list[str]:
-    return [
-        f"~{o.key}" if o.prefix == "~" else f"{o.prefix}{o.key}={o.text}"
-        for o in (*composer.fixed, *composer.swept)
-    ]
-
-
 @dataclass(frozen=True)
 class Task:
     """Hydra's task function for one batch. It holds no resolved config, and so no secret."""
@@ -78,12 +71,18 @@ class Task:
             for name in project_modules().keys() - {"__main__", "__mp_main__"}:
                 del sys.modules[name]
             composer = Composer(self.arguments, QuietConsole(), sweeping=True)
-            _workers[self.sweep] = make_worker(composer, composer.context(ExitStack()))
+            context = composer.context(ExitStack())
+            context.calls.run, context.calls.ledger = self.sweep, _ledger(self.sweep)
+            _workers[self.sweep] = make_worker(composer, context)
         except (OSError, RagciError) as error:
             raise InputError(
                 f"A worker on {socket.gethostname()} can't load the project, which it must see "
                 f"at {self.folder}: {error}"
             ) from None
+
+
+def _ledger(sweep: str) -> Path:
+    return (SWEEPING / f"costs-{sweep}" / "ledger.json").resolve()
 
 
 def release_workers() -> None:
@@ -96,10 +95,9 @@ atexit.register(release_workers)
 
 
 class HydraLauncher:
-    def __init__(
-        self, worker: Worker, arguments: list[str], hydra: HydraContext, config: DictConfig
-    ) -> None:
-        self._arguments, self._hydra, self._sweep = arguments, hydra, secrets.token_hex(6)
+    def __init__(self, worker: Worker, hydra: HydraContext, config: DictConfig) -> None:
+        self._arguments, self._hydra = worker.context.arguments, hydra
+        self._sweep = worker.context.calls.run = f"sweep-{secrets.token_hex(6)}"
         self.is_parallel = not config.hydra.launcher._target_.endswith(".BasicLauncher")
         self._config = self._job_config(config)
         self._cleanup, self._launched, self._keep_logs = worker.context.cleanup, 0, False
@@ -170,6 +168,7 @@ class HydraLauncher:
         return config
 
     def _tidy_up(self) -> None:
+        shutil.rmtree(_ledger(self._sweep).parent, ignore_errors=True)
         if self._scratch is None:
             return
         # After a lost job the launcher's logs stay, but not the pickles, which hold the arguments.

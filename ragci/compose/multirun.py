@@ -14,7 +14,7 @@ from ragci.commands.loading import has_pipeline
 from ragci.commands.sweep import Request, execute
 from ragci.compose import declared
 from ragci.compose.composer import Composer
-from ragci.compose.launching import HydraLauncher, arguments_of, make_worker
+from ragci.compose.launching import HydraLauncher, make_worker
 from ragci.compose.layering import config_errors
 from ragci.compose.overrides import Override
 from ragci.compose.space import as_arguments, fixed_pipeline_keys, read_space, shown
@@ -83,7 +83,7 @@ def search(
         space, current, fixed_pipeline_keys(composer), shown, as_arguments, project.notes
     )
     worker = make_worker(composer, context)
-    return execute(worker, HydraLauncher(worker, arguments_of(composer), hydra, config), request)
+    return execute(worker, HydraLauncher(worker, hydra, config), request)
 
 
 def _current(space: Mapping[str, Any], context: Context, config: DictConfig) -> Point:
@@ -100,5 +100,5 @@ def _example(composer: Composer, context: Context) -> Project | None:
         return None
     corpus, questions = write_almanac(STATE_DIR / "example")
     paths = as_arguments({"corpus.path": corpus.as_posix(), "golden.path": questions.as_posix()})
-    composer = Composer([*arguments_of(composer), *paths], context.console, sweeping=True)
+    composer = Composer([*composer.arguments, *paths], context.console, sweeping=True)
     return Project(composer, composer.context(context.cleanup), [_EXAMPLE])

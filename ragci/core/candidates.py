@@ -83,3 +83,26 @@ class Intake(Record, frozen=True, kw_only=True):
     """Cases that a baseline will take for edited."""
     documents_written: int = 0
     notes: list[str] = []
+
+
+class Drop(Record, frozen=True):
+    """Passages that gave no candidate, for one reason."""
+
+    reason: str
+    passages: int
+    example: str
+
+
+class Generated(Record, frozen=True, kw_only=True):
+    """The result of `golden gen`."""
+
+    written: int
+    kinds: dict[str, int]
+    earlier: int
+    """Generated questions that were already accepted or waiting."""
+    dropped: list[Drop]
+    stopped: str | None
+    """Why it ended short of `golden.count`."""
+    to_review: int
+    questions: int
+    """In the golden set now."""

@@ -69,3 +69,9 @@ class Question(SparseRecord, frozen=True):
     targets: tuple[Target, ...] = ()
     stale: str | None = None
     """Why a passage can't be found in the corpus."""
+
+    @property
+    def documents(self) -> tuple[str, ...]:
+        named = [target.passage.doc_id for target in self.targets]
+        named += [place.doc_id for target in self.targets for place in target.places[:1]]
+        return tuple(dict.fromkeys(filter(None, named)))

@@ -106,7 +106,7 @@ def with_groups(new: Sequence[Case], old: Sequence[Case]) -> list[Case]:
     members = defaultdict(list)
     for case, question in zip(everyone, prepare_questions(ungrouped, None), strict=True):
         members[question.group or f"\0{case.id}"].append(case)
-    old_ids, names = {case.id for case in old}, {}
+    old_ids, names = {case.id for case in old}, dict[str, str | None]()
     for cases in members.values():
         texts = [fold(p.text) for case in cases for p in relevant_passages(case) if p.text]
         name = f"passage-{fingerprint(min(texts))[:8]}" if texts else None

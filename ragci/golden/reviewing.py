@@ -121,7 +121,7 @@ class Review:
         self._steps.append(_Step(decision, self.position, self.current, accepted, stored))
 
     def _load_texts(self, candidates: Iterable[Candidate]) -> None:
-        wanted = []
+        wanted: list[Passage] = []
         for candidate in candidates:
             wanted += candidate.case.required_passages
             wanted += [Passage(s.doc_id) for doubt in candidate.doubts for s in doubt.suggestions]

@@ -1,14 +1,18 @@
 """Prices, and a cap on cost that holds however many calls are under way."""
 
+import secrets
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import msgspec
 
 from ragci.core.calls import Prompt
 from ragci.core.errors import InputError, UntrustworthyError
 from ragci.llm.provider import Provider
+from ragci.store.files import replacing
 
 # A service adds instructions of its own for a structured reply, and bills them.
 _ADDED_TOKENS = 500
@@ -17,6 +21,14 @@ _BYTES_A_TOKEN = 3.5
 
 class BudgetSpent(UntrustworthyError):
     """The next call could take the cost past `llm.max_cost`."""
+
+    def __str__(self) -> str:
+        cap, spent, most = self.args
+        return (
+            f"Stopped at llm.max_cost=${cap:g}: ${spent:.4f} is spent, and the next call could "
+            f"cost ${most:.4f}. Finished calls are logged and won't be paid for again. Raise "
+            "llm.max_cost, or lower llm.max_tokens."
+        )
 
 
 def cost_of(provider: Provider, input_tokens: int, output_tokens: int) -> float | None:
@@ -59,11 +71,7 @@ class Budget:
         with self._changed:
             while self.cap is not None and self.spent + sum(self._reserved) + most > self.cap:
                 if not self._reserved:
-                    raise BudgetSpent(
-                        f"Stopped at llm.max_cost=${self.cap:g}: ${self.spent:.4f} is spent, and "
-                        f"the next call could cost ${most:.4f}. Finished calls are logged and "
-                        "won't be paid for again. Raise llm.max_cost, or lower llm.max_tokens."
-                    )
+                    raise BudgetSpent(self.cap, self.spent, most)
                 self._changed.wait()
             self._reserved.append(most)
         paid: list[float] = []
@@ -74,3 +82,46 @@ class Budget:
                 self._reserved.remove(most)
                 self.spent += sum(paid)
                 self._changed.notify_all()
+
+
+class SharedBudget(Budget):
+    """The same among processes, through a file. A try whose process died counts as paid."""
+
+    def __init__(self, cap: float, ledger: Path, timeout: float) -> None:
+        super().__init__(cap)
+        self._cap, self._ledger, self._timeout = cap, ledger, timeout
+
+    @contextmanager
+    def reserving(self, most: float) -> Iterator[Callable[[float], None]]:
+        name, paid = secrets.token_hex(8), list[float]()
+        while not self._reserve(name, most):
+            time.sleep(0.05)
+        try:
+            yield paid.append
+        finally:
+            with self._entries() as entries:
+                entries.pop(name, None)
+                entries["paid"] = entries.get("paid", (0, 0))[0] + sum(paid), 0
+
+    def _reserve(self, name: str, most: float) -> bool:
+        with self._entries() as entries:
+            taken = sum(dollars for dollars, _ in entries.values())
+            if taken + most <= self._cap:
+                entries[name] = most, time.time() + self._timeout
+            elif all(ends < time.time() for _, ends in entries.values()):
+                raise BudgetSpent(self._cap, taken, most)
+            return name in entries
+
+    @contextmanager
+    def _entries(self) -> Iterator[dict[str, tuple[float, float]]]:
+        """Dollars, and until when they may still be given back."""
+        from filelock import FileLock
+
+        self._ledger.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(self._ledger.with_suffix(".lock")):
+            stored = self._ledger.read_bytes() if self._ledger.exists() else b"{}"
+            entries = msgspec.json.decode(stored)
+            yield entries
+            if (changed := msgspec.json.encode(entries)) != stored:
+                with replacing(self._ledger) as file:
+                    file.write(changed)

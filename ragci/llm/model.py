@@ -36,7 +36,7 @@ class Account:
 
     log: CallLog
     budget: Budget
-    run: str | None = None
+    run: Callable[[], str | None] = lambda: None
     """The run that calls are logged under."""
     made: list[float | None] = field(default_factory=list)
     """The cost of each call that went out."""
@@ -97,7 +97,7 @@ class Model:
                     return made
             else:
                 account.reused.append(call.id)
-        account.log.note_use(call, account.run, purpose.question)
+        account.log.note_use(call, account.run(), purpose.question)
         return call
 
     def forecast(self, prompt: Prompt, purpose: Purpose, reply_tokens: int = 200) -> Forecast:
@@ -127,7 +127,7 @@ class Model:
             repeat=purpose.repeat,
             judge=purpose.judge,
             version=purpose.version,
-            run=self.account.run,
+            run=self.account.run(),
             question=purpose.question,
             provider=self.provider.name,
             endpoint=self._endpoint,

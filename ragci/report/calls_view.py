@@ -85,7 +85,7 @@ def _exchange(call: Call) -> list[tuple[str, str]]:
 def _outcome(call: Call) -> str:
     scores = [f"{name} {number(value)}" for name, value in call.scores.items()]
     if len(scores) == 1:
-        return number(*call.scores.values())
+        return number(next(iter(call.scores.values())))
     return call.error or ", ".join(scores) or "ok"
 
 

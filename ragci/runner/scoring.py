@@ -53,14 +53,12 @@ class Scoring:
                 values[name], explanations[name] = score.value, score.explanation
             else:
                 values[name] = score
-        documents = {target.passage.doc_id: None for target in question.targets}
-        documents |= {place.doc_id: None for t in question.targets for place in t.places[:1]}
         return Result(
             question.case.id,
             question.key,
             question.case.question,
             question.group,
-            tuple([doc_id for doc_id in documents if doc_id is not None]),
+            question.documents,
             strata_of(question.case),
             tuple(found_ranks(question.targets, match, self.threshold)) if match else (),
             values,

@@ -8,6 +8,7 @@ from statistics import NormalDist
 import numpy as np
 
 from ragci.core.decisions import Comparison, Verdict
+from ragci.core.settings import Settings
 from ragci.stats.groups import group_totals, standard_error
 from ragci.stats.resampling import (
     TOLERANCE,
@@ -27,6 +28,11 @@ class Rule:
     min_effect: float
     resamples: int
     seed: int
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Rule":
+        gate = settings.gate
+        return cls(gate.alpha, gate.min_effect, settings.stats.resamples, settings.seed)
 
     def fewest_groups(self, family: int = 1) -> int:
         """With fewer, even a drop in every group would not reach alpha."""

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ragci.core.record import SparseRecord
 from ragci.core.runs import Result, Run, RunInfo
 from ragci.core.scores import Failure, Unscored
-from ragci.store.files import read_text, replacing
+from ragci.store.files import open_text, read_text, replacing
 from ragci.store.runs import StoredRun, read_run
 from ragci.store.versioned import Format, array_lines
 
@@ -40,6 +40,12 @@ BASELINE = Format(
 def traces_path(baseline: Path) -> Path:
     """The run that the baseline was recorded from, with its chunks and answers."""
     return baseline.with_name(f"{baseline.stem}.traces.json")
+
+
+def is_baseline(path: Path) -> bool:
+    """For a key that takes a run or a baseline."""
+    with open_text(path) as file:
+        return f'"{BASELINE.stamp["format"]}"' in file.read(200)
 
 
 def read_traces(path: Path, baseline: Run) -> StoredRun | None:

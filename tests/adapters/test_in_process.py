@@ -6,7 +6,15 @@ from ragci.adapters.python import from_file
 from ragci.contract import Chunk, RetrievalTrace, Step
 from ragci.core.cases import Case
 from ragci.core.errors import InputError
-from tests.support import DATA, needs_data, numbered_cases, ragci, write, write_jsonl
+from tests.support import (
+    DATA,
+    needs_data,
+    numbered_cases,
+    ragci,
+    scripted_project,
+    write,
+    write_jsonl,
+)
 
 
 def trace_of(reply):

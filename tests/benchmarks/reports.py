@@ -15,8 +15,9 @@ ADAPTER = f"""
 def retrieve(query, index, config):
     number = int(query.split()[-1])
     first = number + 1 if config["broken"] and number % 5 == 0 else number
+    text = {TEXT!r} * 10
     return [
-        dict(text={TEXT!r} * 10, doc_id=f"d{{first + rank}}", char_start=0, char_end={10 * len(TEXT)})
+        dict(text=text, doc_id=f"d{{first + rank}}", char_start=0, char_end=len(text))
         for rank in range(10)
     ]
 """

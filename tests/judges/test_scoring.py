@@ -186,7 +186,7 @@ def test_a_saved_run_is_judged_without_the_pipeline_and_its_gaps_are_retried(ser
     dry = ragci(*arguments, "dry_run=true").json
     assert (dry["model_calls"], dry["cached_calls"]) == (6, 0) and not server.requests
     assert ragci(*arguments).json["metrics"]["helpfulness"]["n"] == 5
-    assert ragci(*arguments, "dry_run=true").json["cached_calls"] == 5
+    assert ragci(*arguments, "dry_run=true").json["model_calls"] == 1
     assert ragci(*arguments).json["metrics"]["helpfulness"]["n"] == 6
     assert len(server.requests) == 7
 
@@ -242,6 +242,7 @@ def test_a_run_without_judges_imports_none_of_their_code():
     replayed({"answer": "x", "reference_answer": "x"})
     code = (
         "import sys; from ragci.cli.main import main; main(['run']); "
-        "sys.exit(any(m.startswith(('ragci.llm', 'ragci.judges', 'anthropic')) for m in sys.modules))"
+        "heavy = ('ragci.llm', 'ragci.judges', 'anthropic'); "
+        "sys.exit(any(name.startswith(heavy) for name in sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0

@@ -119,9 +119,8 @@ def test_users_text_stays_text():
         assert f"question q{n}: {printable(' '.join(text.split()))}" in names
     lines = report("metrics.txt").splitlines()
     assert all(line.startswith("# ") or SAMPLE.fullmatch(line) for line in lines)
-    assert [
-        row["question"] for row in json.loads(report("report.json"))["result"]["worse"]
-    ] == HOSTILE
+    worse = json.loads(report("report.json"))["result"]["worse"]
+    assert sorted(row["question"] for row in worse) == sorted(HOSTILE)
     assert "<img" not in report("report.html")
     assert report("report.html").count("</script>") == 3
 

@@ -7,11 +7,12 @@ from ragci.text.folding import FoldedText, fold
 from ragci.text.locate import copies, folded_copies
 from ragci.text.tokens import words
 
-awkward = st.text("ab. \n\r\t\u00a0\u00adéﬁ\u0301北京。مَّ\ufeff", max_size=400)
+awkward = st.text("ab. \n\r\t\u00a0\u00adéﬁ\u0301北京。مَّ\ufeff", min_size=1, max_size=400)
 
 
 @given(awkward, st.integers(0, 400), st.integers(1, 60))
 def test_any_part_of_a_text_is_found_where_it_stands(text, start, length):
+    start %= len(text)
     quote = text[start : start + length]
     assume(fold(quote) and fold(quote) in fold(text))
     assert (start, start + len(quote)) in copies(FoldedText(text), quote)

@@ -31,8 +31,8 @@ class Columns(Section, frozen=True):
 
 
 class Mix(Section, frozen=True):
-    multi_hop: Annotated[Share, about("The share of generated questions that need two passages.")]
-    unanswerable: Annotated[Share, about("The share that the corpus doesn't answer.")]
+    multi_hop: Annotated[Share, about("The share of `golden gen`'s tries that join two passages.")]
+    unanswerable: Annotated[Share, about("The share that the corpus is not to answer.")]
 
 
 class GoldenSettings(Section, frozen=True):

@@ -1,0 +1,99 @@
+"""`ragci golden gen`"""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from itertools import islice
+from pathlib import Path
+
+from ragci.adapters.builtin import Bm25Index
+from ragci.commands.context import Context, Outcome
+from ragci.commands.forecasts import summed
+from ragci.commands.golden_files import command_line, required_corpus
+from ragci.commands.models import load_model
+from ragci.contract import Chunk
+from ragci.core.candidates import Generated
+from ragci.core.cases import Case
+from ragci.core.errors import InputError, UntrustworthyError
+from ragci.core.protocols import Corpus
+from ragci.golden.generation.harvest import Harvest, accept_generated
+from ragci.golden.generation.sampling import Task, plan, sample
+from ragci.golden.generation.writing import Dropped, Writer
+from ragci.report.generation_view import generation_view
+from ragci.report.view import Paragraph, View
+from ragci.report.wording import count
+from ragci.runner.pool import concurrently
+from ragci.store.candidates import GoldenStore
+from ragci.store.packaged import packaged_config
+
+OUTPUT = Generated
+_SMALLEST_BATCH, _CHUNKS_TO_CHECK = 10, 5
+
+
+def execute(context: Context) -> Outcome:
+    settings, golden = context.settings, context.settings.golden
+    corpus, store = required_corpus(context, "golden gen"), GoldenStore(Path(golden.path))
+    shelf = store.read()
+    harvest, known = Harvest(shelf, golden.count), shelf.known
+    excerpts = sample(corpus, golden.stratify_by, harvest.most_passages, settings.seed)
+    if not excerpts:
+        raise InputError("corpus.path: its documents hold too little text to ask about.")
+    tasks = [task for task in plan(excerpts, golden.mix) if task.id not in known]
+    writer = Writer(load_model(context), _searcher(corpus), golden.stratify_by or "folder")
+    if settings.dry_run:
+        return _dry_run(context, writer, tasks[: harvest.missing])
+    interruption = None
+    try:
+        _write_all(context, writer, iter(tasks), harvest, store)
+    except UntrustworthyError as error:
+        interruption = str(error)
+    with store.editing() as shelf:
+        if golden.accept_all:
+            accept_generated(shelf)
+    result = harvest.result(shelf, len(excerpts), interruption)
+    step = command_line(context, "golden review" if result.to_review else "golden check")
+    failed = interruption or harvest.is_hopeless or not result.written + result.earlier
+    view = generation_view(result, golden.path, step)
+    return Outcome(result, view, "untrustworthy" if failed else "ok")
+
+
+def _write_all(
+    context: Context, writer: Writer, tasks: Iterator[Task], harvest: Harvest, store: GoldenStore
+) -> None:
+    """In batches, so that it asks for no more than it needs, and saves as it goes."""
+    concurrency = context.settings.runner.concurrency
+    size = max(_SMALLEST_BATCH, 2 * concurrency)
+    with context.console.progress("Candidates", harvest.missing) as advance:
+        while not harvest.is_hopeless and (
+            batch := list(islice(tasks, min(size, harvest.missing)))
+        ):
+            written: dict[Task, Case | Dropped | None] = {}
+            missing = harvest.missing
+            try:
+                for task, case in concurrently(writer.write, batch, concurrency):
+                    written[task] = case
+            finally:
+                with store.editing() as shelf:
+                    harvest.take(filter(None, map(written.get, batch)), shelf)
+            for _ in range(missing - harvest.missing):
+                advance()
+
+
+def _searcher(corpus: Corpus) -> Callable[[str], list[Chunk]]:
+    index = cache(lambda: Bm25Index(corpus, packaged_config("adapter/builtin")["index"]))
+    building = threading.Lock()
+
+    def search(question: str) -> list[Chunk]:
+        with building:
+            return index().search(question, _CHUNKS_TO_CHECK)
+
+    return search
+
+
+def _dry_run(context: Context, writer: Writer, tasks: Sequence[Task]) -> Outcome:
+    fields, cost = summed(context, map(writer.forecast, tasks))
+    more = Paragraph("Retries, dropped candidates and checks of unanswerable questions add calls.")
+    view = View(
+        f"Dry run: {count(len(tasks), 'candidate')} would be written", "plain", [cost, more]
+    )
+    return Outcome({"dry_run": True, "candidates": len(tasks), **fields}, view)

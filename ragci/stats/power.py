@@ -1,0 +1,117 @@
+"""How often the gate would block a drop. It simulates how many groups move by each amount, so the
+time doesn't grow with the questions, and takes closed forms for the gate's two tests.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from statistics import NormalDist
+
+import numpy as np
+
+from ragci.core.power import Scatter
+from ragci.stats.groups import group_totals
+from ragci.stats.resampling import TOLERANCE, Floats, Integers
+from ragci.stats.rule import Rule
+
+MOST_QUESTIONS = 10_000_000
+_TRIALS = 4000
+_FEWEST_CHANGED = 5
+
+
+def scatter_in(changes: Floats, groups: Integers, correlation: float) -> Scatter | None:
+    """None where too few questions changed. Without groups, `correlation` stands."""
+    amounts = np.abs(changes)
+    if np.count_nonzero(amounts > TOLERANCE) < _FEWEST_CHANGED:
+        return None
+    # Steps of this size have the changes' mean and variance.
+    step = float((amounts**2).sum() / amounts.sum())
+    churn = float(amounts.mean() - abs(changes.mean())) / step
+    centred = changes - changes.mean()
+    sums, sizes = group_totals(centred, groups)
+    if (pairs := (sizes * (sizes - 1)).sum()) and centred.var() > TOLERANCE:
+        together = ((sums**2).sum() - (centred**2).sum()) / pairs
+        correlation = float(np.clip(together / centred.var(), 0, 1))
+    return Scatter(churn, correlation, step)
+
+
+class Forecaster:
+    """`sizes` are those of the groups, and `family` counts the comparisons that may block."""
+
+    def __init__(self, sizes: Sequence[int], scatter: Scatter, rule: Rule, family: int = 1) -> None:
+        self._sizes = Counter(_rounded(size, 2) for size in sizes)
+        self._questions = sum(size * groups for size, groups in self._sizes.items())
+        self._scatter, self._rule, self._family = scatter, rule, family
+
+    def rate(self, drop: float, questions: int) -> float:
+        from scipy.special import betainc
+
+        rule, rng = self._rule, np.random.default_rng(self._rule.seed)
+        up = self._scatter.churn / 2
+        step = max(self._scatter.step, min(1.0, drop / max(1 - 2 * up, TOLERANCE)))
+        down = min(1.0, up + drop / step)
+        up = min(up, max(0.0, down - drop / step))
+        moments, asked, groups, squared_sizes = np.zeros((4, _TRIALS)), 0, 0, 0
+        for size, many in self._groups(questions).items():
+            sums, chances = self._outcomes(size, down, up)
+            drawn = rng.multinomial(many, chances, _TRIALS)
+            moments += np.array([sums, np.abs(sums), sums**2, sums * size]) @ drawn.T
+            asked, groups = asked + many * size, groups + many
+            squared_sizes += many * size**2
+        if groups < rule.fewest_groups(self._family):
+            return 0.0
+        total, moved, squares, weighted = moments
+        mean = total / asked
+        spread = np.sqrt((squares - 2 * mean * weighted + mean**2 * squared_sizes).clip(0))
+        below_zero = total + NormalDist().inv_cdf(1 - rule.alpha / 2) * spread + 0.5 < 0
+        # The sign-flip test, as a sign test on equal amounts with the same sum and variance.
+        amount = np.maximum(squares, 1) / np.maximum(moved, 1)
+        falls, rises = (moved - total) / (2 * amount), (moved + total) / (2 * amount)
+        significant = betainc(falls.clip(TOLERANCE), rises + 1, 0.5) <= rule.alpha / self._family
+        large = -mean * step >= rule.min_effect - TOLERANCE
+        return float((below_zero & significant & large).mean())
+
+    def smallest_drop(self, questions: int, rate: float) -> float | None:
+        missed, caught = 0.0, 1.0
+        if self.rate(caught, questions) < rate:
+            return None
+        while caught - missed > 0.0005:
+            middle = (missed + caught) / 2
+            enough = self.rate(middle, questions) >= rate
+            missed, caught = (missed, middle) if enough else (middle, caught)
+        return round(caught, 3)
+
+    def questions_needed(self, drop: float, rate: float) -> int | None:
+        few, enough = 1, MOST_QUESTIONS
+        if drop <= self._rule.min_effect + TOLERANCE or self.rate(drop, enough) < rate:
+            return None
+        while enough > max(few + 1, few * 1.02):
+            middle = max(few + 1, round(math.sqrt(few * enough)))
+            few, enough = (few, middle) if self.rate(drop, middle) >= rate else (middle, enough)
+        return _rounded(enough, 2, up=True)
+
+    def groups(self, questions: int) -> int:
+        return sum(self._groups(questions).values())
+
+    def _groups(self, questions: int) -> dict[int, int]:
+        """How many of each size, in the shares that the golden set has."""
+        counts, owed = {}, 0.0
+        for size, many in sorted(self._sizes.items(), reverse=True):
+            owed += size * many * questions / self._questions
+            counts[size] = max(0, round(owed / size))
+            owed -= size * counts[size]
+        return {size: many for size, many in counts.items() if many}
+
+    def _outcomes(self, size: int, down: float, up: float) -> tuple[Floats, Floats]:
+        """Each sum of steps that a group can have, and its chance."""
+        one, width = np.array([down, max(0.0, 1 - down - up), up]), 2 * size + 1
+        chances = np.fft.irfft(np.fft.rfft(one, width) ** size, width)
+        chances *= 1 - self._scatter.correlation
+        chances[[0, size, -1]] += self._scatter.correlation * one
+        likely = chances > 1e-9
+        return np.arange(-size, size + 1.0)[likely], chances[likely] / chances[likely].sum()
+
+
+def _rounded(number: int, digits: int, up: bool = False) -> int:
+    unit = int(10 ** max(0, len(str(number)) - digits))
+    return (math.ceil(number / unit) if up else round(number / unit)) * unit
