@@ -91,7 +91,7 @@ def _remarks(anchored: Anchored, renamed: dict[str, str]) -> Iterator[Remark]:
         elif placed.how == "repeated":
             detail = f"the quote occurs {placed.copies} times in {new.doc_id or 'the corpus'}"
         elif placed.how == "approximate":
-            detail = f"{new.extra['similarity']:.0%} like a passage of {new.doc_id}"
+            detail = f"{min(new.extra['similarity'], 0.99):.0%} like a passage of {new.doc_id}"
         elif placed.how == "moved" and renamed.get(old.doc_id or "") != new.doc_id:
             detail = f"the quote is in {new.doc_id}, not in {old.doc_id}"
         else:

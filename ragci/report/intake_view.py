@@ -1,5 +1,6 @@
 """Words for `golden import` and `golden anchor`."""
 
+import os
 from collections import defaultdict
 
 from ragci.core.candidates import Intake
@@ -67,8 +68,9 @@ def _counts(title: str, amounts: dict[str, int]) -> Table:
 def _details(intake: Intake) -> list[Block]:
     blocks: list[Block] = []
     by_reason = defaultdict(list)
+    folder = "".join(intake.sources[0].file.rpartition(os.sep)[:2]) if intake.sources else ""
     for skipped in intake.skipped:
-        by_reason[skipped.reason].append(skipped.where)
+        by_reason[skipped.reason.replace(folder, "")].append(skipped.where.replace(folder, ""))
     if by_reason:
         rows = [[f"{len(at):,}", reason, some(at, 3)] for reason, at in by_reason.items()]
         blocks.append(Table("Skipped", ["Rows", "Why", "Where"], rows, (0,), 2 * _SHOWN))

@@ -65,3 +65,8 @@ def claims(*verdicts, declines=False):
 
 def results(path=".ragci/run.json"):
     return read_run(Path(path)).run.results
+
+
+def trec_grades(path):
+    rows = (line.split() for line in path.read_text(encoding="utf-8").splitlines())
+    return {f"{query} {passage}": int(grade) for query, _, passage, grade in rows}
