@@ -46,24 +46,30 @@ class Forecaster:
     def rate(self, drop: float, questions: int) -> float:
         from scipy.special import betainc
 
-        rule, rng = self._rule, np.random.default_rng(self._rule.seed)
+        rule, groups = self._rule, self._groups(questions)
+        if sum(groups.values()) < rule.fewest_groups(self._family):
+            return 0.0
         up = self._scatter.churn / 2
         step = max(self._scatter.step, min(1.0, drop / max(1 - 2 * up, TOLERANCE)))
         down = min(1.0, up + drop / step)
         up = min(up, max(0.0, down - drop / step))
-        moments, asked, groups, squared_sizes = np.zeros((4, _TRIALS)), 0, 0, 0
-        for size, many in self._groups(questions).items():
+        rng, drawn = np.random.default_rng(rule.seed), []
+        for size, many in groups.items():
             sums, chances = self._outcomes(size, down, up)
-            drawn = rng.multinomial(many, chances, _TRIALS)
-            moments += np.array([sums, np.abs(sums), sums**2, sums * size]) @ drawn.T
-            asked, groups = asked + many * size, groups + many
-            squared_sizes += many * size**2
-        if groups < rule.fewest_groups(self._family):
-            return 0.0
-        total, moved, squares, weighted = moments
-        mean = total / asked
-        spread = np.sqrt((squares - 2 * mean * weighted + mean**2 * squared_sizes).clip(0))
-        below_zero = total + NormalDist().inv_cdf(1 - rule.alpha / 2) * spread + 0.5 < 0
+            drawn.append((size, sums, rng.multinomial(many, chances, _TRIALS)))
+        total, moved, squares = sum(
+            (np.array([sums, np.abs(sums), sums**2]) @ counts.T for _, sums, counts in drawn),
+            np.zeros((3, _TRIALS)),
+        )
+        mean, spread = total / sum(size * many for size, many in groups.items()), np.zeros((2, _TRIALS))
+        for size, sums, counts in drawn:
+            residuals = sums - size * mean[:, None]
+            weighted = counts * residuals * residuals
+            spread += weighted.sum(axis=1), (weighted * residuals).sum(axis=1)
+        # The bootstrap's upper end, by Cornish and Fisher's expansion, on whole steps.
+        z, (variance, skew) = NormalDist().inv_cdf(1 - rule.alpha / 2), spread
+        reach = z * np.sqrt(variance) + (z * z - 1) * skew / (6 * variance.clip(TOLERANCE))
+        below_zero = total + reach + 0.5 < 0
         # The sign-flip test, as a sign test on equal amounts with the same sum and variance.
         amount = np.maximum(squares, 1) / np.maximum(moved, 1)
         falls, rises = (moved - total) / (2 * amount), (moved + total) / (2 * amount)

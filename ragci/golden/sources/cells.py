@@ -99,7 +99,7 @@ def _pipes_of_tables(cell: str) -> set[int]:
             width = len(pipes)
             kept.update(above[-width:], pipes)
         else:
-            kept.update(pipes[:width])
+            kept.update(pipes[:width] if len(pipes) >= width else ())
             # A pipe more than the table is wide ends the context, and the table with it.
             width = width if len(pipes) == width else 0
         above = pipes

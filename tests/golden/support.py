@@ -1,0 +1,40 @@
+"""A few documents, and shorthands for the `golden` commands."""
+
+from pathlib import Path
+
+from tests.support import ragci, read_jsonl, write
+
+REFUNDS = "Refunds reach your card within fourteen days of the return."
+PARCELS = "Parcels over twenty kilograms travel by rail and take a week."
+CONFIG = "Settings live in [/etc/app], and arr[i] holds each of them."
+GOLDEN = Path("tests/golden.jsonl")
+
+
+def write_documents():
+    write("docs/billing.md", f"# Billing\n\nWe take cards. {REFUNDS} Ask us.\n")
+    write("docs/shipping.md", f"# Shipping\n\n{PARCELS}\n\n{CONFIG}\n")
+    write("ragci.yaml", "corpus: {path: docs}\n")
+
+
+def golden(*arguments):
+    done = ragci("golden", *arguments, "format=json")
+    assert done.code == 0, done.text
+    return done.json
+
+
+def imported(source, *overrides):
+    return golden("import", f"golden.source={source}", *overrides)
+
+
+def cases():
+    return read_jsonl(GOLDEN)
+
+
+def passages():
+    return [passage for case in cases() for passage in case.get("required_passages", ())]
+
+
+def assert_anchored(root="docs"):
+    for passage in passages():
+        text = Path(root, passage["doc_id"]).read_text(encoding="utf-8")
+        assert text[passage["char_start"] : passage["char_end"]] == passage["text"]

@@ -1,0 +1,73 @@
+"""In a real terminal."""
+
+import os
+
+import pexpect
+
+from tests.golden.support import (
+    CONFIG,
+    PARCELS,
+    REFUNDS,
+    assert_anchored,
+    cases,
+    golden,
+    write_documents,
+)
+from tests.support import PROGRAM, ragci, write_jsonl
+
+
+def review(*overrides):
+    environment = os.environ | {"TERM": "xterm", "PYTHONUTF8": "1", "PROMPT_TOOLKIT_NO_CPR": "1"}
+    arguments = [*PROGRAM[1:], "golden", "review", *overrides]
+    return pexpect.spawn(PROGRAM[0], arguments, 60, env=environment, encoding="utf-8")
+
+
+def press(terminal, keys, then):
+    terminal.send(keys)
+    terminal.expect_exact(then)
+    return terminal.before
+
+
+def write_candidates():
+    write_documents()
+    quotes = [[REFUNDS, PARCELS, CONFIG], [REFUNDS], [PARCELS[:32] + "go by air."], [CONFIG]]
+    rows = [
+        {"id": f"q{n}", "question": f"Question {n}?", "provenance": "written by support"}
+        | {"required_passages": [{"text": text} for text in own]}
+        for n, own in enumerate(quotes)
+    ]
+    return f"golden.source={write_jsonl('new.jsonl', rows)}"
+
+
+def test_each_key_and_a_kill_that_loses_nothing():
+    with review(write_candidates()) as terminal:
+        screen = press(terminal, "", "q quit")
+        assert all(f"«{text[:20]}" in screen for text in (REFUNDS, PARCELS, CONFIG))
+        assert "[/etc/app], and arr[i]" in screen and "We take cards." in screen
+        assert "Question 1?" in press(terminal, "r", "q quit")
+        assert "Question 0?" in press(terminal, "u", "q quit")
+        press(terminal, "a", "q quit")
+        press(terminal, "e", "Question:")
+        press(terminal, "\x15When is it paid?\r", "Answer:")
+        press(terminal, "Soon\r", "q quit")
+        assert "[1] " in press(terminal, "a", "q quit")
+        terminal.terminate(force=True)
+    first, second = cases()
+    assert (len(first["required_passages"]), first["provenance"]) == (3, "written by support")
+    assert (second["question"], second["reference_answer"]) == ("When is it paid?", "Soon")
+    with review() as terminal:
+        assert "1 of 2" in press(terminal, "", "q quit")
+        press(terminal, "1", "q quit")
+        press(terminal, "a", "q quit")
+        press(terminal, "s", "q finish")
+        press(terminal, "q", "1 still to review")
+    assert [case["id"] for case in cases() if case["reviewed_at"]] == ["q0", "q1", "q2"]
+    assert_anchored()
+
+
+def test_without_a_terminal_only_an_explicit_key_accepts():
+    source = write_candidates()
+    done = ragci("golden", "review", source)
+    assert (done.code, "golden.accept_all=true" in done.text) == (64, True)
+    result = golden("review", "golden.accept_all=true")
+    assert (result["accepted"], result["to_review"]) == (3, 1)
