@@ -120,7 +120,7 @@ def evaluate(
         **{p.name: p.values[0] for p in (*spec.index_time_params, *spec.query_time_params)},
         **(config or {}),
     }
-    index = pipeline.build_index(bench.corpus, config)
+    index = pipeline.build_index(bench.corpus, dict(config))
     ask = partial(pipeline.ask, index=index, config=config, answers=scoring.needs_answers)
     checks = RunChecks(scoring.metrics, config["top_k"], bench.scan.doc_ids if bench.scan else ())
 

@@ -45,12 +45,13 @@ class Pipeline:
                 "retrieve(query, index, config), answer(query, trace, config), or both."
             )
 
-    def build_index(self, corpus: Corpus | None, config: Mapping[str, Any]) -> object:
+    def build_index(self, corpus: Corpus | None, config: dict[str, Any]) -> object:
+        """The adapter gets `config` itself, and may change it."""
         if not hasattr(self.adapter, "build_index"):
             return None
         lacking = "" if corpus is not None else ", with corpus=None because corpus.path is not set,"
         with user_code(f"The adapter's build_index{lacking}"):
-            return _finished(self.adapter.build_index(corpus, dict(config)), None)
+            return _finished(self.adapter.build_index(corpus, config), None)
 
     def ask(self, case: Case, index: object, config: Mapping[str, Any], answers: bool) -> Trace:
         """A failure is part of the trace. Only a RagciError, which ends the command, is raised."""

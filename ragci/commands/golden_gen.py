@@ -19,6 +19,7 @@ from ragci.core.protocols import Corpus
 from ragci.golden.generation.harvest import Harvest, accept_generated
 from ragci.golden.generation.sampling import Task, plan, sample
 from ragci.golden.generation.writing import Dropped, Writer
+from ragci.llm.costs import BudgetSpent
 from ragci.report.generation_view import generation_view
 from ragci.report.view import Paragraph, View
 from ragci.report.wording import count
@@ -63,6 +64,16 @@ def _write_all(
     """In batches, so that it asks for no more than it needs, and saves as it goes."""
     concurrency = context.settings.runner.concurrency
     size = max(_SMALLEST_BATCH, 2 * concurrency)
+    refusals: list[BudgetSpent] = []
+
+    def write(task: Task) -> Case | Dropped | None:
+        try:
+            return writer.write(task)
+        except BudgetSpent as refusal:
+            # Held back, so that the calls that were paid for still give their candidates.
+            refusals.append(refusal)
+            return None
+
     with context.console.progress("Candidates", harvest.missing) as advance:
         while not harvest.is_hopeless and (
             batch := list(islice(tasks, min(size, harvest.missing)))
@@ -70,13 +81,15 @@ def _write_all(
             written: dict[Task, Case | Dropped | None] = {}
             missing = harvest.missing
             try:
-                for task, case in concurrently(writer.write, batch, concurrency):
+                for task, case in concurrently(write, batch, concurrency):
                     written[task] = case
             finally:
                 with store.editing() as shelf:
                     harvest.take(filter(None, map(written.get, batch)), shelf)
             for _ in range(missing - harvest.missing):
                 advance()
+            if refusals:
+                raise refusals[0]
 
 
 def _searcher(corpus: Corpus) -> Callable[[str], list[Chunk]]:

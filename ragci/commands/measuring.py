@@ -91,7 +91,7 @@ class Measurement:
         if not open_questions:
             return
         config = parameters(settings.adapter)
-        index = self.pipeline.build_index(self.bench.corpus, config)
+        index = self.pipeline.build_index(self.bench.corpus, dict(config))
         ask = partial(self.pipeline.ask, index=index, config=config, answers=self.answers)
         for question, trace in ask_all(ask, open_questions.values(), settings.runner):
             yield self.bench.observe(question, trace)

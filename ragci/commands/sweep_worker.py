@@ -4,10 +4,9 @@ import dataclasses
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 from msgspec.structs import replace
@@ -32,7 +31,7 @@ from ragci.runner.bench import Bench
 from ragci.runner.checks import RunChecks
 from ragci.runner.scoring import Scoring
 from ragci.store.sweeps import MarkJournal
-from ragci.sweep.indexes import IndexCache, Watched
+from ragci.sweep.indexes import IndexCache
 
 
 @dataclass(frozen=True)
@@ -185,17 +184,9 @@ class Worker:
         return setup
 
     def _index(self, trial: Trial, setup: Setup) -> object:
-        adapter = setup.pipeline.adapter
-
-        def build(watched: Watched) -> object:
-            # A pipeline hands on a copy of its config, which would not be watched.
-            builder = SimpleNamespace(
-                retrieve=None, build_index=lambda corpus, _: adapter.build_index(corpus, watched)
-            )
-            return Pipeline(builder).build_index(setup.bench.corpus, watched)
-
         if not setup.builds:
             return None
+        build = partial(setup.pipeline.build_index, setup.bench.corpus)
         return self.indexes.get(trial.index, setup.config, build, setup.independent)
 
     def _marks(

@@ -14,12 +14,12 @@ from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, open_dict
 
 from ragci.compose.launching import release_workers
-from ragci.core.errors import InputError, UntrustworthyError
+from ragci.core.errors import InputError, UntrustworthyError, missing_extra
 
 try:
     distributed, cloudpickle = import_module("distributed"), import_module("cloudpickle")
 except ImportError:
-    raise InputError("dask needs ragci's `dask` extra, or `pip install distributed`.") from None
+    raise missing_extra("Dask", "dask") from None
 
 # Hydra's state and the working folder belong to the process, and a worker may have many threads.
 _ONE_JOB_AT_A_TIME = threading.Lock()

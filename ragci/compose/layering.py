@@ -1,5 +1,6 @@
 """Has Hydra compose the config groups: `conf/`, then `ragci.yaml`, then an experiment."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -11,7 +12,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ragci.compose.project import Groups
-from ragci.core.errors import InputError
+from ragci.core.errors import InputError, missing_extra
 from ragci.store.packaged import CONF
 
 _ADAPTER_IMPLIED_BY = {
@@ -21,6 +22,8 @@ _ADAPTER_IMPLIED_BY = {
     "adapter.url": "http",
     "adapter.command": "command",
 }
+# By all that went in. Hydra takes a tenth of a second, and the demo and sweeps compose often.
+_composed: dict[str, dict[str, Any]] = {}
 
 
 class Layers:
@@ -33,7 +36,6 @@ class Layers:
             self.own_adapter = _implied([f"adapter.{k}" for k in self._project.get("adapter", ())])
             if self.own_adapter is not None:
                 self._project["defaults"].append({"override /adapter": self.own_adapter})
-        self._composed: dict[tuple[str, ...], dict[str, Any]] = {}
 
     def in_hydra(self) -> AbstractContextManager[object]:
         """While this is open, Hydra can compose `config`. An adapter may use Hydra afterwards."""
@@ -54,7 +56,8 @@ class Layers:
 
     def compose(self, overrides: Sequence[str]) -> dict[str, Any]:
         """Unresolved, and without Hydra's own section."""
-        if tuple(overrides) not in self._composed:
+        key = repr((self._project, self._groups.stored, list(overrides)))
+        if key not in _composed:
             with self.in_hydra():
                 config = compose("config", list(overrides), return_hydra_config=True)
                 if self.own_adapter not in (None, config.hydra.runtime.choices.adapter):
@@ -64,8 +67,8 @@ class Layers:
                     config = compose("config", list(overrides), return_hydra_config=True)
             content: Any = OmegaConf.to_container(config)
             del content["hydra"]
-            self._composed[tuple(overrides)] = content
-        return self._composed[tuple(overrides)]
+            _composed[key] = content
+        return _composed[key]
 
 
 @contextmanager
@@ -77,6 +80,8 @@ def config_errors() -> Iterator[None]:
         cause = inner if isinstance(inner, OmegaConfBaseException) else error
         where = getattr(cause, "full_key", None) or "The config can't be composed"
         message = (str(cause).strip().splitlines() or [type(cause).__name__])[0]
+        if extra := re.search(r"not find 'hydra/launcher/(joblib|submitit)", message):
+            raise missing_extra("That launcher", extra[1]) from error
         raise InputError(f"{where}: {message}") from error
 
 

@@ -75,6 +75,8 @@ class Groups:
             raise InputError(f"config_dir: there is no folder at {config_dir}.")
         self._own = _options_in(Path(config_dir)) if config_dir else {}
         self._storing: set[Path] = set()
+        self.stored: dict[str, object] = {}
+        """What Hydra was given of the user's files."""
         self.names = {name for name in self._packaged if name != "hydra"}
 
     def stored_name(self, group: str, option: object) -> Any:
@@ -149,7 +151,9 @@ class Groups:
             content["defaults"] = [*bases, "_self_"]
         self._storing.remove(path)
         name = "own_" + re.sub(r"[^A-Za-z0-9_-]", lambda odd: f"{ord(odd[0]):x}", str(path))
-        ConfigStore.instance().store(name, content, group, header[1] if header else package)
+        package = header[1] if header else package
+        ConfigStore.instance().store(name, content, group, package)
+        self.stored[f"{group}/{name}"] = content, package
         return name
 
 

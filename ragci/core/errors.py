@@ -24,6 +24,13 @@ class QuestionError(Exception):
     """One question failed, for a reason that needs no traceback."""
 
 
+def missing_extra(what: str, extra: str) -> InputError:
+    # Never `pip install ragci[...]`: that name on PyPI is another project's.
+    return InputError(
+        f"{what} needs ragci's extra `{extra}`. In ragci's folder, run `pip install '.[{extra}]'`."
+    )
+
+
 def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence to append that names the nearest known name, or nothing."""
     by_folded = {candidate.casefold(): candidate for candidate in known}

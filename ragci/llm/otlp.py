@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from ragci.core.calls import Call
-from ragci.core.errors import InputError
+from ragci.core.errors import InputError, missing_extra
 
 _SPANS_A_REQUEST = 64
 
@@ -20,7 +20,7 @@ def send_calls(calls: Iterable[Call], url: str) -> int:
         from opentelemetry.sdk.resources import Resource
         from opentelemetry.sdk.trace.export import SpanExportResult
     except ModuleNotFoundError as error:
-        raise InputError("log.otlp needs: pip install 'ragci[otlp]'") from error
+        raise missing_extra("log.otlp", "otlp") from error
 
     if not url.startswith(("http://", "https://")):
         raise InputError(f"log.otlp: {url} is not a URL, such as http://localhost:4318/v1/traces.")

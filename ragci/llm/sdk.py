@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from ragci.core.errors import InputError
+from ragci.core.errors import InputError, missing_extra
 from ragci.core.secrets import redact, remember
 from ragci.llm.provider import CallFailed, Provider
 
@@ -64,7 +64,7 @@ class SdkProvider(Provider):
         try:
             self._sdk = import_module(self.name)
         except ModuleNotFoundError as error:
-            raise InputError(f"llm={self.name} needs: pip install 'ragci[{self.name}]'") from error
+            raise missing_extra(f"llm={self.name}", self.name) from error
         # A redirect would carry the prompt to a host that the user didn't name.
         self._client = self._sdk.DefaultHttpxClient(follow_redirects=False)
         # The SDKs would obey any `retry-after`, and hide from the cap tries that were billed.

@@ -16,6 +16,7 @@ from ragci.stats.rule import Rule
 
 MOST_QUESTIONS = 10_000_000
 _TRIALS = 4000
+_NEWTON_STEPS = 25
 _FEWEST_CHANGED = 5
 
 
@@ -44,8 +45,6 @@ class Forecaster:
         self._scatter, self._rule, self._family = scatter, rule, family
 
     def rate(self, drop: float, questions: int) -> float:
-        from scipy.special import betainc
-
         rule, groups = self._rule, self._groups(questions)
         if sum(groups.values()) < rule.fewest_groups(self._family):
             return 0.0
@@ -57,25 +56,23 @@ class Forecaster:
         for size, many in groups.items():
             sums, chances = self._outcomes(size, down, up)
             drawn.append((size, sums, rng.multinomial(many, chances, _TRIALS)))
-        total, moved, squares = sum(
-            (np.array([sums, np.abs(sums), sums**2]) @ counts.T for _, sums, counts in drawn),
-            np.zeros((3, _TRIALS)),
-        )
-        mean, spread = total / sum(size * many for size, many in groups.items()), np.zeros((2, _TRIALS))
-        for size, sums, counts in drawn:
-            residuals = sums - size * mean[:, None]
-            weighted = counts * residuals * residuals
-            spread += weighted.sum(axis=1), (weighted * residuals).sum(axis=1)
+        sizes = np.concatenate([np.full(len(sums), size) for size, sums, _ in drawn])
+        sums = np.concatenate([sums for _, sums, _ in drawn])
+        counts = np.hstack([counts for _, _, counts in drawn])
+        total = counts @ sums
+        mean = total / (counts @ sizes)
+        residuals = sums - sizes * mean[:, None]
+        weighted = counts * residuals * residuals
+        variance, skew = weighted.sum(axis=1), (weighted * residuals).sum(axis=1)
         # The bootstrap's upper end, by Cornish and Fisher's expansion, on whole steps.
-        z, (variance, skew) = NormalDist().inv_cdf(1 - rule.alpha / 2), spread
+        z = NormalDist().inv_cdf(1 - rule.alpha / 2)
         reach = z * np.sqrt(variance) + (z * z - 1) * skew / (6 * variance.clip(TOLERANCE))
-        below_zero = total + reach + 0.5 < 0
-        # The sign-flip test, as a sign test on equal amounts with the same sum and variance.
-        amount = np.maximum(squares, 1) / np.maximum(moved, 1)
-        falls, rises = (moved - total) / (2 * amount), (moved + total) / (2 * amount)
-        significant = betainc(falls.clip(TOLERANCE), rises + 1, 0.5) <= rule.alpha / self._family
         large = -mean * step >= rule.min_effect - TOLERANCE
-        return float((below_zero & significant & large).mean())
+        suspect = large & (total + reach + 0.5 < 0) & (total < -1)
+        evidence = _sign_flip_z(np.abs(sums), counts[suspect], -total[suspect])
+        return (
+            int((evidence >= NormalDist().inv_cdf(1 - rule.alpha / self._family)).sum()) / _TRIALS
+        )
 
     def smallest_drop(self, questions: int, rate: float) -> float | None:
         missed, caught = 0.0, 1.0
@@ -116,6 +113,25 @@ class Forecaster:
         chances[[0, size, -1]] += self._scatter.correlation * one
         likely = chances > 1e-9
         return np.arange(-size, size + 1.0)[likely], chances[likely] / chances[likely].sum()
+
+
+def _sign_flip_z(amounts: Floats, counts: Integers, totals: Floats) -> Floats:
+    """The sign-flip test of each row's whole-number total, as a normal deviate.
+
+    A saddlepoint approximation, which holds where a few large groups move among small ones.
+    """
+    amounts, kinds = np.unique(amounts, return_inverse=True)
+    many = counts @ np.eye(len(amounts))[kinds]
+    # Totals lie two apart.
+    goal, tilt = totals - 1, np.zeros(len(totals))
+    for _ in range(_NEWTON_STEPS):
+        lean = np.tanh(np.outer(tilt, amounts))
+        variance = (many * (1 - lean**2)) @ amounts**2
+        tilt += (goal - (many * lean) @ amounts) / variance
+    tilted = np.outer(tilt, amounts)
+    cumulant = (many * (np.logaddexp(tilted, -tilted) - math.log(2))).sum(axis=1)
+    root = np.sqrt(2 * (tilt * goal - cumulant))
+    return np.asarray(root + np.log(np.sinh(tilt) * np.sqrt(variance) / root) / root)
 
 
 def _rounded(number: int, digits: int, up: bool = False) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ragci.core.errors import InputError
+from ragci.core.errors import InputError, missing_extra
 from ragci.store.files import read_text
 
 _BLOCKS = (
@@ -28,9 +28,8 @@ def read_document(path: Path) -> str:
     try:
         text = READERS[path.suffix.lower()](path)
     except ImportError as error:
-        raise InputError(
-            f"Reading {path} needs ragci's extra `documents`: in ragci's folder, run "
-            "`pip install '.[documents]'`. Or leave such files out with corpus.exclude."
+        raise missing_extra(
+            f"Reading {path}, which corpus.exclude can leave out,", "documents"
         ) from error
     except InputError as error:
         raise UnreadableError(str(error)) from error

@@ -2,7 +2,6 @@
 
 import os
 import random
-import resource
 import subprocess
 import time
 from pathlib import Path
@@ -11,26 +10,10 @@ import pytest
 
 from ragci.store.baseline import read_baseline
 from ragci.store.runs import read_run
-from tests.support import PROGRAM, ragci, ragci_process, scripted_project, write
+from tests.faults.support import killed_at_each_step, on_a_full_disk
+from tests.support import PROGRAM, ragci, scripted_project, write
 
 QUESTIONS = 300
-# Dies on the nth call that changes a file, which reaches moments too short for a timer to hit.
-DYING = """
-import os, signal, sys
-from ragci.cli.main import entry
-
-left = int(sys.argv.pop(1))
-
-def count(event, arguments):
-    global left
-    if event in ("open", "os.rename", "os.remove") and ".ragci" in str(arguments[0]):
-        left -= 1
-        if left < 0:
-            os.kill(os.getpid(), signal.SIGKILL)
-
-sys.addaudithook(count)
-entry()
-"""
 
 
 @pytest.fixture(autouse=True)
@@ -50,13 +33,8 @@ def assert_whole_and_working():
 @pytest.mark.slow
 @pytest.mark.parametrize("command", ["run", "baseline"])
 def test_a_kill_at_each_step_that_touches_a_file(command):
-    for step in range(100):
-        code = subprocess.run([PROGRAM[0], "-c", DYING, str(step), command]).returncode
+    for _ in killed_at_each_step(command):
         assert_whole_and_working()
-        if code == 0:
-            break
-        assert code == -9
-    assert 3 < step < 99
 
 
 @pytest.mark.parametrize(("command", "seed"), [("run", 1), ("baseline", 2), ("baseline", 3)])
@@ -76,10 +54,7 @@ def test_a_full_disk(share):
         path: path.read_bytes() for path in Path(".ragci").glob("*.json") if path.stem != "report"
     }
     room = int(len(files[Path(".ragci/run.json")]) * share)
-    done = ragci_process(
-        "baseline", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
-    )
-    assert (done.code, "Can't write" in done.err, "Traceback" in done.err) == (70, True, False)
+    on_a_full_disk(room, "baseline")
     assert {path: path.read_bytes() for path in files} == files
     assert not list(Path(".ragci").glob(".*.tmp"))
     assert_whole_and_working()
