@@ -9,11 +9,10 @@ import msgspec
 from ragci.core.cases import Case, Passage
 from ragci.core.errors import InputError, did_you_mean
 from ragci.store.jsonl import convert_row, read_rows, with_known_spelling, write_rows
-from ragci.store.versioned import check_version
+from ragci.store.versioned import VERSION_FIELD, check_version
 
 VERSION = 1
-VERSION_FIELD = "ragci_format"
-"""A case without this field is of version 1, which is also rag-ci's format."""
+"""Version 1 is also rag-ci's format."""
 _CASE_FIELDS = frozenset(Case.__struct_fields__) - {"extra"}
 _PASSAGE_FIELDS = frozenset(Passage.__struct_fields__) - {"extra"}
 

@@ -9,6 +9,8 @@ import msgspec
 from ragci.core.errors import InputError
 from ragci.store.files import CONFLICT_MARK, read_text, replacing
 
+VERSION_FIELD = "ragci_format"
+"""In rows that people also write. One without it is of version 1."""
 _T = TypeVar("_T")
 
 
