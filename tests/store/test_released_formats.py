@@ -1,4 +1,4 @@
-"""What version 1 stored opens whole. Golden sets, runs and reports are tested with their readers."""
+"""What version 1 stored opens whole. Golden sets, runs and reports have tests of their own."""
 
 import json
 import shutil
