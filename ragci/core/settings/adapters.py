@@ -1,13 +1,14 @@
-"""Keys of the adapters that run in this process."""
+"""Keys of the adapters."""
 
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from ragci.core.settings.base import Component, Count, Section, Share, Text, about
+from ragci.core.settings.base import Component, Count, Seconds, Section, Share, Text, about
 
 IndexParameters = Annotated[dict[str, Any], about("Parameters that need a new index.")]
 QueryParameters = Annotated[dict[str, Any], about("Parameters that don't need a new index.")]
+ReplyLimit = Annotated[Count, about("A longer reply fails its question.")]
 
 
 class BuiltinIndex(Section, frozen=True):
@@ -21,7 +22,8 @@ class BuiltinIndex(Section, frozen=True):
 class BuiltinQuery(Section, frozen=True):
     top_k: Annotated[Count, about("Chunks to return.")]
     answer: Annotated[
-        Literal["extractive", "model"], about("Answer with the best sentence, or through `llm`.")
+        Literal["extractive", "model"],
+        about("`extractive` is the best sentence; `model` asks `llm`."),
     ]
 
 
@@ -45,3 +47,33 @@ class ReplayAdapter(Component, frozen=True, tag="ragci.adapters.replay.Replay"):
     path: Annotated[Text | None, about("JSONL of `{id, chunks, answer}`, or a TREC run.")]
     index: IndexParameters
     query: ReplayQuery
+
+
+class HttpAdapter(Component, frozen=True, tag="ragci.adapters.http.Http"):
+    url: Annotated[Text | None, about("The service's address. It may hold placeholders.")]
+    method: Annotated[Text, about("`POST`, `PUT` or `GET`.")]
+    request: Annotated[
+        dict[str, Any] | None,
+        about("The JSON body, or a GET's query, with `$question`, `$id` and `$PARAMETER` in it."),
+    ]
+    headers: Annotated[
+        dict[str, str | int], about("Headers, such as `Authorization: Bearer ${oc.env:TOKEN}`.")
+    ]
+    chunks: Annotated[Text | None, about("JMESPath to the chunks; `null` if there are none.")]
+    answer: Annotated[Text | None, about("JMESPath to the answer.")]
+    cost_usd: Annotated[Text | None, about("JMESPath to the cost of the call.")]
+    timeout: Annotated[Seconds | None, about("Seconds before a request is dropped.")]
+    max_reply_bytes: ReplyLimit
+    index: IndexParameters
+    query: QueryParameters
+
+
+class CommandAdapter(Component, frozen=True, tag="ragci.adapters.command.Command"):
+    command: Annotated[
+        Text | list[str | int | float] | None,
+        about("The program and its arguments, as a list or one line. No shell reads it."),
+    ]
+    timeout: Annotated[Seconds | None, about("Seconds before a silent program is stopped.")]
+    max_reply_bytes: ReplyLimit
+    index: IndexParameters
+    query: QueryParameters
