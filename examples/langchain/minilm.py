@@ -14,17 +14,18 @@ MODEL = "Xenova/all-MiniLM-L6-v2"
 def _model():
     import onnxruntime
     from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
+    from tokenizers import Tokenizer, Truncation
 
     tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
     # What sentence-transformers uses for this model; the file itself says 128.
-    tokenizer.enable_truncation(256)
-    tokenizer.no_padding()
+    tokenizer.truncation = Truncation(max_length=256)
+    tokenizer.padding = None
     options = onnxruntime.SessionOptions()
     # ragci asks several questions at once, so each gets one thread.
     options.intra_op_num_threads = 1
     weights = hf_hub_download(MODEL, "onnx/model.onnx")
-    return tokenizer, onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])
+    return tokenizer.compile(), session
 
 
 def embed(text):

@@ -93,7 +93,7 @@ class Examiner:
             jobs.setdefault(trial.index if alone else None, []).append(trial)
         return list(jobs.values())
 
-    def _launch(self, jobs: Sequence[Job]) -> list[Reply]:
+    def _launch(self, jobs: Sequence[Job], is_retry: bool = False) -> list[Reply]:
         """A configuration that kills its worker must not end the sweep, so it is singled out."""
         try:
             return self._launcher.launch(jobs)
@@ -108,11 +108,12 @@ class Examiner:
         for job in jobs:
             if trials := [t for t in job.trials if not marks[t.key].keys() >= set(job.questions)]:
                 left.append(replace(job, trials=trials))
-        if len(jobs) == len(jobs[0].trials) == 1:
+        # One death may be the machine's doing.
+        if is_retry and len(jobs) == len(jobs[0].trials) == 1:
             return [Reply(faults={jobs[0].trials[0].key: Fault("failed", reason)})] if left else []
-        self._worker.context.console.warn(f"Trying again in smaller batches after: {reason}")
+        self._worker.context.console.warn(f"Trying the unfinished jobs again after: {reason}")
         if len(left) > 1:
             batches = [left[: len(left) // 2], left[len(left) // 2 :]]
         else:
             batches = [[replace(job, trials=[trial])] for job in left for trial in job.trials]
-        return [reply for batch in batches for reply in self._launch(batch)]
+        return [reply for batch in batches for reply in self._launch(batch, is_retry=True)]

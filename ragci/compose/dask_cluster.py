@@ -88,7 +88,7 @@ class Cluster:
         """Without any worker, Dask would wait for ever."""
         alone = 0
         while alone < self._timeout:
-            with suppress(TimeoutError):
+            with suppress(TimeoutError), self._client.as_current():
                 distributed.wait(futures, timeout=_CHECK_EVERY)
                 return
             alone = 0 if self._client.nthreads() else alone + _CHECK_EVERY

@@ -11,7 +11,7 @@ import pytest
 
 from tests.judges import support as judging
 from tests.support import ragci, ragci_process, write
-from tests.sweep.support import SIZES, essence, graded_project, sweep
+from tests.sweep.support import ADAPTER, SIZES, essence, graded_project, sweep
 
 pytestmark = pytest.mark.slow
 JOBLIB = "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"
@@ -69,6 +69,13 @@ def test_a_killed_joblib_worker_costs_only_its_batch(serial):
     write("fuse", "")
     assert essence(sweep(SIZES, "sweep.holdout=0", *JOBLIB, run=ragci_process)) == serial
     assert not Path("fuse").exists()
+
+
+def test_a_configuration_that_always_kills_its_worker_is_singled_out():
+    graded_project(100, ADAPTER.replace('raise MemoryError("too large")', "os._exit(9)"))
+    result = sweep("adapter.index.size=1,7,9", "sweep.holdout=0", *JOBLIB, run=ragci_process)
+    statuses = {s["point"]["adapter.index.size"]: s["status"] for s in result["standings"]}
+    assert (statuses[7], statuses[9]) == ("failed", "winner")
 
 
 def test_workers_share_one_call_log_and_one_cap(server):
