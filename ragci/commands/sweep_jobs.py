@@ -1,6 +1,7 @@
 """Turns "ask these configurations these questions" into jobs, and gathers what comes back."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -21,6 +22,14 @@ class Launcher(Protocol):
     def is_parallel(self) -> bool:
         """False where jobs run in this process, one after the other."""
 
+    @property
+    def keeps_workers(self) -> bool:
+        """Whether its other processes, and so their indexes, outlive a batch."""
+
+    @property
+    def most_jobs(self) -> int | None:
+        """How many a batch is worth splitting into, where that is known."""
+
     def launch(self, jobs: Sequence[Job]) -> list[Reply]: ...
 
 
@@ -29,6 +38,7 @@ class Examiner:
         self._worker, self._launcher, self._journal = worker, launcher, journal
         self._earlier = {key: set(marks) for key, marks in journal.marks.items()}
         self._asked: dict[str, set[str]] = {}
+        self._homes: dict[str, str | None] = {}
         self._spent = 0.0
         self.faults: dict[str, Fault] = {}
         self.warnings: dict[str, list[str]] = {}
@@ -56,28 +66,22 @@ class Examiner:
         new = [id_ for id_ in questions if any(id_ not in marks[t.key] for t in todo)]
         wanted = sorted({trial.index for trial in (*trials, *keep)})
         cap = self._worker.context.settings.runner.max_cost
-        jobs = [
-            Job(
-                label,
-                own,
-                new,
-                wanted,
-                self._journal.signature,
-                None if cap is None else (cap - self._spent) * len(own) / len(todo),
-            )
-            for own in self._packed(todo)
-        ]
-        if jobs and self._launcher.is_parallel:
+
+        def job(own: list[Trial], home: str | None = None) -> Job:
+            share = None if cap is None else (cap - self._spent) * len(own) / len(todo)
+            return Job(label, own, new, wanted, self._journal.signature, share, home)
+
+        if todo and self._launcher.is_parallel:
             what = f"{count(len(todo), 'configuration')}, {count(len(new), 'question')}"
-            self._worker.context.console.note(f"{label}: {what}, {count(len(jobs), 'job')}")
-        replies = self._launch(jobs) if jobs else []
-        self._journal.catch_up()
-        for reply in replies:
-            for key, own in reply.marks.items():
-                self._journal.add(key, own)
-            self.faults |= reply.faults
-            self.warnings |= reply.warnings
-            self.index_builds += reply.index_builds
+            self._worker.context.console.note(f"{label}: {what}")
+        # First where the indexes are. What that leaves undone is built again, anywhere.
+        if homes := self._by_home(todo):
+            with suppress(LaunchError):
+                self._take(self._launcher.launch([job(own, at) for at, own in homes.items()]), todo)
+            self._journal.catch_up()
+        left = [t for t in todo if t.key not in self.faults and not marks[t.key].keys() >= set(new)]
+        if left:
+            self._take(self._launch([job(own) for own in self._packed(left)]), left)
         for trial in trials:
             asked, own = self._asked.setdefault(trial.key, set()), marks[trial.key]
             fresh = (own.keys() & questions) - asked
@@ -85,13 +89,34 @@ class Examiner:
             paid = fresh - self._earlier.get(trial.key, set())
             self._spent += sum(own[id_].cost_usd or 0 for id_ in paid)
 
+    def _take(self, replies: Sequence[Reply], trials: Sequence[Trial]) -> None:
+        self._journal.catch_up()
+        indexes = {trial.key: trial.index for trial in trials}
+        for reply in replies:
+            for key, own in reply.marks.items():
+                self._journal.add(key, own)
+                self._homes[indexes[key]] = reply.worker
+            self.faults |= reply.faults
+            self.warnings |= reply.warnings
+            self.index_builds += reply.index_builds
+
+    def _by_home(self, trials: Sequence[Trial]) -> dict[str, list[Trial]]:
+        homes: dict[str, list[Trial]] = {}
+        for trial in trials if self._launcher.keeps_workers else ():
+            setup = self._worker.setup(trial.point)
+            if setup.builds and setup.independent and (home := self._homes.get(trial.index)):
+                homes.setdefault(home, []).append(trial)
+        return homes
+
     def _packed(self, trials: Sequence[Trial]) -> list[list[Trial]]:
-        """A job an index. Indexes that may overwrite each other share a job, and so take turns."""
+        """An index is in one job. Those that may overwrite each other share it, and take turns."""
         jobs: dict[str | None, list[Trial]] = {}
         for trial in trials:
             alone = self._launcher.is_parallel and self._worker.setup(trial.point).independent
             jobs.setdefault(trial.index if alone else None, []).append(trial)
-        return list(jobs.values())
+        parts = list(jobs.values())
+        most = min(len(parts), self._launcher.most_jobs or len(parts))
+        return [[trial for part in parts[at::most] for trial in part] for at in range(most)]
 
     def _launch(self, jobs: Sequence[Job], is_retry: bool = False) -> list[Reply]:
         """A configuration that kills its worker must not end the sweep, so it is singled out."""

@@ -1,6 +1,7 @@
 """Runs a sweep's jobs, in the process that planned them or in any other."""
 
 import dataclasses
+import secrets
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -77,6 +78,7 @@ class Worker:
             gate=replace(settings.gate, metrics=[]),
         )
         self.context, self._compose = dataclasses.replace(context, settings=lean), compose
+        self.name = secrets.token_hex(6)
         self.indexes = IndexCache(settings.sweep.cache_indexes, settings.sweep.cache_gb)
         self._setups: dict[str, Setup] = {}
         self._pipelines: dict[str, Pipeline] = {}
@@ -159,7 +161,7 @@ class Worker:
             key: {id_: own[id_] for id_ in job.questions if id_ in own}
             for key, own in ((key, journal.marks[key]) for key in todo)
         }
-        return Reply(marks, faults, warnings, self.indexes.builds - builds)
+        return Reply(marks, faults, warnings, self.indexes.builds - builds, self.name)
 
     def _load(self, context: Context) -> Setup:
         settings = context.settings

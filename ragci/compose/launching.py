@@ -33,6 +33,7 @@ from ragci.store.sweeps import SWEEPING
 
 _JOB_CONFIG = "ragci_job"
 _LONGEST_REASON = 300
+_JOBS_A_WORKER = 8
 _workers: dict[str, Worker] = {}
 """By sweep. A process keeps its worker, and so its indexes, from one job to the next."""
 
@@ -58,7 +59,12 @@ class Task:
             worker = _workers[self.sweep]
             if self.is_remote:
                 worker.indexes.forget_shared()
-            return worker.run(self.jobs[config.job])
+            job = self.jobs[config.job]
+            if job.home is None:
+                return worker.run(job)
+            # A launcher can't be told where a job goes, so each worker picks out its own.
+            own = [job for job in self.jobs.values() if job.home == worker.name]
+            return worker.run(own[0]) if own else Reply()
         except RagciError as error:
             # As data: an exception would abort the batch.
             return error
@@ -94,11 +100,22 @@ def release_workers() -> None:
 atexit.register(release_workers)
 
 
+def _most_jobs(launcher: DictConfig) -> int | None:
+    """A job costs Hydra a tenth of a second, and a few a worker are enough to share the load."""
+    if launcher.get("address"):
+        return None
+    workers = int(launcher.get("n_jobs") or launcher.get("n_workers") or -1)
+    return _JOBS_A_WORKER * (workers if workers > 0 else os.cpu_count() or 1)
+
+
 class HydraLauncher:
     def __init__(self, worker: Worker, hydra: HydraContext, config: DictConfig) -> None:
         self._arguments, self._hydra = worker.context.arguments, hydra
         self._sweep = worker.context.calls.run = f"sweep-{secrets.token_hex(6)}"
-        self.is_parallel = not config.hydra.launcher._target_.endswith(".BasicLauncher")
+        kind = config.hydra.launcher._target_.rpartition(".")[2]
+        self.is_parallel = kind != "BasicLauncher"
+        self.keeps_workers = kind in ("JoblibLauncher", "DaskLauncher")
+        self.most_jobs = _most_jobs(config.hydra.launcher) if self.keeps_workers else None
         self._config = self._job_config(config)
         self._cleanup, self._launched, self._keep_logs = worker.context.cleanup, 0, False
         self._launcher: Any = None

@@ -57,6 +57,8 @@ class Job(Record, frozen=True):
     """Those that may be needed again. A worker lets go of the others."""
     journal: str
     max_cost: float | None = None
+    home: str | None = None
+    """The worker that has its indexes, and that alone may run it."""
 
 
 class Fault(Record, frozen=True):
@@ -71,6 +73,7 @@ class Reply(Record, frozen=True):
     faults: dict[str, Fault] = {}
     warnings: dict[str, list[str]] = {}
     index_builds: int = 0
+    worker: str | None = None
 
 
 class Rung(Record, frozen=True):

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pytest
 
 from tests.judges import support as judging
 from tests.support import ragci, ragci_process, write
-from tests.sweep.support import ADAPTER, SIZES, essence, graded_project, sweep
+from tests.sweep.support import ADAPTER, SIZES, essence, graded_project, noted, sweep
 
 pytestmark = pytest.mark.slow
 JOBLIB = "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"
@@ -54,6 +55,7 @@ def cluster(tmp_path_factory):
 def test_on_this_machine(serial, launcher):
     assert essence(sweep(SIZES, "sweep.holdout=0", *launcher, run=ragci_process)) == serial
     assert not Path("multirun").exists()
+    assert set(Counter(noted("asked")).values()) == {2}
 
 
 def test_on_a_dask_cluster_also_when_a_worker_is_killed(serial, cluster):
