@@ -1,5 +1,6 @@
 """The `ragci` program."""
 
+import gc
 import io
 import os
 import sys
@@ -33,6 +34,8 @@ def entry() -> NoReturn:
     # At the level of descriptors, so that C libraries and child processes can't reach stdout.
     out = io.TextIOWrapper(os.fdopen(os.dup(1), "wb"), sys.stdout.encoding, "backslashreplace")
     os.dup2(2, 1)
+    # At Python's default of 700, a seventh of a sweep goes to looking for cycles.
+    gc.set_threshold(20_000)
     code = main(sys.argv[1:], out)
     with suppress(OSError):
         out.close()
