@@ -98,7 +98,7 @@ def test_users_text_stays_text(visit):
     hostile_gate("report=html")
     page = visit()
     open_all(page)
-    expected = [printable(text) for text in HOSTILE]
+    expected = [printable(HOSTILE[n]) for n in sorted(range(len(HOSTILE)), key=str)]
     assert page.locator("summary .text").all_text_contents() == expected
     # An emoji stands before each passage, and is two units long in JavaScript.
     assert page.locator(".side:first-child .chunk mark").all_text_contents() == expected
@@ -108,7 +108,7 @@ def test_users_text_stays_text(visit):
         0,
     ]
     directions = "(texts) => texts.map((text) => getComputedStyle(text).direction)"
-    assert page.locator("summary .text").evaluate_all(directions)[8:11] == ["ltr", "rtl", "ltr"]
+    assert page.locator("summary .text").evaluate_all(directions)[-2:] == ["ltr", "rtl"]
     page.fill("input", "عَاصِمة")
     assert page.locator("summary .id").all_text_contents() == ["q9"]
 
@@ -125,10 +125,12 @@ def test_it_fits_a_phone_in_both_schemes(visit, scheme, ink):
 
 
 def test_without_javascript_the_verdict_and_the_worst_questions_still_show(visit):
-    cut_gate()
+    scripted_project(20)
+    ragci("baseline")
+    ragci("gate", numbers("miss", range(10)), "report=html")
     text = visit(java_script_enabled=False).locator("body").inner_text()
-    assert "recall@5 fell from 1.000 to 0.333" in text
-    assert "Lower?" in text
+    assert "recall@5 fell from 1.000 to 0.500" in text
+    assert "question 7" in text
 
 
 def test_10000_questions_make_a_small_document_and_can_all_be_found(visit):
