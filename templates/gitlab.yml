@@ -97,6 +97,8 @@ spec:
       - $[[ inputs.directory ]]/.ragci/report.html
       - $[[ inputs.directory ]]/.ragci/report.md
       - $[[ inputs.directory ]]/.ragci/run.json
+      - $[[ inputs.directory ]]/.ragci/junit.xml
+      - $[[ inputs.directory ]]/.ragci/metrics.txt
     reports:
       junit: $[[ inputs.directory ]]/.ragci/junit.xml
       metrics: $[[ inputs.directory ]]/.ragci/metrics.txt

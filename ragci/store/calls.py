@@ -178,7 +178,10 @@ class CallLog:
 
         self.path.parent.mkdir(parents=True, exist_ok=True)
         db = sqlite3.connect(
-            self.path, _SECONDS_TO_WAIT, isolation_level="IMMEDIATE", check_same_thread=False
+            self.path,
+            timeout=_SECONDS_TO_WAIT,
+            isolation_level="IMMEDIATE",
+            check_same_thread=False,
         )
         try:
             # SQLite doesn't wait for another process while it changes the journal mode.
