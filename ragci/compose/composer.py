@@ -55,6 +55,7 @@ class Composer:
         self.fixed = [override for override in overrides if not override.is_sweep]
         self.swept = [override for override in overrides if override.is_sweep]
         self._values = [o for o in self.fixed if not o.is_group and not o.key.startswith("hydra.")]
+        self._by_names: dict[tuple[str, ...], tuple[DictConfig, AdapterSpec]] = {}
 
     def context(self, cleanup: ExitStack, point: Mapping[str, Any] | None = None) -> Context:
         """`point` sets more keys or groups, over everything else."""
@@ -77,6 +78,19 @@ class Composer:
     def config(self, point: Mapping[str, Any] | None = None) -> tuple[DictConfig, AdapterSpec]:
         """Every layer applied, and nothing resolved or checked yet."""
         point = point or {}
+        names = tuple(point)
+        if not point or not all(map(_is_plain_parameter, names, point.values())):
+            return self._layered(point)
+        # A grid sets the same keys again and again, which is far quicker than a new config.
+        if names not in self._by_names:
+            self._by_names[names] = self._layered(point)
+        config, spec = self._by_names[names]
+        with config_errors():
+            for key, value in point.items():
+                OmegaConf.update(config, key, value)
+        return config, spec
+
+    def _layered(self, point: Mapping[str, Any]) -> tuple[DictConfig, AdapterSpec]:
         with config_errors():
             config = OmegaConf.create(self.layers.compose(self.hydra_overrides(point)))
             known = declared.parameter_keys(config)
@@ -85,7 +99,7 @@ class Composer:
             if self._adapter_use == "never" or OmegaConf.select(config, "gate.run"):
                 return config, AdapterSpec()
             if self._wants_rag_ci_adapter(config, point):
-                return self.config({**point, "adapter": "python"})
+                return self._layered({**point, "adapter": "python"})
             if not declared.is_users(config):
                 return config, AdapterSpec()
             spec = declared.declaration(config)
@@ -122,6 +136,11 @@ class Composer:
             and OmegaConf.select(config, "corpus.path") is None
             and Path(packaged_config("adapter/python")["file"]).is_file()
         )
+
+
+def _is_plain_parameter(key: str, value: object) -> bool:
+    is_parameter = key.startswith(("adapter.index.", "adapter.query."))
+    return is_parameter and isinstance(value, str | int | float | None)
 
 
 def _complete_reports(config: dict[str, Any]) -> None:

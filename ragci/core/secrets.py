@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import cache
 
 HIDDEN = "***"
 _SECRET_NAME = re.compile(
@@ -18,6 +19,7 @@ _SHORTEST = 8
 _remembered: set[str] = set()
 
 
+@cache
 def is_secret_name(name: str) -> bool:
     return _SECRET_NAME.search(name) is not None
 

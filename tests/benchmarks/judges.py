@@ -12,7 +12,7 @@ import numpy as np
 
 from ragci.stats.intervals import share_interval
 from ragci.stats.prediction import corrected_mean
-from tests.benchmarks.timing import cost_of
+from tests.benchmarks.timing import cost_of, medians
 from tests.judges.support import trec_grades
 from tests.llm.server import APIS, KEY, ModelServer
 from tests.support import DATA, PROGRAM, write, write_jsonl
@@ -53,10 +53,10 @@ def speed():
             write(Path(folder, "qa.py"), "def answer(query):\n    return query")
             run = [*PROGRAM, "run", "adapter.file=qa.py", "judge=helpfulness"]
             run += [*server.overrides(api), f"runner.concurrency={CONCURRENCY}"]
-            one = [[*run, "golden.path=one.jsonl", f"log.path={n}.db"] for n in range(3)]
-            start = min(cost_of([command], folder).seconds for command in one)
             server.delay, ideal = SECONDS, CALLS * SECONDS / CONCURRENCY
-            seconds = cost_of([run], folder).seconds - start
+            afresh, one = ["rm", "-rf", ".ragci"], [*run, "golden.path=one.jsonl"]
+            start, whole = medians([([afresh, one], folder), ([afresh, run], folder)], 5)
+            seconds = whole.seconds - (start.seconds - SECONDS)
             before = len(server.requests)
             cost_of([run], folder)
             again = len(server.requests) - before

@@ -6,7 +6,7 @@ python -m tests.benchmarks.sweep_workers
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.benchmarks.timing import cost_of
+from tests.benchmarks.timing import medians
 from tests.support import PROGRAM, numbered_cases, write, write_jsonl
 
 ADAPTER = """
@@ -36,7 +36,7 @@ if __name__ == "__main__":
         write_jsonl(Path(folder, "tests/golden.jsonl"), numbered_cases(300))
         write(Path(folder, "rag.py"), ADAPTER)
         write(Path(folder, "ragci.yaml"), "adapter: {file: rag.py, index: {size: 0}}")
-        sweep, seconds = [*PROGRAM, "-m", "adapter.index.size=range(64)"], {}
-        for name, arguments in LAUNCHERS.items():
-            seconds[name] = cost_of([[*sweep, *arguments]], folder).seconds
-            print(f"| {name} | {seconds[name]:.1f} s | {seconds['basic'] / seconds[name]:.2f} |")
+        sweep = [*PROGRAM, "-m", "adapter.index.size=range(64)"]
+        costs = medians([([[*sweep, *own]], folder) for own in LAUNCHERS.values()], 3)
+        for name, cost in zip(LAUNCHERS, costs, strict=True):
+            print(f"| {name} | {cost.seconds:.1f} s | {costs[0].seconds / cost.seconds:.2f} |")
