@@ -38,7 +38,10 @@ def intake_outcome(context: Context, intake: Intake) -> Outcome:
     words += ["golden check", "baseline"] if intake.added else []
     steps = [command_line(context, each) for each in words]
     settings = context.settings
-    return Outcome(intake, intake_view(intake, settings.golden.path, settings.dry_run, steps))
+    known = GoldenStore(Path(settings.golden.path)).read().known if intake.remarks else {}
+    questions = {id_: case.question for id_, case in known.items()}
+    view = intake_view(intake, settings.golden.path, settings.dry_run, steps, questions)
+    return Outcome(intake, view)
 
 
 def import_source(context: Context, path: Path, hold_all: bool = False) -> Intake:

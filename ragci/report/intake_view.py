@@ -2,10 +2,11 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Mapping
 
 from ragci.core.candidates import Intake
 from ragci.report.view import Block, Commands, Paragraph, Table, View
-from ragci.report.wording import count, some
+from ragci.report.wording import count, shortened, some
 
 _PLACEMENTS = {
     "unchanged": "where they were",
@@ -20,7 +21,10 @@ _PLACEMENTS = {
 _SHOWN = 8
 
 
-def intake_view(intake: Intake, golden: str, dry_run: bool, next_steps: list[str]) -> View:
+def intake_view(
+    intake: Intake, golden: str, dry_run: bool, next_steps: list[str], questions: Mapping[str, str]
+) -> View:
+    """`questions` are by id. A dry run stores none."""
     blocks: list[Block] = [
         Paragraph(f"Read {count(source.rows, 'row')} of {source.file} as {source.format}.")
         for source in intake.sources
@@ -37,7 +41,7 @@ def intake_view(intake: Intake, golden: str, dry_run: bool, next_steps: list[str
     if intake.passages:
         how = {words: intake.passages.get(name, 0) for name, words in _PLACEMENTS.items()}
         blocks.append(_counts("Passages", how))
-    blocks += _details(intake)
+    blocks += _details(intake, questions)
     if intake.documents_written:
         verb = "Would write" if dry_run else "Wrote"
         blocks.append(Paragraph(f"{verb} {count(intake.documents_written, 'document')}."))
@@ -65,7 +69,7 @@ def _counts(title: str, amounts: dict[str, int]) -> Table:
     return Table("", [title, ""], rows, (0,))
 
 
-def _details(intake: Intake) -> list[Block]:
+def _details(intake: Intake, questions: Mapping[str, str]) -> list[Block]:
     blocks: list[Block] = []
     by_reason = defaultdict(list)
     folder = "".join(intake.sources[0].file.rpartition(os.sep)[:2]) if intake.sources else ""
@@ -78,6 +82,7 @@ def _details(intake: Intake) -> list[Block]:
         rows = [list(pair) for pair in intake.renamed.items()]
         blocks.append(Table("Documents under another name", ["Label", "Corpus"], rows, (), _SHOWN))
     for kind in ("unplaced", "approximate", "moved", "repeated"):
-        if rows := [[r.id, r.detail] for r in intake.remarks if r.kind == kind]:
-            blocks.append(Table(kind.capitalize(), ["Question", "Passage"], rows, (), _SHOWN))
+        remarks = [remark for remark in intake.remarks if remark.kind == kind]
+        if rows := [[r.id, shortened(questions.get(r.id, ""), 80), r.detail] for r in remarks]:
+            blocks.append(Table(kind.capitalize(), ["Id", "Question", "Passage"], rows, (), _SHOWN))
     return blocks
