@@ -87,7 +87,7 @@ def evaluate(
 
     The first of `metrics` is the primary. `config` is laid over the adapter's own defaults.
     """
-    from ragci.adapters.pipeline import Pipeline, declared_by
+    from ragci.adapters.pipeline import Pipeline, declared_by, first_values
     from ragci.core.runs import Run
     from ragci.metrics.catalog import builtin_scorers, full_name
     from ragci.runner.asking import ask_all
@@ -117,7 +117,7 @@ def evaluate(
     bench = make_bench(read_golden(Path(golden)), open_corpus(where, warnings.append))
     config = {
         "top_k": packaged_default(packaged_config("adapter/python")["query"]["top_k"]),
-        **{p.name: p.values[0] for p in (*spec.index_time_params, *spec.query_time_params)},
+        **first_values(spec),
         **(config or {}),
     }
     index = pipeline.build_index(bench.corpus, dict(config))

@@ -29,9 +29,18 @@ def declared_by(adapter: object) -> AdapterSpec:
     return getattr(adapter, "__ragci_spec__", None) or AdapterSpec()
 
 
+def first_values(spec: AdapterSpec) -> dict[str, Any]:
+    return {p.name: p.values[0] for p in (*spec.index_time_params, *spec.query_time_params)}
+
+
 def parameters(node: Mapping[str, Any]) -> dict[str, Any]:
     """The one `config` dict that an adapter gets, from the `adapter` section of the config."""
     return {**node.get("index", {}), **node.get("query", {})}
+
+
+def constructor(node: Mapping[str, Any]) -> dict[str, Any]:
+    """The rest of that section: what the adapter is built from."""
+    return {key: value for key, value in node.items() if key not in ("index", "query")}
 
 
 class Pipeline:
@@ -43,6 +52,12 @@ class Pipeline:
             raise InputError(
                 f"The adapter {type(adapter).__name__} needs a method "
                 "retrieve(query, index, config), answer(query, trace, config), or both."
+            )
+
+    def require_answers(self, metric: str) -> None:
+        if not self.can_answer:
+            raise InputError(
+                f"{metric} needs answers. Give the adapter answer(query, trace, config)."
             )
 
     def build_index(self, corpus: Corpus | None, config: dict[str, Any]) -> object:

@@ -6,12 +6,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ragci.commands.context import Context
+from ragci.commands.publishing import run_path
+from ragci.commands.saved import require_finished
 from ragci.core.errors import InputError, UntrustworthyError
 from ragci.core.judging import Item
 from ragci.core.scores import Unscored
 from ragci.judges.items import item_of
 from ragci.store.baseline import is_baseline, read_baseline, read_traces, traces_path
-from ragci.store.journal import interrupted_since
 from ragci.store.runs import StoredRun, read_run
 
 
@@ -28,11 +29,11 @@ class Sides(NamedTuple):
 def load_sides(context: Context) -> Sides:
     settings = context.settings
     files = (
-        settings.compare.a or settings.gate.run or settings.runner.out,
+        settings.compare.a or run_path(context),
         settings.compare.b or settings.gate.baseline,
     )
-    if files[0] == settings.runner.out and interrupted_since(Path(files[0])):
-        raise UntrustworthyError("The latest run is unfinished. Go on with `ragci run --resume`.")
+    if files[0] == settings.runner.out:
+        require_finished(Path(files[0]))
     if settings.compare.b is None and not Path(files[1]).exists():
         raise UntrustworthyError(
             f"There is no baseline at {files[1]}. Record one with `ragci baseline "

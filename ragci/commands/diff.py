@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ragci.commands.context import Context, Outcome
-from ragci.commands.gate import load_baseline
+from ragci.commands.gate import baseline_name, load_baseline
 from ragci.commands.publishing import run_path
 from ragci.core.changes import Diff
 from ragci.core.errors import InputError
@@ -60,7 +60,7 @@ def execute(context: Context) -> Outcome:
 
 def _baseline(context: Context) -> _Side:
     gate = context.settings.gate
-    name = f"{gate.baseline} on {gate.baseline_ref}" if gate.baseline_ref else gate.baseline
+    name = baseline_name(gate)
     if (baseline := load_baseline(gate)) is None:
         raise InputError(
             f"There is no baseline at {name}. Record one with `ragci baseline`, "

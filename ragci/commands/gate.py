@@ -37,7 +37,7 @@ def execute(context: Context) -> Outcome:
     gate = context.settings.gate
     baseline = load_baseline(gate)
     if baseline is None:
-        where = f"{gate.baseline} on {gate.baseline_ref}" if gate.baseline_ref else gate.baseline
+        where = baseline_name(gate)
         return _undecided(gate, [f"There is no baseline at {where}. Record one:"], [_record(gate)])
     if gate.baseline_ref is not None:
         settings = with_rule_of(baseline.info, context.settings)
@@ -46,6 +46,10 @@ def execute(context: Context) -> Outcome:
         return _compare(context, baseline)
     except UntrustworthyError as error:
         return _undecided(gate, [str(error)], [])
+
+
+def baseline_name(gate: GateSettings) -> str:
+    return f"{gate.baseline} on {gate.baseline_ref}" if gate.baseline_ref else gate.baseline
 
 
 def load_baseline(gate: GateSettings) -> Run | None:
@@ -91,7 +95,7 @@ def _compare(context: Context, baseline: Run) -> Outcome:
         RunFile(str(traces_path(Path(gate.baseline))), diff.before_id),
     )
     view = gate_view(decision, source.metrics, diff, questions)
-    return Outcome(decision, view, _status(decision.verdict, gate), stored)
+    return Outcome(decision, view, status_of(decision.verdict, gate), stored)
 
 
 def _with_causes(decision: Decision, diff: Diff) -> Decision:
@@ -100,7 +104,7 @@ def _with_causes(decision: Decision, diff: Diff) -> Decision:
     return replace(decision, worse=worse, causes=diff.causes, collapsed=diff.collapsed)
 
 
-def _status(verdict: Verdict, gate: GateSettings) -> Status:
+def status_of(verdict: Verdict, gate: GateSettings) -> Status:
     if verdict == Verdict.REGRESSION:
         return "regression"
     doubtful = verdict == Verdict.INCONCLUSIVE and gate.on_inconclusive == "untrustworthy"

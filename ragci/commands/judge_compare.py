@@ -3,6 +3,7 @@
 from ragci.commands.answer_pairs import load_sides
 from ragci.commands.context import Context, Outcome, Status
 from ragci.commands.forecasts import summed
+from ragci.commands.gate import status_of
 from ragci.commands.judges import each_at_once, load_judge, load_judges, metrics_of
 from ragci.core.decisions import Verdict
 from ragci.core.errors import InputError
@@ -65,8 +66,6 @@ def _pairwise(context: Context) -> Judge:
 
 
 def _status(verdict: Verdict, settings: Settings) -> Status:
-    if verdict == Verdict.REGRESSION and settings.compare.gate:
-        return "regression"
-    strict = settings.compare.gate and settings.gate.on_inconclusive == "untrustworthy"
-    doubtful = verdict == Verdict.UNTRUSTWORTHY or (strict and verdict == Verdict.INCONCLUSIVE)
-    return "untrustworthy" if doubtful else "ok"
+    if settings.compare.gate or verdict == Verdict.UNTRUSTWORTHY:
+        return status_of(verdict, settings.gate)
+    return "ok"

@@ -12,12 +12,13 @@ from msgspec.structs import replace
 from ragci.commands.answer_pairs import load_sides, read_answered
 from ragci.commands.context import Context, Outcome
 from ragci.commands.judges import chosen_judge
+from ragci.commands.publishing import run_path
 from ragci.core.errors import InputError
 from ragci.core.judging import WIN_SCORES, Item
 from ragci.core.record import fingerprint
 from ragci.judges.base import Judge
 from ragci.judges.items import item_of
-from ragci.judges.pairwise import Pairwise
+from ragci.judges.pairwise import Pairwise, swapped
 from ragci.report.labelling import ask_for_grade
 from ragci.report.view import Block, Commands, Paragraph, View
 from ragci.report.wording import count
@@ -67,7 +68,7 @@ def _draw(context: Context, judge: Judge) -> list[Item]:
     if isinstance(judge, Pairwise):
         items = [item for item in load_sides(context).pairs.values() if judge.asks_about(item)]
     else:
-        run = read_answered(Path(settings.gate.run or settings.runner.out))
+        run = read_answered(Path(run_path(context)))
         items = list(filter(None, map(item_of, run.observations())))
     if not (items := [item for item in items if not judge.lacking(item)]):
         raise InputError(f"The run has no answer that {judge.name} could grade.")
@@ -93,9 +94,8 @@ def _collect(context: Context, judge: Judge, metric: str, path: Path) -> tuple[i
     before, done = len(labels) - len(waiting), 0
     wanted = min(settings.calibrate.sample, len(labels))
     while before + done < wanted:
-        item = labels[at := waiting[done]]
-        if at in turned:
-            item = replace(item, answer=item.answer_b or "", answer_b=item.answer)
+        at = waiting[done]
+        item = swapped(labels[at]) if at in turned else labels[at]
         grade = ask_for_grade(
             f"{metric}: {before + done + 1} of {wanted}", item, judge.reads, grades
         )

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from ragci.adapters.pipeline import Pipeline
+from ragci.adapters.pipeline import Pipeline, constructor
 from ragci.commands.context import Context
 from ragci.commands.models import answer_writer
 from ragci.core.errors import InputError
@@ -41,7 +41,7 @@ def load_pipeline(context: Context) -> Pipeline:
             "There is no pipeline to run. Set corpus.path for the built-in one, or adapter.file "
             "for your own. `ragci init` writes a project to start from."
         )
-    node = {k: v for k, v in context.settings.adapter.items() if k not in ("index", "query")}
+    node = constructor(context.settings.adapter)
     adapter = context.build("adapter", node, write_answer=answer_writer(context))
     pipeline = Pipeline(adapter, context.settings.runner.timeout)
     context.cleanup.callback(pipeline.close)

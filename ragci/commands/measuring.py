@@ -34,11 +34,8 @@ class Measurement:
         self.answers = self.scoring.needs_answers or (
             settings.runner.answers and self.pipeline.can_answer
         )
-        if self.answers and not self.pipeline.can_answer:
-            name = next(metric.name for metric in self.metrics if metric.needs == "answer")
-            raise InputError(
-                f"{name} needs answers. Give the adapter answer(query, trace, config)."
-            )
+        if self.scoring.needs_answers:
+            self.pipeline.require_answers(next(m.name for m in self.metrics if m.needs == "answer"))
         if self.metrics[0].needs == "passages" and not (
             has_passages and self.pipeline.can_retrieve
         ):

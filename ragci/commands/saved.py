@@ -26,8 +26,7 @@ def source_of_run(context: Context) -> "Measurement | SavedRun":
     if has_pipeline(context):
         return Measurement(context)
     path = Path(context.settings.runner.out)
-    if interrupted_since(path):
-        raise UntrustworthyError("The latest run is unfinished. Go on with `ragci run --resume`.")
+    require_finished(path)
     if not path.exists():
         raise UntrustworthyError(
             f"There is no run at {path}, and no adapter or corpus to make one with. "
@@ -44,6 +43,11 @@ def source_of_run(context: Context) -> "Measurement | SavedRun":
             f"{(commit or 'none')[:8]}). Run `ragci run` again, or name it: gate.run={path}."
         )
     return latest
+
+
+def require_finished(latest: Path) -> None:
+    if interrupted_since(latest):
+        raise UntrustworthyError("The latest run is unfinished. Go on with `ragci run --resume`.")
 
 
 class SavedRun:

@@ -162,10 +162,8 @@ def none_left(faults: Sequence[Fault], kind: type[Exception]) -> Exception:
 
 
 def _check_metric(metric: Metric, setup: Setup) -> None:
-    if metric.needs == "answer" and not setup.pipeline.can_answer:
-        raise InputError(
-            f"{metric.name} needs answers. Give the adapter answer(query, trace, config)."
-        )
+    if metric.needs == "answer":
+        setup.pipeline.require_answers(metric.name)
     if metric.needs == "passages" and not setup.pipeline.can_retrieve:
         raise InputError(
             f"{metric.name} needs retrieve in the adapter. Set another metrics.primary."

@@ -62,7 +62,7 @@ class Examiner:
     ) -> None:
         """Only what is new is asked. `keep` are the other trials whose indexes may be needed."""
         marks = self._journal.marks
-        todo = [t for t in trials if not marks[t.key].keys() >= set(questions)]
+        todo = self._unfinished(trials, questions)
         new = [id_ for id_ in questions if any(id_ not in marks[t.key] for t in todo)]
         wanted = sorted({trial.index for trial in (*trials, *keep)})
         cap = self._worker.context.settings.runner.max_cost
@@ -79,7 +79,7 @@ class Examiner:
             with suppress(LaunchError):
                 self._take(self._launcher.launch([job(own, at) for at, own in homes.items()]), todo)
             self._journal.catch_up()
-        left = [t for t in todo if t.key not in self.faults and not marks[t.key].keys() >= set(new)]
+        left = [trial for trial in self._unfinished(todo, new) if trial.key not in self.faults]
         if left:
             self._take(self._launch([job(own) for own in self._packed(left)]), left)
         for trial in trials:
@@ -88,6 +88,10 @@ class Examiner:
             asked |= fresh
             paid = fresh - self._earlier.get(trial.key, set())
             self._spent += sum(own[id_].cost_usd or 0 for id_ in paid)
+
+    def _unfinished(self, trials: Sequence[Trial], questions: Sequence[str]) -> list[Trial]:
+        wanted = set(questions)
+        return [trial for trial in trials if not self._journal.marks[trial.key].keys() >= wanted]
 
     def _take(self, replies: Sequence[Reply], trials: Sequence[Trial]) -> None:
         self._journal.catch_up()
@@ -129,9 +133,9 @@ class Examiner:
         except LaunchError as error:
             raise InputError(f"hydra/launcher can't run a job: {error}") from error
         self._journal.catch_up()
-        marks, left = self._journal.marks, []
+        left = []
         for job in jobs:
-            if trials := [t for t in job.trials if not marks[t.key].keys() >= set(job.questions)]:
+            if trials := self._unfinished(job.trials, job.questions):
                 left.append(replace(job, trials=trials))
         # One death may be the machine's doing.
         if is_retry and len(jobs) == len(jobs[0].trials) == 1:

@@ -13,7 +13,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ragci.adapters.builtin import Builtin
-from ragci.adapters.pipeline import Pipeline, parameters
+from ragci.adapters.pipeline import Pipeline, constructor, parameters
 from ragci.commands.context import Context
 from ragci.commands.loading import load_bench, load_pipeline
 from ragci.commands.scorers import load_scoring
@@ -165,7 +165,7 @@ class Worker:
 
     def _load(self, context: Context) -> Setup:
         settings = context.settings
-        node = {k: v for k, v in settings.adapter.items() if k not in ("index", "query")}
+        node = constructor(settings.adapter)
         if (pipeline := fingerprint(node, settings.llm)) not in self._pipelines:
             self._pipelines[pipeline] = load_pipeline(context)
         if (corpus := fingerprint(settings.corpus)) not in self._benches:

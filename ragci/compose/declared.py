@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from omegaconf import DictConfig, OmegaConf
 
-from ragci.adapters.pipeline import declared_by
+from ragci.adapters.pipeline import declared_by, first_values
 from ragci.adapters.python import find_adapter
 from ragci.compose.building import find_target
 from ragci.compose.overrides import Override
@@ -39,7 +39,7 @@ def defaults_of(spec: AdapterSpec) -> dict[str, object]:
 
 def apply_declaration(config: DictConfig, spec: AdapterSpec) -> None:
     """`conf/` reads `declared` where a packaged default gives way to the decorator."""
-    declared = {p.name: p.values[0] for p in (*spec.index_time_params, *spec.query_time_params)}
+    declared = first_values(spec)
     config.declared = {"primary_metric": spec.primary_metric} if spec.primary_metric else {}
     if "top_k" in declared:
         config.declared.top_k = declared["top_k"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from ragci.core.errors import InputError, did_you_mean
 from ragci.core.runs import Run
 from ragci.core.scores import Metric, Unscored
 from ragci.stats.clusters import clusters
-from ragci.stats.resampling import Floats
+from ragci.stats.resampling import Floats, Integers
 from ragci.stats.rule import Paired
 
 _REMOVED = Unscored("removed", "no longer in the golden set")
@@ -58,7 +59,11 @@ class Pairing:
             for old, new in zip(self.before, self.after, strict=True)
         ]
         """The side of each pair whose group and strata count."""
-        self.groups = clusters(self.labelled, cluster)
+        self._cluster = cluster
+
+    @cached_property
+    def groups(self) -> Integers:
+        return clusters(self.labelled, self._cluster)
 
     def scores(self, name: str) -> tuple[Floats, Floats]:
         before = [old.scores.get(name, np.nan) for old in self.before]

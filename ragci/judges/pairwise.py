@@ -38,7 +38,7 @@ class Pairwise(Judge):
         straight = super().grade(item, repeat)
         if isinstance(first := straight.scores[self.name], Unscored):
             return straight
-        turned = super().grade(_swapped(item), repeat)
+        turned = super().grade(swapped(item), repeat)
         calls = straight.calls + turned.calls
         if isinstance(second := turned.scores[self.name], Unscored):
             return Grading(turned.scores, calls)
@@ -51,8 +51,8 @@ class Pairwise(Judge):
         return Grading({self.name: Explained(0.5, explanation)}, calls, order_held=False)
 
     def forecast(self, item: Item, repeat: int = 0) -> list[Forecast]:
-        return super().forecast(item, repeat) + super().forecast(_swapped(item), repeat)
+        return super().forecast(item, repeat) + super().forecast(swapped(item), repeat)
 
 
-def _swapped(item: Item) -> Item:
+def swapped(item: Item) -> Item:
     return replace(item, answer=item.answer_b or "", answer_b=item.answer)
