@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 # An editable install holds a copy of the Hydra plugins.
-PACKAGING = pyproject.toml ragci/compose/plugins.py
+PACKAGING = pyproject.toml ragci/sweep/plugins.py
 
 .PHONY: demo test lint generated
 

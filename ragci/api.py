@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
-from ragci.core.errors import InputError, RagciError
-from ragci.core.record import Record
-from ragci.core.runs import Estimate, Problem, Result, Run
-from ragci.core.secrets import redact
-from ragci.core.settings import Settings
+from ragci.config.packaged import packaged_config, packaged_default, packaged_groups
+from ragci.config.settings import Settings
+from ragci.errors import InputError, RagciError
+from ragci.io.files import Root
+from ragci.io.secrets import redact
+from ragci.model.run import Estimate, Problem, Result, Run
+from ragci.record import Record
 from ragci.stats.groups import group_numbers
 from ragci.stats.rule import Comparison, Paired, Rule, compare_family
-from ragci.store.files import Root
-from ragci.store.packaged import packaged_config, packaged_default, packaged_groups
 
 _ONE_COMMAND_AT_A_TIME = threading.RLock()
 """Hydra's state, the import path and the working directory belong to the whole process."""
@@ -84,7 +84,7 @@ class Project:
         from ragci.cli.dispatch import dispatch, report_failure
         from ragci.cli.exits import EXIT_CODES
         from ragci.report.console import QuietConsole
-        from ragci.report.render.terminal import print_view
+        from ragci.report.terminal import print_view
 
         with _ONE_COMMAND_AT_A_TIME:
             arguments = [name, *self._overrides, *overrides]
@@ -166,12 +166,12 @@ def evaluate(
     The first of `metrics` is the primary. `config` is laid over the adapter's own defaults.
     """
     from ragci.adapters.pipeline import Pipeline, declared_by, first_values
-    from ragci.evaluation import project
-    from ragci.evaluation.components import Components
-    from ragci.evaluation.engine import Evaluator
-    from ragci.evaluation.loading import load_configuration
-    from ragci.evaluation.provenance import describe_run
-    from ragci.evaluation.summary import summarise
+    from ragci.engine import project
+    from ragci.engine.components import Components
+    from ragci.engine.evaluator import Evaluator
+    from ragci.engine.loading import load_configuration
+    from ragci.engine.provenance import describe_run
+    from ragci.engine.summary import summarise
     from ragci.report.console import CollectingConsole
 
     spec, root, console = declared_by(adapter), Root(), CollectingConsole()

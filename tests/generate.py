@@ -7,12 +7,13 @@ from pathlib import Path
 
 import msgspec
 
-import ragci.commands
-from ragci.compose.validation import component_types
-from ragci.core.cases import Case
-from ragci.core.settings import Settings
-from ragci.store.packaged import CONF, packaged_config
-from ragci.store.versioned import Format
+import ragci
+from ragci.cli.table import COMMANDS
+from ragci.config.packaged import CONF, packaged_config
+from ragci.config.settings import Settings
+from ragci.config.validation import component_types
+from ragci.model.case import Case
+from ragci.model.formats import Format
 
 ROOT = Path(__file__).parents[1]
 DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
@@ -69,9 +70,9 @@ def schemas():
                 schema["properties"] = stamp | schema["properties"]
                 schema["required"] = [*stamp, *schema["required"]]
         found |= {name: schema_of(row) for name, row in getattr(module, "ROWS", {}).items()}
-    for module in modules(ragci.commands):
-        if hasattr(module, "OUTPUT"):
-            found[f"output/{module.__name__.rpartition('.')[2]}"] = schema_of(module.OUTPUT)
+    for words, command in COMMANDS.items():
+        if output := getattr(import_module(f"ragci.{command.module}"), "OUTPUT", None):
+            found[f"output/{words.replace(' ', '_')}"] = schema_of(output)
     return {
         ROOT / "schemas" / f"{name}.schema.json": json.dumps(schema, indent=1) + "\n"
         for name, schema in found.items()
@@ -89,7 +90,7 @@ def with_shared_rows_once(section, tables):
 
 
 def configuration_page():
-    from ragci.compose.schema import section_keys
+    from ragci.config.schema import section_keys
 
     path, marker = ROOT / "docs" / "configuration.md", "<!-- generated: make generated -->"
     lines = [path.read_text(encoding="utf-8").partition(marker)[0] + marker]

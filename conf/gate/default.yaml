@@ -8,6 +8,11 @@ alpha: 0.05
 metrics: []
 slices: []
 floor: null
+limits: {}
+max_growth: 5
+probes: 300
+pool: false
+warn_code: 0
 max_missing: 0.05
 count_failures: false
 on_inconclusive: pass

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ragci.contract import Answer, Chunk, Document, RetrievalTrace
-from ragci.core.errors import InputError
+from ragci.errors import InputError
 from ragci.text.chunking import chunk_spans
 from ragci.text.tokens import words
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from ragci.adapters.pipeline import Responder
 from ragci.adapters.program import ExitedError, Habits, Program
-from ragci.core.cases import Case
-from ragci.core.errors import AdapterError, InputError, QuestionError
-from ragci.core.pool import restart_clock
-from ragci.core.rate_limits import BusyError
+from ragci.errors import AdapterError, InputError, QuestionError
+from ragci.io.pool import restart_clock
+from ragci.io.retries import BusyError
+from ragci.model.case import Case
 
 _MOST_FALSE_STARTS, _SECONDS_TO_START = 10, 30
 

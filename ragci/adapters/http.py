@@ -15,10 +15,10 @@ from jmespath.exceptions import JMESPathError
 
 from ragci import __version__
 from ragci.adapters.pipeline import Responder
-from ragci.core.cases import Case
-from ragci.core.errors import InputError, QuestionError, did_you_mean
-from ragci.core.rate_limits import BusyError, retry_after
-from ragci.core.secrets import redact, remember
+from ragci.errors import InputError, QuestionError, did_you_mean
+from ragci.io.retries import BusyError, retry_after
+from ragci.io.secrets import redact, remember
+from ragci.model.case import Case
 
 _METHODS = ("POST", "PUT", "GET")
 _PUBLIC_HEADERS = ("accept", "content-type", "user-agent")

@@ -11,11 +11,11 @@ from ragci.adapters.replies import to_answer, to_retrieval
 from ragci.adapters.signatures import asking, context_taken
 from ragci.adapters.user_code import describe, user_code
 from ragci.contract import AdapterSpec, Answer, RetrievalTrace, Step
-from ragci.core.cases import Case
-from ragci.core.errors import InputError, QuestionError, RagciError
-from ragci.core.protocols import Corpus
-from ragci.core.rate_limits import RateLimit
-from ragci.core.traces import Trace, points_to
+from ragci.errors import InputError, QuestionError, RagciError
+from ragci.io.retries import RateLimit
+from ragci.model.case import Case
+from ragci.model.protocols import Corpus
+from ragci.model.trace import Trace, points_to
 
 
 class Responder(ABC):

@@ -15,8 +15,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any, cast
 
-from ragci.core.errors import InputError, QuestionError
-from ragci.core.secrets import redact
+from ragci.errors import InputError, QuestionError
+from ragci.io.secrets import redact
 from ragci.text.wording import printable
 
 _SECONDS_TO_EXIT = 2

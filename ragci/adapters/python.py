@@ -11,8 +11,8 @@ from typing import Any
 
 from ragci.adapters.signatures import taking_what_it_needs
 from ragci.adapters.user_code import user_code
-from ragci.core.errors import InputError, did_you_mean
-from ragci.core.record import fingerprint
+from ragci.errors import InputError, did_you_mean
+from ragci.record import fingerprint
 
 _METHODS = ("retrieve", "answer")
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from ragci.adapters.pipeline import Responder
 from ragci.contract import Chunk
-from ragci.core.cases import Case
-from ragci.core.errors import InputError, QuestionError
-from ragci.store.jsonl import read_lines, read_rows, with_known_spelling
+from ragci.errors import InputError, QuestionError
+from ragci.io.jsonl import read_lines, read_rows, with_known_spelling
+from ragci.model.case import Case
 
 _FIELDS = ("id", "chunks", "steps", "answer", "cost_usd", "declined", "error")
 

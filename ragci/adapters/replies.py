@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import astuple
 
 from ragci.contract import Answer, Chunk, RetrievalTrace, Step, TokenUsage
-from ragci.core.errors import QuestionError
+from ragci.errors import QuestionError
 
 # The first that is present counts: ours, then LangChain's, LlamaIndex's and Haystack's.
 _CHUNKS = ("chunks", "source_documents", "context", "source_nodes", "documents")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from ragci.core.cases import Case
+from ragci.model.case import Case
 
 _EMPTY: dict[str, Callable[[], object]] = {"history": list, "inputs": dict}
 _POSITIONS = {"index": 0, "trace": 0, "config": 1}

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ragci.core.errors import AdapterError, QuestionError, RagciError
-from ragci.core.secrets import redact
+from ragci.errors import AdapterError, QuestionError, RagciError
+from ragci.io.secrets import redact
 
 _PACKAGE = str(Path(__file__).parents[1])
 _LONGEST_REASON = 500

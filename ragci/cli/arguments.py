@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ragci.cli.table import COMMANDS, FLAGS_WITH_A_VALUE, SWITCHES
-from ragci.core.errors import InputError, did_you_mean
+from ragci.errors import InputError, did_you_mean
 
 _OWN_SWITCHES = {
     "-h": "help",

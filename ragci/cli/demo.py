@@ -6,12 +6,12 @@ from tempfile import TemporaryDirectory
 from msgspec.structs import replace
 
 from ragci.cli.exits import EXIT_CODES
-from ragci.commands.outcome import Outcome
 from ragci.gate.records import Decision
+from ragci.io.files import Root, write_text
+from ragci.model.golden_file import read_golden, write_golden
+from ragci.report.outcome import Outcome
 from ragci.report.view import Block, Commands, Paragraph, Table, View
 from ragci.samples.stations import write_stations
-from ragci.store.files import Root, write_text
-from ragci.store.golden import read_golden, write_golden
 
 _PROJECT = """\
 corpus: {path: corpus.jsonl}

@@ -13,19 +13,19 @@ from omegaconf import DictConfig, OmegaConf
 
 from ragci.cli.arguments import Request, output_arguments, parse
 from ragci.cli.table import COMMANDS
-from ragci.commands.outcome import Outcome, run_command
-from ragci.compose.composer import Composer, complete_reports
-from ragci.core.errors import InputError
-from ragci.core.protocols import Console
-from ragci.evaluation.components import Components
-from ragci.evaluation.project import Project
+from ragci.config.compose import Composer, complete_reports
+from ragci.config.packaged import CONF, packaged_config
+from ragci.engine.components import Components
+from ragci.engine.project import Project
+from ragci.errors import InputError
+from ragci.io.files import Root
+from ragci.model.protocols import Console
 from ragci.report import files
 from ragci.report.console import QuietConsole
+from ragci.report.outcome import Outcome, run_command
 from ragci.report.publishing import publish_error
-from ragci.report.render.terminal import print_view
+from ragci.report.terminal import print_view
 from ragci.report.view import View
-from ragci.store.files import Root
-from ragci.store.packaged import CONF, packaged_config
 
 
 def dispatch(request: Request, console: Console, root: Root | None = None) -> tuple[Outcome, str]:
@@ -111,8 +111,8 @@ def _steps(words: str, composer: Composer) -> object:
             )
         )
     if words == "sweep":
-        return import_module("ragci.compose.multirun").SweepCommand(composer)
-    return None
+        return import_module("ragci.sweep.multirun").SweepCommand(composer)
+    return import_module(f"ragci.{COMMANDS[words].module}")
 
 
 def print_outcome(outcome: Outcome, style: str, out: TextIO) -> None:

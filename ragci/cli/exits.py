@@ -2,7 +2,7 @@
 
 import errno
 
-from ragci.core.errors import AdapterError, InputError, UntrustworthyError
+from ragci.errors import AdapterError, InputError, UntrustworthyError
 
 EXIT_CODES = {
     "ok": 0,

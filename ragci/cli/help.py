@@ -41,7 +41,7 @@ def help_text(words: str) -> str:
 
 
 def _for_command(words: str) -> str:
-    from ragci.compose.schema import section_keys
+    from ragci.config.schema import section_keys
 
     command = COMMANDS[words]
     usage = [f"  ragci {words} {example}".rstrip() for example in command.examples or [""]]

@@ -93,14 +93,14 @@ def _respond(arguments: Sequence[str], out: TextIO) -> int:
     # `ragci gate | head` still exits with the verdict.
     with suppress(BrokenPipeError):
         print_outcome(outcome, style, out)
-    return EXIT_CODES[outcome.status]
+    return EXIT_CODES[outcome.status] or outcome.warn_code
 
 
 def _fail(arguments: Sequence[str], out: TextIO, error: BaseException) -> int:
     import json
 
     from ragci.cli.exits import failure
-    from ragci.core.secrets import redact
+    from ragci.io.secrets import redact
     from ragci.text.wording import printable
 
     code, message = failure(error)

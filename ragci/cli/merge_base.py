@@ -21,21 +21,21 @@ from msgspec.structs import replace
 
 import ragci
 from ragci.cli.exits import failure
-from ragci.compose.composer import Composer
-from ragci.core import watchdog
-from ragci.core.cases import Case
-from ragci.core.errors import InputError, RagciError
-from ragci.core.protocols import Corpus
-from ragci.core.scores import Metric
-from ragci.core.settings.base import Node, flatten
-from ragci.evaluation.loading import load_scoring
-from ragci.evaluation.merge_base import FINISHED, MergeBaseJob, MergeBaseReply, labelled_key
-from ragci.evaluation.project import Project
-from ragci.evaluation.provenance import named_files
-from ragci.evaluation.runs import LiveRun
+from ragci.config.compose import Composer
+from ragci.config.settings.base import Node, flatten
+from ragci.engine.loading import load_scoring
+from ragci.engine.project import Project
+from ragci.engine.provenance import named_files
+from ragci.engine.runs import LiveRun
+from ragci.errors import InputError, RagciError
+from ragci.gate.against import FINISHED, MergeBaseJob, MergeBaseReply, labelled_key
+from ragci.io import watchdog
+from ragci.io.files import Root
+from ragci.model.case import Case
+from ragci.model.golden_file import read_golden, write_golden
+from ragci.model.protocols import Corpus
+from ragci.model.run import Metric
 from ragci.report.console import QuietConsole
-from ragci.store.files import Root
-from ragci.store.golden import read_golden, write_golden
 
 _INSTEAD = "Compare with a recorded baseline instead, with gate.baseline_ref."
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".jar", ".sh", ".rb", ".php", ".dll")

@@ -17,8 +17,8 @@ from functools import partial
 from typing import NoReturn
 
 from ragci.cli.exits import EXIT_CODES, SignalInterrupt, failure
-from ragci.core import watchdog
-from ragci.core.errors import AdapterError, UntrustworthyError
+from ragci.errors import AdapterError, UntrustworthyError
+from ragci.io import watchdog
 
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36

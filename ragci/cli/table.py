@@ -4,6 +4,8 @@ from typing import Literal, NamedTuple
 
 
 class CommandInfo(NamedTuple):
+    module: str
+    """Under `ragci`. It has `execute(project)`, `OUTPUT`, and `plan(project)` for a dry run."""
     summary: str
     examples: tuple[str, ...] = ()
     sections: tuple[str, ...] = ()
@@ -16,13 +18,17 @@ class CommandInfo(NamedTuple):
 _RUNNING = ("golden", "corpus", "adapter", "metrics", "runner")
 
 COMMANDS = {
-    "demo": CommandInfo("See a regression blocked and noise let through. No key, no download."),
+    "demo": CommandInfo(
+        "cli.demo", "See a regression blocked and noise let through. No key, no download."
+    ),
     "init": CommandInfo(
+        "hosts.init",
         "Write a working project to start from. Overwrites nothing.",
         ("", "init.ci=gitlab"),
         ("init",),
     ),
     "run": CommandInfo(
+        "gate.run",
         "Run the pipeline on the golden set, and show each metric with its interval.",
         ("corpus.path=docs", "adapter.file=rag.py metrics.primary=ndcg@10", "judge=helpfulness"),
         _RUNNING,
@@ -30,6 +36,7 @@ COMMANDS = {
         reports=True,
     ),
     "baseline": CommandInfo(
+        "gate.baseline",
         "Record what the gate compares against.",
         ("", "gate.run=.ragci/run.json"),
         (*_RUNNING, "gate"),
@@ -37,6 +44,7 @@ COMMANDS = {
         reports=True,
     ),
     "gate": CommandInfo(
+        "gate.command",
         "Compare with the baseline, and exit 1 on a drop that is real and large enough.",
         ("", "gate.metrics=[ndcg@10] gate.slices=[source]", "gate.baseline_ref=origin/main"),
         ("gate", "stats", *_RUNNING, "report"),
@@ -44,6 +52,7 @@ COMMANDS = {
         reports=True,
     ),
     "accept": CommandInfo(
+        "gate.accept",
         "Record the baseline with a reason, so that the gate passes an intended change.",
         ('reason="Halves the cost per answer"',),
         ("", *_RUNNING, "gate"),
@@ -51,28 +60,33 @@ COMMANDS = {
         reports=True,
     ),
     "history": CommandInfo(
+        "gate.history",
         "Show each baseline in git's history, with its reason and its means.",
         ("", "report=html"),
         ("report",),
     ),
     "diff": CommandInfo(
+        "gate.diff",
         "Show which questions changed between two runs, and why.",
         ("", "diff.before=old.json diff.after=new.json"),
         ("diff",),
         reports=True,
     ),
     "blame": CommandInfo(
+        "gate.blame",
         "After a blocked gate, revert each changed setting in turn to find the one that hurt.",
         ("", "gate.baseline_ref=origin/main"),
         ("blame",),
         "always",
     ),
     "power": CommandInfo(
+        "gate.power",
         "Say how small a drop this golden set can catch, and what a smaller one needs.",
         ("", "power.drop=0.03"),
         ("power",),
     ),
     "sweep": CommandInfo(
+        "sweep.command",
         "Find better settings without paying for the whole grid.",
         ("+experiment=chunking", "adapter.index.chunk_size=200,400,800 dry_run=true"),
         ("sweep", *_RUNNING),
@@ -80,54 +94,70 @@ COMMANDS = {
         reports=True,
     ),
     "report": CommandInfo(
-        "Write the last result's reports again.", ("report=[markdown,html]",), ("report",)
+        "report.command",
+        "Write the last result's reports again.",
+        ("report=[markdown,html]",),
+        ("report",),
     ),
     "golden import": CommandInfo(
+        "golden.import_command",
         "Add or update questions from another tool's file or a spreadsheet.",
         ("golden.source=questions.csv corpus.path=docs",),
         ("golden", "corpus"),
     ),
     "golden export": CommandInfo(
+        "golden.export",
         "Write the golden set as a sheet that imports again.",
         ("golden.out=golden.xlsx",),
         ("golden",),
     ),
     "golden check": CommandInfo(
-        "Find stale anchors, duplicates and gaps in the golden set.", ("",), ("golden", "corpus")
+        "golden.check",
+        "Find stale anchors, duplicates and gaps in the golden set.",
+        ("",),
+        ("golden", "corpus"),
     ),
     "golden anchor": CommandInfo(
+        "golden.anchor",
         "Find each passage in the corpus, also after documents changed.",
         ("corpus.path=docs",),
         ("golden", "corpus"),
     ),
     "golden gen": CommandInfo(
+        "golden.gen",
         "Have a model write candidate questions.",
         ("corpus.path=docs llm.max_cost=2",),
         ("golden", "corpus", "llm"),
     ),
     "golden review": CommandInfo(
+        "golden.review",
         "Accept, edit or reject candidates.",
         ("", "report=html", "review.decisions=review.json"),
         ("review", "golden", "corpus"),
     ),
     "judge calibrate": CommandInfo(
+        "judges.calibrate",
         "Test a judge against known examples, itself and people's labels.",
         ("judge=helpfulness", "judge=helpfulness calibrate.labels=labels.csv"),
         ("calibrate", "llm"),
         reports=True,
     ),
     "judge label": CommandInfo(
+        "judges.label",
         "Label a random sample of a run's answers, for calibration.",
         ("judge=helpfulness", "judge=helpfulness report=html"),
         ("calibrate", "review"),
     ),
     "judge compare": CommandInfo(
+        "gate.compare",
         "Have a judge choose between two runs' answers.",
         ("",),
         ("compare", "llm"),
         reports=True,
     ),
-    "judge log": CommandInfo("List, show or export logged model calls.", ("",), ("log",)),
+    "judge log": CommandInfo(
+        "judges.log", "List, show or export logged model calls.", ("",), ("log",)
+    ),
 }
 
 FLAGS_WITH_A_VALUE = {

@@ -4,12 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ragci.core.runs import Result, Run
-from ragci.core.scores import Metric
 from ragci.gate.comparable import changed_settings
 from ragci.gate.origin import origin_of
 from ragci.gate.pairing import Pairing
 from ragci.gate.records import BaselineChange, DroppedQuestion, MovedMean, SettingChange
+from ragci.model.run import Metric, Result, Run
 from ragci.stats.resampling import TOLERANCE
 
 

@@ -1,185 +1,340 @@
-"""Finds which changed settings caused a drop, by reverting each on a sample of the questions."""
+"""`ragci blame`: finds the run to explain, and asks again with settings reverted."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+import copy
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from ragci.core.record import Record
-from ragci.gate.records import SettingChange
-from ragci.stats.groups import group_totals
-from ragci.stats.resampling import TOLERANCE, Floats, Integers, bootstrap_interval
-from ragci.stats.rule import Comparison, Paired, Rule
+from ragci.adapters.pipeline import constructor
+from ragci.config.settings import Settings
+from ragci.engine.evaluator import SHAPING_A_REPLY, Configuration, Evaluator
+from ragci.engine.forecasts import estimate_cost, forecast_questions
+from ragci.engine.loading import load_configuration, load_dataset, load_pipeline
+from ragci.engine.project import Project
+from ragci.engine.provenance import describe_run
+from ragci.engine.runs import LiveRun
+from ragci.engine.sources import is_unchanged, with_sources
+from ragci.errors import AdapterError, InputError, UntrustworthyError
+from ragci.gate.blame_search import Blame, Reverts, choose_sample, sample_size
+from ragci.gate.blame_words import blame_view
+from ragci.gate.comparable import changed_settings, why_incomparable
+from ragci.gate.decide import decide
+from ragci.gate.finding import baseline_in, run_path
+from ragci.gate.gating import Gate, NoVerdictError
+from ragci.gate.pairing import Pairing, expand_slices
+from ragci.gate.target import own_baseline
+from ragci.gate.upgrading import upgraded_baseline, upgraded_run
+from ragci.io.secrets import HIDDEN
+from ragci.model.run import Metric, Result, Run
+from ragci.model.run_file import read_run
+from ragci.report.outcome import Outcome, planned
+from ragci.report.view import Paragraph
+from ragci.stats.resampling import TOLERANCE, Floats, Integers
+from ragci.stats.rule import Comparison, Paired, Rule, Verdict, compare_family
+from ragci.text.wording import count
 
-Finding: TypeAlias = Literal[
-    "no_drop", "settings", "only_together", "revert_together", "elsewhere", "unclear"
-]
-Measure: TypeAlias = Callable[[frozenset[str], Integers], Floats | str]
-"""The scores at these positions with these settings reverted, or why that can't be run."""
-
-_MOST_UNCHANGED, _FEWEST = 100, 6
-# A share of the drop that counts as all of it. What is left counts as none.
-_MOST = 0.75
-
-
-class SettingEffect(Record, frozen=True, kw_only=True):
-    key: str
-    before: Any = None
-    after: Any = None
-    effect: float | None = None
-    """The score now, minus the score with this setting reverted. None where that can't be run."""
-    ci_low: float | None = None
-    ci_high: float | None = None
-    n: int = 0
-    """How many of the questions that were asked have both scores."""
-    reverted_with: str | None = None
-    """It is invalid alone, so it was reverted on top of this setting."""
-    problem: str | None = None
-    """Why it can't be reverted alone."""
-
-
-class Blame(Record, frozen=True, kw_only=True):
-    """The result of `ragci blame`."""
-
-    settings: list[SettingEffect] = []
-    """The most harmful first."""
-    evaluations: int = 0
-    """Calls to the pipeline."""
-    finding: Finding
-    culprits: list[str] = []
-    all_reverted: SettingEffect | None = None
-    """The effect of all the settings at once, where no single one explained the drop."""
-    asked: int = 0
-    """The size of the sample."""
-    comparison: Comparison | None = None
-    """The gate's comparison that is being explained."""
-    failed: int = 0
-    """Questions on which the pipeline now fails. They count as misses."""
-    unpaired: int = 0
-    """The baseline's questions that are left out, because they lack a score on one side."""
-    other_changes: list[SettingChange] = []
-    """Changed source files, documents and settings that aren't the pipeline's."""
+_ABSENT: Any = object()
+_PIPELINE = ("adapter", "corpus", "llm")
+_OF_THE_COMPARISON = (
+    *("gate.baseline", "gate.baseline_ref", "gate.against", "gate.metrics", "gate.slices"),
+    *("golden.path", "metrics.primary"),
+)
+# This many failures, from across the sample, show that a configuration is invalid.
+_PROBE = 3
 
 
-def sample_size(questions: int, settings: int, max_runs: float) -> int:
-    """Questions for each setting, with one share kept for reverting several at once."""
-    return max(_FEWEST, int((questions * max_runs - 1) / (settings + (settings > 1))))
+class Difference(NamedTuple):
+    path: tuple[str, ...]
+    wanted: Any
+    current: Any
 
 
-def choose_sample(changes: Floats, most: int, seed: int) -> tuple[Integers, Floats]:
-    """The positions of the questions to ask, and how many questions each stands for.
+class Blamer:
+    """Writes no run and no result: those of the gate stay as they are."""
 
-    Asking only those that got worse would blame any setting that merely reshuffles results.
-    """
-    worse, better = np.flatnonzero(changes < -TOLERANCE), np.flatnonzero(changes > TOLERANCE)
-    same, changed = np.flatnonzero(np.abs(changes) <= TOLERANCE), len(worse) + len(better)
-    unchanged = min(len(same), _MOST_UNCHANGED, max(most - changed, most // 3))
-    share = min(1.0, (most - unchanged) / max(1, changed))
-    gained = min(len(better), max(1, int(len(better) * share)))
-    sizes = min(len(worse), max(1, most - unchanged - gained)), gained, unchanged
-    rng, weights = np.random.default_rng([seed, 2]), np.zeros(len(changes))
-    for stratum, size in zip((worse, better, same), sizes, strict=True):
-        weights[rng.choice(stratum, size, replace=False)] = len(stratum) / max(1, size)
-    return np.flatnonzero(weights), weights[weights > 0]
+    def __init__(self, project: Project) -> None:
+        path = project.root / run_path(project)
+        latest = upgraded_run(read_run(path)).run if path.is_file() else None
+        try:
+            self._gate = gate = Gate(_with_overrides_of(latest, project) if latest else project)
+        except NoVerdictError as error:
+            raise UntrustworthyError(" ".join([*error.reasons, *error.next_steps])) from error
+        self.project, source = gate.project, gate.source
+        self.configuration = (
+            source.configuration
+            if isinstance(source, LiveRun)
+            else load_configuration(self.project)
+        )
+        self.run = (
+            latest if latest and not latest.info.unasked and self._is_current(latest) else None
+        )
+        self._evaluator, self._evaluations = Evaluator(project.settings.runner), 0
 
-
-@dataclass
-class Reverts:
-    """The experiments on one sample. No set of settings is measured twice."""
-
-    paired: Paired
-    positions: Integers
-    weights: Floats
-    measure: Measure
-    rule: Rule
-    _scores: dict[frozenset[str], Floats | str] = field(default_factory=dict)
-
-    def blame(self, keys: Sequence[str]) -> Blame:
-        alone = {key: self._effect(key, [key]) for key in keys}
-        valid = [key for key in keys if alone[key].effect is not None]
-        effects = [e if e.key in valid else self._with_partner(e, keys) for e in alone.values()]
-        effects.sort(key=lambda e: (e.effect is None, -self._harm(e.effect)))
-        finding, culprits, whole = self._conclude([e for e in effects if e.effect is not None])
-        return Blame(
-            settings=effects,
-            finding=finding,
-            culprits=[effect.key for effect in culprits],
-            all_reverted=whole,
-            asked=len(self.positions),
+    @cached_property
+    def _baseline(self) -> Run:
+        gate = self._gate
+        return upgraded_baseline(
+            self.project, gate.baseline, gate.gated, self.configuration.dataset
         )
 
-    def _conclude(
-        self, effects: list[SettingEffect]
-    ) -> tuple[Finding, list[SettingEffect], SettingEffect | None]:
-        harmful = [effect for effect in effects if self._is_harmful(effect)]
-        # Beside a large effect, one that the gate would let through is no culprit.
-        unit = abs(float(self.paired.before.mean())) if self.paired.lower_is_better else 1.0
-        least = (
-            min(self.rule.min_effect * unit, self._harm(harmful[0].effect) / 2) if harmful else 0
+    @cached_property
+    def changes(self) -> dict[str, Difference]:
+        return _differences(self._baseline.info.config, self.project)
+
+    def plan(self) -> tuple[list[str], int]:
+        """The settings to revert, and the most calls that takes. It runs no merge base."""
+        if (bar := self._gate.bar).baseline is None and bar.target:
+            keys = [*_differences(bar.target.configured(bar.target.base).recorded, self.project)]
+        else:
+            keys = [*self.changes]
+        calls = (len(keys) + (len(keys) > 1)) * self._sample_size(len(keys) or 1)
+        calls += 0 if self.run else len(self.configuration.dataset.questions)
+        return keys, calls * self.project.settings.runner.repeats
+
+    def _sample_size(self, settings: int) -> int:
+        questions = len(self.configuration.dataset.questions)
+        return min(
+            questions, sample_size(questions, settings, self.project.settings.blame.max_runs)
         )
-        harmful = [effect for effect in harmful if self._harm(effect.effect) >= least]
-        drop = self._harm(float((self.paired.after - self.paired.before).mean()))
-        if drop <= TOLERANCE:
-            return "no_drop", harmful, None
-        cures = [e for e in harmful if self._harm(e.effect) >= _MOST * drop and not e.reverted_with]
-        if len(cures) > 1:
-            # Separate harms would add up when they are reverted together.
-            joint = self._effect("", [cure.key for cure in cures])
-            first, second = (self._harm(cure.effect) for cure in cures[:2])
-            if joint.effect is not None and self._harm(joint.effect) < first + second / 2:
-                return "only_together", cures, None
-        explained = sum(self._harm(effect.effect) for effect in harmful)
-        if explained >= _MOST * drop:
-            return "settings", harmful, None
-        if not effects:
-            return "elsewhere", [], None
-        keys = {key for effect in effects for key in (effect.key, effect.reverted_with) if key}
-        whole = self._effect("all", keys)
-        if self._is_harmful(whole) and self._harm(whole.effect) - explained > drop / 2:
-            return "revert_together", harmful, whole
-        left = self._compare("", self._reverted(keys), self.paired.before[self.positions])
-        if self._is_harmful(left) and self._harm(left.effect) > (1 - _MOST) * drop:
-            return "elsewhere", harmful, whole
-        return "settings" if harmful else "unclear", harmful, whole
 
-    def _with_partner(self, failed: SettingEffect, keys: Sequence[str]) -> SettingEffect:
-        """A chunk size may be invalid with the new overlap, and valid with the old one."""
-        section = failed.key.rpartition(".")[0]
-        for partner in sorted(keys, key=lambda key: not key.startswith(section)):
-            both, start = self._reverted([failed.key, partner]), self._reverted([partner])
-            if not isinstance(both, str):
-                # Where each needs the other, both are given their joint effect.
-                start = self._reverted([]) if isinstance(start, str) else start
-                effect = self._compare(failed.key, start, both)
-                return replace(effect, reverted_with=partner, problem=failed.problem)
-        return failed
+    def blame(self) -> Blame:
+        # Query-time settings come first, because they share one index.
+        keys = sorted(self.changes, key=lambda key: ".query." not in key)
+        settings, run = self.project.settings, self.run or self._full_run()
+        metric, paired, comparison, results = self._what_dropped(run)
+        changes = (paired.after - paired.before) * (-1 if metric.lower_is_better else 1)
+        found = Blame(finding="elsewhere" if changes.mean() < -TOLERANCE else "no_drop")
+        if self.changes:
+            reverts = Reverts(
+                paired,
+                *choose_sample(changes, self._sample_size(len(keys)), settings.seed),
+                lambda chosen, positions: self._scores(chosen, metric, results, positions),
+                Rule.of(settings),
+            )
+            found = reverts.blame(keys)
+        values = {
+            key: {"before": _shown(change.wanted), "after": _shown(change.current)}
+            for key, change in self.changes.items()
+        }
+        reverted = tuple(f"{key}." for key in self.changes)
+        others = changed_settings(self._baseline.info, run.info, {})
+        return replace(
+            found,
+            settings=[replace(effect, **values[effect.key]) for effect in found.settings],
+            evaluations=self._evaluations * settings.runner.repeats,
+            comparison=comparison,
+            failed=sum(_failure(result, metric) is not None for result in results),
+            unpaired=len(self._baseline.results) - len(results) if not paired.slice else 0,
+            other_changes=[c for c in others if not f"{c.key}.".startswith(reverted)],
+        )
 
-    def _reverted(self, keys: Sequence[str] | set[str]) -> Floats | str:
-        if not (chosen := frozenset(keys)):
-            return self.paired.after[self.positions]
-        if chosen not in self._scores:
-            self._scores[chosen] = self.measure(chosen, self.positions)
-        return self._scores[chosen]
+    def _is_current(self, run: Run) -> bool:
+        fingerprints = self.configuration.dataset.fingerprints
+        return self.project.settings.gate.run is not None or (
+            not _differences(run.info.config, self.project)
+            and not why_incomparable(run.info, self._gate.gated)
+            and fingerprints.items() <= run.info.fingerprints.items()
+            and is_unchanged(self.project.root, run.info)
+        )
 
-    def _effect(self, name: str, keys: Sequence[str] | set[str]) -> SettingEffect:
-        return self._compare(name, self._reverted([]), self._reverted(keys))
+    def _full_run(self) -> Run:
+        self.project.console.note("The latest run isn't this pipeline's, so it is run first.")
+        configuration, dataset = self.configuration, self.configuration.dataset
+        info = describe_run(self.project, configuration.scoring.metrics, dataset.fingerprints)
+        with self.project.console.progress("Questions", len(dataset.questions)) as advance:
+            results = self._ask(configuration, dataset.by_id, advance)
+        return Run(with_sources(info, configuration), list(results.values()))
 
-    def _compare(self, name: str, after: Floats | str, before: Floats | str) -> SettingEffect:
-        if isinstance(after, str) or isinstance(before, str):
-            return SettingEffect(key=name, problem=after if isinstance(after, str) else str(before))
-        both = ~np.isnan(after - before)
-        changes, weights, rule = (after - before)[both], self.weights[both], self.rule
-        groups = None if self.paired.groups is None else self.paired.groups[self.positions][both]
-        sums, sizes = group_totals(changes * weights, groups)[0], group_totals(weights, groups)[0]
-        rng = np.random.default_rng([rule.seed, 0])
-        low, high = bootstrap_interval(sums.round(12), sizes, rule.alpha, rule.resamples, rng)
-        effect = float(sums.sum() / sizes.sum())
-        return SettingEffect(key=name, effect=effect, ci_low=low, ci_high=high, n=len(changes))
+    def _what_dropped(self, run: Run) -> tuple[Metric, Paired, Comparison, list[Result]]:
+        """The first comparison that blocks, or else the primary's, and its results."""
+        settings, known = self.project.settings, self.configuration.dataset.by_id
+        run = Run(run.info, [result for result in run.results if result.id in known])
+        pairing = Pairing(self._baseline, run, settings.stats.cluster)
+        slices = expand_slices(settings.gate.slices, (r.strata for r in pairing.labelled))
+        # As in CI: a setting that makes the pipeline fail has hurt it.
+        columns = [pairing.column(metric, True) for metric in self._blocking_metrics(run)]
+        every = [(c, pairing.paired(c, c.after, s, True)) for s in (None, *slices) for c in columns]
+        if not (family := [(column, paired) for column, paired in every if len(paired.before)]):
+            raise UntrustworthyError("No question has a score both in the baseline and now.")
+        comparisons = compare_family([paired for _, paired in family], Rule.of(settings))
+        at = next((at for at, c in enumerate(comparisons) if c.verdict == Verdict.REGRESSION), 0)
+        column, paired = family[at]
+        kept = ~np.isnan(column.before + column.after)
+        kept &= pairing.members(paired.slice) if paired.slice else True
+        results = [new for new, keep in zip(pairing.after, kept, strict=True) if keep and new]
+        return column.metric, paired, comparisons[at], results
 
-    def _harm(self, change: float | None) -> float:
-        return (change or 0.0) * (1 if self.paired.lower_is_better else -1)
+    def _blocking_metrics(self, run: Run) -> list[Metric]:
+        """The gated ones, and any that the gate added to them, as it does for declines."""
+        settings, gated = self.project.settings, self._gate.gated
+        found = decide(self._baseline, run, gated, settings.gate, settings.stats, settings.seed)
+        added = {c.metric for c in found.comparisons} - {metric.name for metric in gated}
+        return [*gated, *(metric for metric in run.info.metrics if metric.name in added)]
 
-    def _is_harmful(self, effect: SettingEffect) -> bool:
-        return min(self._harm(effect.ci_low), self._harm(effect.ci_high)) > TOLERANCE
+    def _scores(
+        self, keys: Iterable[str], metric: Metric, results: Sequence[Result], positions: Integers
+    ) -> Floats | str:
+        sample = [results[at] for at in positions.tolist()]
+        ids = [now.id for now in sample]
+        failing = {now.id for now in sample if _failure(now, metric)}
+        probe = [id_ for id_ in ids if id_ not in failing][:: len(ids) // _PROBE + 1]
+        asked: dict[str, Result] = {}
+        try:
+            reverted = self._reverted(keys := sorted(keys))
+            with self.project.console.progress(f"Reverting {', '.join(keys)}", len(ids)) as advance:
+                for batch in (probe, [id_ for id_ in ids if id_ not in probe]):
+                    asked |= self._ask(reverted, batch, advance)
+                    failures = {
+                        id_: why for id_, r in asked.items() if (why := _failure(r, metric))
+                    }
+                    new = [why for id_, why in failures.items() if id_ not in failing]
+                    if new and len(new) >= max(len(probe), len(asked) / 2):
+                        return new[0]
+        except (InputError, AdapterError) as error:
+            return str(error).splitlines()[-1].strip()
+        # A question that fails either way is a miss either way.
+        misses = failing & failures.keys()
+        scores = [0.0 if id_ in misses else asked[id_].scores.get(metric.name) for id_ in ids]
+        if all(score is None for score in scores):
+            return f"no question got a score for {metric.name}."
+        return np.array(scores, dtype=float)
+
+    def _reverted(self, keys: Iterable[str]) -> Configuration:
+        """It is scored as the current configuration is, and shares whatever else didn't change."""
+        current = self.configuration
+        project = _with_values(self.project, [self.changes[key] for key in keys])
+        old, new = project.settings, self.project.settings
+        same = (constructor(old.adapter), old.llm) == (constructor(new.adapter), new.llm)
+        same &= project.answers_by_model == self.project.answers_by_model
+        pipeline = current.pipeline if same else load_pipeline(project)
+        dataset = current.dataset if old.corpus == new.corpus else load_dataset(project)
+        configuration = Configuration(project, pipeline, dataset, current.scoring)
+        configuration.check()
+        return configuration
+
+    def _ask(
+        self, configuration: Configuration, ids: Iterable[str], advance: Callable[[], object]
+    ) -> dict[str, Result]:
+        results, questions = {}, [configuration.dataset.by_id[id_] for id_ in ids]
+        for _, result in self._evaluator.evaluate(configuration, questions):
+            results[result.id] = result
+            self._evaluations += 1
+            advance()
+        return results
+
+
+def _with_overrides_of(run: Run, project: Project) -> Project:
+    """The project as the gate had it: where the config is older, any difference was an override."""
+    root, settings = project.root, project.settings
+    changes = _differences(run.info.config, project)
+    if settings.gate.run is None:
+        groups = (root / settings.config_dir).rglob("*") if settings.config_dir else ()
+        configs = filter(Path.exists, (root / "ragci.yaml", root / "ragci.yml", *groups))
+        made_at = (root / settings.runner.out).stat().st_mtime_ns
+        recorded = baseline_in(project, own_baseline(project))
+        if (
+            any(file.stat().st_mtime_ns >= made_at for file in configs)
+            or project.typed(*_PIPELINE)
+            or not is_unchanged(root, run.info)
+            or (recorded and recorded.run.info.id == run.info.id)
+        ):
+            return project
+        for section, name in (key.split(".") for key in _OF_THE_COMPARISON):
+            now = project.recorded[section][name]
+            then = run.info.config.get(section, {}).get(name, now)
+            if then != now and not project.typed(section):
+                changes[f"{section}.{name}"] = Difference((section, name), then, now)
+    if not changes:
+        return project
+    project.console.note(f"Taking {', '.join(changes)} from {run_path(project)}.")
+    if "metrics.primary" in changes:
+        project = dataclasses.replace(project, primary_is_default=False)
+    try:
+        return _with_values(project, changes.values())
+    except InputError as error:
+        raise InputError(f"{error} Give `ragci blame` the gate's overrides.") from error
+
+
+def _failure(result: Result, metric: Metric) -> str | None:
+    why = result.unscored.get(metric.name)
+    return why.reason if why and why.kind == "pipeline" else None
+
+
+def _differences(wanted: Mapping[str, Any], project: Project) -> dict[str, Difference]:
+    """The pipeline's settings that a stored config has other values for, by their dotted keys."""
+
+    def walk(path: tuple[str, ...], old: Any, new: Any) -> Iterator[Difference]:
+        both = isinstance(old, Mapping) and isinstance(new, Mapping)
+        # Another component has other keys, so it is one setting.
+        if both and old.get("_target_") == new.get("_target_"):
+            for name in {**new, **old}:
+                yield from walk((*path, name), old.get(name, _ABSENT), new.get(name, _ABSENT))
+        elif old != new:
+            yield Difference(path, old, new)
+
+    found = [
+        d for name in _PIPELINE for d in walk((name,), wanted.get(name), project.recorded[name])
+    ]
+    return {
+        ".".join(change.path): change
+        for change in found
+        # Outside the adapter, a key that only one side has is a newer ragci's.
+        if change.path[0] == "adapter" or _ABSENT not in (change.wanted, change.current)
+        if change.path[0] != "llm"
+        or (project.answers_by_model and change.path[:2][-1] in ("llm", *SHAPING_A_REPLY))
+    }
+
+
+def _with_values(project: Project, changes: Iterable[Difference]) -> Project:
+    configs = copy.deepcopy([msgspec.to_builtins(project.settings), project.recorded])
+    for (*parents, name), value, _ in changes:
+        if any(mark in str(value) for mark in (HIDDEN, "${")):
+            key = ".".join([*parents, name])
+            raise InputError(f"{key} was a secret or a variable, and its value isn't stored.")
+        for node in configs:
+            section = node
+            for parent in parents:
+                section = section.setdefault(parent, {})
+            if value is _ABSENT:
+                section.pop(name, None)
+            else:
+                section[name] = value
+    try:
+        settings = msgspec.convert(configs[0], Settings, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"The stored settings can't be applied: {error}.") from error
+    return dataclasses.replace(project, settings=settings, recorded=configs[1])
+
+
+def _shown(value: Any) -> Any:
+    return None if value is _ABSENT else value
+
+
+OUTPUT = Blame
+
+
+def execute(project: Project) -> Outcome:
+    blamer = Blamer(project)
+    blame = blamer.blame()
+    return Outcome(blame, blame_view(blame, blamer.project.settings.gate.alpha))
+
+
+def plan(project: Project) -> Outcome:
+    blamer = Blamer(project)
+    (keys, calls), configuration = blamer.plan(), blamer.configuration
+    questions = islice(cycle(configuration.dataset.questions), calls)
+    forecasts = list(forecast_questions(configuration, questions)) if configuration.answers else []
+    return planned(
+        f"up to {count(calls, 'question')} would be put to the pipeline",
+        [Paragraph(f"Settings to revert: {', '.join(keys) or 'none'}.")],
+        estimate_cost(project, forecasts) if forecasts else None,
+        evaluations=calls,
+        settings=[{"key": key} for key in keys],
+    )

@@ -6,14 +6,13 @@ It needs only the new run's trace and the old run's ranks, because a baseline ho
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ragci.core.cases import Target
-from ragci.core.runs import Result
-from ragci.core.scores import Metric
-from ragci.core.traces import Match, Observation, Piece
 from ragci.gate.records import Cause
 from ragci.metrics.answers import ANSWER_RATE
 from ragci.metrics.catalog import parse_cut
 from ragci.metrics.retrieval import Cut, found_ranks, within_budget
+from ragci.model.case import Target
+from ragci.model.run import Metric, Result
+from ragci.model.trace import Match, Observation, Piece
 from ragci.text.locate import union_length
 from ragci.text.wording import shortened
 

@@ -8,10 +8,6 @@ from typing import Literal
 import numpy as np
 from msgspec.structs import asdict, replace
 
-from ragci.core.cases import PAGE
-from ragci.core.runs import Result, Run
-from ragci.core.scores import Metric, Score
-from ragci.core.traces import Observation
 from ragci.gate.causes import find_cause, new_decline
 from ragci.gate.decide import size_of
 from ragci.gate.pairing import Column, Pairing, positions_by_name, slices_of
@@ -27,8 +23,11 @@ from ragci.gate.records import (
 )
 from ragci.metrics.catalog import parse_cut
 from ragci.metrics.retrieval import RetrievalScorer, within_budget
+from ragci.model.case import PAGE
+from ragci.model.run import Metric, Result, Run, Score
+from ragci.model.run_file import StoredRun
+from ragci.model.trace import Observation
 from ragci.stats.resampling import TOLERANCE
-from ragci.store.runs import StoredRun
 
 _CAUSE_OF_FAILURE = {"pipeline": Cause.PIPELINE_FAILED, "stale": Cause.ANCHOR_STALE}
 _ORDER: tuple[Direction, ...] = ("worse", "unscored", "better", "added", "same")

@@ -5,14 +5,13 @@ from typing import Any
 
 import msgspec
 
-from ragci.core.errors import InputError
-from ragci.core.runs import RunInfo
-from ragci.core.scores import Metric
-from ragci.core.settings import Settings, role_of
-from ragci.core.settings.base import Role, flatten
+from ragci.config.packaged import CONF, packaged_config
+from ragci.config.settings import Settings, role_of
+from ragci.config.settings.base import Role, flatten
+from ragci.errors import InputError
 from ragci.gate.records import SettingChange
 from ragci.gate.sources import changed_sources
-from ragci.store.packaged import CONF, packaged_config
+from ragci.model.run import Metric, RunInfo
 
 _OF_THE_RULE = (Role.RULE, Role.STRICT)
 

@@ -6,14 +6,13 @@ from typing import Literal, TypeAlias
 import numpy as np
 from msgspec.structs import replace
 
-from ragci.core.runs import Result, Run, problems_in
-from ragci.core.scores import Metric, Unscored
-from ragci.core.settings.scoring import GateSettings, StatsSettings
+from ragci.config.settings.scoring import GateSettings, StatsSettings
+from ragci.engine.summary import variation_in
 from ragci.gate.declines import with_declines
 from ragci.gate.pairing import OUTPUTS, Column, Pairing, expand_slices
 from ragci.gate.records import Decision, GainCost, MeanChange, ScoreChange
-from ragci.gate.repeats import variation_in
 from ragci.metrics.digests import is_unlabelled
+from ragci.model.run import Metric, Result, Run, Unscored, problems_in
 from ragci.stats.resampling import TOLERANCE, Floats
 from ragci.stats.rule import Comparison, Paired, Rule, Verdict, compare_family
 from ragci.text.wording import share

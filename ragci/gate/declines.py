@@ -10,11 +10,11 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from ragci.core.runs import Run
 from ragci.gate.pairing import Column, Pairing, same_output
 from ragci.gate.records import Decision
 from ragci.metrics.answers import ANSWER_RATE
 from ragci.metrics.digests import is_unlabelled
+from ragci.model.run import Run
 from ragci.stats.resampling import TOLERANCE, Floats
 from ragci.stats.rule import Comparison, Paired, Rule, Verdict, compare_family
 from ragci.text.wording import count, some

@@ -5,12 +5,12 @@ from math import log2
 from typing import Any
 
 from ragci.contract import Chunk
-from ragci.core.runs import Result, Run
-from ragci.core.traces import Observation
 from ragci.gate.pairing import OUTPUTS
 from ragci.gate.records import Movement, Quote
 from ragci.metrics.digests import PIPELINE_INPUTS, is_unlabelled
-from ragci.store.runs import StoredRun
+from ragci.model.run import Result, Run
+from ragci.model.run_file import StoredRun
+from ragci.model.trace import Observation
 from ragci.text.tokens import words
 
 

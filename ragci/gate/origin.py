@@ -8,13 +8,12 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from ragci.core.runs import Origin, Run
-from ragci.core.scores import Metric
-from ragci.core.settings import Settings
+from ragci.config.settings import Settings
 from ragci.gate.comparable import incomparable_settings, why_incomparable
 from ragci.gate.decide import decide
 from ragci.gate.pairing import Pairing
 from ragci.gate.records import Decay
+from ragci.model.run import Metric, Origin, Run
 from ragci.stats.resampling import TOLERANCE
 from ragci.stats.rule import Comparison
 

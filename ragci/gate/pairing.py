@@ -10,12 +10,11 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from ragci.core.errors import InputError, did_you_mean
-from ragci.core.runs import Result, Run
-from ragci.core.scores import Metric, Unscored
-from ragci.core.traces import ChunkText
-from ragci.gate.repeats import flips_anyway
+from ragci.engine.summary import flips_anyway
+from ragci.errors import InputError, did_you_mean
 from ragci.metrics.digests import PIPELINE_INPUTS
+from ragci.model.run import Metric, Result, Run, Unscored
+from ragci.model.trace import ChunkText
 from ragci.stats.groups import clusters
 from ragci.stats.resampling import TOLERANCE, Floats, Integers
 from ragci.stats.rule import Paired

@@ -5,12 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 from msgspec.structs import replace
 
-from ragci.core.judging import WIN_SCORES, Winner
-from ragci.core.record import Record
-from ragci.core.runs import Problem, Result, Run, problems_in
-from ragci.core.scores import Metric, Unscored
-from ragci.core.settings import Settings
+from ragci.config.settings import Settings
 from ragci.gate.decide import decide
+from ragci.model.item import WIN_SCORES, Winner
+from ragci.model.run import Metric, Problem, Result, Run, Unscored, problems_in
+from ragci.record import Record
 from ragci.stats.agreement import Range
 from ragci.stats.groups import clusters
 from ragci.stats.intervals import share_interval

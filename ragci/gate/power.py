@@ -1,16 +1,34 @@
-"""What a gate can catch: the result of `ragci power`, and gates that can catch nothing."""
+"""`ragci power`: how small a drop a project's golden set can catch."""
 
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
-from ragci.core.record import Record
-from ragci.core.runs import Run, Variation
-from ragci.gate.drills import Drill
+import numpy as np
+from msgspec.structs import replace
+
+from ragci.engine.loading import load_dataset, primary_metric
+from ragci.engine.project import Project
+from ragci.engine.scoring import strata_of
+from ragci.engine.summary import variation_in
+from ragci.errors import InputError
+from ragci.gate.comparable import why_incomparable
+from ragci.gate.drills import Drill, drills_for_power
+from ragci.gate.finding import find_baseline, run_path
+from ragci.gate.pairing import Pairing, expand_slices, positions_by_name, slices_of
+from ragci.metrics.catalog import parse_cut
+from ragci.metrics.usage import AMOUNTS
+from ragci.model.run import Run, Variation
+from ragci.model.run_file import read_run
+from ragci.record import Record
+from ragci.report.outcome import Outcome
+from ragci.report.summary import variation_note
+from ragci.report.view import Block, Paragraph, Table, View
 from ragci.stats.groups import clusters
-from ragci.stats.power import Scatter
+from ragci.stats.power import Forecaster, Scatter, scatter_in
 from ragci.stats.rule import Rule
-from ragci.text.wording import count, number
+from ragci.text.wording import count, number, some
 
 
 class Detection(Record, frozen=True):
@@ -95,3 +113,236 @@ def about_scores(baseline: Run, cluster: str, rule: Rule) -> list[str]:
         "little to lose. Check that the pipeline works and that its results match the golden set's "
         "labels, then run `ragci baseline` again."
     ]
+
+
+_ASSUMED = Scatter(churn=0.1, correlation=0.3)
+_USUAL_DROPS = (0.03, 0.05, 0.08, 0.12, 0.2)
+
+
+def estimate_power(project: Project) -> Power:
+    settings, wanted = project.settings, project.settings.power
+    found = find_baseline(project)
+    baseline = found.run if found else None
+    metric = _metric(project, baseline)
+    sizes, family = _layout(project, metric, baseline)
+    path = project.root / run_path(project)
+    latest = read_run(path).run if path.exists() or settings.gate.run else None
+    measured = _measured(project, metric, baseline, latest) if wanted.churn is None else None
+    stated = {name: getattr(wanted, name) for name in ("churn", "correlation")}
+    scatter = replace(measured or _ASSUMED, **{k: v for k, v in stated.items() if v is not None})
+    rule, questions, doubling = Rule.of(settings), wanted.questions or sum(sizes), None
+    shown = filter(None, (variation_in(run, metric) for run in (latest, baseline) if run))
+    if (variation := next(shown, None)) and variation.varying and wanted.churn is None:
+        repeats = settings.runner.repeats
+        recorded = baseline.info.repeats if baseline else repeats
+        # What a change itself moves is what is left of the scatter without the trials' noise.
+        seen = _noise(variation, recorded, latest.info.repeats if latest else repeats)
+        own = max(0.0, measured.churn * measured.step**2 - seen) if measured else 0.0
+
+        def with_trials(*sides: int) -> Scatter:
+            return Scatter(min(1.0, own + _noise(variation, *sides)), scatter.correlation)
+
+        scatter = with_trials(recorded, repeats)
+        doubled = with_trials(max(recorded, 2 * repeats), 2 * repeats)
+        more_trials = Forecaster(sizes, doubled, rule, family).rate(wanted.drop, questions)
+        more_questions = Forecaster(sizes, scatter, rule, family).rate(wanted.drop, 2 * questions)
+        better: Literal["trials", "questions"] = (
+            "trials" if more_trials > more_questions else "questions"
+        )
+        doubling = Doubling(variation, more_trials, more_questions, better)
+    forecaster = Forecaster(sizes, scatter, rule, family)
+    drops = {
+        drop: Detection(
+            drop, forecaster.rate(drop, questions), forecaster.questions_needed(drop, wanted.rate)
+        )
+        for drop in sorted({wanted.drop, *_USUAL_DROPS})
+    }
+    drills, notes = drills_for_power(project, metric, found)
+    return Power(
+        metric=metric,
+        questions=questions,
+        groups=forecaster.groups(questions),
+        rate=wanted.rate,
+        smallest_drop=forecaster.smallest_drop(questions, wanted.rate),
+        drop=wanted.drop,
+        detection_rate=drops[wanted.drop].rate,
+        questions_needed=drops[wanted.drop].questions_needed,
+        drops=list(drops.values()),
+        scatter=scatter,
+        source="runs" if measured or doubling else "assumed",
+        doubling=doubling,
+        min_effect=settings.gate.min_effect,
+        drills=drills,
+        notes=notes,
+    )
+
+
+def _metric(project: Project, baseline: Run | None) -> str:
+    settings, recorded = project.settings, baseline.info.metrics if baseline else ()
+    judged = [settings.metrics.primary] if settings.judge else []
+    others = [*(metric.name for metric in recorded), *settings.metrics.custom, *judged]
+    name = primary_metric(project, others, baseline.info.primary if baseline else None)
+    if name in AMOUNTS or any(m.name == name and m.lower_is_better for m in recorded):
+        raise InputError(f"`ragci power` is for scores from 0 to 1, and {name} is an amount.")
+    return name
+
+
+def _layout(project: Project, metric: str, baseline: Run | None) -> tuple[list[int], int]:
+    """The sizes of the groups, and how many comparisons may block."""
+    settings, cluster = project.settings, project.settings.stats.cluster
+    has_golden = (project.root / settings.golden.path).exists()
+    if not has_golden and baseline is not None:
+        scored = [result for result in baseline.results if metric in result.scores]
+        groups, strata = clusters(scored, cluster), [result.strata for result in scored]
+    elif has_golden or settings.power.questions is None:
+        every = load_dataset(project).questions
+        usable = [q for q in every if q.targets and not q.stale] if parse_cut(metric) else every
+        usable = usable or every
+        groups, strata = clusters(usable, cluster), [strata_of(q.case) for q in usable]
+    else:
+        groups, strata = np.zeros(1, dtype=np.int64), []
+    slices = expand_slices(settings.gate.slices, strata) if strata else []
+    members = positions_by_name(map(slices_of, strata))
+    parts = [len(set(groups[members[name]].tolist())) for name in slices]
+    metrics = len({metric, *settings.gate.metrics})
+    fewest = Rule.of(settings).groups_to_block([len(set(groups.tolist())), *parts] * metrics)
+    family = metrics * (1 + sum(size >= fewest for size in parts))
+    return list(Counter(groups.tolist()).values()) or [1], family
+
+
+def _noise(variation: Variation, *repeats: int) -> float:
+    """The variance of a question's change that comes from the two sides' trials alone."""
+    return variation.variance * sum(1 / own for own in repeats)
+
+
+def _measured(project: Project, name: str, baseline: Run | None, run: Run | None) -> Scatter | None:
+    if baseline is None or run is None:
+        return None
+    metrics = [metric for metric in run.info.metrics if metric.name == name]
+    if not metrics or why_incomparable(baseline.info, metrics):
+        return None
+    pairing = Pairing(baseline, run, project.settings.stats.cluster)
+    before, after = pairing.scores(name)
+    both = ~np.isnan(before + after)
+    return scatter_in((after - before)[both], pairing.groups[both], _ASSUMED.correlation)
+
+
+_DAMAGE = {
+    "lost_document": "one document is lost",
+    "lost_documents": "a tenth of the documents are lost",
+    "cut_chunks": "chunks are cut short",
+    "shuffled_ranks": "ranks are shuffled",
+    "dropped_top_result": "the top result is dropped",
+    "empty_slice": "one slice gets nothing",
+    "swapped_answers": "answers are swapped",
+    "cut_answers": "answers are cut short",
+    "declined_answers": "every question is declined",
+}
+
+
+def power_view(power: Power) -> View:
+    questions, often = count(power.questions, "question"), f"{power.rate:.0%} of the time"
+    title = f"{questions} can't block any drop {often}"
+    if power.smallest_drop is not None:
+        title = f"{questions} block a drop of {number(power.smallest_drop)} in {power.metric}"
+        title += f" {often}"
+    needs = f"Blocking it {often} takes about {power.questions_needed or 0:,} questions."
+    if power.questions_needed is None:
+        needs = f"No number of questions is enough: gate.min_effect is {power.min_effect:g}."
+    rows = [
+        [number(d.drop), f"{d.rate:.0%}", f"{d.questions_needed:,}" if d.questions_needed else "–"]
+        for d in power.drops
+    ]
+    blocks: list[Block] = [
+        Paragraph(
+            f"A drop of {number(power.drop)} is blocked {power.detection_rate:.0%} of the time. "
+            + needs
+        ),
+        Table("", ["true drop", "blocked now", f"questions for {power.rate:.0%}"], rows, (0, 1, 2)),
+        Paragraph(_grounds(power)),
+        *variation_note(power.doubling.variation if power.doubling else None),
+        Paragraph(_better_buy(power)),
+    ]
+    if power.drills:
+        caught = f"Drills: your gate catches {sum(d.caught for d in power.drills)} of "
+        rows = [
+            [_damage(d), "caught" if d.caught else "missed", f"{d.worse:,}", _advice(d)]
+            for d in power.drills
+        ]
+        columns = ["if", "the gate", "worse", "what would catch it"]
+        blocks.append(Table(f"{caught}{len(rows)} kinds of damage", columns, rows, (2,)))
+    return View(title, "plain", [*blocks, *map(Paragraph, power.notes)])
+
+
+def missed_drills(drills: Sequence[Drill]) -> list[Block]:
+    """One line, for `ragci baseline`."""
+    if not (missed := [_DAMAGE[drill.name] for drill in drills if not drill.caught]):
+        return []
+    text = f"This gate missed {len(missed)} of {len(drills)} drills ({some(missed, 3)})"
+    return [Paragraph(f"{text}: see `ragci power`.", "warning")]
+
+
+def _damage(drill: Drill) -> str:
+    if drill.name == "empty_slice" and drill.subject is None:
+        return "a tenth of the questions get nothing"
+    return _DAMAGE[drill.name] + (f" ({drill.subject})" if drill.subject else "")
+
+
+def _advice(drill: Drill) -> str:
+    override = drill.override
+    if override and '"' in override:
+        override = shlex.quote(override)
+    if drill.why_missed == "whole_documents":
+        other = f", or set {override}" if override else ""
+        return f"Your labels are whole pages, so a cut chunk still counts: add passages{other}"
+    if drill.caught or override:
+        return f"Set {override}" if override else ""
+    if drill.why_missed == "no_text":
+        return "The chunks have no text or offsets to check: return each chunk's text"
+    if drill.why_missed == "too_small":
+        return "The drop is real, but under gate.min_effect: lower that"
+    if drill.why_missed == "too_few":
+        where = " on each document" if drill.name.startswith("lost_") else ""
+        return f"Too few independent questions got worse to prove it: add questions{where}"
+    if drill.name.endswith("_answers"):
+        return "No gated metric noticed: add reference answers, and gate on an answer metric"
+    return "No gated metric noticed: add a retrieval metric to gate.metrics, and more questions"
+
+
+def _better_buy(power: Power) -> str:
+    if (found := power.doubling) is None:
+        return (
+            "If the pipeline varies from run to run, `ragci run runner.repeats=4` measures that, "
+            "and this command then says whether more trials or more questions are the better buy."
+        )
+    return (
+        f"More {found.better_buy} are the better buy. For twice the calls, a drop of "
+        f"{number(power.drop)} is blocked {found.more_questions:.0%} of the time with twice the "
+        f"questions, and {found.more_trials:.0%} with twice the trials (runner.repeats), which "
+        "need no new labels."
+    )
+
+
+def _grounds(power: Power) -> str:
+    scatter = power.scatter
+    text = f"besides the drop, {scatter.churn:.0%} of the questions move up or down"
+    text += f" by about {number(scatter.step)}" if scatter.step < 1 else " between hit and miss"
+    if power.groups < power.questions:
+        text += (
+            f", and each of the {power.groups:,} groups moves as one "
+            f"{scatter.correlation:.0%} of the time"
+        )
+    if power.source == "runs":
+        return f"From the baseline and the latest run: {text}."
+    return (
+        f"Assumed: {text}. Set power.churn and power.correlation, or leave them unset and run "
+        "`ragci gate` on a typical change first, to measure them."
+    )
+
+
+OUTPUT = Power
+
+
+def execute(project: Project) -> Outcome:
+    power = estimate_power(project)
+    return Outcome(power, power_view(power))

@@ -3,8 +3,8 @@
 from enum import StrEnum
 from typing import Any, Literal, TypeAlias
 
-from ragci.core.record import Record, SparseRecord
-from ragci.core.runs import Origin, Problem, Variation
+from ragci.model.run import Origin, Problem, Variation
+from ragci.record import Record, SparseRecord
 from ragci.stats.rule import Comparison, Verdict
 from ragci.text.wording import shortened
 

@@ -8,8 +8,8 @@ two tables cancels the unchanged documents, and about 40 changed ones can be rea
 from collections.abc import Iterable, Mapping, Sequence
 from hashlib import blake2b
 
-from ragci.core.runs import DocumentList, RunInfo
 from ragci.gate.records import SettingChange
+from ragci.model.run import DocumentList, RunInfo
 from ragci.text.wording import count
 
 _MOST_RECORDED, _MOST_SHOWN, _NAME_BYTES = 500, 10, 100

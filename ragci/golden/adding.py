@@ -6,11 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from ragci.core.cases import Case
-from ragci.core.protocols import Corpus
+from ragci.engine.questions import question_key, relevant_passages
 from ragci.golden.anchoring import Anchored, Anchoring, anchor
 from ragci.golden.matching import MatchedRow, join_strata, sort_rows, with_groups
-from ragci.golden.questions import question_key, relevant_passages
 from ragci.golden.records import (
     AUTO_GROUP,
     GENERATED,
@@ -26,7 +24,9 @@ from ragci.golden.records import (
 from ragci.golden.store import GoldenSet
 from ragci.golden.suggested import MARK, has_proposal
 from ragci.golden.updating import FIELDS, changes, fill, labels_of, merge, with_passages_of
-from ragci.store.golden import case_to_row
+from ragci.model.case import Case
+from ragci.model.golden_file import case_to_row
+from ragci.model.protocols import Corpus
 from ragci.text.wording import count, some
 
 _NO_ROW = re.compile("no question|no labels|no document is relevant")

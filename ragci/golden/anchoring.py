@@ -9,15 +9,15 @@ from functools import cache
 from msgspec.structs import replace
 from rapidfuzz import fuzz, process
 
-from ragci.core.cases import RENAMED_FROM, Case, Passage, Place
-from ragci.core.protocols import Corpus
+from ragci.engine.scan import scan_for
 from ragci.golden.approximate import Near, nearest
 from ragci.golden.catalog import Catalog
 from ragci.golden.page_labels import fingerprints, homes_by_answer, homes_by_fingerprint
 from ragci.golden.records import Candidate, Doubt, Placement, Suggestion
 from ragci.golden.renames import is_convincing, namesakes, new_name
-from ragci.golden.scan import scan_for
 from ragci.golden.suggested import MARK
+from ragci.model.case import RENAMED_FROM, Case, Passage, Place
+from ragci.model.protocols import Corpus
 from ragci.text.folding import fold
 from ragci.text.locate import Span, copies, holds
 from ragci.text.wording import some

@@ -10,8 +10,8 @@ from unicodedata import normalize
 from urllib.parse import unquote
 
 from ragci.contract import Document
-from ragci.core.protocols import Corpus
 from ragci.golden.search import QuoteSearch
+from ragci.model.protocols import Corpus
 from ragci.text.folding import fold
 
 SUFFIX = r"\.(?:md|mdx|markdown|txt|rst|adoc|pdf|docx?|html?|php|aspx?|pptx?|xlsx?|csv|json)"

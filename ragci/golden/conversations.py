@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
-from ragci.core.cases import Case
-from ragci.core.record import fingerprint
+from ragci.model.case import Case
+from ragci.record import fingerprint
 from ragci.text.folding import fold
 
 _MOST_BRANCHES = 5

@@ -8,16 +8,16 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec.structs import replace
 
-from ragci.core.cases import PAGE, RENAMED_FROM, Case, Passage
-from ragci.core.decisions import Applied, Conflict
-from ragci.core.protocols import Corpus
-from ragci.core.record import Record, SparseRecord
 from ragci.golden.anchoring import anchor
 from ragci.golden.records import EDITED_FROM, Candidate
 from ragci.golden.store import GoldenSet
 from ragci.golden.suggested import MARK
-from ragci.store.golden import case_from_row, case_to_row
-from ragci.store.versioned import Format
+from ragci.model.case import PAGE, RENAMED_FROM, Case, Passage
+from ragci.model.formats import Format
+from ragci.model.golden_file import case_from_row, case_to_row
+from ragci.model.protocols import Corpus
+from ragci.record import Record, SparseRecord
+from ragci.report.decisions import Applied, Conflict
 from ragci.text.wording import shortened
 
 Ruling: TypeAlias = Literal["accepted", "rejected", "edited"]

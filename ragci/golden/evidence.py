@@ -16,7 +16,7 @@ import numpy as np
 
 from ragci.adapters.builtin import Analyzer
 from ragci.contract import Document
-from ragci.core.cases import Place
+from ragci.model.case import Place
 from ragci.text.chunking import chunk_spans
 from ragci.text.locate import Span
 

@@ -7,17 +7,16 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from ragci.config.settings import Settings
 from ragci.contract import Document
-from ragci.core.cases import Case
-from ragci.core.errors import InputError
-from ragci.core.protocols import Corpus
-from ragci.core.settings import Settings
+from ragci.engine.questions import question_key
+from ragci.errors import InputError
 from ragci.golden.adding import add_sources, result_of
 from ragci.golden.anchoring import anchor
 from ragci.golden.catalog import Catalog
+from ragci.golden.corpus_writing import file_name, is_vacant, write_corpus
 from ragci.golden.page_labels import fingerprinted_by_baseline, page_labels, with_fingerprints
 from ragci.golden.production.sampling import import_traces, trace_files
-from ragci.golden.questions import question_key
 from ragci.golden.records import (
     GENERATED,
     UPDATE,
@@ -28,11 +27,12 @@ from ragci.golden.records import (
 from ragci.golden.sources.detection import read_sources
 from ragci.golden.store import GoldenSet, GoldenStore
 from ragci.golden.suggested import has_proposal
-from ragci.store.corpus import FolderCorpus, file_names, open_corpus
-from ragci.store.corpus_writing import file_name, is_vacant, write_corpus
-from ragci.store.documents import READERS
-from ragci.store.files import Root
-from ragci.store.golden import read_golden
+from ragci.io.corpus import FolderCorpus, file_names, open_corpus
+from ragci.io.documents import READERS
+from ragci.io.files import Root
+from ragci.model.case import Case
+from ragci.model.golden_file import read_golden
+from ragci.model.protocols import Corpus
 
 if TYPE_CHECKING:
     from ragci.llm.model import Model

@@ -11,13 +11,13 @@ import msgspec
 from msgspec.structs import replace
 from rapidfuzz import fuzz, process
 
-from ragci.core.cases import Case
-from ragci.core.errors import InputError
-from ragci.core.record import fingerprint
-from ragci.golden.questions import prepare_questions, question_key, relevant_passages
+from ragci.engine.questions import prepare_questions, question_key, relevant_passages
+from ragci.errors import InputError
 from ragci.golden.records import AUTO_GROUP, EDITED_FROM, Skipped, Source, origin_of, provenance_of
 from ragci.golden.updating import labels_of, remembered, row_hashes, short_hash
-from ragci.store.golden import case_from_row, case_to_row
+from ragci.model.case import Case
+from ragci.model.golden_file import case_from_row, case_to_row
+from ragci.record import fingerprint
 from ragci.text.folding import fold
 from ragci.text.wording import some
 

@@ -12,9 +12,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from msgspec.structs import replace
 
 from ragci.contract import Document
-from ragci.core.cases import FINGERPRINTS, Case
-from ragci.core.protocols import Corpus
-from ragci.golden.questions import relevant_passages
+from ragci.engine.questions import relevant_passages
+from ragci.model.case import FINGERPRINTS, Case
+from ragci.model.protocols import Corpus
 from ragci.text.folding import fold
 
 _SENTENCE = re.compile(r"[^.!?。؟।|#*]{20,}")

@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
-from ragci.core.calls import Message, Prompt, Purpose
-from ragci.core.cases import FINGERPRINTS, PAGE, RENAMED_FROM, Case, Passage, Place
-from ragci.core.pool import concurrently
-from ragci.core.protocols import Corpus
-from ragci.core.settings import Settings
+from ragci.config.settings import Settings
+from ragci.engine.questions import question_key, relevant_passages
+from ragci.engine.scan import scan_for
 from ragci.golden.evidence import Claim, Evidence, EvidenceIndex
-from ragci.golden.questions import question_key, relevant_passages
 from ragci.golden.records import UPDATE, Candidate, ImportResult, Remark
-from ragci.golden.scan import scan_for
 from ragci.golden.store import GoldenSet
 from ragci.golden.suggested import MARK, PROPOSED, Suggested, has_proposal, with_suggestions
+from ragci.io.corpus import page_starts
+from ragci.io.documents import page_at
+from ragci.io.pool import concurrently
+from ragci.llm.calls import Message, Prompt, Purpose
 from ragci.llm.quoting import QUOTING_RULE, numbered, tagged
 from ragci.llm.schemas import INTEGER, TEXT, object_of
-from ragci.store.corpus import page_starts
-from ragci.store.documents import page_at
+from ragci.model.case import FINGERPRINTS, PAGE, RENAMED_FROM, Case, Passage, Place
+from ragci.model.protocols import Corpus
 from ragci.text.folding import FoldedText
 from ragci.text.locate import copies
 from ragci.text.wording import shortened

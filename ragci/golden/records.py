@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ragci.core.cases import Case
-from ragci.core.errors import InputError
-from ragci.core.protocols import Corpus
-from ragci.core.record import Record, SparseRecord
+from ragci.errors import InputError
+from ragci.model.case import Case
+from ragci.model.protocols import Corpus
+from ragci.record import Record, SparseRecord
 
 GENERATED = "model-generated"
 AUTO_GROUP = "passage-"

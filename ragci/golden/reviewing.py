@@ -5,15 +5,15 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import Literal, NamedTuple, TypeVar
 
-from ragci.core.cases import Case, Passage
-from ragci.core.decisions import Applied, Conflict
-from ragci.core.protocols import Corpus
-from ragci.core.record import Record
+from ragci.engine.scan import scan_for
 from ragci.golden.decisions import Edit, Ruling, anchored, edited, record, reviewable
 from ragci.golden.records import Candidate
-from ragci.golden.scan import scan_for
 from ragci.golden.store import GoldenSet, GoldenStore, rebased
 from ragci.golden.suggested import has_proposal, suggested
+from ragci.model.case import Case, Passage
+from ragci.model.protocols import Corpus
+from ragci.record import Record
+from ragci.report.decisions import Applied, Conflict
 
 _T = TypeVar("_T")
 

@@ -10,16 +10,16 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ragci.core.cases import PAGE, Case
-from ragci.core.errors import InputError
+from ragci.errors import InputError
 from ragci.golden.records import BadRowError, Exported, Source
 from ragci.golden.sources.cells import case_of, flag_of, items_of, pages_of, parsed, turns_of
 from ragci.golden.sources.nesting import Row, Rows
 from ragci.golden.store import GoldenStore
 from ragci.golden.updating import imported_rows, row_hashes, short_hash
-from ragci.store.files import Root
-from ragci.store.golden import as_turns, case_to_row, read_golden
-from ragci.store.tables import as_cell, column_name, read_table, unguarded, write_table
+from ragci.io.files import Root
+from ragci.io.tables import as_cell, column_name, read_table, unguarded, write_table
+from ragci.model.case import PAGE, Case
+from ragci.model.golden_file import as_turns, case_to_row, read_golden
 
 REST = "ragci"
 VERSION = 1

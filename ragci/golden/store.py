@@ -10,14 +10,14 @@ from typing import Any
 from filelock import FileLock
 from msgspec.structs import replace
 
-from ragci.core.cases import Case
-from ragci.core.record import Record, fingerprint
 from ragci.golden.records import UPDATE, Candidate, Doubt
 from ragci.golden.suggested import suggested, without_suggestions
-from ragci.store.files import STATE_DIR, Root
-from ragci.store.golden import case_from_row, case_to_row, read_cases, write_golden
-from ragci.store.jsonl import convert_row, read_rows, write_rows
-from ragci.store.versioned import RowFormat
+from ragci.io.files import STATE_DIR, Root
+from ragci.io.jsonl import convert_row, read_rows, write_rows
+from ragci.model.case import Case
+from ragci.model.formats import RowFormat
+from ragci.model.golden_file import case_from_row, case_to_row, read_cases, write_golden
+from ragci.record import Record, fingerprint
 
 CANDIDATES = RowFormat(1, key="version")
 _BASE = "accepted_as"

@@ -5,8 +5,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from ragci.core.cases import Case, Passage
-from ragci.core.record import SparseRecord
+from ragci.model.case import Case, Passage
+from ragci.record import SparseRecord
 
 MARK = "anchor"
 """The field of a passage that says `approximate`, `repeated` or `proposed`."""

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from ragci.core.cases import PAGE, RENAMED_FROM, Case, Passage
-from ragci.core.record import fingerprint
 from ragci.golden.catalog import bare_name
 from ragci.golden.records import AUTO_GROUP, EDITED_FROM, Change, Source, provenance_of
 from ragci.golden.suggested import is_proposed
-from ragci.store.golden import case_from_row, case_to_row
+from ragci.model.case import PAGE, RENAMED_FROM, Case, Passage
+from ragci.model.golden_file import case_from_row, case_to_row
+from ragci.record import fingerprint
 from ragci.text.folding import fold
 
 # Stored hashes are in this order, so a new field goes at the end.

@@ -10,10 +10,10 @@ from typing import Any
 import httpx2
 
 from ragci import __version__
-from ragci.core.errors import InputError
-from ragci.core.protocols import Console
-from ragci.core.secrets import redact, remember
-from ragci.report.render.markdown import inert, render_markdown
+from ragci.errors import InputError
+from ragci.io.secrets import redact, remember
+from ragci.model.protocols import Console
+from ragci.report.markdown import inert, render_markdown
 from ragci.report.view import View
 
 # GitHub takes 65,536 characters. GitLab takes a million, which nobody would read.

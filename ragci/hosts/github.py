@@ -7,7 +7,7 @@ from typing import Any
 
 import httpx2
 
-from ragci.core.errors import InputError
+from ragci.errors import InputError
 from ragci.hosts.comments import MergeRequest, StickyComment, job_variable
 
 

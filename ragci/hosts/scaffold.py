@@ -10,15 +10,15 @@ from typing import Any
 
 import yaml
 
-from ragci.core.errors import InputError
-from ragci.core.secrets import redact
-from ragci.core.settings import Settings
+from ragci.config.packaged import CONF
+from ragci.config.settings import Settings
+from ragci.errors import InputError
+from ragci.gate.acceptance import IGNORE_RULES
+from ragci.io import git
+from ragci.io.files import STATE_DIR, Root, read_text, write_text
+from ragci.io.secrets import redact
 from ragci.report.view import Block, Commands, Paragraph
 from ragci.samples import SAMPLES
-from ragci.store import git
-from ragci.store.acceptance import IGNORE_RULES
-from ragci.store.files import STATE_DIR, Root, read_text, write_text
-from ragci.store.packaged import CONF
 
 _GITHUB_WORKFLOW = """\
 name: ragci

@@ -6,16 +6,16 @@ from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 
-from ragci.core.calls import Call, Message, Prompt, Purpose
-from ragci.core.errors import InputError, did_you_mean
-from ragci.core.judging import Item
-from ragci.core.record import fingerprint
-from ragci.core.scores import Explained, Unscored
-from ragci.core.settings.judging import JudgeSettings
+from ragci.config.settings.judging import JudgeSettings
+from ragci.errors import InputError, did_you_mean
 from ragci.judges.labels import item_fields
+from ragci.llm.calls import Call, Message, Prompt, Purpose
 from ragci.llm.model import Forecast, Model
 from ragci.llm.quoting import QUOTING_RULE, numbered, tagged
 from ragci.llm.schemas import BadReply, Schema, parse_reply
+from ragci.model.item import Item
+from ragci.model.run import Explained, Unscored
+from ragci.record import fingerprint
 
 _NO_ANSWER = "Reference: the question has no answer here, so the right response is to decline."
 

@@ -10,20 +10,19 @@ from typing import Literal, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from ragci.core.errors import InputError
-from ragci.core.judging import Label
-from ragci.core.runs import problems_in
-from ragci.core.scores import Explained, Unscored
-from ragci.core.settings import Settings
+from ragci.config.settings import Settings
+from ragci.errors import InputError
+from ragci.io.files import Root
 from ragci.judges.base import Grading, Judge
 from ragci.judges.labels import drawn_labels_path, read_labels
 from ragci.judges.metric import MetricJudge
 from ragci.judges.pairwise import Pairwise
 from ragci.judges.records import Calibration, CalibrationCheck, Miss, Steadiness, Verdicts, passes
+from ragci.model.item import Label
+from ragci.model.run import Explained, Unscored, problems_in
 from ragci.stats.agreement import Agreement, Range, agreement, corrected_mean
 from ragci.stats.intervals import share_interval
 from ragci.stats.resampling import TOLERANCE
-from ragci.store.files import Root
 
 FEWEST_LABELS = 20
 """With fewer, a kappa passes or fails by luck."""

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from ragci.core.errors import InputError
-from ragci.core.judging import NO_CLAIM, Item
-from ragci.core.scores import Explained, Unscored
+from ragci.errors import InputError
 from ragci.judges.base import Grading, Judge
 from ragci.llm.schemas import BOOLEAN, INTEGER, TEXT, BadReply, list_of, object_of, one_of
+from ragci.model.item import NO_CLAIM, Item
+from ragci.model.run import Explained, Unscored
 
 _VERDICTS = ("supported", "contradicted", "unsupported")
 

@@ -9,18 +9,18 @@ import msgspec
 from filelock import FileLock, Timeout
 from msgspec.structs import replace
 
-from ragci.core.decisions import Applied, Conflict
-from ragci.core.errors import InputError
-from ragci.core.judging import WIN_SCORES, Item
-from ragci.core.record import Record, fingerprint
+from ragci.errors import InputError
+from ragci.io.files import STATE_DIR, Root
+from ragci.io.jsonl import read_rows, write_rows
+from ragci.io.tables import TABLE_SUFFIXES, column_name
 from ragci.judges.base import Judge
 from ragci.judges.labels import drawn_labels_path, read_labels
 from ragci.judges.metric import MetricJudge
 from ragci.judges.pairwise import Pairwise, swapped
-from ragci.store.files import STATE_DIR, Root
-from ragci.store.jsonl import read_rows, write_rows
-from ragci.store.tables import TABLE_SUFFIXES, column_name
-from ragci.store.versioned import Format
+from ragci.model.formats import Format
+from ragci.model.item import WIN_SCORES, Item
+from ragci.record import Record, fingerprint
+from ragci.report.decisions import Applied, Conflict
 
 # The unlabelled answers narrow the corrected mean; past this many they add little.
 _MOST_DRAWN = 1000

@@ -9,13 +9,13 @@ from typing import Any
 
 import msgspec
 
-from ragci.core.errors import InputError
-from ragci.core.judging import WIN_SCORES, Label
-from ragci.store.files import STATE_DIR
-from ragci.store.golden import as_turns
-from ragci.store.jsonl import convert_row, read_rows
-from ragci.store.tables import TABLE_SUFFIXES, column_name, read_table
-from ragci.store.versioned import RowFormat
+from ragci.errors import InputError
+from ragci.io.files import STATE_DIR
+from ragci.io.jsonl import convert_row, read_rows
+from ragci.io.tables import TABLE_SUFFIXES, column_name, read_table
+from ragci.model.formats import RowFormat
+from ragci.model.golden_file import as_turns
+from ragci.model.item import WIN_SCORES, Label
 
 LABELS = RowFormat(1)
 ROWS = {"label": Label}

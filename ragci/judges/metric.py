@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from ragci.core.judging import Item
-from ragci.core.scores import Explained
 from ragci.judges.base import Grading, Judge
 from ragci.metrics.answers import ANSWER_METRICS
 from ragci.metrics.declines import Declines
+from ragci.model.item import Item
+from ragci.model.run import Explained
 
 _SUPPORT = {
     0: "The chunks and the conversation support none of it.",

@@ -4,11 +4,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ragci.core.judging import WIN_SCORES, Item
-from ragci.core.scores import Explained, Unscored
 from ragci.judges.base import Grading, Judge
 from ragci.llm.model import Forecast
 from ragci.llm.schemas import TEXT, object_of, one_of
+from ragci.model.item import WIN_SCORES, Item
+from ragci.model.run import Explained, Unscored
 
 
 class Pairwise(Judge):

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from ragci.core.record import Record
-from ragci.core.runs import Problem
+from ragci.model.formats import Format
+from ragci.model.run import Problem
+from ragci.record import Record
 from ragci.stats.agreement import Agreement, Range
-from ragci.store.versioned import Format
 
 
 class Steadiness(Record, frozen=True):

@@ -3,12 +3,12 @@
 import re
 from typing import Any
 
-from ragci.core.errors import InputError
-from ragci.core.judging import Item
-from ragci.core.scores import Explained
-from ragci.core.settings.judging import RubricJudge
+from ragci.config.settings.judging import RubricJudge
+from ragci.errors import InputError
 from ragci.judges.base import Judge
 from ragci.llm.schemas import TEXT, object_of, one_of
+from ragci.model.item import Item
+from ragci.model.run import Explained
 
 _MOST_LEVELS = 21
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from ragci.core.judging import item_of
-from ragci.core.scores import Metric, Score, Unscored
-from ragci.core.traces import Observation
 from ragci.judges.base import Judge
 from ragci.metrics.answers import ANSWER_RATE
+from ragci.model.item import item_of
+from ragci.model.run import Metric, Score, Unscored
+from ragci.model.trace import Observation
 
 _LACKING = {"context": "retrieved text", "reference": "a reference_answer"}
 

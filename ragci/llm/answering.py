@@ -6,8 +6,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from ragci.contract import Answer, Chunk, TokenUsage
-from ragci.core.calls import REPEAT, Message, Prompt, Purpose
-from ragci.core.errors import QuestionError
+from ragci.errors import QuestionError
+from ragci.llm.calls import REPEAT, Message, Prompt, Purpose
 from ragci.llm.model import Model
 from ragci.llm.quoting import QUOTING_RULE, numbered, tagged
 from ragci.llm.schemas import INTEGER, TEXT, BadReply, list_of, object_of

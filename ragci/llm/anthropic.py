@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
-from ragci.core.calls import Prompt
-from ragci.core.settings.judging import BedrockModel, VertexModel
+from ragci.config.settings.judging import BedrockModel, VertexModel
+from ragci.llm.calls import Prompt
 from ragci.llm.provider import Reply
 from ragci.llm.sdk import CUT_OFF, REFUSED, SdkProvider
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import msgspec
 
-from ragci.core.calls import Prompt
-from ragci.core.errors import InputError, UntrustworthyError
+from ragci.errors import InputError, UntrustworthyError
+from ragci.io.files import replacing
+from ragci.llm.calls import Prompt
 from ragci.llm.provider import Provider
-from ragci.store.files import replacing
 
 # A service adds instructions of its own for a structured reply, and bills them.
 _ADDED_TOKENS = 500

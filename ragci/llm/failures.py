@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from ragci.core.errors import InputError
-from ragci.core.rate_limits import retry_after
-from ragci.core.secrets import redact
-from ragci.core.settings.judging import ModelSettings
+from ragci.config.settings.judging import ModelSettings
+from ragci.errors import InputError
+from ragci.io.retries import retry_after
+from ragci.io.secrets import redact
 from ragci.llm.provider import CallFailed
 
 # Not "exceeded your current quota": Gemini says that of its limit per minute.

@@ -11,14 +11,13 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
-from ragci.core.calls import Call, Prompt, Purpose
-from ragci.core.errors import InputError, RagciError, UntrustworthyError
-from ragci.core.record import fingerprint
-from ragci.core.secrets import HIDDEN, redact, without_credentials
+from ragci.errors import InputError, RagciError, UntrustworthyError
+from ragci.io.secrets import HIDDEN, redact, without_credentials
+from ragci.llm.calls import Call, CallLog, Prompt, Purpose
 from ragci.llm.costs import Budget, cost_of, likely_tokens, most_tokens
 from ragci.llm.provider import CallFailed, Provider, Reply
 from ragci.llm.schemas import BadReply, parse_reply
-from ragci.store.calls import CallLog
+from ragci.record import fingerprint
 
 Reader: TypeAlias = Callable[[dict[str, Any]], Mapping[str, float]]
 """From a reply that fits its schema to the scores to log. It may raise BadReply."""

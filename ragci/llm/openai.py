@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from ragci.core.calls import Prompt
-from ragci.core.settings.judging import AzureModel
+from ragci.config.settings.judging import AzureModel
+from ragci.llm.calls import Prompt
 from ragci.llm.provider import CallFailed, Reply
 from ragci.llm.sdk import CUT_OFF, REFUSED, SdkProvider
 

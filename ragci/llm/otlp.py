@@ -7,8 +7,8 @@ from datetime import datetime
 from itertools import islice
 from typing import Any
 
-from ragci.core.calls import Call
-from ragci.core.errors import InputError, missing_extra
+from ragci.errors import InputError, missing_extra
+from ragci.llm.calls import Call
 
 _SPANS_A_REQUEST = 64
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import msgspec
 
-from ragci.core.calls import Prompt
-from ragci.core.errors import InputError
-from ragci.core.record import Record
-from ragci.core.settings.judging import ModelSettings
+from ragci.config.settings.judging import ModelSettings
+from ragci.errors import InputError
+from ragci.llm.calls import Prompt
+from ragci.record import Record
 
 
 class Reply(Record, frozen=True):

@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from ragci.core.errors import InputError, RagciError, missing_extra
-from ragci.core.secrets import redact, remember
+from ragci.errors import InputError, RagciError, missing_extra
+from ragci.io.secrets import redact, remember
 from ragci.llm.failures import embedded_error, failure_of
 from ragci.llm.provider import CallFailed, Provider
 

@@ -8,11 +8,11 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from ragci.core.judging import Item, item_of
-from ragci.core.scores import Explained, Metric, Score, Unscored
-from ragci.core.traces import Observation
 from ragci.metrics.declines import Declines, plain
 from ragci.metrics.terms import Quantity, Term, Vocabulary, content_terms, terms
+from ragci.model.item import Item, item_of
+from ragci.model.run import Explained, Metric, Score, Unscored
+from ragci.model.trace import Observation
 from ragci.text.locate import Span
 from ragci.text.wording import some
 

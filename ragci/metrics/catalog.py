@@ -6,17 +6,17 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Literal
 
-from ragci.core.errors import InputError, did_you_mean
-from ragci.core.protocols import Scorer
-from ragci.core.record import fingerprint
-from ragci.core.scores import Metric, Score, Unscored
-from ragci.core.secrets import redact
-from ragci.core.traces import Observation
+from ragci.errors import InputError, did_you_mean
+from ragci.io.secrets import redact
 from ragci.metrics.answers import ANSWER_METRICS, AnswerScorer
 from ragci.metrics.declines import Declines
 from ragci.metrics.digests import LABELS
 from ragci.metrics.retrieval import ALL, MEASURES, TAKE_A_BUDGET, Cut, RetrievalScorer
 from ragci.metrics.usage import AMOUNTS, UsageScorer
+from ragci.model.protocols import Scorer
+from ragci.model.run import Metric, Score, Unscored
+from ragci.model.trace import Observation
+from ragci.record import fingerprint
 
 _NAME = re.compile(r"([a-z_]+)@(?:([1-9][0-9]{0,8})(chars)?|all)")
 _K_WHERE_THE_PRIMARY_HAS_NONE = 5

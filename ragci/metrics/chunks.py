@@ -8,8 +8,8 @@ from typing import TypeAlias, get_args
 from msgspec.structs import replace
 
 from ragci.contract import Chunk, Step
-from ragci.core.cases import Question, Target
-from ragci.core.traces import ChunkText, Piece, Trace
+from ragci.model.case import Question, Target
+from ragci.model.trace import ChunkText, Piece, Trace
 from ragci.text.folding import FoldedText
 from ragci.text.names import DocumentIds, folders_agree
 

@@ -4,9 +4,9 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from ragci.core.judging import Item
-from ragci.core.record import fingerprint
-from ragci.core.settings.scoring import MetricsSettings
+from ragci.config.settings.scoring import MetricsSettings
+from ragci.model.item import Item
+from ragci.record import fingerprint
 
 _NOT = r"(?: not|n't|not)"
 _SOURCE = r"(?:documents?|context|passages?|sources?|texts?|information|knowledge base|results)"

@@ -5,10 +5,10 @@ import zlib
 from msgspec.structs import fields
 
 from ragci.contract import Chunk, RetrievalTrace
-from ragci.core.cases import ANSWER_LABELS, FINGERPRINTS, Case
-from ragci.core.record import fingerprint
-from ragci.core.runs import Result
-from ragci.core.traces import Observation
+from ragci.model.case import ANSWER_LABELS, FINGERPRINTS, Case
+from ragci.model.run import Result
+from ragci.model.trace import Observation
+from ragci.record import fingerprint
 from ragci.text.folding import fold
 
 # The first three pair two runs already, and the rest are tags that change no score.

@@ -9,9 +9,9 @@ from itertools import islice
 from msgspec.structs import replace
 
 from ragci.contract import Chunk
-from ragci.core.cases import Place, Question, Target
-from ragci.core.traces import Match, Observation, Piece, Trace
 from ragci.metrics.chunks import Texts, chunk_text, with_known_ids
+from ragci.model.case import Place, Question, Target
+from ragci.model.trace import Match, Observation, Piece, Trace
 from ragci.text.folding import FoldedText, fold
 from ragci.text.locate import (
     CONVINCING_BYTES,

@@ -6,9 +6,9 @@ from itertools import accumulate
 from math import log2
 from typing import NamedTuple
 
-from ragci.core.cases import Target
-from ragci.core.scores import Metric, Score, Unscored
-from ragci.core.traces import Match, Observation, Piece
+from ragci.model.case import Target
+from ragci.model.run import Metric, Score, Unscored
+from ragci.model.trace import Match, Observation, Piece
 from ragci.text.locate import Span, union_length
 
 # Farther apart than any document is long, so that spans of two documents never meet.

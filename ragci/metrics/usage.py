@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from ragci.core.scores import Metric, Score
-from ragci.core.traces import Observation
+from ragci.model.run import Metric, Score
+from ragci.model.trace import Observation
 
 
 def _context_chars(observation: Observation) -> float | None:

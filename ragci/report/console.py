@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
-from ragci.core.secrets import redact
+from ragci.io.secrets import redact
 from ragci.text.wording import printable
 
 _SECONDS_BETWEEN_LINES = 10

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, Protocol
 import msgspec
 from msgspec import Meta
 
+from ragci.io.files import write_text
+from ragci.model.formats import Format
 from ragci.report.view import View
-from ragci.store.files import write_text
-from ragci.store.versioned import Format
 
 
 class ReportFile(msgspec.Struct):
@@ -48,21 +48,21 @@ class Markdown(FileReport):
         self._max_bytes = max_bytes
 
     def publish(self, view: View) -> None:
-        from ragci.report.render.markdown import render_markdown
+        from ragci.report.markdown import render_markdown
 
         write_text(self.path, render_markdown(view, self._max_bytes))
 
 
 class JUnit(FileReport):
     def publish(self, view: View) -> None:
-        from ragci.report.render.junit import render_junit
+        from ragci.report.junit import render_junit
 
         write_text(self.path, render_junit(view))
 
 
 class Metrics(FileReport):
     def publish(self, view: View) -> None:
-        from ragci.report.render.openmetrics import render_metrics
+        from ragci.report.openmetrics import render_metrics
 
         write_text(self.path, render_metrics(view))
 
@@ -79,6 +79,6 @@ class Html(FileReport):
         self._max_trace_bytes = max_trace_bytes
 
     def publish(self, view: View) -> None:
-        from ragci.report.render.html.page import render_html
+        from ragci.report.html.page import render_html
 
         write_text(self.path, render_html(view, self._max_trace_bytes))

@@ -8,14 +8,14 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from ragci.core.errors import InputError, RagciError
-from ragci.core.secrets import redact
-from ragci.core.settings.base import Node
-from ragci.evaluation.project import Project
+from ragci.config.settings.base import Node
+from ragci.engine.project import Project
+from ragci.errors import InputError, RagciError
+from ragci.io.files import STATE_DIR, Root, replacing
+from ragci.io.secrets import redact
+from ragci.model.formats import Format
 from ragci.report.files import FileReport, Report
 from ragci.report.view import Paragraph, View
-from ragci.store.files import STATE_DIR, Root, replacing
-from ragci.store.versioned import Format
 
 LAST_PATH = STATE_DIR / "last.json"
 
@@ -53,8 +53,8 @@ class Publisher:
         project, account = self._project, self._project.calls.account
         view = replace(view, command=self._command, created_at=_now())
         if run_id and account:
-            from ragci.report.views.calls import call_entries
-            from ragci.store.calls import CallFilter
+            from ragci.llm.calls import CallFilter
+            from ragci.report.calls import call_entries
 
             calls = call_entries(account.log.calls(CallFilter(run=run_id)))
             view = replace(view, blocks=[*view.blocks, *calls])

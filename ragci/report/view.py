@@ -5,8 +5,8 @@ All strings are plain text, and may hold anything that a user typed: each render
 
 from typing import Any, Literal, TypeAlias
 
-from ragci.core.record import Record
 from ragci.gate.records import QuestionChange, Shift
+from ragci.record import Record
 from ragci.stats.rule import Comparison, Verdict
 
 Tone: TypeAlias = Literal["plain", "good", "warning", "bad"]

@@ -8,9 +8,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ragci.contract import Document
-from ragci.core.cases import Case, Passage
-from ragci.store.golden import write_golden
-from ragci.store.jsonl import write_rows
+from ragci.io.jsonl import write_rows
+from ragci.model.case import Case, Passage
+from ragci.model.golden_file import write_golden
 
 _PLACES = "Alder Birch Cedar Elm Fir Hazel Juniper Larch Maple Oak Rowan Willow"
 _LANDFORMS = "Bay Bluff Creek Dune Fen Glen Heath Isle Moor Pass Ridge Vale"

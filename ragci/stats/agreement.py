@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ragci.core.record import Record
+from ragci.record import Record
 from ragci.stats.intervals import share_interval
 from ragci.stats.resampling import TOLERANCE, Floats
 

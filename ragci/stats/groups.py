@@ -4,8 +4,8 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
-from ragci.core.cases import Question
-from ragci.core.runs import Result
+from ragci.model.case import Question
+from ragci.model.run import Result
 from ragci.stats.resampling import Floats, Integers
 
 

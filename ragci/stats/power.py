@@ -11,7 +11,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from ragci.core.record import Record
+from ragci.record import Record
 from ragci.stats.groups import group_totals
 from ragci.stats.resampling import TOLERANCE, Floats, Integers
 from ragci.stats.rule import Rule

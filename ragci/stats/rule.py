@@ -8,8 +8,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from ragci.core.record import Record
-from ragci.core.settings import Settings
+from ragci.config.settings import Settings
+from ragci.record import Record
 from ragci.stats.groups import group_totals, standard_error
 from ragci.stats.resampling import (
     TOLERANCE,

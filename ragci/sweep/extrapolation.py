@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ragci.core.cases import Question
+from ragci.model.case import Question
 from ragci.stats.groups import group_totals, standard_error
 from ragci.stats.intervals import share_interval
 from ragci.stats.resampling import TOLERANCE, Floats, Integers

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ragci.core.errors import InputError
+from ragci.errors import InputError
 from ragci.stats.resampling import Integers
 from ragci.sweep.records import Point
 

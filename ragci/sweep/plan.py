@@ -2,7 +2,7 @@
 
 from itertools import cycle, islice
 
-from ragci.evaluation.forecasts import estimate_cost, forecast_questions
+from ragci.engine.forecasts import estimate_cost, forecast_questions
 from ragci.sweep.extrapolation import CURVE_PARTS, RefusedError
 from ragci.sweep.halving import planned_rungs
 from ragci.sweep.planner import SweepPlanner

@@ -5,18 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from ragci.contract import Answer, RetrievalTrace
-from ragci.core.cases import Question
-from ragci.core.errors import AdapterError, InputError, UntrustworthyError
-from ragci.core.judging import item_of
-from ragci.core.runs import problems_in
-from ragci.core.scores import Metric, Unscored
-from ragci.core.traces import Observation, Trace
-from ragci.evaluation.engine import Configuration
-from ragci.evaluation.provenance import resume_signature
-from ragci.evaluation.scoring import strata_of
+from ragci.engine.evaluator import Configuration
+from ragci.engine.provenance import resume_signature
+from ragci.engine.scoring import strata_of
+from ragci.errors import AdapterError, InputError, UntrustworthyError
 from ragci.metrics.answers import ANSWER_METRICS
 from ragci.metrics.catalog import parse_cut
 from ragci.metrics.declines import Declines
+from ragci.model.case import Question
+from ragci.model.item import item_of
+from ragci.model.run import Metric, Unscored, problems_in
+from ragci.model.trace import Observation, Trace
 from ragci.stats.groups import clusters
 from ragci.stats.rule import Rule
 from ragci.sweep.halving import FEWEST_QUESTIONS, policy_of

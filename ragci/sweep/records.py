@@ -5,10 +5,9 @@ from typing import Any, Literal, TypeAlias
 
 import msgspec
 
-from ragci.core.record import Record, SparseRecord
-from ragci.core.runs import Problem
-from ragci.core.scores import Unscored
-from ragci.core.traces import Match
+from ragci.model.run import Problem, Unscored
+from ragci.model.trace import Match
+from ragci.record import Record, SparseRecord
 from ragci.stats.rule import Comparison
 
 Point: TypeAlias = dict[str, Any]

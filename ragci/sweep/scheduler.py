@@ -6,7 +6,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from ragci.core.errors import InputError
+from ragci.errors import InputError
 from ragci.sweep.records import Fault, Job, JobResult, TrialScore, Variant
 from ragci.sweep.worker import TrialLog, Worker
 from ragci.text.wording import count

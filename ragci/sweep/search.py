@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from ragci.core.errors import InputError
-from ragci.core.runs import problems_in
+from ragci.errors import InputError
+from ragci.io.files import write_text
+from ragci.model.formats import Format
+from ragci.model.run import problems_in
 from ragci.stats.resampling import Floats
 from ragci.stats.rule import Comparison, Verdict
-from ragci.store.files import write_text
-from ragci.store.versioned import Format
 from ragci.sweep import standings as ranking
 from ragci.sweep.halving import Search, halve, halve_by_index, rung_ends
 from ragci.sweep.planner import SweepPlanner, none_left

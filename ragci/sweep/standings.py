@@ -8,7 +8,7 @@ from statistics import fmean, median
 import numpy as np
 from msgspec.structs import replace
 
-from ragci.core.scores import Metric
+from ragci.model.run import Metric
 from ragci.stats.resampling import TOLERANCE, Floats, Integers
 from ragci.stats.rule import Comparison, Paired, Rule, compare_family
 from ragci.sweep.halving import STANDARD_ERRORS, standard_errors

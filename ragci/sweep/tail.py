@@ -8,9 +8,9 @@ from statistics import fmean, median
 import numpy as np
 from msgspec.structs import replace
 
-from ragci.core.cases import Question
-from ragci.core.traces import Match
 from ragci.metrics.retrieval import MEASURES, Cut, Window
+from ragci.model.case import Question
+from ragci.model.trace import Match
 from ragci.stats.resampling import Floats
 from ragci.sweep.records import RankedChunks
 

@@ -11,25 +11,24 @@ from itertools import accumulate
 from msgspec.structs import replace
 
 from ragci.adapters.pipeline import Pipeline, constructor
-from ragci.core.errors import AdapterError, InputError, UntrustworthyError
-from ragci.core.record import fingerprint
-from ragci.core.runs import Result
-from ragci.core.scores import Metric
-from ragci.core.secrets import redact
-from ragci.core.settings import Settings
-from ragci.core.traces import Observation
-from ragci.evaluation.dataset import Dataset
-from ragci.evaluation.engine import Configuration, Evaluator
-from ragci.evaluation.indexes import IndexCache
-from ragci.evaluation.journal import Journal
-from ragci.evaluation.loading import load_dataset, load_pipeline, load_scoring
-from ragci.evaluation.project import Project
-from ragci.evaluation.provenance import file_digest, named_files
-from ragci.evaluation.scoring import Scoring
+from ragci.config.settings import Settings
+from ragci.engine.dataset import Dataset
+from ragci.engine.evaluator import Configuration, Evaluator
+from ragci.engine.indexes import IndexCache
+from ragci.engine.journal import Journal
+from ragci.engine.loading import load_dataset, load_pipeline, load_scoring
+from ragci.engine.project import Project
+from ragci.engine.provenance import file_digest, named_files
+from ragci.engine.scoring import Scoring
+from ragci.errors import AdapterError, InputError, UntrustworthyError
+from ragci.io.files import STATE_DIR
+from ragci.io.secrets import redact
 from ragci.metrics.answers import ANSWER_METRICS, ANSWER_RATE
 from ragci.metrics.catalog import parse_cut
 from ragci.metrics.usage import AMOUNTS
-from ragci.store.files import STATE_DIR
+from ragci.model.run import Metric, Result
+from ragci.model.trace import Observation
+from ragci.record import fingerprint
 from ragci.sweep.records import Fault, Job, JobResult, Point, RankedChunks, TrialScore, Variant
 
 SWEEPING = STATE_DIR / "sweeping"

@@ -3,7 +3,7 @@
 import pytest
 
 from ragci.adapters.replies import to_answer
-from ragci.core.errors import QuestionError
+from ragci.errors import QuestionError
 from tests.support import numbered_cases, ragci, write, write_jsonl
 
 AGENT = """

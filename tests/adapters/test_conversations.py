@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from ragci.adapters.signatures import asking
-from ragci.core.cases import Case, Turn
-from ragci.golden.questions import prepare_questions
+from ragci.engine.questions import prepare_questions
+from ragci.model.case import Case, Turn
 from tests.adapters import test_command, test_http
 from tests.hosts.loopback import serving
 from tests.support import DATA, numbered_cases, ragci, write, write_jsonl

@@ -4,7 +4,7 @@ import pytest
 
 import ragci
 from ragci.adapters.replies import to_answer, to_retrieval
-from ragci.core.errors import QuestionError
+from ragci.errors import QuestionError
 from tests.support import ROOT
 
 pytestmark = pytest.mark.slow

@@ -4,8 +4,8 @@ import pytest
 from ragci.adapters.pipeline import Pipeline
 from ragci.adapters.python import from_file
 from ragci.contract import Chunk, RetrievalTrace, Step
-from ragci.core.cases import Case
-from ragci.core.errors import InputError
+from ragci.errors import InputError
+from ragci.model.case import Case
 from tests.support import (
     DATA,
     needs_data,

@@ -3,7 +3,7 @@ from email.utils import formatdate
 
 import pytest
 
-from ragci.core import rate_limits
+from ragci.io import retries as rate_limits
 from tests.adapters.test_http import plain, run
 from tests.hosts.loopback import serving
 from tests.support import numbered_cases, ragci, write, write_jsonl

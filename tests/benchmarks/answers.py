@@ -13,10 +13,10 @@ import numpy as np
 from scipy import stats
 
 from ragci import compare
-from ragci.core.cases import Turn
-from ragci.core.judging import Item
 from ragci.metrics.answers import ANSWER_METRICS
 from ragci.metrics.declines import Declines
+from ragci.model.case import Turn
+from ragci.model.item import Item
 from ragci.stats.agreement import agreement
 from tests.support import DATA, read_jsonl
 

@@ -10,15 +10,15 @@ import numpy as np
 
 from ragci.adapters.builtin import Bm25Index
 from ragci.adapters.replies import to_retrieval
-from ragci.core.traces import Trace
-from ragci.evaluation.dataset import make_dataset
-from ragci.gate.blame import Reverts, choose_sample, sample_size
+from ragci.engine.dataset import make_dataset
+from ragci.gate.blame_search import Reverts, choose_sample, sample_size
+from ragci.io.corpus import FolderCorpus, file_names
+from ragci.io.corpus_rows import RowCorpus
 from ragci.metrics.catalog import builtin_scorers
+from ragci.model.golden_file import read_golden
+from ragci.model.trace import Trace
 from ragci.stats.groups import clusters
 from ragci.stats.rule import Paired, Rule, Verdict, compare_family
-from ragci.store.corpus import FolderCorpus, file_names
-from ragci.store.corpus_rows import RowCorpus
-from ragci.store.golden import read_golden
 from tests.support import DATA
 
 SAMPLES = 10

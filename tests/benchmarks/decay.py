@@ -15,16 +15,16 @@ import numpy as np
 from ragci.adapters.builtin import Bm25Index
 from ragci.adapters.replies import to_retrieval
 from ragci.api import _settings
-from ragci.core.runs import Result, Run, RunInfo
-from ragci.core.traces import Trace
-from ragci.evaluation.dataset import make_dataset
+from ragci.engine.dataset import make_dataset
 from ragci.gate.origin import with_origin
+from ragci.io.corpus import FolderCorpus, file_names
 from ragci.metrics.catalog import builtin_scorers
+from ragci.model.golden_file import read_golden
+from ragci.model.run import Result, Run, RunInfo
+from ragci.model.trace import Trace
 from ragci.stats.groups import clusters
 from ragci.stats.resampling import TOLERANCE
 from ragci.stats.rule import Paired, Rule, Verdict, compare_family
-from ragci.store.corpus import FolderCorpus, file_names
-from ragci.store.golden import read_golden
 from tests.support import DATA
 
 MERGES, STEP = 20, 0.005

@@ -15,12 +15,12 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 from ragci.contract import Document
-from ragci.core.cases import Place
-from ragci.evaluation.dataset import make_dataset
+from ragci.engine.dataset import make_dataset
 from ragci.golden.evidence import Claim, EvidenceIndex, sentence_spans
-from ragci.store.corpus import FolderCorpus, file_names
-from ragci.store.corpus_rows import RowCorpus
-from ragci.store.golden import read_golden
+from ragci.io.corpus import FolderCorpus, file_names
+from ragci.io.corpus_rows import RowCorpus
+from ragci.model.case import Place
+from ragci.model.golden_file import read_golden
 from ragci.text.tokens import words
 from tests.support import DATA, ragci
 

@@ -17,15 +17,15 @@ from scipy.optimize import brentq
 from scipy.special import softmax
 
 from ragci.adapters.builtin import Bm25Index
+from ragci.config.packaged import packaged_config
 from ragci.contract import Document, RetrievalTrace, Step
-from ragci.core.cases import Case, Passage
-from ragci.core.traces import Trace
-from ragci.evaluation.dataset import make_dataset
+from ragci.engine.dataset import make_dataset
 from ragci.metrics.catalog import builtin_scorers
+from ragci.model.case import Case, Passage
+from ragci.model.golden_file import read_golden
+from ragci.model.trace import Trace
 from ragci.stats.groups import clusters
 from ragci.stats.rule import Paired, Rule, compare_family
-from ragci.store.golden import read_golden
-from ragci.store.packaged import packaged_config
 from tests.support import DATA, read_jsonl
 
 SIZES = (25, 100, 300)

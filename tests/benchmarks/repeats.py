@@ -9,7 +9,7 @@ import numpy as np
 
 import ragci
 from ragci.adapters.builtin import Builtin
-from ragci.store.packaged import packaged_config
+from ragci.config.packaged import packaged_config
 from tests.support import DATA
 
 QUESTIONS, POOL, SIMULATIONS = 62, 24, 1000

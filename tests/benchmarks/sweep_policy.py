@@ -13,16 +13,16 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from ragci.adapters.builtin import Bm25Index
+from ragci.config.packaged import packaged_config
 from ragci.contract import RetrievalTrace, Step
-from ragci.core.traces import Trace
-from ragci.evaluation.dataset import make_dataset
-from ragci.evaluation.scoring import strata_of
+from ragci.engine.dataset import make_dataset
+from ragci.engine.scoring import strata_of
+from ragci.io.corpus import FolderCorpus, file_names
+from ragci.io.corpus_rows import RowCorpus
 from ragci.metrics.catalog import builtin_scorers
+from ragci.model.golden_file import read_golden
+from ragci.model.trace import Trace
 from ragci.stats.groups import clusters
-from ragci.store.corpus import FolderCorpus, file_names
-from ragci.store.corpus_rows import RowCorpus
-from ragci.store.golden import read_golden
-from ragci.store.packaged import packaged_config
 from ragci.sweep.halving import Classic, Guarded, halve, halve_by_index
 from ragci.sweep.order import shuffled
 from tests.support import DATA, numbered_cases, ragci, write, write_jsonl

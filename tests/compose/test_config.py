@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ragci.store.packaged import CONF
+from ragci.config.packaged import CONF
 from tests.support import ragci, scripted_project, write
 
 DECORATED = """

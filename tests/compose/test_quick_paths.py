@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ragci.compose.groups import Groups
-from ragci.compose.layering import Layers
-from ragci.compose.overrides import Override, _is_plain, quoted
-from ragci.store.files import Root
-from ragci.store.packaged import CONF
+from ragci.config.groups import Groups
+from ragci.config.layering import Layers
+from ragci.config.overrides import Override, _is_plain, quoted
+from ragci.config.packaged import CONF
+from ragci.io.files import Root
 from tests.support import scripted_project
 
 

@@ -4,8 +4,8 @@ from urllib.parse import quote_plus
 
 import pytest
 
-from ragci.core import secrets
-from ragci.core.secrets import hidden, redact, remember, remember_config
+from ragci.io import secrets
+from ragci.io.secrets import hidden, redact, remember, remember_config
 from tests.support import ragci, scripted_project, write
 
 SECRET = "Zq7/hunter+2 é&"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from ragci.core.pool import concurrently
+from ragci.io.pool import concurrently
 from tests.support import (
     PROGRAM,
     numbered_cases,

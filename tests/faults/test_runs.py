@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from ragci.store.baseline import read_baseline
-from ragci.store.runs import read_run
+from ragci.model.baseline_file import read_baseline
+from ragci.model.run_file import read_run
 from tests.faults.support import killed_at_each_step, on_a_full_disk
 from tests.support import PROGRAM, ragci, scripted_project, write
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ragci.gate.blame import Reverts, choose_sample, sample_size
+from ragci.gate.blame_search import Reverts, choose_sample, sample_size
 from ragci.stats.rule import Paired, Rule
 from tests.hosts.repository import git
 from tests.support import numbered_cases, ragci, write, write_jsonl

@@ -3,14 +3,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ragci.contract import Chunk, Document, RetrievalTrace, Step
-from ragci.core.cases import Case, Passage
-from ragci.core.traces import Trace
-from ragci.evaluation.dataset import make_dataset
-from ragci.evaluation.scoring import Scoring
+from ragci.engine.dataset import make_dataset
+from ragci.engine.scoring import Scoring
 from ragci.gate.causes import find_cause
 from ragci.gate.records import Cause
 from ragci.metrics.catalog import builtin_scorers
 from ragci.metrics.retrieval import MEASURES
+from ragci.model.case import Case, Passage
+from ragci.model.trace import Trace
 from tests.report.projects import (
     DOCUMENTS,
     dictate,

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy.stats import hypergeom
 
-from ragci.core.scores import Metric
 from ragci.gate.changes import Parts, at_least
 from ragci.gate.pairing import Column
+from ragci.model.run import Metric
 from tests.support import numbers, ragci, scripted_project, write_jsonl
 
 DOCUMENTS = {f"d{n}": range(4 * n, 4 * n + 4) for n in range(100)}

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from ragci.core.runs import Run
-from ragci.store.baseline import read_baseline, write_baseline
+from ragci.model.baseline_file import read_baseline, write_baseline
+from ragci.model.run import Run
 from tests.judges.support import claims
 from tests.llm.server import server  # noqa: F401
 from tests.support import ragci, write, write_jsonl

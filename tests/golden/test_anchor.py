@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ragci.contract import Document
-from ragci.core.cases import Case, Passage
 from ragci.golden.anchoring import anchor
-from ragci.store.golden import read_golden
+from ragci.model.case import Case, Passage
+from ragci.model.golden_file import read_golden
 from tests.golden.support import (
     PARCELS,
     REFUNDS,

@@ -9,7 +9,7 @@ import pytest
 from ragci.golden.decisions import Edit
 from ragci.golden.reviewing import Review
 from ragci.golden.store import GoldenStore
-from ragci.store.files import Root
+from ragci.io.files import Root
 from tests.golden.support import GOLDEN, REFUNDS, assert_anchored, cases, golden, write_documents
 from tests.support import ROOT, ragci, write, write_jsonl
 

@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ragci.core.errors import InputError
-from ragci.core.settings.golden import GoldenSettings
+from ragci.config.packaged import packaged_config
+from ragci.config.settings.golden import GoldenSettings
+from ragci.errors import InputError
 from ragci.golden.catalog import Catalog
 from ragci.golden.matching import sort_rows
 from ragci.golden.sources.detection import read_sources
-from ragci.store.files import Root
-from ragci.store.packaged import packaged_config
+from ragci.io.files import Root
 from tests.golden.support import (
     GOLDEN,
     PARCELS,

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from ragci.core.cases import Turn
 from ragci.golden.production.duplicates import QuestionIndex, QuestionWords
 from ragci.golden.production.masking import masked
 from ragci.golden.store import GoldenStore
 from ragci.golden.suggested import suggested
-from ragci.store.files import Root
+from ragci.io.files import Root
+from ragci.model.case import Turn
 from tests.golden.support import GOLDEN, PARCELS, cases, golden, imported, write_documents
 from tests.support import ragci, read_jsonl, write, write_jsonl
 

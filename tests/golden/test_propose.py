@@ -6,7 +6,7 @@ from ragci.golden.decisions import Edit
 from ragci.golden.reviewing import Review
 from ragci.golden.store import GoldenStore
 from ragci.golden.suggested import suggested
-from ragci.store.files import Root
+from ragci.io.files import Root
 from tests.golden.support import (
     GOLDEN,
     PARCELS,

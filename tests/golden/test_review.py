@@ -4,9 +4,9 @@ import os
 
 import pexpect
 
-from ragci.core.cases import Case, Passage
 from ragci.golden.suggested import Suggested, with_suggestions
-from ragci.store.golden import write_golden
+from ragci.model.case import Case, Passage
+from ragci.model.golden_file import write_golden
 from tests.golden.support import (
     CONFIG,
     GOLDEN,

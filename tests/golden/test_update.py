@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ragci.golden.sheets import read_sheet, sheet_of
-from ragci.store.golden import case_from_row
-from ragci.store.tables import read_table, write_table
+from ragci.io.tables import read_table, write_table
+from ragci.model.golden_file import case_from_row
 from tests.golden.support import (
     CONFIG,
     GOLDEN,

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from ragci.store.runs import read_run
+from ragci.model.run_file import read_run
 from tests.llm.server import filled
 from tests.support import write, write_jsonl
 

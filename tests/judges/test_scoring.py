@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ragci.core.judging import Item
 from ragci.judges.base import Template
+from ragci.model.item import Item
 from tests.judges.support import claims, fair, graded_project, replayed, results
 from tests.llm.server import APIS, KEY, Http, Request, Stop
 from tests.support import ragci, write, write_jsonl
@@ -242,7 +242,7 @@ def test_a_run_without_judges_imports_none_of_their_code():
     replayed({"answer": "x", "reference_answer": "x"})
     code = (
         "import sys; from ragci.cli.main import main; main(['run']); "
-        "heavy = ('ragci.llm', 'ragci.judges', 'anthropic'); "
+        "heavy = ('ragci.llm.model', 'ragci.judges.base', 'anthropic'); "
         "sys.exit(any(name.startswith(heavy) for name in sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0

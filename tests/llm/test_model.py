@@ -6,18 +6,17 @@ from pathlib import Path
 
 import pytest
 
-from ragci.core.calls import Message, Prompt, Purpose
-from ragci.core.errors import InputError, UntrustworthyError
+from ragci.config.packaged import packaged_config
+from ragci.errors import InputError, UntrustworthyError
 from ragci.llm import model as model_module
 from ragci.llm.anthropic import Anthropic
+from ragci.llm.calls import CallFilter, CallLog, Message, Prompt, Purpose
 from ragci.llm.costs import Budget, BudgetSpent
 from ragci.llm.failures import retry_after
 from ragci.llm.model import Account, Model
 from ragci.llm.openai import OpenAI
 from ragci.llm.schemas import TEXT, object_of, one_of
 from ragci.llm.sdk import MAX_REPLY_BYTES
-from ragci.store.calls import CallFilter, CallLog
-from ragci.store.packaged import packaged_config
 from tests.llm.server import APIS, KEY, Http, ModelServer, Stop
 
 SCHEMA = object_of(explanation=TEXT, score=one_of(range(1, 6)))

@@ -1,11 +1,11 @@
 """Scores one made-up retrieval."""
 
 from ragci.contract import Chunk, Document, RetrievalTrace, Step
-from ragci.core.cases import Case
-from ragci.core.traces import Trace
-from ragci.evaluation.dataset import make_dataset
-from ragci.evaluation.scoring import Scoring
+from ragci.engine.dataset import make_dataset
+from ragci.engine.scoring import Scoring
 from ragci.metrics.catalog import builtin_scorers
+from ragci.model.case import Case
+from ragci.model.trace import Trace
 
 # No two characters are alike, so every piece of it occurs once.
 TEXT = "".join(chr(0x4E00 + n) for n in range(3000))

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ragci.core.cases import Turn
-from ragci.core.judging import Item
 from ragci.metrics.answers import ANSWER_METRICS, unsupported_spans
 from ragci.metrics.declines import Declines
+from ragci.model.case import Turn
+from ragci.model.item import Item
 from tests.benchmarks import answers as measured
 from tests.support import needs_data
 

@@ -1,6 +1,6 @@
 import pytest
 
-from ragci.core.errors import InputError
+from ragci.errors import InputError
 from ragci.metrics.catalog import full_name
 from tests.support import ragci, scripted_project, write
 

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ragci.contract import Chunk, Document, RetrievalTrace, Step
-from ragci.core.cases import Case, Passage
-from ragci.core.traces import Trace
-from ragci.evaluation.dataset import make_dataset
+from ragci.engine.dataset import make_dataset
 from ragci.metrics.retrieval import MEASURES
+from ragci.model.case import Case, Passage
+from ragci.model.trace import Trace
 from tests.metrics.scoring import TEXT, chunk, result_of, without_offsets
 
 ALL = [f"{measure}@5" for measure in MEASURES]

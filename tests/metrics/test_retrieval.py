@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ragci.contract import Chunk
-from ragci.core.cases import Passage
 from ragci.metrics.retrieval import MEASURES
+from ragci.model.case import Passage
 from tests.metrics.scoring import TEXT, chunk, result_of
 
 spans = st.tuples(st.integers(0, 200), st.integers(1, 80)).map(lambda s: (s[0], s[0] + s[1]))

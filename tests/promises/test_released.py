@@ -43,8 +43,8 @@ SCRIPT = [
 DESCRIBE = """
 import inspect, json, ragci, yaml
 from ragci.cli.table import COMMANDS, FLAGS_WITH_A_VALUE, SWITCHES
-from ragci.compose.schema import config_schema, component_schemas, leaves
-from ragci.store.packaged import CONF
+from ragci.config.schema import config_schema, component_schemas, leaves
+from ragci.config.packaged import CONF
 
 files = {str(p.relative_to(CONF)): yaml.safe_load(p.read_bytes()) for p in CONF.rglob("*.yaml")}
 components = {name: [key for key, _ in leaves(own)] for name, own in component_schemas().items()}

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from ragci.core.cases import Case, Passage
 from ragci.golden.suggested import Suggested, with_suggestions
-from ragci.store.golden import write_golden
+from ragci.model.case import Case, Passage
+from ragci.model.golden_file import write_golden
 from tests.golden.support import PARCELS, assert_anchored, cases, write_documents
 from tests.report.browser import download
 from tests.report.projects import HOSTILE

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from ragci.report.render.markdown import inert, render_markdown
+from ragci.report.markdown import inert, render_markdown
 from ragci.report.view import Commands, Paragraph, Table, View
 from ragci.text.wording import printable
 from tests.report.projects import HOSTILE, hostile_gate

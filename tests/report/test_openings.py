@@ -8,7 +8,7 @@ import pytest
 from ragci.metrics.answers import ANSWER_METRICS
 from ragci.metrics.retrieval import MEASURES
 from ragci.metrics.usage import AMOUNTS
-from ragci.report.views.metrics import WORDS, percent
+from ragci.report.metric_words import WORDS, percent
 from tests.gate import test_declines
 from tests.hosts.repository import git
 from tests.report.projects import ALL_REPORTS

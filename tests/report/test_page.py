@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from ragci.report.render.html.page import render_html
+from ragci.report.html.page import render_html
 from ragci.report.view import CURRENT, Chart, Entries, Entry, Point, Series, Table, View
 from ragci.text.wording import printable
 from tests.report.projects import HOSTILE, dictate, elsewhere, hostile_gate, stretch, write_project

@@ -3,7 +3,7 @@ import io
 import pytest
 from rich.cells import cell_len
 
-from ragci.report.render.terminal import print_view
+from ragci.report.terminal import print_view
 from ragci.report.view import Table, View
 
 COLUMNS = ["metric", "question", "95% interval", "verdict"]

@@ -1,9 +1,9 @@
 import pytest
 from msgspec.structs import replace
 
-from ragci.core.cases import Turn
-from ragci.golden.questions import question_key
-from ragci.store.golden import case_from_row, case_to_row, unused_fields
+from ragci.engine.questions import question_key
+from ragci.model.case import Turn
+from ragci.model.golden_file import case_from_row, case_to_row, unused_fields
 
 PLAIN = {"id": "q", "question": "And on Windows?"}
 

@@ -5,10 +5,10 @@ from pathlib import Path
 import docx
 import pytest
 
-from ragci.core.errors import InputError
-from ragci.core.settings.golden import CorpusColumns, CorpusSettings
-from ragci.store import documents
-from ragci.store.corpus import open_corpus
+from ragci.config.settings.golden import CorpusColumns, CorpusSettings
+from ragci.errors import InputError
+from ragci.io import documents
+from ragci.io.corpus import open_corpus
 from tests.store.pdfs import pdf_of
 from tests.support import write, write_jsonl
 

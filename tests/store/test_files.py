@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ragci.core.errors import InputError
-from ragci.store.baseline import read_baseline
-from ragci.store.golden import read_golden, write_golden
-from ragci.store.packaged import SCHEMAS
-from ragci.store.runs import read_run
+from ragci.config.packaged import SCHEMAS
+from ragci.errors import InputError
+from ragci.model.baseline_file import read_baseline
+from ragci.model.golden_file import read_golden, write_golden
+from ragci.model.run_file import read_run
 from tests.support import ROOT, numbered_cases, numbers, ragci, read_jsonl, scripted_project, write
 
 V1 = ROOT / "tests/formats/v1"

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from ragci.store.corpus import Selection, file_names
+from ragci.io.corpus import Selection, file_names
 from tests.support import write
 
 

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from ragci.core.errors import InputError
+from ragci.errors import InputError
 from ragci.golden.store import CANDIDATES, read_candidates
 from ragci.judges.labels import LABELS, read_labels
 from ragci.metrics.digests import digests_of
-from ragci.store.baseline import BASELINE, read_baseline, write_baseline
-from ragci.store.golden import GOLDEN, read_golden, write_golden
-from ragci.store.runs import RUN, read_run
+from ragci.model.baseline_file import BASELINE, read_baseline, write_baseline
+from ragci.model.golden_file import GOLDEN, read_golden, write_golden
+from ragci.model.run_file import RUN, read_run
 from tests.support import ROOT, ragci, write
 
 V1 = ROOT / "tests/formats/v1"

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ragci.core.errors import InputError
+from ragci.errors import InputError
 from ragci.golden.store import read_candidates
 from ragci.judges.labels import read_labels
 from ragci.judges.records import CALIBRATION

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ragci.core.errors import InputError
-from ragci.store.tables import read_table
+from ragci.errors import InputError
+from ragci.io.tables import read_table
 
 KNOWN = ["question", "answer", "doc_id"]
 CLEAN = [{"question": "Who, then?", "answer": "007"}, {"question": "Why?", "answer": "N/A"}]

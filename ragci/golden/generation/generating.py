@@ -4,18 +4,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import islice
 
-from ragci.core.cases import Case
-from ragci.core.errors import InputError, UntrustworthyError
-from ragci.core.pool import concurrently
-from ragci.core.protocols import Console, Corpus
-from ragci.core.settings import Settings
+from ragci.config.settings import Settings
+from ragci.errors import InputError, UntrustworthyError
 from ragci.golden.generation.sampling import Draft, plan_drafts, sample
 from ragci.golden.generation.writing import Dropped, QuestionWriter
 from ragci.golden.records import GENERATED, Candidate, Drop, Generated, origin_of
 from ragci.golden.similarity import Wording
 from ragci.golden.store import GoldenSet, GoldenStore
+from ragci.io.pool import concurrently
 from ragci.llm.costs import BudgetSpent
 from ragci.llm.model import Forecast, Model
+from ragci.model.case import Case
+from ragci.model.protocols import Console, Corpus
 
 _PASSAGES_A_QUESTION = 3
 _MOST_DROPS_IN_A_ROW = 20

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Literal, NamedTuple, TypeAlias
 
+from ragci.config.settings.golden import Mix
 from ragci.contract import Document
-from ragci.core.errors import InputError, did_you_mean
-from ragci.core.record import fingerprint
-from ragci.core.settings.golden import Mix
+from ragci.errors import InputError, did_you_mean
+from ragci.record import fingerprint
 from ragci.text.chunking import chunk_spans
 from ragci.text.tokens import words
 

@@ -8,15 +8,15 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from ragci.adapters.builtin import Bm25Index
-from ragci.core.calls import Message, Prompt, Purpose
-from ragci.core.cases import Case, Passage
-from ragci.core.protocols import Corpus
+from ragci.config.packaged import packaged_config
 from ragci.golden.generation.sampling import Draft, Excerpt, Kind
 from ragci.golden.records import GENERATED
+from ragci.llm.calls import Message, Prompt, Purpose
 from ragci.llm.model import Forecast, Model
 from ragci.llm.quoting import QUOTING_RULE, numbered, tagged
 from ragci.llm.schemas import BOOLEAN, TEXT, object_of
-from ragci.store.packaged import packaged_config
+from ragci.model.case import Case, Passage
+from ragci.model.protocols import Corpus
 from ragci.text.folding import FoldedText, fold
 from ragci.text.locate import copies
 

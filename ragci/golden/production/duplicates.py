@@ -11,7 +11,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from rapidfuzz.distance import OSA
 
-from ragci.core.cases import Turn
+from ragci.model.case import Turn
 from ragci.text.tokens import words
 
 _T = TypeVar("_T")

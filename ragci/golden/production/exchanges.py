@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from ragci.core.cases import Passage, Turn
-from ragci.core.record import SparseRecord, fingerprint
 from ragci.golden.production import payloads
 from ragci.golden.production.duplicates import QuestionWords
 from ragci.golden.production.spans import Kind, RawSpan
+from ragci.model.case import Passage, Turn
+from ragci.record import SparseRecord, fingerprint
 
 _MOST_TURNS = 20
 _PROMPT_CHARS = 200

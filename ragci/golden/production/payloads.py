@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from ragci.core.cases import Passage, Turn
+from ragci.model.case import Passage, Turn
 
 _ROLES = {"user": "user", "human": "user"} | dict.fromkeys(
     ("assistant", "ai", "aimessagechunk", "model", "bot", "chatbot"), "assistant"

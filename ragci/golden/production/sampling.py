@@ -9,11 +9,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ragci.core.cases import Case, Passage, Turn
-from ragci.core.errors import InputError
-from ragci.core.protocols import Corpus
-from ragci.core.record import fingerprint
-from ragci.core.settings import Settings
+from ragci.config.settings import Settings
+from ragci.errors import InputError
 from ragci.golden.anchoring import anchor
 from ragci.golden.production.duplicates import QuestionIndex, QuestionWords
 from ragci.golden.production.exchanges import Asked, Exchange, Exchanges
@@ -23,8 +20,11 @@ from ragci.golden.production.spans import READERS, ROWS_AT, format_of
 from ragci.golden.records import EDITED_FROM, Candidate, ImportResult, Remark, Skipped, SourceRead
 from ragci.golden.store import GoldenStore
 from ragci.golden.suggested import Suggested, with_suggestions
-from ragci.store.corpus import file_names
-from ragci.store.streams import stream_rows, suffix_of
+from ragci.io.corpus import file_names
+from ragci.io.streams import stream_rows, suffix_of
+from ragci.model.case import Case, Passage, Turn
+from ragci.model.protocols import Corpus
+from ragci.record import fingerprint
 from ragci.text.wording import count
 
 _EXPORTS = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".log", ".otlp", "")

@@ -10,10 +10,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ragci.core.cases import Case
 from ragci.golden.catalog import SUFFIX, Catalog, is_file_name
 from ragci.golden.records import BadRowError
-from ragci.store.golden import case_from_row
+from ragci.model.case import Case
+from ragci.model.golden_file import case_from_row
 
 _STRING = r"""(?:'(?:[^'\\\n]++|\\.)*+'|"(?:[^"\\\n]++|\\.)*+")"""
 # Python puts commas between the strings, and NumPy doesn't.

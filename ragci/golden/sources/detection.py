@@ -9,9 +9,8 @@ from typing import Any
 
 import msgspec
 
-from ragci.core.cases import Case
-from ragci.core.errors import InputError
-from ragci.core.settings.golden import Columns, GoldenSettings
+from ragci.config.settings.golden import Columns, GoldenSettings
+from ragci.errors import InputError
 from ragci.golden.catalog import Catalog
 from ragci.golden.records import Source
 from ragci.golden.sheets import REST, read_sheet
@@ -21,11 +20,12 @@ from ragci.golden.sources.nesting import Rows, rows_in, search
 from ragci.golden.sources.qrels import beir_qrels, looks_like_qrels, read_qrels
 from ragci.golden.sources.reading_sets import read_flat_squad, read_hotpot, read_pairs, read_squad
 from ragci.golden.sources.rows import read_rows_as
-from ragci.store.corpus import FolderCorpus, file_names
-from ragci.store.files import CONFLICT_MARK, Root, open_text, read_text
-from ragci.store.jsonl import read_lines
-from ragci.store.parquet import read_parquet
-from ragci.store.tables import column_name, read_table
+from ragci.io.corpus import FolderCorpus, file_names
+from ragci.io.files import CONFLICT_MARK, Root, open_text, read_text
+from ragci.io.jsonl import read_lines
+from ragci.io.parquet import read_parquet
+from ragci.io.tables import column_name, read_table
+from ragci.model.case import Case
 
 _WORKBOOKS = (".xlsx", ".xlsm")
 _QUESTION_FILES = (".csv", ".tsv", *_WORKBOOKS, ".json", ".jsonl", ".ndjson", ".qrels", ".parquet")

@@ -7,14 +7,14 @@ from typing import Any
 
 import msgspec
 
-from ragci.core.errors import InputError, did_you_mean
-from ragci.core.settings.golden import Columns
+from ragci.config.settings.golden import Columns
+from ragci.errors import InputError, did_you_mean
 from ragci.golden.catalog import Catalog, is_file_name
 from ragci.golden.sources import names
 from ragci.golden.sources.cells import is_question
 from ragci.golden.sources.columns import SourceColumn, mostly
 from ragci.golden.sources.nesting import Rows, fields_of, search
-from ragci.store.tables import column_name
+from ragci.io.tables import column_name
 from ragci.text.wording import count, some
 
 _CITATION = re.compile(r"\[([^\[\]\n]{1,200}\.[A-Za-z]{2,4}(?:#page=\d+)?)\]")

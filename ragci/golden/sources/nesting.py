@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
-from ragci.core.errors import InputError
+from ragci.errors import InputError
 from ragci.golden.sources.cells import is_conversation, is_question, parsed, transposed, turns_of
 from ragci.golden.sources.names import BOOKKEEPING, OUTPUT, WRAPPER, is_named, role_of, spellings
-from ragci.store.tables import column_name
+from ragci.io.tables import column_name
 
 Row: TypeAlias = dict[str, Any]
 Rows: TypeAlias = list[tuple[str, Row]]

@@ -4,14 +4,14 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from ragci.core.cases import Case, Passage
-from ragci.core.errors import InputError
+from ragci.errors import InputError
 from ragci.golden.catalog import Catalog
 from ragci.golden.records import Source
-from ragci.store.corpus_rows import RowCorpus
-from ragci.store.files import read_text
-from ragci.store.jsonl import read_lines, read_rows
-from ragci.store.tables import read_table
+from ragci.io.corpus_rows import RowCorpus
+from ragci.io.files import read_text
+from ragci.io.jsonl import read_lines, read_rows
+from ragci.io.tables import read_table
+from ragci.model.case import Case, Passage
 from ragci.text.folding import fold
 from ragci.text.wording import count, some
 

@@ -5,12 +5,12 @@ from typing import Any, TypeVar
 import msgspec
 
 from ragci.contract import Document
-from ragci.core.cases import Case, Passage
-from ragci.core.record import fingerprint
 from ragci.golden.records import BadRowError, Source
 from ragci.golden.sources.cells import structure_of
 from ragci.golden.sources.nesting import Rows
-from ragci.store.jsonl import convert_row
+from ragci.io.jsonl import convert_row
+from ragci.model.case import Case, Passage
+from ragci.record import fingerprint
 from ragci.text.folding import FoldedText
 from ragci.text.locate import copies
 

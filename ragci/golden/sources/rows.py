@@ -6,8 +6,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from ragci.core.cases import PAGE, Case
-from ragci.core.settings.golden import Columns
+from ragci.config.settings.golden import Columns
 from ragci.golden.catalog import Catalog, is_file_name
 from ragci.golden.records import BadRowError, Source
 from ragci.golden.sources import cells, names
@@ -15,6 +14,7 @@ from ragci.golden.sources.layout import Layout
 from ragci.golden.sources.names import is_named, leaf, rank
 from ragci.golden.sources.nesting import Row, Rows
 from ragci.metrics.declines import Declines
+from ragci.model.case import PAGE, Case
 from ragci.text.wording import count, some
 
 _NUMBERED_DOCUMENT = re.compile(r"(?:\A|\n\s*\n)Document [\w-]{1,40}: ")

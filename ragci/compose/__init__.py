@@ -1,1 +1,0 @@
-"""All Hydra and OmegaConf code: layering, validation and building components."""

@@ -1,0 +1,1 @@
+"""Settings, and how Hydra composes them."""

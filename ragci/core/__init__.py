@@ -1,1 +1,0 @@
-"""Records, protocols and errors that every layer shares."""

@@ -1,0 +1,1 @@
+"""Asks a pipeline the questions of a dataset, and scores its replies."""

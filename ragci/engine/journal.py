@@ -1,0 +1,70 @@
+"""Unfinished work, kept line by line so that a run or a sweep can resume."""
+
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import msgspec
+
+from ragci.io.files import STATE_DIR
+
+UNFINISHED = STATE_DIR / "unfinished"
+_KEPT_FOR_SECONDS = 14 * 24 * 3600
+_Row = TypeVar("_Row")
+
+
+class Journal(Generic[_Row]):
+    """Each process appends to a file of its own, and reads the others with the same signature."""
+
+    def __init__(self, folder: Path, signature: str, row: type[_Row]) -> None:
+        self.signature, self._folder = signature, folder.resolve()
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._read = dict.fromkeys(self._paths(), 0)
+        self._path = self._folder / f"{signature}-{secrets.token_hex(6)}.jsonl"
+        self._file, self._size = self._path.open("a+b", buffering=1 << 18), 0
+        self._decode, self._encode = msgspec.json.Decoder(row).decode, msgspec.json.Encoder().encode
+        self.finished = False
+        """Once set, closing removes the files that were written or read."""
+
+    def unread(self) -> Iterator[_Row]:
+        """The rows that other processes have written, just now or before they were killed."""
+        for path in sorted(set(self._paths()) - {self._path}):
+            # A kill leaves half a line at the end, and another command may just have finished.
+            with suppress(msgspec.DecodeError, FileNotFoundError), path.open("rb") as file:
+                file.seek(self._read.setdefault(path, 0))
+                for line in file:
+                    if not line.endswith(b"\n"):
+                        break
+                    yield self._decode(line)
+                    self._read[path] += len(line)
+
+    def forget_earlier(self) -> None:
+        while self._read:
+            self._read.popitem()[0].unlink(missing_ok=True)
+
+    def append(self, row: _Row) -> tuple[int, int]:
+        """Returns where the row is, for `line_at`."""
+        line, start = self._encode(row), self._size
+        self._size += self._file.write(line + b"\n")
+        self._file.flush()
+        return start, len(line)
+
+    def line_at(self, start: int, length: int) -> bytes:
+        self._file.seek(start)
+        return self._file.read(length)
+
+    def close(self) -> None:
+        # On a full disk, closing fails on the same bytes that the error being raised is about.
+        with suppress(OSError):
+            self._file.close()
+        for path in self._folder.glob("*.jsonl") if self.finished else ():
+            with suppress(OSError):
+                abandoned = time.time() - path.stat().st_mtime > _KEPT_FOR_SECONDS
+                if abandoned or path == self._path or path in self._read:
+                    path.unlink()
+
+    def _paths(self) -> Iterator[Path]:
+        return self._folder.glob(f"{self.signature}-*.jsonl")

@@ -1,0 +1,131 @@
+"""A project: a root folder, its typed settings, and what is built from them."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ragci.config.settings import Settings
+from ragci.config.settings.base import Node
+from ragci.engine.components import Components
+from ragci.errors import InputError
+from ragci.io.corpus import open_corpus
+from ragci.io.files import Root
+from ragci.io.secrets import redact
+from ragci.model.protocols import Console, Corpus
+from ragci.model.run import Metric
+from ragci.text.wording import count
+
+if TYPE_CHECKING:
+    from ragci.llm.model import Account, Model
+
+
+@dataclass
+class Calls:
+    """What the model calls of one command share."""
+
+    run: str | None = None
+    """The run that they are logged under."""
+    ledger: Path | None = None
+    """A file through which several processes keep to one cap on cost."""
+    account: "Account | None" = None
+    """Opened with the first model."""
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Root
+    """`root / name` is the file that a path in the settings means."""
+    settings: Settings
+    recorded: dict[str, Any]
+    """The same config without secrets: the only form that may be stored or shown."""
+    arguments: list[str]
+    """The overrides as they were typed."""
+    primary_is_default: bool
+    """Nobody set `metrics.primary`, so a saved run or the kind of pipeline may decide it."""
+    build: Components
+    console: Console
+    cleanup: ExitStack
+    """Closed when the command has ended and its reports are written."""
+    calls: Calls = field(default_factory=Calls)
+    compose: "Callable[[Root, Sequence[str]], Project] | None" = None
+    """Reads the config of another folder with these overrides, and imports none of its code."""
+    baseline_metrics: tuple[Metric, ...] = ()
+    """Those of the baseline that a gate compares with, its primary first."""
+
+    def typed(self, *sections: str) -> list[str]:
+        """The overrides of these sections, to repeat in a command that is suggested."""
+        sections = (*sections, "config_dir", "experiment")
+        return [
+            redact(argument)
+            for argument in self.arguments
+            if argument.lstrip("+~").partition("=")[0].partition(".")[0] in sections
+        ]
+
+    def is_typed(self, key: str) -> bool:
+        """Whether the command line sets this key, as opposed to a config file."""
+        return any(argument.lstrip("+").startswith(f"{key}=") for argument in self.arguments)
+
+    @property
+    def typed_reports(self) -> dict[str, Node]:
+        """The reports that the command line names, as opposed to those of `ragci.yaml`."""
+        named = {word for own in self.typed("report") for word in re.findall(r"\w+", own)}
+        return {name: node for name, node in self.settings.report.items() if name in named}
+
+    def corpus(self) -> Corpus | None:
+        """The whole corpus, before `corpus.sample`; None where none is configured."""
+        settings = self.settings
+        return open_corpus(settings.corpus, self.console.warn, self.root, not settings.dry_run)
+
+    def model(self, name: str | None = None) -> "Model":
+        """The model of `llm`, or the one of that name. All share one call log and one budget.
+
+        No key is needed and no SDK is imported until a call goes out.
+        """
+        from ragci.llm.calls import CallLog
+        from ragci.llm.costs import Budget, SharedBudget
+        from ragci.llm.model import Account, Model
+        from ragci.llm.provider import Provider
+
+        node = self.settings.llm
+        if name is not None and name != node.get("model"):
+            node = node | {"model": name, "price": {"input": None, "output": None}}
+        provider = self.build("llm", node)
+        if not isinstance(provider, Provider):
+            raise InputError(f"llm: {node['_target_']} must extend ragci.llm.provider.Provider.")
+        self.cleanup.callback(provider.close)
+        calls, cap = self.calls, provider.settings.max_cost
+        if calls.account is None:
+            budget = Budget(cap)
+            if cap is not None and calls.ledger is not None:
+                budget = SharedBudget(cap, calls.ledger, provider.settings.timeout)
+            log = CallLog(self.root / self.settings.log.path)
+            calls.account = Account(log, budget, lambda: calls.run, self.console.note)
+            self.cleanup.callback(self._close_account, calls.account)
+        return Model(provider, calls.account)
+
+    @property
+    def answers_by_model(self) -> bool:
+        """Whether the built-in pipeline has `llm` write its answers."""
+        return self._is_builtin and self.settings.adapter["query"].get("answer") == "model"
+
+    @property
+    def has_pipeline(self) -> bool:
+        """The default adapter is no pipeline until it has a corpus."""
+        return not self._is_builtin or self.settings.corpus.path is not None
+
+    @property
+    def _is_builtin(self) -> bool:
+        return bool(self.settings.adapter["_target_"] == "ragci.adapters.builtin.Builtin")
+
+    def _close_account(self, account: "Account") -> None:
+        account.close()
+        if account.made or account.reused:
+            known = [cost for cost in account.made if cost is not None]
+            cost = f" for ${sum(known):.4f}" if known else ""
+            self.console.note(
+                f"Made {count(len(account.made), 'model call')}{cost}, "
+                f"and took {len(account.reused):,} from the log."
+            )

@@ -1,0 +1,138 @@
+"""Makes cases ready to score: finds their passages, and gives each its key and group."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import cache, cached_property
+
+from msgspec.structs import replace
+
+from ragci.engine.scan import CorpusScan
+from ragci.golden.conversations import conversation_links
+from ragci.io.documents import page_at
+from ragci.model.case import PAGE, Case, Passage, Place, Question, Target
+from ragci.record import fingerprint
+from ragci.stats.groups import joined_by
+from ragci.text.folding import fold
+from ragci.text.locate import copies, holds
+from ragci.text.names import lookalikes
+
+
+class _StaleError(Exception):
+    pass
+
+
+def prepare_questions(cases: Sequence[Case], scan: CorpusScan | None) -> list[Question]:
+    locator = _PassageLocator(scan, cases) if scan else None
+    found: list[tuple[Target, ...]] = []
+    stale: dict[str, str] = {}
+    for case in cases:
+        targets = []
+        for passage in relevant_passages(case):
+            try:
+                targets.append(locator.target(passage) if locator else _as_given(passage))
+            except _StaleError as error:
+                stale[case.id] = str(error)
+                targets.append(Target(passage))
+        found.append(tuple(targets))
+    return [
+        Question(case, question_key(case), group, targets, stale.get(case.id))
+        for case, targets, group in zip(cases, found, group_names(cases, found), strict=True)
+    ]
+
+
+def relevant_passages(case: Case) -> list[Passage]:
+    return [passage for passage in case.required_passages if passage.grade > 0]
+
+
+def question_key(case: Case) -> str:
+    """A hash of the question and its passages' text. Offsets, tags and wrapping don't change it."""
+    passages = sorted(
+        fold(p.text) if p.text is not None else f"{p.first_doc_id}\0{p.char_start}\0{p.char_end}"
+        for p in relevant_passages(case)
+    )
+    return fingerprint(fold(case.question), passages)[:12]
+
+
+def _as_given(passage: Passage) -> Target:
+    if passage.doc_id is None or passage.char_start is None or passage.char_end is None:
+        return Target(passage)
+    return Target(passage, (Place(passage.doc_id, passage.char_start, passage.char_end),))
+
+
+class _PassageLocator:
+    def __init__(self, scan: CorpusScan, cases: Sequence[Case]) -> None:
+        self._scan, self._cases = scan, cases
+        self._places = cache(self._every_place)
+
+    @cached_property
+    def _respelt(self) -> dict[str, str]:
+        named = {p.doc_id for case in self._cases for p in case.required_passages if p.doc_id}
+        return dict(lookalikes(named - self._scan.texts.keys(), self._scan.doc_ids))
+
+    def target(self, passage: Passage) -> Target:
+        texts, doc_id, quote = self._scan.texts, passage.doc_id, passage.text
+        start, end = passage.char_start, passage.char_end
+        if doc_id is not None and doc_id not in texts:
+            near = f", which has {self._respelt[doc_id]!r}" if doc_id in self._respelt else ""
+            raise _StaleError(f"the document {doc_id!r} is not in the corpus{near}")
+        if doc_id is not None:
+            text = texts[doc_id].text
+            if start is None or end is None:
+                if quote is None:
+                    return Target(passage, (Place(doc_id, 0, len(text)),))
+            elif holds(text, start, end, text[start:end] if quote is None else quote):
+                place = Place(doc_id, start, end)
+                return self._at(passage, (place,))
+        if not (places := self._places(doc_id, quote or "")):
+            raise _StaleError(f"the passage is no longer in {doc_id or 'the corpus'}")
+        if start is not None:
+            places = (min(places, key=lambda place: abs(place.start - start)),)
+        return self._at(passage, places)
+
+    def _at(self, passage: Passage, places: tuple[Place, ...]) -> Target:
+        """With its text as it stands today, and its page if it is in a PDF."""
+        first = places[0]
+        passage = replace(
+            passage, text=self._scan.texts[first.doc_id].text[first.start : first.end]
+        )
+        if page := page_at(self._scan.page_starts.get(first.doc_id, ()), first.start):
+            passage = replace(passage, extra=passage.extra | {PAGE: page})
+        return Target(passage, places)
+
+    def _every_place(self, doc_id: str | None, quote: str) -> tuple[Place, ...]:
+        homes = [doc_id] if doc_id is not None else self._scan.homes.get(quote, [])
+        texts = self._scan.texts
+        return tuple(Place(home, *span) for home in homes for span in copies(texts[home], quote))
+
+
+def group_names(cases: Sequence[Case], targets: Sequence[Sequence[Target]]) -> list[str | None]:
+    """`group` where it is given. Otherwise one conversation, or one passage, makes a group."""
+    links = conversation_links(cases)
+    spans: dict[str, list[tuple[int, int, int]]] = defaultdict(list)
+    for at, (case, own) in enumerate(zip(cases, targets, strict=True)):
+        if case.group:
+            links[at] = []
+            continue
+        for target in own:
+            passage = target.passage
+            if passage.is_whole_document:
+                # A lost page must count once for each of its questions, or it could never block.
+                links[at].append((passage.doc_id, fold(case.question), None))
+            elif len(target.places) == 1:
+                place = target.places[0]
+                spans[place.doc_id].append((place.start, place.end, at))
+            elif passage.text is not None:
+                links[at].append((passage.doc_id, fold(passage.text)))
+    for doc_id, in_document in spans.items():
+        stretch, reached = 0, 0
+        for start, end, at in sorted(in_document):
+            stretch = stretch if start < reached else start
+            reached = max(reached, end)
+            links[at].append((doc_id, stretch))
+    numbers = joined_by(links).tolist()
+    sizes = Counter(numbers)
+    names: dict[int, str] = {}
+    for case, number in zip(cases, numbers, strict=True):
+        if sizes[number] > 1:
+            names[number] = min(names.get(number, f"~{case.id}"), f"~{case.id}")
+    return [case.group or names.get(n) for case, n in zip(cases, numbers, strict=True)]

@@ -1,0 +1,190 @@
+"""Where a command's run comes from: the pipeline, or a file."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from typing import TypeAlias
+
+from msgspec.structs import replace
+
+from ragci.config.settings.scoring import Steps
+from ragci.engine.evaluator import Evaluator, Recorder
+from ragci.engine.journal import UNFINISHED, Journal
+from ragci.engine.loading import load_configuration, load_scoring
+from ragci.engine.project import Project
+from ragci.engine.provenance import describe_run, file_digest, resume_signature
+from ragci.engine.sources import with_sources
+from ragci.errors import InputError, UntrustworthyError
+from ragci.gate.upgrading import upgraded_run
+from ragci.io import git
+from ragci.model.case import Question
+from ragci.model.run import Result, Run, RunInfo
+from ragci.model.run_file import StoredRun, read_run
+from ragci.model.trace import Observation
+from ragci.text.wording import count
+
+Schedule: TypeAlias = Callable[[RunInfo, Mapping[str, Result]], Iterable[Sequence[Question]]]
+"""Yields batches of questions. The mapping holds the results of all the batches so far."""
+
+_RULE_SECTIONS = ("gate", "stats", "metrics", "judge", "seed")
+
+
+class LiveRun:
+    """A run that the pipeline is yet to make. Building it checks all that can be checked first."""
+
+    def __init__(self, project: Project) -> None:
+        self._project, self.configuration = project, load_configuration(project)
+        self.scoring, self.metrics = self.configuration.scoring, self.configuration.scoring.metrics
+        self.dataset = self.configuration.dataset
+        self.questions: Sequence[Question] = self.dataset.questions
+
+    def run(self, schedule: Schedule | None = None) -> StoredRun:
+        """Ask every question, or those that `schedule` chooses, and save the run."""
+        project, configuration = self._project, self.configuration
+        root, settings = project.root, project.settings
+        fingerprints = dict(self.dataset.fingerprints)
+        if code := file_digest(root / str(settings.adapter.get("file"))):
+            fingerprints["adapter.file"] = code
+        info = describe_run(project, self.metrics, fingerprints)
+        project.calls.run = info.id
+        signature = resume_signature(project, [settings.adapter], configuration.key)
+        journal = Journal(root / UNFINISHED, signature, Observation)
+        project.cleanup.callback(journal.close)
+        evaluator, recorder = Evaluator(settings.runner), Recorder(journal, settings.runner.resume)
+        repeats, results = settings.runner.repeats, dict[str, Result]()
+        if settings.runner.resume:
+            done = sum(recorder.has_earlier(question, repeats) for question in self.questions)
+            project.console.note(
+                f"Resumed: {done:,} questions were finished with this code and these settings."
+            )
+        with project.console.progress("Questions", len(self.questions)) as advance:
+            for batch in schedule(info, results) if schedule else [self.questions]:
+                for _, result in evaluator.evaluate(configuration, batch, recorder):
+                    results[result.id] = result
+                    advance()
+        ids = [question.case.id for question in self.questions if question.case.id in results]
+        info = replace(
+            with_sources(info, configuration),
+            warnings=tuple(evaluator.warnings(configuration)),
+            unasked=len(self.questions) - len(ids),
+        )
+        run = Run(info, [results[id_] for id_ in ids])
+        stored = StoredRun(run, partial(recorder.lines, ids, repeats))
+        stored.write(root / settings.runner.out)
+        journal.finished = True
+        return stored
+
+
+class SavedRun:
+    """A run from a file, scored again where the settings ask for more than it holds.
+
+    With `retry`, a judge is also asked again where it gave no score.
+    """
+
+    dataset = None
+    """It carries its own questions, and reads no golden set or corpus."""
+
+    def __init__(self, project: Project, name: str, retry: bool = False) -> None:
+        if (path := project.root / name).resolve().parent == (project.root / UNFINISHED).resolve():
+            raise UntrustworthyError(
+                f"{path} is an unfinished run. Go on with `ragci run --resume`."
+            )
+        self._project, self.stored = project, upgraded_run(read_run(path))
+        if unasked := self.stored.run.info.unasked:
+            raise UntrustworthyError(
+                f"{path} is from a gate that stopped early, with {count(unasked, 'question')} "
+                "unasked. Make a full run with `ragci run`."
+            )
+        self.steps: Steps = self.stored.run.info.config.get("metrics", {}).get("steps", "all")
+        if (wanted := project.settings.metrics.steps) not in (self.steps, "all"):
+            raise InputError(
+                f"The chunks in {path} were matched with metrics.steps={self.steps}, not {wanted}. "
+                f"Make it again with `ragci run metrics.steps={wanted}`."
+            )
+        saved = self.stored.run.info.metrics
+        self.scoring = load_scoring(project, saved=saved)
+        by_name = {metric.name: metric for metric in (*saved, *self.scoring.metrics)}
+        self.metrics = tuple(sorted(by_name.values(), key=lambda m: m.name != self.scoring.primary))
+        known = {(metric.name, metric.definition) for metric in saved}
+        new = [m for m in self.scoring.metrics if (m.name, m.definition) not in known]
+        judged = {metric.name for metric in self.scoring.metrics if metric.judge and retry}
+        self.to_score = {
+            result.id
+            for result in self.stored.run.results
+            if new or any(w.kind == "judge" and n in judged for n, w in result.unscored.items())
+        }
+        needy = [metric.name for metric in new if metric.needs == "answer"]
+        if needy and not any(seen.trace.answer for seen in self.stored.observations()):
+            raise InputError(
+                f"{needy[0]} needs answers, and {path} holds none. "
+                "Run the pipeline again with runner.answers=true."
+            )
+
+    def run(self) -> StoredRun:
+        run, recorded = self.stored.run, self._project.recorded
+        config = run.info.config | {key: recorded[key] for key in _RULE_SECTIONS if key in recorded}
+        config["metrics"] = config["metrics"] | {"steps": self.steps}
+        info = replace(run.info, primary=self.scoring.primary, metrics=self.metrics, config=config)
+        self._project.calls.run = info.id
+        results = self._rescored() if self.to_score else run.results
+        return StoredRun(Run(info, results), self.stored.lines)
+
+    def _rescored(self) -> list[Result]:
+        results = {result.id: result for result in self.stored.run.results}
+        fresh = {metric.name for metric in self.scoring.metrics}
+        with self._project.console.progress("Scoring", len(self.to_score)) as advance:
+            for new in self.scoring.results(self.stored.observations(self.to_score)):
+                old = results[new.id]
+                kept = {
+                    field: {k: v for k, v in getattr(old, field).items() if k not in fresh}
+                    | getattr(new, field)
+                    for field in ("scores", "unscored", "explanations", "trials")
+                }
+                results[new.id] = replace(old, ranks=new.ranks, **kept)
+                advance()
+        return list(results.values())
+
+
+def source_of_run(project: Project) -> LiveRun | SavedRun:
+    """The run named by `gate.run`; else the pipeline; else the latest run."""
+    if (named := project.settings.gate.run) is not None:
+        return SavedRun(project, named)
+    if project.has_pipeline:
+        return LiveRun(project)
+    require_finished(project)
+    if not (project.root / (name := project.settings.runner.out)).exists():
+        raise UntrustworthyError(
+            f"There is no run at {name}, and no adapter or corpus to make one with. "
+            "Set adapter.file or corpus.path; `ragci init` writes a project to start from."
+        )
+    latest = SavedRun(project, name)
+    info = latest.stored.run.info
+    project.console.note(
+        f"No pipeline is configured; using the latest run, {_age(info.created_at)}."
+    )
+    if (commit := git.head(project.root)[0]) != info.commit:
+        raise UntrustworthyError(
+            f"The latest run is from another commit ({(info.commit or 'none')[:8]}; this is "
+            f"{(commit or 'none')[:8]}). Run `ragci run` again, or name it: gate.run={name}."
+        )
+    return latest
+
+
+def require_finished(project: Project) -> None:
+    """Refuse the latest run where one that began after it never finished."""
+    latest = project.root / project.settings.runner.out
+    finished_at = latest.stat().st_mtime_ns if latest.exists() else 0
+    with suppress(FileNotFoundError):
+        journals = (project.root / UNFINISHED).glob("*.jsonl")
+        if any(journal.stat().st_mtime_ns > finished_at for journal in journals):
+            raise UntrustworthyError(
+                "The latest run is unfinished. Go on with `ragci run --resume`."
+            )
+
+
+def _age(created_at: str) -> str:
+    seconds = max(0, int((datetime.now(UTC) - datetime.fromisoformat(created_at)).total_seconds()))
+    units = (("day", 86_400), ("hour", 3_600), ("minute", 60))
+    unit, size = next((pair for pair in units if seconds >= pair[1]), ("second", 1))
+    return f"{count(seconds // size, unit)} old"

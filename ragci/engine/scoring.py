@@ -1,0 +1,158 @@
+"""From observations to results."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from ragci.io.pool import concurrently
+from ragci.io.secrets import redact
+from ragci.metrics.digests import digests_of, sizes_of
+from ragci.metrics.retrieval import found_ranks
+from ragci.model.case import Case
+from ragci.model.protocols import Scorer
+from ragci.model.run import Explained, Metric, Result, Score, Unscored
+from ragci.model.trace import Observation
+from ragci.record import fingerprint
+from ragci.text.wording import shortened
+
+_Value = TypeVar("_Value")
+
+_BRIEF_CHARS = 90
+
+
+@dataclass(frozen=True)
+class Scoring:
+    primary: str
+    scorers: Sequence[Scorer]
+    threshold: float
+    judges: Sequence[Scorer] = ()
+    """Scorers that wait on a model, and so run `concurrency` questions at once."""
+    concurrency: int = 1
+
+    @cached_property
+    def metrics(self) -> tuple[Metric, ...]:
+        """The primary first."""
+        metrics = [metric for scorer in (*self.scorers, *self.judges) for metric in scorer.metrics]
+        return tuple(sorted(metrics, key=lambda metric: metric.name != self.primary))
+
+    @property
+    def needs_answers(self) -> bool:
+        return any(metric.needs == "answer" for metric in self.metrics)
+
+    def only(self, wanted: Callable[[Metric], bool]) -> "Scoring":
+        """Without the scorers and judges that give no wanted metric."""
+        scorers, judges = (
+            [scorer for scorer in own if any(map(wanted, scorer.metrics))]
+            for own in (self.scorers, self.judges)
+        )
+        return dataclasses.replace(self, scorers=scorers, judges=judges)
+
+    def scored(self, observations: Iterable[Observation]) -> Iterator[tuple[Observation, Result]]:
+        """Each observation with its result, in the order in which they finish."""
+        if not self.judges:
+            return ((seen, self._result(seen)) for seen in observations)
+        judged = concurrently(self._result, observations, self.concurrency)
+        return ((seen, result) for seen, result in judged if result is not None)
+
+    def results(self, observations: Iterable[Observation]) -> Iterator[Result]:
+        return (result for _, result in self.scored(observations))
+
+    def mean_of(self, trials: Sequence[Result]) -> Result:
+        """One question's result from its trials. It has a score only where none of them failed."""
+        unscored = {name: why for trial in trials for name, why in trial.unscored.items()}
+        scores = _by_name(trial.scores for trial in trials)
+        amounts = {metric.name for metric in self.metrics if metric.lower_is_better}
+        typical = sorted(trials, key=lambda trial: trial.scores.get(self.primary, 0))[
+            len(trials) // 2
+        ]
+        return replace(
+            typical,
+            scores={name: fmean(own) for name, own in scores.items() if name not in unscored},
+            unscored=unscored,
+            trials={
+                name: tuple(round(score, 12) for score in own)
+                for name, own in scores.items()
+                if len(set(own)) > 1 or name in unscored
+                if name not in amounts or name == self.primary
+            },
+            digests={
+                name: own[0] if len(set(own)) == 1 else fingerprint(sorted(set(own)))[:8]
+                for name, own in _by_name(trial.digests for trial in trials).items()
+                if len(own) == len(trials) or not unscored
+            },
+            sizes={n: round(fmean(own)) for n, own in _by_name(t.sizes for t in trials).items()},
+        )
+
+    def _result(self, observation: Observation) -> Result:
+        if observation.others:
+            trials = replace(observation, others=()), *observation.others
+            return self.mean_of([*map(self._result, trials)])
+        question, match = observation.question, observation.match
+        values: dict[str, float] = {}
+        unscored: dict[str, Unscored] = {}
+        explanations: dict[str, str] = {}
+        for name, score in self._scores(observation).items():
+            if type(score) is float:
+                values[name] = score
+            elif isinstance(score, Unscored):
+                unscored[name] = score
+            elif isinstance(score, Explained):
+                values[name], explanations[name] = score.value, score.explanation
+            else:
+                values[name] = score
+        return Result(
+            question.case.id,
+            question.key,
+            question.case.question,
+            question.group,
+            question.documents,
+            strata_of(question.case),
+            tuple(found_ranks(question.targets, match, self.threshold)) if match else (),
+            values,
+            unscored,
+            explanations,
+            digests_of(observation),
+            sizes_of(observation),
+            match.chunk_text if match else None,
+            bool(match and match.coincidence),
+            asked_with=_asked_with(question.case),
+        )
+
+    def _scores(self, observation: Observation) -> Mapping[str, Score]:
+        if error := observation.trace.error:
+            has_passages = bool(observation.question.targets)
+            applicable = [m.name for m in self.metrics if has_passages or m.needs != "passages"]
+            return dict.fromkeys(applicable, Unscored("pipeline", error))
+        scores: dict[str, Score] = {}
+        for scorer in (*self.scorers, *self.judges):
+            scores.update(scorer.score(observation))
+        return scores
+
+
+def _by_name(mappings: Iterable[Mapping[str, _Value]]) -> dict[str, list[_Value]]:
+    values: dict[str, list[_Value]] = {}
+    for name, value in (item for mapping in mappings for item in mapping.items()):
+        values.setdefault(name, []).append(value)
+    return values
+
+
+def _asked_with(case: Case) -> str:
+    if not case.history and not case.inputs:
+        return ""
+    earlier = [f"after “{turn.content}”" for turn in case.history if turn.role == "user"][-1:]
+    parts = [*earlier, *(f"{name}={value}" for name, value in case.inputs.items())]
+    return shortened(redact(" ".join("; ".join(parts).split())), _BRIEF_CHARS)
+
+
+def strata_of(case: Case) -> dict[str, str]:
+    return {
+        name: value if isinstance(value, str) else msgspec.json.encode(value).decode()
+        for name, value in case.strata.items()
+        if value is not None
+    }

@@ -1,1 +1,0 @@
-"""A project, the engine that asks and scores its questions, and the runs that come of it."""

@@ -1,0 +1,1 @@
+"""`ragci explain`: why questions fail today."""

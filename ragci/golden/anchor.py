@@ -1,0 +1,33 @@
+"""`ragci golden anchor`"""
+
+from contextlib import suppress
+from functools import partial
+
+from ragci.engine.project import Project
+from ragci.errors import RagciError
+from ragci.gate.finding import find_baseline
+from ragci.golden import import_command as golden_import
+from ragci.golden.files import golden_store, other_source, required_corpus
+from ragci.golden.importing import anchor_again
+from ragci.report.outcome import Outcome
+
+OUTPUT = golden_import.OUTPUT
+
+
+def execute(project: Project, save: bool = True) -> Outcome:
+    if other_source(project) is not None:
+        return golden_import.execute(project, save)
+    store, corpus = golden_store(project), required_corpus(project, "golden anchor")
+    model = golden_import.proposing_model(project, save)
+    result = anchor_again(store, corpus, project.settings, save, model, _checksums(project))
+    return golden_import.import_outcome(project, result, save)
+
+
+plan = partial(execute, save=False)
+
+
+def _checksums(project: Project) -> dict[str, str]:
+    with suppress(RagciError):
+        if (baseline := find_baseline(project)) and (documents := baseline.run.info.documents):
+            return documents.checksums
+    return {}

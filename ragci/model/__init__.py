@@ -1,0 +1,1 @@
+"""Cases, traces and runs, with their stored formats."""

@@ -1,0 +1,138 @@
+"""The baseline file: made for git, with one line a question, sorted by id, and no text."""
+
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from ragci.io.files import open_text, read_text, replacing
+from ragci.model.formats import Format, array_lines
+from ragci.model.run import Failure, Result, Run, RunInfo, Unscored
+from ragci.model.trace import ChunkText
+from ragci.record import SparseRecord
+
+
+class BaselineRow(SparseRecord, frozen=True, forbid_unknown_fields=True):
+    id: str
+    key: str
+    scores: list[float | None]
+    """In the order of `info.metrics`, leaving out those in `timings`."""
+    ranks: tuple[int | None, ...] = ()
+    group: str | None = None
+    documents: tuple[str, ...] = ()
+    strata: dict[str, str] = {}
+    unscored: dict[Failure, list[str]] = {}
+    digests: dict[str, str] = {}
+    sizes: dict[str, int] = {}
+    chunk_text: ChunkText | None = None
+    trials: dict[str, tuple[float, ...]] = {}
+    origin: dict[str, float] = {}
+
+
+class BaselineFile(msgspec.Struct):
+    info: RunInfo
+    timings: dict[str, list[float | None]]
+    """Kept apart, so that recording an unchanged pipeline again changes no question's line."""
+    questions: list[BaselineRow]
+
+
+BASELINE = Format(
+    "baseline", 2, BaselineFile, "Restore it from git, or record it again with `ragci baseline`."
+)
+
+
+def traces_path(baseline: Path) -> Path:
+    """The run that the baseline was recorded from, with its chunks and answers."""
+    return baseline.with_name(f"{baseline.stem}.traces.json")
+
+
+def is_baseline(path: Path) -> bool:
+    """Whether the file is a baseline, as opposed to a run."""
+    with open_text(path) as file:
+        return f'"{BASELINE.stamp["format"]}"' in file.read(200)
+
+
+def write_baseline(path: Path, run: Run) -> None:
+    results = sorted(run.results, key=lambda result: result.id)
+    names = [metric.name for metric in run.info.metrics if not metric.timed]
+    timed = [metric.name for metric in run.info.metrics if metric.timed]
+    timings = {name: [result.scores.get(name) for result in results] for name in timed}
+    encode = msgspec.json.Encoder().encode
+    with replacing(path) as file:
+        file.write(encode(BASELINE.stamp)[:-1] + b',\n"info":')
+        file.write(encode(replace(run.info, warnings=())))
+        file.write(b',\n"timings":' + encode(timings) + b',\n"questions":[')
+        file.writelines(array_lines(encode(_row(result, names)) for result in results))
+        file.write(b"]}\n")
+
+
+def read_baseline(path: Path) -> Run:
+    return parse_baseline(read_text(path), str(path))
+
+
+def parse_baseline(text: str, where: str) -> Run:
+    body = BASELINE.decode(text, where)
+    names = [metric.name for metric in body.info.metrics if not metric.timed]
+    shares = [m.name for m in body.info.metrics if not m.lower_is_better]
+    results: dict[str, Result] = {}
+    for row in body.questions:
+        pairs = zip(names, row.scores, strict=False)
+        scores = {name: score for name, score in pairs if score is not None}
+        in_range = all(0 <= scores.get(name, 0) <= 1 + 1e-9 for name in shares)
+        if row.id in results or len(row.scores) != len(names) or not in_range:
+            problem = "is listed twice" if row.id in results else "has impossible scores"
+            raise BASELINE.damaged(where, text, f"the question {row.id!r} {problem}")
+        unscored = {
+            name: Unscored(kind, "unscored when the baseline was recorded")
+            for kind, metrics in row.unscored.items()
+            for name in metrics
+        }
+        results[row.id] = Result(
+            *(
+                row.id,
+                row.key,
+                "",
+                row.group,
+                row.documents,
+                row.strata,
+                row.ranks,
+                scores,
+                unscored,
+            ),
+            digests=row.digests,
+            sizes=row.sizes,
+            chunk_text=row.chunk_text,
+            trials=row.trials,
+            origin=row.origin,
+        )
+    for name, timings in body.timings.items():
+        if len(timings) != len(results):
+            problem = f"it has {len(results)} questions, and was recorded with {len(timings)}"
+            raise BASELINE.damaged(where, text, problem)
+        for result, timing in zip(results.values(), timings, strict=True):
+            if timing is not None:
+                result.scores[name] = timing
+    return Run(body.info, list(results.values()))
+
+
+def _row(result: Result, names: list[str]) -> BaselineRow:
+    # The reasons stay out: an exception's message may quote a document.
+    unscored: dict[Failure, list[str]] = {}
+    for name, why in result.unscored.items():
+        unscored.setdefault(why.kind, []).append(name)
+    scores = [round(result.scores[name], 12) if name in result.scores else None for name in names]
+    return BaselineRow(
+        result.id,
+        result.key,
+        scores,
+        result.ranks,
+        result.group,
+        result.documents,
+        dict(sorted(result.strata.items())),
+        unscored,
+        result.digests,
+        result.sizes,
+        result.chunk_text,
+        {name: own for name, own in result.trials.items() if name in names},
+        {name: round(score, 12) for name, score in result.origin.items()},
+    )

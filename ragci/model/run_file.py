@@ -1,0 +1,88 @@
+"""The run file: JSON with one result a line, then one observation a line, so both can stream."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+from typing import TextIO
+
+import msgspec
+
+from ragci.errors import InputError
+from ragci.io.files import open_text, replacing
+from ragci.model.formats import Format, Stamp, array_lines, migrate
+from ragci.model.run import Result, Run, RunInfo
+from ragci.model.trace import Observation
+
+
+class RunDocument(msgspec.Struct):
+    info: RunInfo
+    results: list[Result]
+    observations: list[Observation]
+
+
+RUN = Format("run", 2, RunDocument, "Make a new one with `ragci run`.")
+"""A migration gets the file without its observations, then each as `{"observations": [one]}`."""
+_OBSERVATIONS = '"observations":[\n'
+_END = "]}"
+decode_observation = msgspec.json.Decoder(Observation).decode
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """A run's results in memory, with its observations left on disk until they are asked for."""
+
+    run: Run
+    lines: Callable[[], Iterable[bytes]]
+    """Each observation as JSON, in the order of the results."""
+
+    def observations(self, ids: Collection[str] | None = None) -> Iterator[Observation]:
+        try:
+            for result, line in zip(self.run.results, self.lines(), strict=True):
+                if ids is None or result.id in ids:
+                    yield decode_observation(line)
+        except InputError:
+            raise
+        except ValueError as error:
+            raise RUN.damaged(f"The run {self.run.info.id}", "", error) from error
+
+    def write(self, path: Path) -> None:
+        encode = msgspec.json.Encoder().encode
+        with replacing(path) as file:
+            file.write(encode({**RUN.stamp, "info": self.run.info})[:-1] + b',\n"results":[')
+            file.writelines(array_lines(map(encode, self.run.results)))
+            file.write(b"],\n" + _OBSERVATIONS.rstrip().encode())
+            file.writelines(array_lines(self.lines()))
+            file.write(_END.encode() + b"\n")
+
+
+def read_run(path: Path) -> StoredRun:
+    with open_text(path) as file:
+        head = _head(file)
+        rest = [line for line in file if line.rstrip() == _END]
+    if not rest and not head.endswith("],\n"):
+        # Another tool has laid the JSON out anew, so it can only be read whole.
+        body = RUN.decode(head, path)
+        return StoredRun(
+            Run(body.info, body.results), lambda: map(msgspec.json.encode, body.observations)
+        )
+    body = RUN.decode(text := head + _OBSERVATIONS + "".join(rest), path)
+    version = msgspec.json.decode(text, type=Stamp).version
+
+    def migrated(line: bytes) -> bytes:
+        part = migrate({"observations": [msgspec.json.decode(line)]}, version, RUN.migrations)
+        return msgspec.json.encode(part["observations"][0])
+
+    def lines() -> Iterator[bytes]:
+        with open_text(path) as file:
+            if body.info.id not in _head(file).partition("\n")[0]:
+                raise InputError(f"Another command replaced {path} meanwhile. Try again.")
+            for line in takewhile(lambda line: line.rstrip() != _END, file):
+                row = line.rstrip(",\n").encode()
+                yield migrated(row) if max(RUN.migrations, default=0) >= version else row
+
+    return StoredRun(Run(body.info, body.results), lines)
+
+
+def _head(file: TextIO) -> str:
+    return "".join(takewhile(lambda line: line != _OBSERVATIONS, file))

@@ -1,0 +1,167 @@
+"""What the page's list of questions holds: a row for each, and as many traces as fit."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Sequence
+from itertools import accumulate
+from operator import attrgetter
+from pathlib import Path
+
+import msgspec
+
+from ragci.contract import Chunk
+from ragci.errors import InputError
+from ragci.gate import change_words as change_view
+from ragci.metrics.answers import unsupported_spans
+from ragci.metrics.catalog import parse_cut
+from ragci.metrics.retrieval import Cut, within_budget
+from ragci.model.case import PAGE, Target
+from ragci.model.item import item_of
+from ragci.model.run_file import StoredRun, read_run
+from ragci.model.trace import Match, Observation, Piece
+from ragci.report.html.pool import TextSlice, pooled
+from ragci.report.view import Questions, RunFile
+from ragci.text.locate import Span
+from ragci.text.wording import number
+
+_SMALLEST_TRACE_BYTES = 200
+_MOST_CHUNKS, _PLAIN_CHARS, _MARKED_CHARS, _LEAD_CHARS, _ANSWER_CHARS = 20, 500, 3000, 240, 4000
+
+
+def question_data(block: Questions) -> dict[str, object]:
+    """Rows are arrays, which halves the file. `page.js` names their fields."""
+    rows = [
+        (
+            row.id,
+            row.question,
+            row.change,
+            row.metric,
+            number(row.before),
+            number(row.after),
+            row.ranks_before,
+            row.ranks_after,
+            change_view.cause_label(row.cause),
+            row.detail,
+            row.explanations,
+            row.documents,
+            row.strata,
+        )
+        for row in block.rows
+    ]
+    return {"rows": rows, "sides": block.sides if block.before else None}
+
+
+def trace_data(block: Questions, max_bytes: int) -> dict[str, object]:
+    """Each question's chunks. Past `max_bytes`, the least harmed questions lose theirs."""
+    cuts = {
+        row.id: parse_cut(row.metric) for row in block.rows[: max_bytes // _SMALLEST_TRACE_BYTES]
+    }
+    wanted: dict[str, dict[str, object]] = {question_id: {} for question_id in cuts}
+    sizes, documents = Counter[str](), dict[str | None, int]()
+    absent, size = {}, 0
+    for side, file in (("after", block.after), ("before", block.before)):
+        if file is None or not wanted:
+            continue
+        try:
+            stored = _stored(file)
+            marks = any(metric.name == "word_support" for metric in stored.run.info.metrics)
+            for seen in stored.observations(wanted):
+                question_id = seen.question.case.id
+                trace = _trace(seen, cuts[question_id], documents, marks)
+                wanted[question_id][side] = trace
+                own = len(msgspec.json.encode(trace, enc_hook=attrgetter("text")))
+                sizes[question_id] += own
+                size += own
+                while size > max_bytes:
+                    size -= sizes[wanted.popitem()[0]]
+        except InputError:
+            absent[side] = file.path
+    pool, traces = pooled(list(wanted.values()))
+    return {"pool": pool, "traces": traces, "documents": list(documents), "absent": absent}
+
+
+def _stored(file: RunFile) -> StoredRun:
+    stored = read_run(Path(file.path))
+    if stored.run.info.id != file.id:
+        raise InputError(f"{file.path} holds another run.")
+    return stored
+
+
+def _trace(
+    seen: Observation, cut: Cut | None, documents: dict[str | None, int], marks: bool
+) -> object:
+    """`documents` numbers the documents' ids. With `marks`, unsupported words are highlighted."""
+    item = item_of(seen) if marks else None
+    trace, question = seen.trace, seen.question
+    match = seen.match or Match()
+    pieces = match.pieces
+    counted, last = _counted(match, cut) if cut and seen.match else (pieces, None)
+    chunks = trace.retrieval.all_chunks if trace.retrieval else []
+    # A whole document is no passage to highlight.
+    marked = [p for p in pieces if not question.targets[p.target].passage.is_whole_document]
+    references = question.case.reference_answer, *question.case.accepted_answers
+    holding = {piece.rank for piece in pieces}
+    return _present(
+        passages=[
+            _passage(target, [piece for piece in counted if piece.target == at])
+            for at, target in enumerate(question.targets)
+        ],
+        chunks=[
+            (
+                rank,
+                documents.setdefault(chunk.doc_id, len(documents)),
+                int(rank in holding),
+                *_excerpt(chunk, [piece for piece in marked if piece.rank == rank]),
+            )
+            for rank, chunk in enumerate(chunks, 1)
+            if rank <= _MOST_CHUNKS or rank in holding
+        ],
+        cut={"last": last, "label": _cut_off(cut)} if cut and last is not None else None,
+        count=len(chunks) if trace.retrieval else None,
+        answer=TextSlice(trace.answer.text, 0, _ANSWER_CHARS) if trace.answer else None,
+        unsupported=unsupported_spans(item) if item and item.context is not None else None,
+        reference=" / ".join(filter(None, references)) or None,
+        declined=trace.answer.declined or None if trace.answer else None,
+        context=change_view.case_context(question.case) or None,
+        error=trace.error,
+    )
+
+
+def _counted(match: Match, cut: Cut) -> tuple[Sequence[Piece], int]:
+    """The pieces that the metric sees, and the last rank."""
+    if cut.in_chars:
+        whole_chunks = bisect_left(list(accumulate(match.chunk_chars)), cut.size)
+        return within_budget(match, cut.size), whole_chunks + 1
+    return [piece for piece in match.pieces if piece.rank <= cut.size], cut.size
+
+
+def _cut_off(cut: Cut) -> str:
+    return f"{cut.size:,} characters" if cut.in_chars else f"k={cut.size}"
+
+
+def _passage(target: Target, pieces: Sequence[Piece]) -> dict[str, object]:
+    passage, doc_id = target.passage, target.doc_id
+    start = target.places[0].start if target.places else passage.char_start
+    return _present(
+        doc=doc_id,
+        whole=passage.is_whole_document or None,
+        page=passage.extra.get(PAGE),
+        text=TextSlice(passage.text or "", 0, _MARKED_CHARS, doc_id, start),
+        pieces=[(piece.start, piece.end) for piece in pieces],
+    )
+
+
+def _excerpt(chunk: Chunk, pieces: Sequence[Piece]) -> tuple[TextSlice, list[Span]]:
+    """A long chunk is cut down to the stretch around its marks."""
+    spans = sorted((p.chunk_offset, p.chunk_offset + p.end - p.start) for p in pieces)
+    start, end = 0, _PLAIN_CHARS
+    if spans:
+        start = max(0, spans[0][0] - _LEAD_CHARS)
+        end = min(max(span[1] for span in spans) + _LEAD_CHARS, start + _MARKED_CHARS)
+    shift = (start > 0) - start
+    moved = [(first + shift, min(last, end) + shift) for first, last in spans if first < end]
+    return TextSlice(chunk.text, start, end, chunk.doc_id, chunk.char_start), moved
+
+
+def _present(**fields: object) -> dict[str, object]:
+    return {name: value for name, value in fields.items() if value is not None}

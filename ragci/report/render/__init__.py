@@ -1,1 +1,0 @@
-"""Renderers: each draws a view in one format."""

@@ -1,1 +1,0 @@
-"""Views: each puts one kind of result into words, once for every format."""

@@ -1,1 +1,0 @@
-"""Every file that ragci reads or writes."""

@@ -1,0 +1,126 @@
+"""`ragci sweep` as a Hydra multirun."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+from hydra.core.global_hydra import GlobalHydra
+from hydra.types import HydraContext
+from omegaconf import DictConfig
+
+from ragci.config import declared
+from ragci.config.compose import Composer
+from ragci.config.layering import config_errors
+from ragci.config.overrides import Override
+from ragci.config.packaged import packaged_config
+from ragci.config.settings.base import flatten
+from ragci.engine.project import Project
+from ragci.errors import InputError
+from ragci.io.files import STATE_DIR
+from ragci.report.outcome import Outcome
+from ragci.samples.stations import write_almanac
+from ragci.sweep import command
+from ragci.sweep.launching import HydraLauncher, make_worker
+from ragci.sweep.planner import SweepPlanner, SweepRequest
+from ragci.sweep.records import Point
+from ragci.sweep.scheduler import Launcher
+from ragci.sweep.space import as_arguments, fixed_pipeline_keys, read_space, shown
+
+_SWEEPER = "hydra/sweeper=halving"
+_EXAMPLE = (
+    "There is no project here, so this is a bundled example: 144 questions on a made-up almanac "
+    "of weather stations, with BM25. For your own data, set corpus.path and golden.path."
+)
+
+
+Step: TypeAlias = Callable[[SweepPlanner, Launcher], Outcome]
+
+
+@dataclass(frozen=True)
+class SweepTask:
+    """What Hydra hands to the sweeper as the task. Each batch of jobs gets a task of its own."""
+
+    composer: Composer
+    project: Project
+    notes: list[str]
+    step: Step
+
+    def __call__(self, config: DictConfig) -> None:
+        raise InputError("ragci sweeps with hydra/sweeper=halving, and no other.")
+
+
+class SweepCommand:
+    """The command's two steps, each inside a multirun."""
+
+    def __init__(self, composer: Composer) -> None:
+        self.execute = partial(_multirun, command.execute, composer)
+        self.plan = partial(_multirun, command.plan, composer)
+
+
+def _multirun(step: Step, composer: Composer, project: Project) -> Outcome:
+    example = _example(composer, project)
+    task = SweepTask(
+        example or composer,
+        example.project() if example else project,
+        [_EXAMPLE] if example else [],
+        step,
+    )
+    overrides = task.composer.hydra_overrides({})
+    if any(o.startswith("hydra/sweeper=") and o != _SWEEPER for o in overrides):
+        raise InputError(
+            "hydra/sweeper: ragci brings its own. Choose how it cuts with sweep.policy."
+        )
+    # Left at once, so that an adapter can use Hydra too.
+    with task.composer.layers.in_hydra():
+        hydra = GlobalHydra.instance().hydra
+    assert hydra is not None
+    outcome: Outcome = hydra.multirun("config", task, [*overrides, _SWEEPER], False)
+    return outcome
+
+
+def search(
+    task: object, params: Mapping[str, Any], hydra: HydraContext, config: DictConfig
+) -> Outcome:
+    """What the sweeper does."""
+    if not isinstance(task, SweepTask):
+        raise InputError("This sweeper works only inside `ragci sweep`.")
+    composer, project = task.composer, task.project
+    base, spec = composer.config()
+    with config_errors():
+        space = read_space(composer, base, spec, params)
+    if not space and not project.settings.sweep.extrapolate_to:
+        raise InputError(
+            "There is nothing to sweep. Try `ragci +experiment=chunking`, give a key several "
+            "values (adapter.query.top_k=3,5,10), or declare ParamSpecs in the adapter."
+        )
+    if declared.is_users(base) and declared.defaults_of(spec):
+        typed = {override.key for override in (*composer.fixed, *composer.swept)}
+        written = [Override("", key, "") for key in space if key not in typed]
+        declared.check_parameters(written, declared.parameter_keys(base), spec, project.console)
+    current = _current(space, project, config)
+    request = SweepRequest(
+        space, current, fixed_pipeline_keys(composer), shown, as_arguments, task.notes
+    )
+    worker = make_worker(composer, project)
+    return task.step(SweepPlanner(worker, request), HydraLauncher(worker, hydra, config))
+
+
+def _current(space: Mapping[str, Any], project: Project, config: DictConfig) -> Point:
+    values, choices = dict(flatten(project.recorded)), config.hydra.runtime.choices
+    return {key: values.get(key) if "." in key else choices.get(key) for key in space}
+
+
+def _example(composer: Composer, project: Project) -> Composer | None:
+    """The bundled example, where an experiment is asked for in a folder with no project."""
+    golden, keys = project.settings.golden.path, {o.key for o in composer.fixed}
+    has_golden = (
+        golden != packaged_config("golden/default")["path"] or (project.root / golden).exists()
+    )
+    swept = {override.key for override in composer.swept}
+    if has_golden or project.has_pipeline or "experiment" not in keys or "corpus.path" in swept:
+        return None
+    corpus, questions = write_almanac(project.root / STATE_DIR / "example")
+    paths = as_arguments({"corpus.path": corpus.as_posix(), "golden.path": questions.as_posix()})
+    arguments = [*composer.arguments, *paths]
+    return Composer(project.root, arguments, project.console, project.cleanup, sweeping=True)
