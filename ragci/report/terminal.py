@@ -34,6 +34,8 @@ def _print_blocks(view: View, console: "Console") -> None:
     console.print(Text(printable(view.title), f"bold {_STYLES[view.tone]}"), soft_wrap=is_log)
     after_table = False
     for block in view.blocks:
+        if isinstance(block, Paragraph | Table) and block.detail:
+            continue
         is_listed = isinstance(block, Entries) and block.short > 0
         if not (is_listed or isinstance(block, Paragraph | Tally | Commands | Table)):
             continue

@@ -18,6 +18,8 @@ class Paragraph(Record, frozen=True, tag=True):
     tone: Tone = "plain"
     text_only: bool = False
     """HTML leaves it out."""
+    detail: bool = False
+    """The terminal leaves it out, so that a report fits one screen."""
 
 
 class Commands(Record, frozen=True, tag=True):
@@ -36,6 +38,8 @@ class Table(Record, frozen=True, tag=True):
     """A terminal or Markdown shows this many rows, and counts the rest."""
     text_only: bool = False
     """HTML leaves it out, because another block shows the same facts there."""
+    detail: bool = False
+    """The terminal leaves it out, so that a report fits one screen."""
     left_out: int = 0
     """How many more rows there are than it holds."""
     aside: bool = False
