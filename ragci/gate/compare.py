@@ -16,11 +16,10 @@ from ragci.gate.finding import (
     open_recording,
     run_path,
 )
-from ragci.gate.pairwise import PairResult, PairwiseComparison, decide_pairwise
+from ragci.gate.pairwise import PairResult, PairwiseComparison, contest_view, decide_pairwise
 from ragci.judges.base import Judge
 from ragci.judges.loading import each_at_once, load_judge, load_judges, metrics_of
 from ragci.judges.pairwise import Pairwise
-from ragci.judges.words import contest_view
 from ragci.llm.calls import Call
 from ragci.model.item import WIN_SCORES, Item, item_of
 from ragci.model.run import Metric, Unscored

@@ -1,19 +1,45 @@
 """The gate's rule on a win rate: each question's score against the half that a tie would give."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
 from ragci.config.settings import Settings
+from ragci.gate import words as verdicts
 from ragci.gate.decide import decide
-from ragci.model.item import WIN_SCORES, Winner
+from ragci.judges.words import MOST_ENTRIES, SHOWN_CHARS, excerpts
+from ragci.model.item import WIN_SCORES, Item, Winner
 from ragci.model.run import Metric, Problem, Result, Run, Unscored, problems_in
 from ragci.record import Record
+from ragci.report.metric_words import percent
+from ragci.report.summary import calibration_notes, problem_paragraphs
+from ragci.report.view import (
+    Block,
+    Ending,
+    Entries,
+    Entry,
+    Figure,
+    Paragraph,
+    Table,
+    Tally,
+    Tone,
+    View,
+)
 from ragci.stats.agreement import Range
 from ragci.stats.groups import clusters
 from ragci.stats.intervals import share_interval
 from ragci.stats.rule import Comparison, Verdict
+from ragci.text.wording import count, interval, number, probability, sentence, share
+
+_CONTEST: dict[Verdict, tuple[str, Tone]] = {
+    Verdict.IMPROVED: ("A is better than B", "good"),
+    Verdict.REGRESSION: ("A is worse than B", "bad"),
+    Verdict.PASS: ("A is no worse than B", "good"),
+    Verdict.INCONCLUSIVE: ("Neither run is shown to be better", "plain"),
+    Verdict.UNTRUSTWORTHY: ("This comparison can't be trusted", "warning"),
+}
+_ACTIONS = {"ok": "", "regression": ", so don't merge", "untrustworthy": ", so don't merge on it"}
 
 
 class PairResult(Record, frozen=True):
@@ -120,3 +146,72 @@ def _win_rate(results: list[Result], name: str, cluster: str) -> Range | None:
         return None
     scores = np.array([result.scores[name] for result in results])
     return Range(float(scores.mean()), *share_interval(scores, clusters(results, cluster)))
+
+
+def contest_view(
+    contest: PairwiseComparison,
+    metric: Metric,
+    files: tuple[str, str],
+    items: Mapping[str, Item],
+    closing: Sequence[Block],
+    status: Ending,
+) -> View:
+    title, tone = _CONTEST[contest.verdict]
+    title = " ".join([f"{title}{_ACTIONS[status]}.", *map(sentence, _contest_findings(contest))])
+    blocks: list[Block] = [Paragraph(f"A is {files[0]}, and B is {files[1]}.")]
+    blocks += [Paragraph(reason, "warning") for reason in contest.reasons]
+    if contest.verdict == Verdict.REGRESSION and status == "ok":
+        blocks.append(Paragraph("That blocks a merge only with compare.gate=true."))
+    figures = []
+    if rate := contest.win_rate:
+        counts = [("A wins", contest.a_wins), ("ties", contest.ties), ("B wins", contest.b_wins)]
+        ties = f" Of the ties, {contest.identical:,} had the same answer twice, and on "
+        ties += f"{contest.flipped:,} the judge changed its mind with the order."
+        blocks += [
+            Tally(
+                f"A's win rate is {number(rate.mean)} {interval(rate.ci_low, rate.ci_high)}: "
+                f"{count(contest.a_wins, 'win')}, {count(contest.b_wins, 'loss', 'losses')} and "
+                f"{count(contest.ties, 'tie')}, each half a win.{ties if contest.ties else ''}",
+                counts,
+            )
+        ]
+        figures.append(Figure("win_rate", rate.mean, {"judge": contest.judge}))
+    if len(contest.comparisons) > 1:
+        rows = [
+            [
+                *(c.slice or "all", number(c.candidate), probability(verdicts.p_of(c)), f"{c.n:,}"),
+                verdicts.standing(c, contest.verdict)[0],
+            ]
+            for c in contest.comparisons
+        ]
+        blocks.append(
+            Table("", ["slice", "win rate", "p", "questions", "verdict"], rows, (1, 2, 3))
+        )
+    blocks += [*calibration_notes([metric]), *problem_paragraphs(contest.missing)]
+    for winner, heading, short in (("B", "A lost", 3), ("A", "A won", 0), ("tie", "Ties", 0)):
+        entries = [
+            Entry(
+                f"{pair.id}: {item.question[:SHOWN_CHARS]}",
+                excerpts(A=item.answer, B=item.answer_b or "", judge=pair.explanation),
+            )
+            for pair in contest.questions
+            if pair.winner == winner and (item := items[pair.id]).answer != item.answer_b
+        ]
+        if entries:
+            blocks.append(Entries(heading, entries[:MOST_ENTRIES], short))
+    return View(title, tone, [*blocks, *closing], figures=figures)
+
+
+def _contest_findings(contest: PairwiseComparison) -> list[str]:
+    if contest.verdict == Verdict.UNTRUSTWORTHY or contest.win_rate is None:
+        return []
+    if contest.identical == len(contest.questions):
+        return [f"both gave the same answer to all {count(contest.identical, 'question')}"]
+    wins = share(contest.a_wins, len(contest.questions), "question")
+    findings = [f"the judge prefers A on {wins}, and B on {contest.b_wins:,}"]
+    for c in contest.comparisons:
+        if c.gated and c.verdict == contest.verdict in (Verdict.REGRESSION, Verdict.IMPROVED):
+            where = [f"A's win rate on {c.slice} is {percent(c.candidate)}"] if c.slice else []
+            return [*findings, *where, verdicts.not_chance(c)]
+    low, high = percent(contest.win_rate.ci_low), percent(contest.win_rate.ci_high)
+    return [*findings, f"A's true win rate is likely {low} to {high}, where 50% is a draw"]

@@ -1,36 +1,28 @@
-"""The results of `judge calibrate` and `judge compare`, put into words."""
+"""The results of `judge calibrate`, put into words."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ragci.gate import words as verdicts
-from ragci.gate.pairwise import PairwiseComparison
 from ragci.judges.base import Grading
 from ragci.judges.calibration import FEWEST_LABELS, STARTER_LABELS, Calibrator
 from ragci.judges.metric import MetricJudge
 from ragci.judges.pairwise import Pairwise
 from ragci.judges.records import Calibration, Miss
-from ragci.model.item import WIN_SCORES, Item
-from ragci.model.run import Metric
+from ragci.model.item import WIN_SCORES
 from ragci.report.calls import call_entries
-from ragci.report.metric_words import percent
-from ragci.report.summary import calibration_notes, problem_paragraphs
+from ragci.report.summary import problem_paragraphs
 from ragci.report.view import (
     Block,
     Check,
-    Ending,
     Entries,
     Entry,
     Figure,
     Paragraph,
     Table,
-    Tally,
-    Tone,
     View,
 )
 from ragci.stats.agreement import Agreement, Range
-from ragci.stats.rule import Verdict
-from ragci.text.wording import count, interval, number, probability, sentence, share, some
+from ragci.text.wording import count, interval, number, some
 
 _CHECKS = {
     "scored": "usable replies",
@@ -39,15 +31,7 @@ _CHECKS = {
     "order": "swapped order",
     "people": "people's labels",
 }
-_CONTEST: dict[Verdict, tuple[str, Tone]] = {
-    Verdict.IMPROVED: ("A is better than B", "good"),
-    Verdict.REGRESSION: ("A is worse than B", "bad"),
-    Verdict.PASS: ("A is no worse than B", "good"),
-    Verdict.INCONCLUSIVE: ("Neither run is shown to be better", "plain"),
-    Verdict.UNTRUSTWORTHY: ("This comparison can't be trusted", "warning"),
-}
-_ACTIONS = {"ok": "", "regression": ", so don't merge", "untrustworthy": ", so don't merge on it"}
-_SHOWN_CHARS, _MOST_ENTRIES = 600, 500
+SHOWN_CHARS, MOST_ENTRIES = 600, 500
 
 
 def calibration_view(
@@ -145,85 +129,16 @@ def _misses(title: str, source: str, misses: Sequence[Miss]) -> list[Block]:
     entries = [
         Entry(
             f"{miss.id}: {source} {number(miss.wanted)}, judge {number(miss.score)}",
-            _fields(question=miss.question, answer=miss.answer, judge=miss.explanation),
+            excerpts(question=miss.question, answer=miss.answer, judge=miss.explanation),
         )
-        for miss in misses[:_MOST_ENTRIES]
+        for miss in misses[:MOST_ENTRIES]
     ]
     return [Entries(title, entries, short=5)] if entries else []
 
 
-def contest_view(
-    contest: PairwiseComparison,
-    metric: Metric,
-    files: tuple[str, str],
-    items: Mapping[str, Item],
-    closing: Sequence[Block],
-    status: Ending,
-) -> View:
-    title, tone = _CONTEST[contest.verdict]
-    title = " ".join([f"{title}{_ACTIONS[status]}.", *map(sentence, _contest_findings(contest))])
-    blocks: list[Block] = [Paragraph(f"A is {files[0]}, and B is {files[1]}.")]
-    blocks += [Paragraph(reason, "warning") for reason in contest.reasons]
-    if contest.verdict == Verdict.REGRESSION and status == "ok":
-        blocks.append(Paragraph("That blocks a merge only with compare.gate=true."))
-    figures = []
-    if rate := contest.win_rate:
-        counts = [("A wins", contest.a_wins), ("ties", contest.ties), ("B wins", contest.b_wins)]
-        ties = f" Of the ties, {contest.identical:,} had the same answer twice, and on "
-        ties += f"{contest.flipped:,} the judge changed its mind with the order."
-        blocks += [
-            Tally(
-                f"A's win rate is {number(rate.mean)} {interval(rate.ci_low, rate.ci_high)}: "
-                f"{count(contest.a_wins, 'win')}, {count(contest.b_wins, 'loss', 'losses')} and "
-                f"{count(contest.ties, 'tie')}, each half a win.{ties if contest.ties else ''}",
-                counts,
-            )
-        ]
-        figures.append(Figure("win_rate", rate.mean, {"judge": contest.judge}))
-    if len(contest.comparisons) > 1:
-        rows = [
-            [
-                *(c.slice or "all", number(c.candidate), probability(verdicts.p_of(c)), f"{c.n:,}"),
-                verdicts.standing(c, contest.verdict)[0],
-            ]
-            for c in contest.comparisons
-        ]
-        blocks.append(
-            Table("", ["slice", "win rate", "p", "questions", "verdict"], rows, (1, 2, 3))
-        )
-    blocks += [*calibration_notes([metric]), *problem_paragraphs(contest.missing)]
-    for winner, heading, short in (("B", "A lost", 3), ("A", "A won", 0), ("tie", "Ties", 0)):
-        entries = [
-            Entry(
-                f"{pair.id}: {item.question[:_SHOWN_CHARS]}",
-                _fields(A=item.answer, B=item.answer_b or "", judge=pair.explanation),
-            )
-            for pair in contest.questions
-            if pair.winner == winner and (item := items[pair.id]).answer != item.answer_b
-        ]
-        if entries:
-            blocks.append(Entries(heading, entries[:_MOST_ENTRIES], short))
-    return View(title, tone, [*blocks, *closing], figures=figures)
-
-
-def _contest_findings(contest: PairwiseComparison) -> list[str]:
-    if contest.verdict == Verdict.UNTRUSTWORTHY or contest.win_rate is None:
-        return []
-    if contest.identical == len(contest.questions):
-        return [f"both gave the same answer to all {count(contest.identical, 'question')}"]
-    wins = share(contest.a_wins, len(contest.questions), "question")
-    findings = [f"the judge prefers A on {wins}, and B on {contest.b_wins:,}"]
-    for c in contest.comparisons:
-        if c.gated and c.verdict == contest.verdict in (Verdict.REGRESSION, Verdict.IMPROVED):
-            where = [f"A's win rate on {c.slice} is {percent(c.candidate)}"] if c.slice else []
-            return [*findings, *where, verdicts.not_chance(c)]
-    low, high = percent(contest.win_rate.ci_low), percent(contest.win_rate.ci_high)
-    return [*findings, f"A's true win rate is likely {low} to {high}, where 50% is a draw"]
-
-
-def _fields(**texts: str) -> list[tuple[str, str]]:
+def excerpts(**texts: str) -> list[tuple[str, str]]:
     return [
-        (label, text if len(text) <= _SHOWN_CHARS else f"{text[:_SHOWN_CHARS]}…")
+        (label, text if len(text) <= SHOWN_CHARS else f"{text[:SHOWN_CHARS]}…")
         for label, text in texts.items()
         if text
     ]
