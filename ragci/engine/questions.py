@@ -7,9 +7,9 @@ from functools import cache, cached_property
 from msgspec.structs import replace
 
 from ragci.engine.scan import CorpusScan
-from ragci.golden.conversations import conversation_links
 from ragci.io.documents import page_at
 from ragci.model.case import PAGE, Case, Passage, Place, Question, Target
+from ragci.model.conversations import conversation_links
 from ragci.record import fingerprint
 from ragci.stats.groups import joined_by
 from ragci.text.folding import fold

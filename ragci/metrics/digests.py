@@ -2,10 +2,11 @@
 
 import zlib
 
+from msgspec import to_builtins
 from msgspec.structs import fields
 
 from ragci.contract import Chunk, RetrievalTrace
-from ragci.model.case import ANSWER_LABELS, FINGERPRINTS, Case
+from ragci.model.case import ANSWER_LABELS, FINGERPRINTS, Case, Turn
 from ragci.model.run import Result
 from ragci.model.trace import Observation
 from ragci.record import fingerprint
@@ -21,11 +22,15 @@ LABELS = (*_FIELDS, "grades")
 """What a metric may read of a case. A field that is added to `Case` joins by itself."""
 PIPELINE_INPUTS = ("history", "inputs")
 """Editing one of these changes the question for every metric."""
+_IN_EXTRA = (*PIPELINE_INPUTS, "accepted_answers", "must_contain", "must_not_contain")
+"""Stored baselines count these fields in the digest of `extra`."""
 
 
 def label_digests(case: Case) -> dict[str, str]:
     values = {name: getattr(case, name) for name in _FIELDS}
+    values["history"] = [Turn(turn.role, turn.content) for turn in case.history]
     values["extra"] = {name: v for name, v in case.extra.items() if name != FINGERPRINTS}
+    values["extra"] |= {name: to_builtins(values[name]) for name in _IN_EXTRA if values[name]}
     if graded := [p for p in case.required_passages if 0 < p.grade != 1]:
         values["grades"] = sorted(
             (fold(p.text or p.first_doc_id or ""), p.grade * 1.0) for p in graded

@@ -50,6 +50,8 @@ class Turn(SparseRecord, frozen=True):
 
     role: str
     content: str
+    extra: dict[str, Any] = {}
+    """What else the golden file says of the message. No pipeline is told."""
 
 
 class Case(SparseRecord, frozen=True):
@@ -69,7 +71,7 @@ class Case(SparseRecord, frozen=True):
     extra: dict[str, Any] = {}
     """Fields that ragci doesn't know. In a golden file they stand beside the others.
 
-    The fields below are also here as they were typed, since the first release kept them here."""
+    A field that is added below is read, written and compared with the baseline by its type."""
     history: tuple[Turn, ...] = ()
     """The conversation before the question, oldest first."""
     inputs: dict[str, Any] = {}
@@ -90,7 +92,8 @@ class Case(SparseRecord, frozen=True):
     @property
     def context(self) -> dict[str, Any]:
         """A fresh copy of `history` and `inputs` as plain data, without the one that is empty."""
-        told = {"history": list(self.history), "inputs": self.inputs}
+        history = [{"role": turn.role, "content": turn.content} for turn in self.history]
+        told = {"history": history, "inputs": self.inputs}
         return {name: to_builtins(value) for name, value in told.items() if value}
 
 

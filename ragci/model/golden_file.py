@@ -1,10 +1,12 @@
 """The golden file: one case a line."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import fields
 
 from ragci.errors import InputError, did_you_mean
 from ragci.io.jsonl import convert_row, read_rows, with_known_spelling, write_rows
@@ -13,10 +15,11 @@ from ragci.model.formats import RowFormat
 
 GOLDEN = RowFormat(1)
 """Version 1 is also rag-ci's format."""
-_ROLES = {role: role for role in ("user", "assistant", "system", "tool")}
-_ROLES |= {"human": "user", "customer": "user", "developer": "system", "function": "tool"}
-_ROLES |= dict.fromkeys(("ai", "agent", "bot", "model"), "assistant")
-_PASSAGE_FIELDS = frozenset(Passage.__struct_fields__) - {"extra"}
+ROLES = {role: role for role in ("user", "assistant", "system", "tool")}
+ROLES |= {"human": "user", "customer": "user", "developer": "system", "function": "tool"}
+ROLES |= dict.fromkeys(("ai", "agent", "bot", "model"), "assistant")
+_FLAGS = dict.fromkeys(("true", "yes", "y", "1"), True)
+_FLAGS |= dict.fromkeys(("false", "no", "n", "0"), False)
 
 
 def as_turns(value: object) -> tuple[Turn, ...] | None:
@@ -25,11 +28,11 @@ def as_turns(value: object) -> tuple[Turn, ...] | None:
         return None
     turns = []
     for turn in value:
-        turn = with_known_spelling(turn, Turn.__struct_fields__)
-        role, content = _ROLES.get(str(turn.get("role")).strip().lower()), turn.get("content")
-        if role is None or type(content) not in (str, int, float):
+        rest = with_known_spelling(turn, ("role", "content"))
+        role, content = str(rest.pop("role", "")).strip().lower(), rest.pop("content", None)
+        if role not in ROLES or type(content) not in (str, int, float):
             return None
-        turns.append(Turn(role, str(content)))
+        turns.append(Turn(ROLES[role], str(content), rest))
     return tuple(turns)
 
 
@@ -40,21 +43,32 @@ def _as_phrases(value: object) -> tuple[str, ...] | None:
     return None
 
 
-def _as_answers(value: Any) -> tuple[str, ...] | None:
-    # These change scores that a baseline may have, so a flag or a list of ids is not taken.
-    has_text = isinstance(value, list | tuple) and any(isinstance(each, str) for each in value)
-    return _as_phrases(value) if has_text else None
+def _as_answers(value: object) -> tuple[str, ...] | None:
+    # A list of numbers under this name is more likely the ids of answers than their text.
+    if isinstance(value, list | tuple) and any(isinstance(each, str) for each in value):
+        return _as_phrases(value)
+    return None
 
 
-_ADDED_FIELDS: dict[str, tuple[Callable[[Any], Any], str]] = {
-    "history": (as_turns, 'a list of {"role": "user" or "assistant", "content": "…"}'),
-    "inputs": (lambda value: value if isinstance(value, dict) else None, '{"name": value}'),
-    "accepted_answers": (_as_answers, "a list of strings"),
-    "must_contain": (_as_phrases, "a list of strings"),
-    "must_not_contain": (_as_phrases, "a list of strings"),
+class _Shape(NamedTuple):
+    read: Callable[[Any], Any]
+    """Gives None for a value of another shape."""
+    name: str
+
+
+_SHAPES: dict[object, _Shape] = {
+    tuple[Turn, ...]: _Shape(as_turns, 'a list of {"role": "user" or "assistant", "content": "…"}'),
+    tuple[str, ...]: _Shape(_as_phrases, "a list of strings"),
+    dict[str, Any]: _Shape(lambda v: v if isinstance(v, dict) else None, '{"name": value}'),
+    bool: _Shape(lambda value: _FLAGS.get(str(value).strip().lower()), "true or false"),
 }
-"""Older files may use these names for something else, so each counts only in its own shape."""
-_CASE_FIELDS = frozenset(Case.__struct_fields__) - {"extra", *_ADDED_FIELDS}
+_CORE_FIELDS = Case.__struct_fields__[: Case.__struct_fields__.index("extra")]
+OPTIONAL_FIELDS = {
+    field.name: _SHAPES[field.type] for field in fields(Case)[len(_CORE_FIELDS) + 1 :]
+} | {"accepted_answers": _Shape(_as_answers, "a list of strings")}
+"""A file may use these names for something else, so each counts only in its own shape."""
+_CASE_FIELDS = frozenset(Case.__struct_fields__) - {"extra"}
+_PASSAGE_FIELDS = frozenset(Passage.__struct_fields__) - {"extra"}
 
 
 def read_golden(path: Path) -> list[Case]:
@@ -86,36 +100,40 @@ def write_golden(path: Path, cases: Iterable[Case]) -> None:
 
 
 def case_to_row(case: Case) -> dict[str, Any]:
-    row: dict[str, Any] = msgspec.to_builtins(case)
-    passages = row.get("required_passages", ())
-    for passage in passages:
-        if (grade := passage.pop("grade", 1)) != 1:
-            passage["grade"] = int(grade) if grade == int(grade) else grade
-    for name, key in _added_keys(case.extra).items():
-        # What was typed is written back, unless the field has been given another value since.
-        if (_ADDED_FIELDS[name][0](case.extra[key]) or None) == (getattr(case, name) or None):
-            row.pop(name, None)
-        else:
-            del row["extra"][key]
-    for part in (row, *passages):
-        part.update(part.pop("extra", {}))
-    if passages:
-        row["required_passages"] = list(passages)
+    row = _with_extra_beside(msgspec.to_builtins(case))
+    if case.required_passages:
+        row["required_passages"] = [passage_to_row(each) for each in case.required_passages]
+    if case.history:
+        row["history"] = [_with_extra_beside(turn) for turn in row["history"]]
     return row
 
 
+def passage_to_row(passage: Passage) -> dict[str, Any]:
+    row = _with_extra_beside(msgspec.to_builtins(passage))
+    if (grade := row.pop("grade", 1)) != 1:
+        row["grade"] = int(grade) if grade == int(grade) else grade
+    if passage.alternatives:
+        row["alternatives"] = [passage_to_row(each) for each in passage.alternatives]
+    return row
+
+
+def _with_extra_beside(row: dict[str, Any]) -> dict[str, Any]:
+    extra = row.pop("extra", {})
+    return row | {name: value for name, value in extra.items() if name not in row}
+
+
 def case_from_row(where: str, row: dict[str, Any]) -> Case:
-    fields = _split_extra(GOLDEN.read(where, row), _CASE_FIELDS)
-    passages = fields.get("required_passages")
+    values = _split_extra(GOLDEN.read(where, row), _CASE_FIELDS)
+    passages = values.get("required_passages")
     if isinstance(passages, list):
-        fields["required_passages"] = [
-            _split_extra(passage, _PASSAGE_FIELDS) if isinstance(passage, dict) else passage
-            for passage in passages
-        ]
-    for name, key in _added_keys(fields.get("extra", {})).items():
-        if value := _ADDED_FIELDS[name][0](fields["extra"][key]):
-            fields[name] = value
-    case = convert_row(where, fields, Case)
+        values["required_passages"] = [_passage_values(passage) for passage in passages]
+    for name in OPTIONAL_FIELDS.keys() & values.keys():
+        typed = values.pop(name)
+        if (value := OPTIONAL_FIELDS[name].read(typed)) is not None:
+            values[name] = value
+        elif typed:
+            values.setdefault("extra", {})[name] = typed
+    case = convert_row(where, values, Case)
     if not case.id.strip() or not case.question.strip():
         raise InputError(f"{where}: a case needs an id and a question.")
     if passages is None:
@@ -125,38 +143,53 @@ def case_from_row(where: str, row: dict[str, Any]) -> Case:
     return case
 
 
+def _passage_values(row: object) -> object:
+    if not isinstance(row, dict):
+        return row
+    values = _split_extra(row, _PASSAGE_FIELDS)
+    if alternatives := values.pop("alternatives", None):
+        if isinstance(alternatives, list) and all(isinstance(each, dict) for each in alternatives):
+            values["alternatives"] = [_passage_values(each) for each in alternatives]
+        else:
+            values.setdefault("extra", {})["alternatives"] = alternatives
+    return values
+
+
 def unused_fields(cases: Iterable[Case]) -> list[str]:
-    """A warning for each field that has one of ragci's names, but not its shape."""
-    ids: dict[str, list[str]] = {}
+    """A warning for each field that looks like one of ragci's, but isn't read as it."""
+    ids: defaultdict[str, list[str]] = defaultdict(list)
     for case in cases:
-        for name, key in _added_keys(case.extra).items():
-            if case.extra[key] and _ADDED_FIELDS[name][0](case.extra[key]) is None:
-                ids.setdefault(name, []).append(case.id)
+        for name in case.extra:
+            ids[name].append(case.id)
+        if any("alternatives" in passage.extra for passage in case.required_passages):
+            ids["alternatives"].append(case.id)
     return [
-        f"`{name}` is not used on {len(own):,} of the cases, such as {own[0]}: "
-        f"it is not {_ADDED_FIELDS[name][1]}. Write it so, or give the field another name."
-        for name, own in ids.items()
+        f"`{name}` is not used on {len(users):,} of the cases, such as {users[0]}: {reason}"
+        for name, users in ids.items()
+        if (reason := _why_unused(name))
     ]
 
 
-def _added_keys(extra: dict[str, Any]) -> dict[str, str]:
-    """How each of the added fields is spelt here."""
-    if not extra:
-        return {}
-    spelt = with_known_spelling({key: key for key in extra}, _ADDED_FIELDS)
-    return {name: key for name, key in spelt.items() if name in _ADDED_FIELDS}
+def _why_unused(name: str) -> str | None:
+    if name == "alternatives":
+        return 'it belongs in a passage, as a list of {"doc_id": "…", "text": "…"}.'
+    if shape := OPTIONAL_FIELDS.get(name):
+        return f"it is not {shape.name}. Write it so, or give the field another name."
+    if hint := did_you_mean(name, list(OPTIONAL_FIELDS), cutoff=0.8):
+        return f"ragci doesn't know it.{hint}"
+    return None
 
 
 def _split_extra(row: dict[str, Any], known: frozenset[str]) -> dict[str, Any]:
     if not known.issuperset(row):
         row = with_known_spelling(row, known)
-    fields = {key: value for key, value in row.items() if key in known and value is not None}
+    values = {key: value for key, value in row.items() if key in known and value is not None}
     for name in ("id", "doc_id", "group", "reference_answer"):
-        if type(fields.get(name)) in (int, float):
-            fields[name] = str(fields[name])
-    if len(fields) < len(row):
-        fields["extra"] = {key: value for key, value in row.items() if key not in known}
-    return fields
+        if type(values.get(name)) in (int, float):
+            values[name] = str(values[name])
+    if len(values) < len(row):
+        values["extra"] = {key: value for key, value in row.items() if key not in known}
+    return values
 
 
 def _check_passage(where: str, passage: Passage) -> None:
@@ -175,6 +208,12 @@ def _check_passage(where: str, passage: Passage) -> None:
         raise InputError(f"{where}: char_start ({start}) must be less than char_end ({end}).")
     if not -1e6 < passage.grade < 1e6:
         raise InputError(f"{where}: a passage's grade must be a small number, such as 1 or 3.")
+    for alternative in passage.alternatives:
+        if alternative.alternatives:
+            raise InputError(
+                f"{where}: an alternative has alternatives of its own. List them all beside it."
+            )
+        _check_passage(where, alternative)
 
 
 def _refuse_misspelling(where: str, extra: Iterable[str], absent: list[str]) -> None:
