@@ -5,7 +5,7 @@ Runs, gates, sweeps and the Python API all use it. Each chooses what to ask next
 
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from ragci.adapters.builtin import Builtin
 from ragci.adapters.pipeline import Pipeline, parameters
+from ragci.adapters.replay import Replay
 from ragci.config.settings.scoring import RunnerSettings
 from ragci.engine.dataset import Dataset
 from ragci.engine.indexes import IndexCache
@@ -24,7 +25,7 @@ from ragci.engine.warnings import RunChecks
 from ragci.errors import InputError, UntrustworthyError
 from ragci.io.pool import concurrently
 from ragci.llm.calls import REPEAT
-from ragci.model.case import Question
+from ragci.model.case import Case, Question
 from ragci.model.golden_file import unused_fields
 from ragci.model.run import Result
 from ragci.model.run_file import decode_observation
@@ -68,6 +69,11 @@ class Configuration:
         """Whether the pipeline is asked for answers, and not only for chunks."""
         wanted = self.project.settings.runner.answers and self.pipeline.can_answer
         return wanted or self.scoring.needs_answers
+
+    @property
+    def takes_any_question(self) -> bool:
+        """Whether it can retrieve for questions beyond the golden set. A replay can't."""
+        return self.pipeline.can_retrieve and not isinstance(self.pipeline.adapter, Replay)
 
     @property
     def builds(self) -> bool:
@@ -157,12 +163,32 @@ class Evaluator:
 
         return configuration.scoring.scored(observations())
 
-    def index(self, configuration: Configuration) -> object:
+    def ask(
+        self,
+        configuration: Configuration,
+        cases: Iterable[Case],
+        query: Mapping[str, Any] | None = None,
+        answers: bool = False,
+    ) -> Iterator[tuple[Case, Trace]]:
+        """Any cases, each asked once and not scored, in the order in which they finish.
+
+        `query` replaces parameters of the pipeline, such as `top_k`. A call that failed on
+        every retry has `Trace.error`.
+        """
+        config = configuration.parameters | dict(query or {})
+        if trials := [Trial(Question(case, "")) for case in cases]:
+            ask = partial(
+                self._ask, configuration, self.index(configuration, config), config, answers
+            )
+            for trial, trace in self._with_retries(ask, trials):
+                yield trial.question.case, trace
+
+    def index(self, configuration: Configuration, config: dict[str, Any] | None = None) -> object:
         """The configuration's index, built now unless it was kept."""
         if not configuration.builds:
             return None
         build = partial(configuration.pipeline.build_index, configuration.dataset.corpus)
-        key, config = configuration.index_key, configuration.parameters
+        key, config = configuration.index_key, config or configuration.parameters
         return self.indexes.get(key, config, build, configuration.independent)
 
     def warnings(self, configuration: Configuration) -> list[str]:
@@ -184,7 +210,8 @@ class Evaluator:
             else:
                 new.append(trial)
         if new:
-            ask = partial(self._ask, configuration, self.index(configuration))
+            config, answers = configuration.parameters, configuration.answers
+            ask = partial(self._ask, configuration, self.index(configuration), config, answers)
             yield from self._with_retries(ask, new)
 
     def _with_retries(
@@ -206,14 +233,20 @@ class Evaluator:
                 return
             time.sleep(min(_FIRST_PAUSE * 2**attempt, _LONGEST_PAUSE))
 
-    def _ask(self, configuration: Configuration, index: object, trial: Trial) -> Trace:
+    def _ask(
+        self,
+        configuration: Configuration,
+        index: object,
+        config: dict[str, Any],
+        answers: bool,
+        trial: Trial,
+    ) -> Trace:
         if self.max_cost is not None and 0 < self.spent >= self.max_cost:
             raise UntrustworthyError(
                 f"The evaluation is unfinished: the pipeline has spent runner.max_cost "
                 f"(${self._runner.max_cost:g}). To go on from here, add --resume."
             )
         REPEAT.set(trial.repeat)
-        config, answers = configuration.parameters, configuration.answers
         trace = configuration.pipeline.ask(trial.question.case, index, config, answers)
         if trace.cost_usd:
             with self._paying:
