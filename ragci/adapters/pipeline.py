@@ -11,11 +11,13 @@ from ragci.adapters.replies import to_answer, to_retrieval
 from ragci.adapters.signatures import asking, context_taken
 from ragci.adapters.user_code import describe, user_code
 from ragci.contract import AdapterSpec, Answer, RetrievalTrace, Step
-from ragci.errors import InputError, QuestionError, RagciError
-from ragci.io.retries import RateLimit
+from ragci.errors import InputError, QuestionError, RagciError, UntrustworthyError
+from ragci.io.retries import Retrier, Retry, pause_asked_by
 from ragci.model.case import Case
 from ragci.model.protocols import Corpus
 from ragci.model.trace import Trace, points_to
+
+_LONGEST_PAUSE = 300
 
 
 class Responder(ABC):
@@ -55,8 +57,10 @@ def constructor(node: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class Pipeline:
-    def __init__(self, adapter: Any, timeout: float | None = None, steps: str = "all") -> None:
-        """`steps` is `metrics.steps`."""
+    def __init__(
+        self, adapter: Any, timeout: float | None = None, steps: str = "all", retries: int = 0
+    ) -> None:
+        """`steps` is `metrics.steps`. A call that raises is made up to `retries` more times."""
         self.adapter, self._timeout, self._steps = adapter, timeout, steps
         self.can_retrieve = isinstance(adapter, Responder) or hasattr(adapter, "retrieve")
         self.can_answer = isinstance(adapter, Responder) or hasattr(adapter, "answer")
@@ -70,7 +74,8 @@ class Pipeline:
             self.can_retrieve = True
         methods = [name for name in ("retrieve", "answer") if hasattr(adapter, name)]
         self._methods = {name: asking(getattr(adapter, name)) for name in methods}
-        self._rate_limit = RateLimit()
+        self._is_live = not isinstance(adapter, Responder) or adapter.timed
+        self._retrier = Retrier(_retry_for, retries if self._is_live else 0)
 
     def unused_context(self, cases: Collection[Case], config: Mapping[str, Any]) -> list[str]:
         """A warning where the cases have a history or inputs that the pipeline is never told."""
@@ -107,7 +112,7 @@ class Pipeline:
     def ask(self, case: Case, index: object, config: Mapping[str, Any], answers: bool) -> Trace:
         """A failure is part of the trace. Only a RagciError, which ends the command, is raised."""
         try:
-            return self._rate_limit.call(partial(self._trace, case, index, config, answers))
+            return self._retrier.call(partial(self._trace, case, index, config, answers))
         except RagciError:
             raise
         except BaseException as error:
@@ -117,8 +122,7 @@ class Pipeline:
         call = self._respond if isinstance(self.adapter, Responder) else self._call
         started = time.perf_counter()
         retrieval, answer = call(case, index, dict(config), answers or self._steps == "cited")
-        timed = not isinstance(self.adapter, Responder) or self.adapter.timed
-        latency_ms = round((time.perf_counter() - started) * 1000, 3) if timed else None
+        latency_ms = round((time.perf_counter() - started) * 1000, 3) if self._is_live else None
         costs = [
             part.cost_usd for part in (retrieval, answer) if part and part.cost_usd is not None
         ]
@@ -165,6 +169,18 @@ class Pipeline:
             to_retrieval(reply, case.question) if retrieved else None,
             None if answer is None else to_answer(answer),
         )
+
+
+def _retry_for(error: BaseException) -> Retry | None:
+    if isinstance(error, RagciError):
+        return None
+    retry = pause_asked_by(error) or Retry()
+    if (retry.seconds or 0) > _LONGEST_PAUSE:
+        raise UntrustworthyError(
+            f"The evaluation is unfinished: the service asks for a wait of {retry.seconds:,.0f} "
+            f"seconds ({describe(error)}). To go on from here later, add --resume."
+        )
+    return retry
 
 
 def _to_score(

@@ -11,6 +11,7 @@ import httpx2
 
 from ragci import __version__
 from ragci.errors import InputError
+from ragci.io.retries import Retrier, Retry, retry_after
 from ragci.io.secrets import redact, remember
 from ragci.model.protocols import Console
 from ragci.report.markdown import inert, render_markdown
@@ -19,7 +20,7 @@ from ragci.report.view import View
 # GitHub takes 65,536 characters. GitLab takes a million, which nobody would read.
 _MAX_BYTES = 65_000
 _PER_PAGE, _MAX_PAGES = 100, 100
-_TIMEOUT, _TRIES, _FIRST_PAUSE, _LONGEST_PAUSE = 20, 3, 1.0, 60
+_TIMEOUT, _RETRIES, _LONGEST_PAUSE = 20, 2, 60
 _QUOTED_CHARS = 200
 
 
@@ -67,7 +68,7 @@ class StickyComment(ABC):
             self._publish(view)
         except httpx2.HTTPStatusError as error:
             response = error.response
-            refused = response.status_code in (401, 403, 404) and _retry_delay(response, 0) is None
+            refused = response.status_code in (401, 403, 404) and _retry_for(error) is None
             self._console.warn(
                 f"No comment was posted: HTTP {response.status_code}, "
                 f"{' '.join(redact(response.text).split())[:_QUOTED_CHARS]}"
@@ -94,15 +95,8 @@ class StickyComment(ABC):
             base_url=request.api_url, headers=headers | self.headers, timeout=_TIMEOUT
         ) as client:
             # Each try looks for the comment again: a POST that seemed to fail may have arrived.
-            for attempt in range(_TRIES):
-                try:
-                    self._console.note(self._write(client, request, body))
-                    return
-                except (httpx2.HTTPStatusError, httpx2.TransportError) as error:
-                    pause = _retry_delay(getattr(error, "response", None), attempt)
-                    if pause is None or pause > _LONGEST_PAUSE or attempt + 1 == _TRIES:
-                        raise
-                    time.sleep(pause)
+            retrier = Retrier(_retry_for, _RETRIES, _LONGEST_PAUSE)
+            self._console.note(retrier.call(lambda: self._write(client, request, body)))
 
     def _body(self, view: View, request: MergeRequest) -> str:
         link = f"[job](<{request.job_url}>)" if request.job_url else ""
@@ -134,15 +128,16 @@ def _list_comments(client: httpx2.Client, path: str) -> Iterator[dict[str, Any]]
             return
 
 
-def _retry_delay(response: httpx2.Response | None, attempt: int) -> float | None:
-    """Seconds to wait before another try; None where that wouldn't help."""
-    if response is None or response.is_server_error:
-        return float(_FIRST_PAUSE * 2**attempt)
+def _retry_for(error: BaseException) -> Retry | None:
+    if not isinstance(error, httpx2.HTTPStatusError):
+        return Retry() if isinstance(error, httpx2.TransportError) else None
+    response, headers = error.response, error.response.headers
     if response.status_code not in (403, 429):
+        return Retry() if response.is_server_error else None
+    seconds = retry_after(headers)
+    if seconds is None and headers.get("x-ratelimit-remaining") == "0":
+        reset = headers.get("x-ratelimit-reset", "")
+        seconds = int(reset) - time.time() if reset.isdecimal() else _LONGEST_PAUSE
+    if seconds is None and response.status_code == 403:
         return None
-    if (asked := response.headers.get("retry-after", "")).isdecimal():
-        return float(asked)
-    if response.headers.get("x-ratelimit-remaining") == "0":
-        reset = response.headers.get("x-ratelimit-reset", "")
-        return max(0.0, int(reset) - time.time()) if reset.isdecimal() else _LONGEST_PAUSE
-    return _LONGEST_PAUSE if response.status_code == 429 else None
+    return Retry(busy=True, seconds=_LONGEST_PAUSE if seconds is None else seconds)

@@ -1,19 +1,34 @@
-"""Waits when a service asks for it, with one pause for all workers."""
+"""The one retry loop, for pipelines, model services and code hosts."""
 
 import math
+import random
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from ragci.errors import QuestionError, UntrustworthyError
+from ragci.errors import QuestionError
 from ragci.io.pool import restart_clock
 
+if TYPE_CHECKING:
+    from tenacity import RetryCallState
+
 _Value = TypeVar("_Value")
-_LONGEST_WAIT, _BACKOFF, _HEAD_START = 300, 0.5, 0.2
-_MOST_PAUSES_IN_VAIN, _MOST_TRIES = 4, 20
+FIRST_BACKOFF, _LONGEST_BACKOFF = 0.25, 8.0
+_MOST_PAUSES_IN_VAIN, _MOST_REFUSALS = 4, 20
+# Past this many calls in a row that ran out of tries, the service is down, not flaky.
+_OUTAGE = 8
 _DEEPEST_CAUSE = 5
+
+
+class Retry(NamedTuple):
+    """How to retry a failure."""
+
+    busy: bool = False
+    """The service asks for a pause. All threads wait, and no retry is used up."""
+    seconds: float | None = None
+    """For how long, if it says."""
 
 
 class BusyError(QuestionError):
@@ -22,6 +37,104 @@ class BusyError(QuestionError):
     def __init__(self, message: str, seconds: float | None) -> None:
         super().__init__(message)
         self.seconds = seconds
+
+
+class Retrier:
+    """Retries the calls to one service, from any thread. No wait counts toward a timeout."""
+
+    def __init__(
+        self,
+        retry_for: Callable[[BaseException], Retry | None],
+        retries: int,
+        longest_pause: float = math.inf,
+        deadline: float = math.inf,
+        announce: Callable[[float], None] = lambda seconds: None,
+    ) -> None:
+        """`retry_for` gives None for a failure that is final.
+
+        No retry starts later than `deadline` seconds after the first failure or the last pause.
+        `announce` is told of a pause that is long enough to look like a hang.
+        """
+        self._retry_for, self._retries, self._announce = retry_for, retries, announce
+        self._longest_pause, self._deadline = longest_pause, deadline
+        self._paused_until, self._pauses_in_vain, self._given_up_in_a_row = 0.0, 0, 0
+        self._lock = threading.Lock()
+
+    def call(self, ask: Callable[[], _Value]) -> _Value:
+        """Return the first value that `ask` gives, or raise its last failure."""
+        started = self._wait_for_pause(0)
+        try:
+            value = ask()
+        except Exception as error:
+            value = self._call_again(ask, error, started)
+        self._pauses_in_vain = self._given_up_in_a_row = 0
+        return value
+
+    def _call_again(self, ask: Callable[[], _Value], first: Exception, started: float) -> _Value:
+        # Only after a failure: tenacity's bookkeeping costs more than a fast pipeline's call.
+        from tenacity import Retrying
+
+        failures, refusals, backoff = 0, 0, 0.0
+        first_failure, unseen = time.monotonic(), [first]
+
+        def attempt() -> _Value:
+            nonlocal started
+            if unseen:
+                raise unseen.pop()
+            started = self._wait_for_pause(refusals)
+            return ask()
+
+        def should_retry(state: "RetryCallState") -> bool:
+            nonlocal failures, refusals, backoff
+            error = state.outcome.exception() if state.outcome else None
+            if not isinstance(error, Exception) or (retry := self._retry_for(error)) is None:
+                return False
+            if retry.busy:
+                refusals, backoff = refusals + 1, 0.0
+                return refusals < _MOST_REFUSALS and self._pause(retry.seconds, started)
+            failures += 1
+            backoff = min(FIRST_BACKOFF * 2 ** (failures - 1), _LONGEST_BACKOFF)
+            backoff *= random.uniform(0.5, 1)
+            last_start = max(first_failure, self._paused_until) + self._deadline
+            if failures > self._retries or time.monotonic() + backoff > last_start:
+                self._given_up_in_a_row += 1
+                return False
+            return self._given_up_in_a_row < _OUTAGE
+
+        return Retrying(retry=should_retry, wait=lambda _: backoff, sleep=_sleep)(attempt)
+
+    def _wait_for_pause(self, refusals: int) -> float:
+        """Return the time at which the next try starts."""
+        # Whoever was refused most often goes first, so that no question always loses.
+        head_start = FIRST_BACKOFF / (1 + refusals)
+        while (left := self._paused_until + head_start - time.monotonic()) > 0:
+            _sleep(left)
+        return time.monotonic()
+
+    def _pause(self, asked: float | None, started: float) -> bool:
+        """Pause all threads. False if the wait is too long, or waiting has stopped helping."""
+        if asked is not None and asked > self._longest_pause:
+            return False
+        with self._lock:
+            # Calls that were under way together are refused together, and make one pause.
+            is_new = started >= self._paused_until
+            self._pauses_in_vain += is_new
+            if self._pauses_in_vain > _MOST_PAUSES_IN_VAIN:
+                return False
+            seconds = asked or 0.0
+            if asked is None or self._pauses_in_vain > 1:
+                seconds = max(seconds, 2 * FIRST_BACKOFF * 2**self._pauses_in_vain)
+            self._paused_until = max(self._paused_until, time.monotonic() + seconds)
+        if is_new and seconds > _LONGEST_BACKOFF:
+            self._announce(seconds)
+        return True
+
+
+def _sleep(seconds: float) -> None:
+    restart_clock(seconds)
+    time.sleep(seconds)
+    if not restart_clock():
+        raise QuestionError("the run has ended")
 
 
 def retry_after(headers: Any) -> float | None:
@@ -38,63 +151,18 @@ def retry_after(headers: Any) -> float | None:
     return None
 
 
-def _as_busy(error: BaseException | None) -> BusyError | None:
+def pause_asked_by(error: BaseException | None) -> Retry | None:
     """Also knows the errors of httpx, requests, urllib, aiohttp and the SDKs built on them."""
     for _ in range(_DEEPEST_CAUSE):
-        if error is None or isinstance(error, BusyError):
-            return error
+        if error is None:
+            break
+        if isinstance(error, BusyError):
+            return Retry(busy=True, seconds=error.seconds)
         for holder in (getattr(error, "response", None), error):
             with suppress(Exception):
                 status = getattr(holder, "status_code", None) or getattr(holder, "status", None)
                 seconds = retry_after(getattr(holder, "headers", None) or {}) if status else None
                 if status in (429, 503) and seconds is not None:
-                    return BusyError(str(error), seconds)
+                    return Retry(busy=True, seconds=seconds)
         error = error.__cause__ or error.__context__
     return None
-
-
-class RateLimit:
-    def __init__(self) -> None:
-        self._until, self._pauses_in_vain = 0.0, 0
-        self._lock = threading.Lock()
-
-    def call(self, ask: Callable[[], _Value]) -> _Value:
-        """Asks again after each pause. The time spent waiting counts toward no timeout."""
-        tries = 0
-        while True:
-            self._wait(tries)
-            started, tries = time.monotonic(), tries + 1
-            try:
-                value = ask()
-            except Exception as error:
-                busy = _as_busy(error)
-                if busy is None or not self._pause(busy, started) or tries == _MOST_TRIES:
-                    raise
-            else:
-                self._pauses_in_vain = 0
-                return value
-
-    def _wait(self, tries: int) -> None:
-        # Whoever was refused most often goes first, so that no question always loses.
-        while (left := self._until + _HEAD_START / (1 + tries) - time.monotonic()) > 0:
-            restart_clock(left)
-            time.sleep(left)
-            if not restart_clock():
-                raise QuestionError("the run has ended")
-
-    def _pause(self, busy: BusyError, started: float) -> bool:
-        """False once waiting has stopped helping."""
-        if (busy.seconds or 0) > _LONGEST_WAIT:
-            raise UntrustworthyError(
-                f"The evaluation is unfinished: the service asks for a wait of {busy.seconds:,.0f} "
-                f"seconds ({busy}). To go on from here later, add --resume."
-            )
-        with self._lock:
-            # Calls that were under way together are refused together, and make one pause.
-            self._pauses_in_vain += started >= self._until
-            if self._pauses_in_vain > _MOST_PAUSES_IN_VAIN:
-                return False
-            backs_off = busy.seconds is None or self._pauses_in_vain > 1
-            seconds = max(busy.seconds or 0, backs_off * _BACKOFF * 2**self._pauses_in_vain)
-            self._until = max(self._until, time.monotonic() + seconds)
-        return True

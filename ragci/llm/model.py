@@ -1,6 +1,5 @@
 """Calls a model, with a cache of logged replies, a cap on cost, and retries."""
 
-import random
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -12,6 +11,7 @@ from weakref import WeakValueDictionary
 from msgspec.structs import replace
 
 from ragci.errors import InputError, RagciError, UntrustworthyError
+from ragci.io.retries import Retrier, Retry
 from ragci.io.secrets import HIDDEN, redact, without_credentials
 from ragci.llm.calls import Call, CallLog, Prompt, Purpose
 from ragci.llm.costs import Budget, cost_of, likely_tokens, most_tokens
@@ -22,13 +22,8 @@ from ragci.record import fingerprint
 Reader: TypeAlias = Callable[[dict[str, Any]], Mapping[str, float]]
 """From a reply that fits its schema to the scores to log. It may raise BadReply."""
 
-_FIRST_PAUSE, _LONGEST_PAUSE, _MOST_TRIES = 0.25, 8.0, 8
-_TRIES_TO_CONNECT = 3
-# All the waits that a service asks of one call may add up to this many deadlines.
-_LONG_WAITS = 4
+_RETRIES, _TRIES_TO_CONNECT = 7, 3
 _SECONDS_TO_FINISH = 1.0
-# Past this many calls in a row that ran out of tries, the service is down, not busy.
-_OUTAGE = 8
 
 
 @dataclass
@@ -77,7 +72,8 @@ class Model:
         self._lock = threading.Lock()
         self._asking: WeakValueDictionary[tuple[str, int], threading.Lock] = WeakValueDictionary()
         self._prepared = self._reached = False
-        self._given_up_in_a_row, self._announced_until = 0, 0.0
+        deadline = self._settings.deadline
+        self._retrier = Retrier(_retry_for, _RETRIES, deadline, deadline, self._announce)
         self._fatal: RagciError | None = None
 
     def ask(self, prompt: Prompt, purpose: Purpose, read: Reader = lambda _: {}) -> Call:
@@ -170,58 +166,44 @@ class Model:
             self._prepared = True
 
     def _with_retries(self, call: Call) -> Call:
-        deadline = self._settings.deadline
-        last_start, waited = time.monotonic() + deadline, 0.0
-        while True:
-            call = replace(call, attempts=call.attempts + 1)
+        attempts = 0
+
+        def attempt() -> tuple[Reply, float | None, float]:
+            nonlocal attempts
+            attempts += 1
             try:
-                reply, cost, seconds = self._try(call.prompt)
+                return self._try(call.prompt)
             except CallFailed as failure:
                 self._reached |= not failure.unreachable
-                pause, reason = self._pause(failure, call.attempts), redact(str(failure))
-                # A wait that the service asks for stops the clock, or it would use up the deadline.
-                if pause is not None and (asked := failure.retry_after or 0) > 0:
-                    if asked <= deadline and (waited := waited + asked) <= _LONG_WAITS * deadline:
-                        last_start += pause
-                        self._announce(asked)
-                    else:
-                        pause, reason = None, f"{reason}. It asks to wait for over llm.deadline"
-                if pause is not None and time.monotonic() + pause <= last_start:
-                    time.sleep(pause)
-                    continue
-                if not self._reached:
-                    raise UntrustworthyError(
-                        f"Can't reach {self._endpoint} ({failure}). Check llm.base_url."
-                    ) from failure
-                self._given_up_in_a_row += failure.transient
-                return replace(call, error=reason)
-            self._reached, self._given_up_in_a_row = True, 0
-            return replace(
-                call,
-                reply=reply.text,
-                error=reply.problem,
-                input_tokens=reply.input_tokens,
-                output_tokens=reply.output_tokens,
-                cost_usd=cost,
-                latency_ms=round(seconds * 1000, 1),
-            )
+                # A server that never took a connection has more likely a wrong address.
+                failure.transient &= self._reached or attempts < _TRIES_TO_CONNECT
+                raise
+
+        try:
+            reply, cost, seconds = self._retrier.call(attempt)
+        except CallFailed as failure:
+            if not self._reached:
+                raise UntrustworthyError(
+                    f"Can't reach {self._endpoint} ({failure}). Check llm.base_url."
+                ) from failure
+            reason = redact(str(failure))
+            if (failure.retry_after or 0) > self._settings.deadline:
+                reason += ". It asks to wait for over llm.deadline"
+            return replace(call, attempts=attempts, error=reason)
+        self._reached = True
+        return replace(
+            call,
+            attempts=attempts,
+            reply=reply.text,
+            error=reply.problem,
+            input_tokens=reply.input_tokens,
+            output_tokens=reply.output_tokens,
+            cost_usd=cost,
+            latency_ms=round(seconds * 1000, 1),
+        )
 
     def _announce(self, seconds: float) -> None:
-        """Say once for all threads that the command is waiting, and hasn't hung."""
-        with self._lock:
-            if seconds > _LONGEST_PAUSE and time.monotonic() >= self._announced_until:
-                self._announced_until = time.monotonic() + seconds
-                self.account.note(f"Waiting {seconds:.0f} s, as {self._endpoint} asks.")
-
-    def _pause(self, failure: CallFailed, tries: int) -> float | None:
-        """Seconds to wait before the next try, or None to give up."""
-        most_tries = _MOST_TRIES if self._reached else _TRIES_TO_CONNECT
-        if not failure.transient or tries >= most_tries or self._given_up_in_a_row >= _OUTAGE:
-            return None
-        if failure.retry_after is not None:
-            asked = max(failure.retry_after, 0)
-            return asked + random.uniform(0, min(asked / 4, 2))
-        return min(_FIRST_PAUSE * 2.0 ** (tries - 1), _LONGEST_PAUSE) * random.uniform(0.5, 1)
+        self.account.note(f"Waiting {seconds:.0f} s, as {self._endpoint} asks.")
 
     def _try(self, prompt: Prompt) -> tuple[Reply, float | None, float]:
         most = self._most(prompt) or 0.0
@@ -247,3 +229,9 @@ class Model:
         """The highest possible cost: the longest reply, and a prompt written to the cache."""
         tokens = most_tokens(prompt)
         return cost_of(self.provider, tokens, self._settings.max_tokens, written=tokens)
+
+
+def _retry_for(error: BaseException) -> Retry | None:
+    if not isinstance(error, CallFailed) or not error.transient:
+        return None
+    return Retry(busy=error.retry_after is not None, seconds=error.retry_after)

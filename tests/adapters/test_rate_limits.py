@@ -3,7 +3,7 @@ from email.utils import formatdate
 
 import pytest
 
-from ragci.io import retries as rate_limits
+from ragci.io import retries
 from tests.adapters.test_http import plain, run
 from tests.hosts.loopback import serving
 from tests.support import numbered_cases, ragci, write, write_jsonl
@@ -22,8 +22,7 @@ def retrieve(query, index, config):
 
 @pytest.fixture(autouse=True)
 def golden(monkeypatch):
-    monkeypatch.setattr(rate_limits, "_BACKOFF", 0.005)
-    monkeypatch.setattr(rate_limits, "_HEAD_START", 0.02)
+    monkeypatch.setattr(retries, "FIRST_BACKOFF", 0.005)
     write_jsonl("tests/golden.jsonl", numbered_cases(12))
 
 

@@ -3,7 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from ragci.hosts import comments, github, gitlab
+from ragci.hosts import github, gitlab
+from ragci.io import retries
 from ragci.report.view import Paragraph, View
 from tests.hosts.fakes import COMMIT, TOKEN, GitHub, GitLab
 from tests.hosts.loopback import serving
@@ -16,7 +17,11 @@ MARKER = "<!-- ragci: ragci -->"
 def host(request, monkeypatch):
     host = request.param()
     host.handle, host.pauses = host, []
-    monkeypatch.setattr(comments, "time", SimpleNamespace(sleep=host.pauses.append, time=time.time))
+    clock = SimpleNamespace(
+        sleep=host.pauses.append, monotonic=lambda: time.monotonic() + sum(host.pauses)
+    )
+    monkeypatch.setattr(retries, "time", clock)
+    clock.time = time.time
     with serving(lambda request: host.handle(request)) as host.server:
         for name, value in host.environment(host.server.url).items():
             monkeypatch.setenv(name, value)
@@ -102,7 +107,8 @@ def test_a_comment_deleted_meanwhile_is_posted_again(host):
 def test_waits_as_long_as_a_rate_limit_asks(host):
     host.interruptions = [(429, {}, {"Retry-After": 7}), (403, {}, {"Retry-After": 3})]
     assert not publish(host)
-    assert (host.pauses, len(host.comments)) == ([7, 3], 1)
+    assert sum(host.pauses) == pytest.approx(10, abs=0.5)
+    assert len(host.comments) == 1
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,12 @@ import pytest
 
 from ragci.config.packaged import packaged_config
 from ragci.errors import InputError, UntrustworthyError
+from ragci.io import retries
+from ragci.io.retries import retry_after
 from ragci.llm import model as model_module
 from ragci.llm.anthropic import Anthropic
 from ragci.llm.calls import CallFilter, CallLog, Message, Prompt, Purpose
 from ragci.llm.costs import Budget, BudgetSpent
-from ragci.llm.failures import retry_after
 from ragci.llm.model import Account, Model
 from ragci.llm.openai import OpenAI
 from ragci.llm.schemas import TEXT, object_of, one_of
@@ -30,7 +31,7 @@ def prompt(text="Grade this.", schema=SCHEMA):
 
 @pytest.fixture(params=APIS)
 def make(request, server, monkeypatch):
-    monkeypatch.setattr(model_module, "_FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(retries, "FIRST_BACKOFF", 0.001)
     server.reply, made = lambda _: GOOD, []
 
     def make(**keys):
@@ -127,7 +128,7 @@ def test_a_wait_past_the_deadline_is_not_begun(make, server, headers):
 
 
 def test_an_outage_stops_the_retries_until_a_call_gets_through(make, server, monkeypatch):
-    monkeypatch.setattr(model_module, "_MOST_TRIES", 2)
+    monkeypatch.setattr(model_module, "_RETRIES", 1)
     model, server.reply = make(), lambda _: Http(503)
     tries = [model.ask(prompt(), PURPOSE).attempts for _ in range(10)]
     assert tries == [2] * 8 + [1, 1]

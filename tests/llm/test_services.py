@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from ragci.llm import model as model_module
+from ragci.io import retries
 from ragci.llm.schemas import TEXT, object_of, parse_reply
 from tests.judges.support import fair, graded_project
 from tests.llm.server import KEY, Http, Stop
@@ -30,15 +30,15 @@ def calls():
 @pytest.fixture
 def waits(monkeypatch):
     """The pauses between tries, on a clock that they advance at once."""
-    slept, real = [], model_module.time
+    slept, real = [], retries.time
 
     class Clock:
-        perf_counter, sleep = real.perf_counter, slept.append
+        sleep = slept.append
 
         def monotonic():
             return real.monotonic() + sum(slept)
 
-    monkeypatch.setattr(model_module, "time", Clock)
+    monkeypatch.setattr(retries, "time", Clock)
     return slept
 
 
@@ -85,14 +85,14 @@ def test_a_long_wait_that_the_service_asks_for_is_made(server, waits, limited, s
     done = ragci(*RUN, *server.overrides("openai"))
     assert done.code == 0
     assert f"Waiting {seconds} s" in done.err
-    assert waits == pytest.approx([seconds + 1] * 3, abs=1)
+    assert [wait for wait in waits if wait] == pytest.approx([seconds + 1] * 3, abs=1)
 
 
 def test_waiting_ends(server, waits):
     graded_project(1)
     server.reply = lambda _: Http(429, headers={"retry-after": 60})
     assert ragci(*RUN, "llm.deadline=60").code == 2
-    assert len(waits) == 4
+    assert len(server.requests) == 5
 
 
 @pytest.mark.parametrize(
