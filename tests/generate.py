@@ -11,7 +11,7 @@ import ragci
 from ragci.cli.table import COMMANDS
 from ragci.config.packaged import CONF, packaged_config
 from ragci.config.settings import Settings
-from ragci.config.validation import component_types
+from ragci.config.targets import component_types
 from ragci.model.case import Case
 from ragci.model.formats import Format
 

@@ -22,7 +22,7 @@ from msgspec.structs import replace
 import ragci
 from ragci.cli.exits import failure
 from ragci.config.compose import Composer
-from ragci.config.settings.base import Node, flatten
+from ragci.config.settings import Node, flatten
 from ragci.engine.loading import load_scoring
 from ragci.engine.project import Project
 from ragci.engine.provenance import named_files

@@ -16,8 +16,7 @@ from ragci.config.groups import Groups, read_project
 from ragci.config.layering import Layers, config_errors
 from ragci.config.overrides import read_override
 from ragci.config.packaged import CONF, packaged_config
-from ragci.config.settings import Settings
-from ragci.config.settings.base import flatten
+from ragci.config.settings import Settings, flatten
 from ragci.config.validation import validate
 from ragci.contract import AdapterSpec
 from ragci.engine.components import Components

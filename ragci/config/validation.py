@@ -2,15 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from functools import cache
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from ragci.config.schema import config_schema
-from ragci.config.settings import Settings
-from ragci.config.settings.base import Component, flatten
+from ragci.config.settings import Settings, flatten
+from ragci.config.targets import component_types
 from ragci.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
@@ -74,13 +72,3 @@ def _nearest(key: str, unknown: set[str], path: list[str], config: dict[str, Any
         or did_you_mean(key, keys)
         or " `ragci COMMAND --help` lists the keys."
     )
-
-
-@cache
-def component_types() -> dict[str, type[Component]]:
-    """The keys of each packaged component, by its `_target_`."""
-    import_module("ragci.config.settings.adapters")
-    kinds = [Component]
-    for kind in kinds:
-        kinds += kind.__subclasses__()
-    return {tag: kind for kind in kinds if "." in (tag := str(kind.__struct_config__.tag))}

@@ -11,7 +11,7 @@ from typing import Any
 
 from ragci.adapters.python import find_adapter
 from ragci.adapters.user_code import user_code
-from ragci.config.settings.base import Node
+from ragci.config.settings import Node
 from ragci.errors import InputError, did_you_mean
 from ragci.io.files import Root
 from ragci.record import fingerprint

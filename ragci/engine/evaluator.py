@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from ragci.adapters.builtin import Builtin
 from ragci.adapters.pipeline import Pipeline, parameters
 from ragci.adapters.replay import Replay
-from ragci.config.settings.scoring import RunnerSettings
+from ragci.config.settings import RunnerSettings
 from ragci.engine.dataset import Dataset
 from ragci.engine.indexes import IndexCache
 from ragci.engine.journal import Journal

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ragci.config.settings import Settings
-from ragci.config.settings.base import Node
+from ragci.config.settings import Node, Settings
 from ragci.engine.components import Components
 from ragci.errors import InputError
 from ragci.io.corpus import open_corpus

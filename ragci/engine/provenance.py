@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from ragci import __version__
-from ragci.config.settings.base import Node
+from ragci.config.settings import Node
 from ragci.engine.project import Project
 from ragci.io import git
 from ragci.io.files import STATE_DIR, Root

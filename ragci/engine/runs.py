@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from msgspec.structs import replace
 
-from ragci.config.settings.scoring import Steps
+from ragci.config.settings import Steps
 from ragci.engine.evaluator import Evaluator, Recorder
 from ragci.engine.journal import UNFINISHED, Journal
 from ragci.engine.loading import load_configuration, load_scoring

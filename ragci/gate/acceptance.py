@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from ragci.config.settings.base import Text
+from ragci.config.settings import Text
 from ragci.io.files import STATE_DIR, Root, read_text, write_text
 from ragci.model.formats import Format
 from ragci.record import Record, fingerprint

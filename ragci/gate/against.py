@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ragci import __version__
-from ragci.config.settings.scoring import Steps
+from ragci.config.settings import Steps
 from ragci.engine.project import Project
 from ragci.engine.provenance import PROGRAM_SUFFIXES, installed_packages
 from ragci.engine.questions import question_key

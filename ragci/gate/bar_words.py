@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-from ragci.config.settings import role_of
-from ragci.config.settings.base import Role
+from ragci.config.settings import Role, role_of
 from ragci.gate import words as verdicts
 from ragci.gate.change_words import MOST_ROWS, setting_text, settings_table
 from ragci.gate.decide import is_past

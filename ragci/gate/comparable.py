@@ -6,8 +6,7 @@ from typing import Any
 import msgspec
 
 from ragci.config.packaged import CONF, packaged_config
-from ragci.config.settings import Settings, role_of
-from ragci.config.settings.base import Role, flatten
+from ragci.config.settings import Role, Settings, flatten, role_of
 from ragci.errors import InputError
 from ragci.gate.records import SettingChange
 from ragci.gate.sources import changed_sources

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 from msgspec.structs import replace
 
-from ragci.config.settings.scoring import GateSettings, StatsSettings
+from ragci.config.settings import GateSettings, StatsSettings
 from ragci.engine.summary import variation_in
 from ragci.gate.declines import with_declines
 from ragci.gate.pairing import OUTPUTS, Column, Pairing, expand_slices

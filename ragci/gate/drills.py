@@ -13,8 +13,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
-from ragci.config.settings import Settings
-from ragci.config.settings.scoring import GateSettings
+from ragci.config.settings import GateSettings, Settings
 from ragci.contract import Answer, Chunk, Step
 from ragci.engine.dataset import Dataset
 from ragci.engine.loading import load_dataset, load_scoring

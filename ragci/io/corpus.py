@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from pathlib import Path
 from typing import Any
 
-from ragci.config.settings.golden import CorpusSettings
+from ragci.config.settings import CorpusSettings
 from ragci.contract import Document
 from ragci.errors import InputError
 from ragci.io.corpus_rows import RowCorpus, is_trec

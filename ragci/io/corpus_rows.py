@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ragci.config.settings.golden import CorpusColumns
+from ragci.config.settings import CorpusColumns
 from ragci.contract import Document
 from ragci.errors import InputError
 from ragci.io.jsonl import convert_row, read_rows

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 
-from ragci.config.settings.judging import JudgeSettings
+from ragci.config.targets import JudgeSettings
 from ragci.errors import InputError, did_you_mean
 from ragci.judges.labels import item_fields
 from ragci.llm.calls import Call, Message, Prompt, Purpose

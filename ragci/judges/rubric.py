@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from ragci.config.settings.judging import RubricJudge
+from ragci.config.targets import RubricJudge
 from ragci.errors import InputError
 from ragci.judges.base import Judge
 from ragci.llm.schemas import TEXT, object_of, one_of

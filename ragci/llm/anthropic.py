@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from ragci.config.settings.judging import BedrockModel, VertexModel
+from ragci.config.targets import BedrockModel, VertexModel
 from ragci.llm.calls import Prompt
 from ragci.llm.provider import Reply
 from ragci.llm.sdk import CUT_OFF, REFUSED, SdkProvider

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from ragci.config.settings.judging import LogSettings
+from ragci.config.settings import LogSettings
 from ragci.errors import InputError
 from ragci.model.formats import check_version
 from ragci.record import Record

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from ragci.config.settings.judging import ModelSettings
+from ragci.config.targets import ModelSettings
 from ragci.errors import InputError
 from ragci.io.retries import retry_after
 from ragci.io.secrets import redact

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from ragci.config.settings.judging import AzureModel
+from ragci.config.targets import AzureModel
 from ragci.llm.calls import Prompt
 from ragci.llm.provider import CallFailed, Reply
 from ragci.llm.sdk import CUT_OFF, REFUSED, SdkProvider

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from ragci.config.settings.judging import ModelSettings
+from ragci.config.targets import ModelSettings
 from ragci.errors import InputError
 from ragci.llm.calls import Prompt
 from ragci.record import Record

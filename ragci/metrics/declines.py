@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from ragci.config.settings.scoring import MetricsSettings
+from ragci.config.settings import MetricsSettings
 from ragci.model.item import Item
 from ragci.record import fingerprint
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 
-from ragci.config.settings.judging import LogSettings
+from ragci.config.settings import LogSettings
 from ragci.io.secrets import redact
 from ragci.llm.calls import Call, CallListing
 from ragci.report.view import Block, Entries, Entry, Paragraph, Table, Tone, View

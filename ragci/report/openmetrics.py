@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from ragci.config.settings.base import flatten
+from ragci.config.settings import flatten
 from ragci.report.view import Figure, View
 
 _STATUSES = ("regression", "untrustworthy", "error")

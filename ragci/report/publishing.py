@@ -8,7 +8,7 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from ragci.config.settings.base import Node
+from ragci.config.settings import Node
 from ragci.engine.project import Project
 from ragci.errors import InputError, RagciError
 from ragci.io.files import STATE_DIR, Root, replacing

@@ -8,7 +8,7 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from ragci.config.settings.sweep import SweepSettings
+from ragci.config.settings import SweepSettings
 from ragci.stats.resampling import Floats, Integers
 from ragci.sweep.order import group_ends
 from ragci.sweep.records import Rung

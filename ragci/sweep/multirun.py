@@ -14,7 +14,7 @@ from ragci.config.compose import Composer
 from ragci.config.layering import config_errors
 from ragci.config.overrides import Override
 from ragci.config.packaged import packaged_config
-from ragci.config.settings.base import flatten
+from ragci.config.settings import flatten
 from ragci.engine.project import Project
 from ragci.errors import InputError
 from ragci.io.files import STATE_DIR

@@ -11,7 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from ragci.config.compose import Composer
 from ragci.config.overrides import Override, quoted, read_override
-from ragci.config.settings.base import flatten
+from ragci.config.settings import flatten
 from ragci.contract import AdapterSpec
 from ragci.errors import InputError
 from ragci.io.secrets import hidden, remember_config

@@ -4,7 +4,7 @@ import math
 import shlex
 from collections.abc import Sequence
 
-from ragci.config.settings.sweep import SweepSettings
+from ragci.config.settings import SweepSettings
 from ragci.report.summary import problem_paragraphs
 from ragci.report.view import (
     CURRENT,

@@ -2,8 +2,7 @@ from typing import get_args, get_type_hints
 
 import pytest
 
-from ragci.config.settings import Settings, role_of
-from ragci.config.settings.base import Role
+from ragci.config.settings import Role, Settings, role_of
 
 
 def test_every_section_says_what_it_means_for_a_comparison():

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ragci.config.packaged import packaged_config
-from ragci.config.settings.golden import GoldenSettings
+from ragci.config.settings import GoldenSettings
 from ragci.errors import InputError
 from ragci.golden.catalog import Catalog
 from ragci.golden.matching import sort_rows

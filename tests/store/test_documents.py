@@ -5,7 +5,7 @@ from pathlib import Path
 import docx
 import pytest
 
-from ragci.config.settings.golden import CorpusColumns, CorpusSettings
+from ragci.config.settings import CorpusColumns, CorpusSettings
 from ragci.errors import InputError
 from ragci.io import documents
 from ragci.io.corpus import open_corpus

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Literal, NamedTuple, TypeAlias
 
-from ragci.config.settings.golden import Mix
+from ragci.config.settings import Mix
 from ragci.contract import Document
 from ragci.errors import InputError, did_you_mean
 from ragci.record import fingerprint

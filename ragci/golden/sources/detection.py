@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from ragci.config.settings.golden import Columns, GoldenSettings
+from ragci.config.settings import Columns, GoldenSettings
 from ragci.errors import InputError
 from ragci.golden.catalog import Catalog
 from ragci.golden.records import Source

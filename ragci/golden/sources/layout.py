@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from ragci.config.settings.golden import Columns
+from ragci.config.settings import Columns
 from ragci.errors import InputError, did_you_mean
 from ragci.golden.catalog import Catalog, is_file_name
 from ragci.golden.sources import names

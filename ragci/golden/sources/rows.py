@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from ragci.config.settings.golden import Columns
+from ragci.config.settings import Columns
 from ragci.golden.catalog import Catalog, is_file_name
 from ragci.golden.records import BadRowError, Source
 from ragci.golden.sources import cells, names
