@@ -14,6 +14,7 @@ from ragci.adapters.user_code import user_code
 from ragci.config.settings import Node
 from ragci.errors import InputError, did_you_mean
 from ragci.io.files import Root
+from ragci.io.reads import Reads
 from ragci.record import fingerprint
 
 FROM_FILE = "ragci.adapters.python.from_file"
@@ -28,6 +29,7 @@ class Components:
         self._root, self._cleanup = root, cleanup
         self._modules_before: set[str] | None = None
         self._nested: dict[str, Any] = {}
+        self.reads = Reads()
 
     def __call__(self, key: str, node: Node, **offered: object) -> Any:
         """Build the component that stands at `key` of the config.
@@ -119,6 +121,7 @@ class Components:
         if self._modules_before is None:
             self._modules_before = set(sys.modules)
             self._cleanup.enter_context(chdir(self._root.folder))
+            self._cleanup.enter_context(self.reads)
             self._cleanup.callback(self._forget_imports, list(sys.path))
             sys.path.insert(0, str(self._root.folder))
             invalidate_caches()

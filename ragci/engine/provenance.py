@@ -92,8 +92,13 @@ def installed_packages() -> list[str]:
 
 def file_digest(file: Path) -> str | None:
     with suppress(OSError):
-        return fingerprint(file.read_bytes().replace(b"\r\n", b"\n")) if file.is_file() else None
+        return content_digest(file.read_bytes()) if file.is_file() else None
     return None
+
+
+def content_digest(content: bytes) -> str:
+    """The same whichever line endings git checked the file out with."""
+    return fingerprint(content.replace(b"\r\n", b"\n"))
 
 
 def named_files(root: Root, adapter: Node) -> list[Path]:

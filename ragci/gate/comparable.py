@@ -10,6 +10,7 @@ from ragci.config.settings import Role, Settings, flatten, role_of
 from ragci.errors import InputError
 from ragci.gate.records import SettingChange
 from ragci.gate.sources import changed_sources
+from ragci.io.files import Root
 from ragci.model.run import Metric, RunInfo
 
 _OF_THE_RULE = (Role.RULE, Role.STRICT)
@@ -62,7 +63,7 @@ def _is_of_the_pipeline(key: str) -> bool:
 
 
 def changed_settings(
-    baseline: RunInfo, run: RunInfo, gate_config: Mapping[str, Any]
+    baseline: RunInfo, run: RunInfo, gate_config: Mapping[str, Any], root: Root | None = None
 ) -> list[SettingChange]:
     """The pipeline's settings come from the run, and the rule's from `gate_config`."""
     before = dict(flatten(baseline.config))
@@ -80,7 +81,7 @@ def changed_settings(
         for name, digest in baseline.fingerprints.items()
         if name in run.fingerprints
     ]
-    changes += changed_sources(baseline, run)
+    changes += changed_sources(baseline, run, root)
     return [change for change in changes if change.before != change.after]
 
 

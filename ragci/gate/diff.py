@@ -191,7 +191,7 @@ def execute(project: Project) -> Outcome:
     diff, metric, before, after = diff_runs(project)
     files = RunFile(str(after.traces), diff.after_id), RunFile(str(before.traces), diff.before_id)
     questions = Questions(diff.questions, *files, ("Before", "After"))
-    changes = changed_settings(before.run.info, after.run.info, {})
+    changes = changed_settings(before.run.info, after.run.info, {}, project.root)
     names, limit = (before.name, after.name), project.settings.diff.limit
     words = MetricWords([metric], project.settings)
     view = diff_view(diff, questions, names, changes, limit, words)

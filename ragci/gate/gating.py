@@ -162,7 +162,7 @@ class Gate:
             decision,
             notes=notes,
             changed_settings=changed_settings(
-                baseline.info, stored.run.info, self.project.recorded
+                baseline.info, stored.run.info, self.project.recorded, self.project.root
             ),
             worse=[
                 replace(c, cause=rows[c.id].cause, detail=rows[c.id].detail) for c in decision.worse

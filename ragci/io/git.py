@@ -81,6 +81,32 @@ def file_at(root: Root, ref: str, name: str | Path) -> str | None:
     return _git(root, "cat-file", "blob", f"{ref}:./{_relative(root, name)}")
 
 
+def content_at(root: Root, commit: str, name: str) -> bytes | None:
+    """The file's bytes as a checkout would write them. An empty `commit` is the index."""
+    blob = f"{commit}:./{_relative(root, name)}"
+    return _run(root, "cat-file", "--filters", "--end-of-options", blob)
+
+
+def recent_versions(root: Root, name: str) -> Iterator[str]:
+    """The index, and then the latest commits of any branch that changed the file."""
+    yield ""
+    log = _git(root, "--literal-pathspecs", "log", "--all", "-30", "--format=%H", "--", name)
+    yield from (log or "").split()
+
+
+def changed_since(root: Root, commit: str) -> set[str]:
+    """The tracked files that now differ from a commit's, from the project's folder."""
+    top = top_folder(root)
+    options = "--name-only", "-z", "--no-renames", "--end-of-options"
+    names = _git(Root(top), "diff", *options, commit, "--") or ""
+    return {_relative(root, top / name) for name in names.split("\0") if name}
+
+
+def ignored_files(root: Root, files: Iterable[Path]) -> set[Path]:
+    names = _git(root, "check-ignore", "-z", "--stdin", given="".join(f"{f}\0" for f in files))
+    return {Path(name) for name in (names or "").split("\0") if name}
+
+
 def has_path(root: Root, commit: str, name: str | Path) -> bool:
     return _git(root, "cat-file", "-e", f"{commit}:./{_relative(root, name)}") is not None
 
@@ -174,16 +200,19 @@ def _line(root: Root, *arguments: str) -> str | None:
 
 
 def _git(root: Root, *arguments: str, index: Path | None = None, given: str = "") -> str | None:
+    output = _run(root, *arguments, index=index, given=given)
+    return None if output is None else output.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+
+
+def _run(root: Root, *arguments: str, index: Path | None = None, given: str = "") -> bytes | None:
     if (git := shutil.which("git")) is None:
         return None
     done = subprocess.run(
         [git, "--no-optional-locks", "-c", "log.showSignature=false", *arguments],
         cwd=root.folder,
         env=os.environ | {"GIT_INDEX_FILE": str(index)} if index else None,
-        input=given,
+        input=given.encode(errors="replace"),
         capture_output=True,
-        encoding="utf-8",
-        errors="replace",
         check=False,
     )
-    return done.stdout.removeprefix("\ufeff") if done.returncode == 0 else None
+    return done.stdout if done.returncode == 0 else None

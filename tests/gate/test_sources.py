@@ -8,7 +8,9 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from ragci.gate.sources import changed_sources, list_documents
+from ragci.engine.sources import list_documents
+from ragci.gate.sources import changed_sources
+from tests.hosts.repository import git
 from tests.support import ragci, scripted_project, write
 
 
@@ -16,22 +18,67 @@ def changed(*words):
     return [row["key"] for row in ragci("gate", "format=json", *words).json["changed_settings"]]
 
 
-def test_an_imported_module_and_a_prompt_are_listed_and_other_files_are_not():
-    scripted_project(20)
-    write(
-        "rag.py",
-        "def retrieve(query):\n    from search.rank import ID\n    return [{'doc_id': ID}]",
-    )
-    names = "search/rank.py", "prompts/answer.txt", "unused.py", "README.md", "prompts/README.md"
-    for name in names:
+APPLICATION = """
+import pathlib, tomllib
+
+def retrieve(query):
+    from search.rank import ID
+    tomllib.loads(pathlib.Path("settings.toml").read_text())
+    pathlib.Path("ignored.txt").read_text()
+    with open("log.txt", "a+") as log:
+        log.write(query)
+    return [{"doc_id": ID}]
+"""
+SETTINGS = "size = 800\nmax_tokens = 50\n"
+
+
+def application():
+    scripted_project(8)
+    write("rag.py", APPLICATION)
+    write("settings.toml", SETTINGS)
+    write(".gitignore", "ignored.txt\n.ragci\n__pycache__")
+    for name in ("search/rank.py", "unused.py", "other.toml", "ignored.txt"):
         write(name, "ID = 'd1'")
-    ragci("baseline")
-    for name in names[2:]:
+    git("init", "-b", "main")
+    git("commit", "--allow-empty", "-m", "Start")
+    # As people do, the baseline is recorded first and committed with what it measures.
+    assert ragci("baseline").code == 0
+    git("add", ".")
+    git("commit", "-m", "Add the application")
+
+
+def changed_files():
+    rows = ragci("gate", "format=json").json["changed_settings"]
+    return {row["key"]: (row["before"], row["after"]) for row in rows}
+
+
+def test_the_files_that_the_pipeline_read_are_listed_with_their_changed_lines():
+    application()
+    for name in ("unused.py", "other.toml", "ignored.txt"):
         write(name, "ID = 'd2'")
     assert not changed("gate.count_failures=true")
-    for name in names[:2]:
-        write(name, "ID = 'd22'")
-    assert changed() == ["file prompts/answer.txt", "file search/rank.py"]
+    write("search/rank.py", "ID = 'd22'")
+    write("settings.toml", SETTINGS.replace("50", "60"))
+    assert changed_files() == {
+        "file search/rank.py": ("ID = 'd1'", "ID = 'd22'"),
+        "file settings.toml": ("max_tokens = 50", "max_tokens = 60"),
+    }
+
+
+@pytest.mark.parametrize(
+    "added",
+    [
+        'password = "hunter"',
+        'url = "postgres://me:hunter2@db/rag"',
+        'service = "hunter2a8f3kd92jd0akq7"',
+        'api_keys = [\n"hunter2x",\n]',
+        "".join(f"hunter{n} = 1\n" for n in range(9)),
+    ],
+)
+def test_many_lines_or_a_secret_are_not_shown(added):
+    application()
+    write("settings.toml", SETTINGS + added)
+    assert "hunter" not in str(changed_files()["file settings.toml"])
 
 
 def test_the_code_beside_a_command_is_listed():
