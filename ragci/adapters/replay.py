@@ -8,7 +8,7 @@ from typing import Any
 from ragci.adapters.pipeline import Responder
 from ragci.contract import Chunk
 from ragci.errors import InputError, QuestionError
-from ragci.io.jsonl import read_lines, read_rows, with_known_spelling
+from ragci.io.rows import json_rows, read_lines, with_known_spelling
 from ragci.model.case import Case
 
 _FIELDS = ("id", "chunks", "steps", "answer", "cost_usd", "declined", "error")
@@ -40,7 +40,7 @@ class Replay(Responder):
 
 def _read_jsonl(path: Path) -> dict[str, dict[str, Any]]:
     replies: dict[str, dict[str, Any]] = {}
-    for where, row in read_rows(path):
+    for where, row in json_rows(path):
         row = with_known_spelling(row, _FIELDS)
         if "id" not in row or not row.keys() & {"chunks", "steps", "answer", "declined", "error"}:
             raise InputError(f"{where}: a result needs an `id`, and `chunks` or an `answer`.")

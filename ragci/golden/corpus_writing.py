@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ragci.contract import Document
 from ragci.errors import InputError
-from ragci.io.jsonl import write_rows
+from ragci.io.rows import write_rows
 from ragci.record import fingerprint
 
 _PLAIN_NAME = re.compile(r"\w[\w (),.'&+-]{0,59}")

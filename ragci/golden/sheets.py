@@ -17,7 +17,8 @@ from ragci.golden.sources.nesting import Row, Rows
 from ragci.golden.store import GoldenStore
 from ragci.golden.updating import imported_rows, row_hashes, short_hash
 from ragci.io.files import Root
-from ragci.io.tables import as_cell, column_name, read_table, unguarded, write_table
+from ragci.io.rows import table_rows
+from ragci.io.tables import as_cell, column_name, unguarded, write_table
 from ragci.model.case import PAGE, Case
 from ragci.model.golden_file import as_turns, case_to_row, read_golden
 
@@ -204,7 +205,7 @@ def export_sheet(store: GoldenStore, root: Root, name: str | None, save: bool) -
 def _is_replaceable(path: Path, cases: Sequence[Case]) -> bool:
     """Whether it is an earlier export, each of whose edits is in the golden set by now."""
     try:
-        source = read_sheet("", list(read_table(path, [REST, *_COLUMNS])))
+        source = read_sheet("", list(table_rows(path, [REST, *_COLUMNS])))
     except InputError:
         return path.is_file() and not path.stat().st_size
     taken = {own for case in cases for own in imported_rows(case)}

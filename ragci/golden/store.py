@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from ragci.golden.records import UPDATE, Candidate, Doubt
 from ragci.golden.suggested import suggested, without_suggestions
 from ragci.io.files import STATE_DIR, Root
-from ragci.io.jsonl import convert_row, read_rows, write_rows
+from ragci.io.rows import convert_row, json_rows, write_rows
 from ragci.model.case import Case
 from ragci.model.formats import RowFormat
 from ragci.model.golden_file import case_from_row, case_to_row, read_cases, write_golden
@@ -139,7 +139,7 @@ def _rows(golden: GoldenSet) -> list[CandidateRow]:
 
 
 def read_candidates(path: Path) -> Iterator[Candidate]:
-    for where, fields in read_rows(path):
+    for where, fields in json_rows(path):
         row = convert_row(where, CANDIDATES.read(where, fields), CandidateRow)
         case = case_from_row(where, row.case)
         doubts = tuple(d for d in row.doubts if 0 <= d.passage < len(case.required_passages))

@@ -4,14 +4,13 @@ import html
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from ragci.config.settings import CorpusColumns
 from ragci.contract import Document
 from ragci.errors import InputError
-from ragci.io.jsonl import convert_row, read_rows
-from ragci.io.streams import Rows, open_bytes, stream_rows
-from ragci.io.tables import column_name, read_table
+from ragci.io.rows import TABLE_SUFFIXES, Rows, convert_row, open_bytes, rows, suffix_of
+from ragci.io.tables import column_name
 
 _NAMES = {
     "id": (
@@ -24,7 +23,7 @@ _NAMES = {
     ),
 }
 _LISTS = [f"{name}.item" for name in ("documents", "docs", "corpus", "passages", "data", "rows")]
-_STARTS_AS_TREC = re.compile(rb"\s*<DOC>.*<DOCNO>", re.IGNORECASE | re.DOTALL)
+_STARTS_AS_TREC = re.compile(rb"(?:\xef\xbb\xbf)?\s*<DOC>.*<DOCNO>", re.IGNORECASE | re.DOTALL)
 _TREC_DOCUMENT = re.compile(r"<DOC>(.*?)</DOC>", re.IGNORECASE | re.DOTALL)
 _TREC_NUMBER = re.compile(r"<DOCNO>(.*?)</DOCNO>", re.IGNORECASE | re.DOTALL)
 _TREC_NOT_TEXT = re.compile(
@@ -71,18 +70,13 @@ def is_trec(path: Path) -> bool:
 
 
 def _rows(path: Path, columns: CorpusColumns) -> Rows:
-    def refuse(where: str, why: str) -> NoReturn:
-        raise InputError(f"{where}: {why}.")
-
     if is_trec(path):
         return _trec_rows(path)
-    if path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
-        known = [*_NAMES["id"][:1], *_NAMES["text"], *_NAMES["id"][1:], columns.id, columns.text]
-        rows = read_table(path, list(filter(None, known)))
-        return ((where, {**row, "metadata": None}) for where, row in rows)
-    if path.suffix.lower() in (".json", ".parquet", ".gz"):
-        return stream_rows(path, _LISTS, refuse)
-    return read_rows(path)
+    known = [*_NAMES["id"][:1], *_NAMES["text"], *_NAMES["id"][1:], columns.id, columns.text]
+    found = rows(path, list(filter(None, known)), _LISTS)
+    if suffix_of(path) in TABLE_SUFFIXES:
+        return ((where, row | {"metadata": None}) for where, row in found)
+    return found
 
 
 def _trec_rows(path: Path) -> Rows:

@@ -3,23 +3,25 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
-from itertools import islice
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain, islice, repeat
 from pathlib import Path
-from typing import TypeAlias
+from typing import IO, TypeAlias
 
 from ragci.errors import InputError, did_you_mean
-from ragci.io.files import CONFLICT_MARK, open_text, replacing
-from ragci.io.jsonl import MAX_LINE_CHARS
+from ragci.io.files import CONFLICT_MARK, replacing
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm")
 Cells: TypeAlias = tuple[str, list[str]]
 """A row's `file:line`, and its cells."""
 Weight: TypeAlias = Callable[[str], int]
+"""How much a cell looks like a heading. Where none does, the first full row is the header."""
 
+MAX_LINE_CHARS = 64_000_000
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 30
 _HEAD_CHARS = 100_000
+_MARKDOWN_RULE = re.compile(r"\s*(:?-{3,}:?)?\s*")
 # What a spreadsheet would take for a formula, or turn into a number or a date.
 _NOT_TEXT = re.compile(
     r"'*(?:[=+@＝＋－＠-].*|(?![1-9]\d{0,10}$|0$)[\d$€£(.][\d\s$€£%().,:/eE+-]*|(?i:true|false))",
@@ -32,112 +34,119 @@ def column_name(heading: str) -> str:
     return re.sub(r"[\s_-]+", "_", heading.strip().strip("\ufeff:").casefold())
 
 
-def read_table(path: Path, known: Collection[str] | Weight) -> Iterator[tuple[str, dict[str, str]]]:
-    """Each row under the header, after a `file:line` for messages.
+def checked_lines(path: Path, file: IO[str]) -> Iterator[str]:
+    for number, line in enumerate(iter(partial(file.readline, MAX_LINE_CHARS), ""), 1):
+        if len(line) == MAX_LINE_CHARS:
+            raise InputError(f"{path}:{number}: a line may hold {MAX_LINE_CHARS:,} characters.")
+        if line.startswith(CONFLICT_MARK):
+            raise InputError(f"{path}:{number}: the file has a merge conflict. Resolve it first.")
+        # Files that were joined with `cat` have a BOM at each seam.
+        yield line.lstrip("\ufeff")
 
-    The header is the row that names most of the `known` columns. Keys are spelt by `column_name`.
-    Values are text as typed, less the spaces around it; empty cells and rows are left out.
-    Where `known` is a function that weighs each name, the widest row will do if none has any.
-    """
-    wanted = known if callable(known) else {column_name(name) for name in known}.__contains__
-    if path.suffix.lower() in (".xlsx", ".xlsm"):
-        from ragci.io.workbooks import read_sheets
 
-        sheets = read_sheets(path)
-    else:
-        sheets = [_read_separated(path, wanted)]
-    sheets = [[row for row in sheet if any(cell.strip() for cell in row[1])] for sheet in sheets]
-    headers = [_header([cells for _, cells in sheet], wanted) for sheet in sheets]
+def split_cells(
+    path: Path, file: IO[str], known: Collection[str] | Weight, on_error: Callable[[str, str], None]
+) -> Iterator[Cells]:
+    """The separator is the one that gives the best header, and then the most rows as wide as it."""
+    csv.field_size_limit(MAX_LINE_CHARS)
+    head, weight = file.read(_HEAD_CHARS), _weight(known)
+
+    def fit(separator: str) -> tuple[int, int, int]:
+        reader = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=True)
+        first = list(islice(filter(any, reader), _HEADER_WITHIN))
+        named, at = _header(first, weight)
+        width = len(first[at]) if first else 0
+        return named, -at * bool(named), sum(len(row) == width > 1 for row in first)
+
+    separator = max("\t" + _SEPARATORS if ".tsv" in path.name.lower() else _SEPARATORS, key=fit)
+
+    def read(quoting: int) -> Iterator[Cells]:
+        file.seek(0)
+        options = {"delimiter": separator, "skipinitialspace": True, "quoting": quoting}
+        reader, line = csv.reader(checked_lines(path, file), strict=True, **options), 1  # type: ignore[arg-type]
+        try:
+            for cells in reader:
+                yield f"{path}:{line}", cells
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise _QuotingError(f"{path}:{line}") from error
+
+    quoting: int = csv.QUOTE_MINIMAL
+    if separator == "\t":
+        # Spreadsheets quote a TSV's cells; most programs write quotation marks as they are.
+        try:
+            all(read(quoting))
+        except _QuotingError:
+            quoting = csv.QUOTE_NONE
+    try:
+        yield from read(quoting)
+    except _QuotingError as error:
+        on_error(
+            str(error),
+            "a cell's quotation marks don't pair up. Put the whole cell in quotes, and write a "
+            'quote inside it as ""',
+        )
+
+
+class _QuotingError(Exception):
+    pass
+
+
+def named_rows(
+    path: Path,
+    sheets: Sequence[Iterable[Cells]],
+    known: Collection[str] | Weight,
+    on_error: Callable[[str, str], None],
+) -> Iterator[tuple[str, dict[str, str]]]:
+    """The rows under the header of each sheet that has one."""
+    filled = [(row for row in sheet if any(map(str.strip, row[1]))) for sheet in sheets]
+    heads = [list(islice(sheet, _HEADER_WITHIN)) for sheet in filled]
+    headers = [_header([cells for _, cells in head], _weight(known)) for head in heads]
     most = max((named for named, _ in headers), default=0)
-    if not most and not (callable(known) and any(sheets)):
-        raise _no_header(path, sheets, () if callable(known) else known)
-    for sheet, (named, at) in zip(sheets, headers, strict=True):
+    if not most and not (callable(known) and any(heads)):
+        raise _no_header(path, heads, () if callable(known) else known)
+    for head, rest, (named, at) in zip(heads, filled, headers, strict=True):
         # A sheet of notes may use one of the words by chance.
-        if sheet and named >= min(most, 2):
-            yield from _under_header(sheet[at], sheet[at + 1 :])
+        if head and named >= min(most, 2):
+            yield from _under_header(head[at], chain(head[at + 1 :], rest), on_error)
 
 
-def _header(rows: Iterable[list[str]], wanted: Weight) -> tuple[int, int]:
-    """How many wanted columns the header names, and its position."""
-    names = [{column_name(c[:200]) for c in cells} - {""} for cells in islice(rows, _HEADER_WITHIN)]
-    named = [sum(map(wanted, own)) for own in names]
-    widths = [len(own) for own in names]
+def _weight(known: Collection[str] | Weight) -> Weight:
+    return known if callable(known) else {column_name(name) for name in known}.__contains__
+
+
+def _header(rows: list[list[str]], weight: Weight) -> tuple[int, int]:
+    """How many known columns the header names, and its position."""
+    names = [{column_name(cell[:200]) for cell in cells} - {""} for cells in rows]
+    named = [sum(map(weight, row)) for row in names]
+    widths = [len(row) for row in names]
     usual = max(widths, key=widths.count, default=0)
     fits = [(many, width >= usual) for many, width in zip(named, widths, strict=True)]
     return (max(named), fits.index(max(fits))) if named else (0, 0)
 
 
-def _read_separated(path: Path, wanted: Weight) -> list[Cells]:
-    with open_text(path) as file:
-        text = file.read()
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8 or as xlsx.")
-    if conflict := re.search(f"^{CONFLICT_MARK}", text, re.MULTILINE):
-        line = text.count("\n", 0, conflict.start()) + 1
-        raise InputError(f"{path}:{line}: the file has a merge conflict. Resolve it first.")
-    csv.field_size_limit(MAX_LINE_CHARS)
-
-    def fit(separator: str) -> tuple[int, int, int]:
-        head = io.StringIO(text[:_HEAD_CHARS])
-        rows = (r for r in csv.reader(head, delimiter=separator, skipinitialspace=True) if any(r))
-        first = list(islice(rows, _HEADER_WITHIN))
-        named, at = _header(first, wanted)
-        width = len(first[at]) if first else 0
-        return named, -at * bool(named), sum(len(row) == width > 1 for row in first)
-
-    separator = max("\t" + _SEPARATORS if path.suffix.lower() == ".tsv" else _SEPARATORS, key=fit)
-    try:
-        return _split(path, text, separator, quoted=True)
-    except InputError:
-        if separator != "\t":
-            raise
-        # Spreadsheets quote a TSV's cells; most programs write quotation marks as they are.
-        return _split(path, text, separator, quoted=False)
-
-
-def _split(path: Path, text: str, separator: str, quoted: bool) -> list[Cells]:
-    reader = csv.reader(
-        io.StringIO(text),
-        delimiter=separator,
-        skipinitialspace=True,
-        strict=True,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-    )
-    rows, line = [], 1
-    try:
-        for cells in reader:
-            rows.append((f"{path}:{line}", cells))
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(
-            f"{path}:{line}: a cell's quotation marks don't pair up ({error}). "
-            'Put the whole cell in quotes, and write a quote inside it as "".'
-        ) from error
-    return rows
-
-
-def _under_header(header: Cells, rows: list[Cells]) -> Iterator[tuple[str, dict[str, str]]]:
+def _under_header(
+    header: Cells, rows: Iterable[Cells], on_error: Callable[[str, str], None]
+) -> Iterator[tuple[str, dict[str, str]]]:
     names = [column_name(cell) for cell in header[1]]
     for name in filter(None, names):
         if names.count(name) > 1:
             raise InputError(f"{header[0]}: two columns are named {name!r}. Rename one.")
-    first = next(at for at, name in enumerate(names) if name)
+    # Unnamed columns on the left are a margin, or the row numbers that pandas writes.
+    first = next((at for at, name in enumerate(names) if name), 0)
     for where, cells in rows:
-        is_rule = len(cells) > 1 and all(re.fullmatch(r"\s*(:?-{3,}:?)?\s*", c) for c in cells)
+        is_rule = len(cells) > 1 and all(map(_MARKDOWN_RULE.fullmatch, cells))
         if is_rule or [column_name(cell[:100]) for cell in cells] == names:
             continue
-        row = {}
-        # Unnamed columns on the left are a margin, or the row numbers that pandas writes.
-        for at, cell in enumerate(cells[first:], first):
-            if not (value := cell.strip()):
-                continue
-            if at >= len(names) or not names[at]:
-                raise InputError(
-                    f"{where}: {value[:40]!r} stands in a column with no heading. Name the "
-                    "column, or put quotes around a cell that holds the separator."
-                )
-            row[names[at]] = value
-        if row:
+        pairs = zip(chain(names[first:], repeat("")), map(str.strip, cells[first:]), strict=False)
+        row = {name: value for name, value in pairs if value}
+        if "" in row:
+            on_error(
+                where,
+                f"{row[''][:40]!r} stands in a column with no heading. Name the column, or put "
+                "quotes around a cell that holds the separator",
+            )
+        elif row:
             yield where, row
 
 

@@ -17,9 +17,9 @@ MAX_CELLS = 20_000_000
 _MAX_CELL_CHARS, _MAX_COLUMNS = 32_767, 16_384
 
 
-def read_sheets(path: Path) -> list[list[tuple[str, list[str]]]]:
+def read_sheets(path: Path, file: BinaryIO) -> list[list[tuple[str, list[str]]]]:
     """For each visible sheet, each row's `file:row` and cells."""
-    values, formulas = _load(path, data_only=True), _load(path, data_only=False)
+    values, formulas = _load(path, file, data_only=True), _load(path, file, data_only=False)
     visible = [sheet for sheet in values.worksheets if sheet.sheet_state == "visible"]
     return [
         _rows(f"{path}[{sheet.title}]" if len(visible) > 1 else str(path), sheet, formulas)
@@ -27,15 +27,13 @@ def read_sheets(path: Path) -> list[list[tuple[str, list[str]]]]:
     ]
 
 
-def _load(path: Path, data_only: bool) -> Any:
+def _load(path: Path, file: BinaryIO, data_only: bool) -> Any:
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(file) as archive:
             if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
                 raise ValueError(f"it unpacks to over {MAX_UNPACKED_BYTES:,} bytes")
         with warnings.catch_warnings(action="ignore"):
-            return openpyxl.load_workbook(path, data_only=data_only)
-    except OSError as error:
-        raise InputError(f"Can't read {path}: {error.strerror or error}.") from error
+            return openpyxl.load_workbook(file, data_only=data_only)
     except Exception as error:
         raise InputError(
             f"{path} can't be read as xlsx: {error}. Save it again, with no password, or as CSV."

@@ -6,7 +6,7 @@ from functools import partial
 from ragci.engine.project import Project
 from ragci.gate.compare import load_sides, read_answered
 from ragci.gate.finding import run_path
-from ragci.io.jsonl import write_rows
+from ragci.io.rows import write_rows
 from ragci.judges.base import Judge
 from ragci.judges.label_screen import label_in_terminal
 from ragci.judges.labelling import Labelled, Labelling, draw_answers, labels_path, lock_labels

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from ragci.errors import InputError
 from ragci.io.files import STATE_DIR, Root
-from ragci.io.jsonl import read_rows, write_rows
-from ragci.io.tables import TABLE_SUFFIXES, column_name
+from ragci.io.rows import TABLE_SUFFIXES, json_rows, write_rows
+from ragci.io.tables import column_name
 from ragci.judges.base import Judge
 from ragci.judges.labels import drawn_labels_path, read_labels
 from ragci.judges.metric import MetricJudge
@@ -86,7 +86,7 @@ class Labelling:
         self.path, self.metric, self._sample = path, metric, sample
         self._reads, self._pairwise = judge.reads, isinstance(judge, Pairwise)
         self.labels = read_labels(path, judge.levels, self._pairwise)
-        self._rows = [row for _, row in read_rows(path)]
+        self._rows = [row for _, row in json_rows(path)]
         names = list(WIN_SCORES) if self._pairwise else [f"{level:g}" for level in judge.levels]
         self.grades = dict(zip(names, judge.levels.values(), strict=True))
         self._scores = dict(zip(names, judge.levels, strict=True))

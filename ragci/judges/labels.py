@@ -11,8 +11,8 @@ import msgspec
 
 from ragci.errors import InputError
 from ragci.io.files import STATE_DIR
-from ragci.io.jsonl import convert_row, read_rows
-from ragci.io.tables import TABLE_SUFFIXES, column_name, read_table
+from ragci.io.rows import TABLE_SUFFIXES, convert_row, json_rows, suffix_of, table_rows
+from ragci.io.tables import column_name
 from ragci.model.formats import RowFormat
 from ragci.model.golden_file import as_turns
 from ragci.model.item import WIN_SCORES, Label
@@ -88,9 +88,9 @@ def read_labels(path: Path, levels: Collection[float], pairwise: bool = False) -
 
 
 def _rows(path: Path) -> list[tuple[str, dict[str, Any]]]:
-    if path.suffix.lower() not in TABLE_SUFFIXES:
-        return [(where, item_fields(row)) for where, row in read_rows(path)]
-    cells = read_table(path, [*_TEXTS, *_SCORES, *_LISTS, *_ALIASES])
+    if suffix_of(path) not in TABLE_SUFFIXES:
+        return [(where, item_fields(row)) for where, row in json_rows(path)]
+    cells = table_rows(path, [*_TEXTS, *_SCORES, *_LISTS, *_ALIASES])
     rows = [(where, item_fields(row)) for where, row in cells]
     # In a column that other rows fill, an empty cell is an empty answer or an empty retrieval.
     empty = {"answer": "", "context": []}

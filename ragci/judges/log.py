@@ -4,7 +4,7 @@ from contextlib import closing
 
 from ragci.engine.project import Project
 from ragci.errors import InputError
-from ragci.io.jsonl import write_rows
+from ragci.io.rows import write_rows
 from ragci.llm.calls import CallFilter, CallListing, CallLog
 from ragci.llm.otlp import send_calls
 from ragci.report.calls import log_view

@@ -1,5 +1,6 @@
 """The golden file: one case a line."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -9,7 +10,15 @@ import msgspec
 from msgspec.structs import fields
 
 from ragci.errors import InputError, did_you_mean
-from ragci.io.jsonl import convert_row, read_rows, with_known_spelling, write_rows
+from ragci.io.rows import (
+    TABLE_SUFFIXES,
+    convert_row,
+    is_json,
+    json_rows,
+    suffix_of,
+    with_known_spelling,
+    write_rows,
+)
 from ragci.model.case import Case, Passage, Turn
 from ragci.model.formats import RowFormat
 
@@ -84,8 +93,13 @@ def read_golden(path: Path) -> list[Case]:
 
 
 def read_cases(path: Path) -> Iterator[Case]:
+    if suffix_of(path) in (*TABLE_SUFFIXES, ".parquet", ".yaml", ".yml") and not is_json(path):
+        raise InputError(
+            f"golden.path: {path} is not JSONL. Leave golden.path out, and make the set with "
+            f"`ragci golden import golden.source={shlex.quote(str(path))}`."
+        )
     first_seen: dict[str, str] = {}
-    for where, row in read_rows(path):
+    for where, row in json_rows(path):
         case = case_from_row(where, row)
         if first_seen.setdefault(case.id, where) != where:
             raise InputError(

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ragci.contract import Document
-from ragci.io.jsonl import write_rows
+from ragci.io.rows import write_rows
 from ragci.model.case import Case, Passage
 from ragci.model.golden_file import write_golden
 

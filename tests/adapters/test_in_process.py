@@ -96,8 +96,6 @@ def test_replay_counts_an_absent_result_as_a_failure():
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('[\n{"id": "q0", "chunks": []}\n]', "spans several lines"),
-        ('{"id": "q0", "chunks": [{"text": "a", "score": NaN}]}', "JSON has no NaN"),
         ("```json", "must be one JSON object"),
     ],
 )

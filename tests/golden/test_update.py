@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ragci.golden.sheets import read_sheet, sheet_of
-from ragci.io.tables import read_table, write_table
+from ragci.io.rows import table_rows
+from ragci.io.tables import write_table
 from ragci.model.golden_file import case_from_row
 from tests.golden.support import (
     CONFIG,
@@ -260,5 +261,5 @@ CASES = st.fixed_dictionaries(
 def test_any_case_comes_back_from_a_sheet(row, name):
     case = case_from_row("", row)
     write_table(Path(name), sheet_of([case]))
-    source = read_sheet(name, list(read_table(Path(name), ["question", "ragci"])))
+    source = read_sheet(name, list(table_rows(Path(name), ["question", "ragci"])))
     assert [own for _, own in source.cases] == [case]

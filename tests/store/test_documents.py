@@ -131,7 +131,7 @@ def test_fields_are_named_by_paths_as_the_error_advises():
     ("name", "content", "message"),
     [
         ("c.trec", TREC[:-10], "ends in the middle"),
-        ("c.json", json.dumps(ROWS, indent=1)[:-9], "item 2: from here on the file is cut off"),
+        ("c.json", json.dumps(ROWS, indent=1)[:-9], "ends in the middle"),
         ("c.parquet", "text", "as Parquet"),
     ],
 )

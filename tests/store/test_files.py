@@ -30,7 +30,7 @@ def test_a_golden_file_with_a_bom_crlf_and_blank_lines_reads_like_the_clean_one(
     ("second", "message"),
     [
         (LINE, "already used at golden.jsonl:1"),
-        ('{"id": "b", "question": ', "one JSON object"),
+        ('{"id": "b", "question": ', "not valid JSON"),
         ("[1]", "one JSON object"),
         ('{"id": "b"}', "question"),
         (

@@ -21,7 +21,8 @@ from ragci.golden.records import EDITED_FROM, Candidate, ImportResult, Remark, S
 from ragci.golden.store import GoldenStore
 from ragci.golden.suggested import Suggested, with_suggestions
 from ragci.io.corpus import file_names
-from ragci.io.streams import stream_rows, suffix_of
+from ragci.io.rows import rows as file_rows
+from ragci.io.rows import suffix_of
 from ragci.model.case import Case, Passage, Turn
 from ragci.model.protocols import Corpus
 from ragci.record import fingerprint
@@ -45,7 +46,9 @@ def trace_files(path: Path, kind: str) -> dict[Path, str]:
 
 def _format(path: Path) -> str | None:
     with suppress(InputError):
-        rows = islice(stream_rows(path, ROWS_AT, lambda where, why: None), _ROWS_TO_TELL)
+        rows = islice(
+            file_rows(path, str.isidentifier, ROWS_AT, lambda where, why: None), _ROWS_TO_TELL
+        )
         return next(filter(None, (format_of(row) for _, row in rows)), None)
     return None
 
@@ -139,7 +142,7 @@ def _picker(path: str | None) -> Callable[[Any], Any]:
 
 def _read(path: Path, kind: str, exchanges: Exchanges, skipped: _SkippedRows) -> SourceRead:
     rows = 0
-    for where, row in stream_rows(path, ROWS_AT, skipped.add):
+    for where, row in file_rows(path, str.isidentifier, ROWS_AT, skipped.add):
         rows += 1
         try:
             for span in READERS[kind](row):

@@ -21,10 +21,10 @@ from ragci.golden.sources.qrels import beir_qrels, looks_like_qrels, read_qrels
 from ragci.golden.sources.reading_sets import read_flat_squad, read_hotpot, read_pairs, read_squad
 from ragci.golden.sources.rows import read_rows_as
 from ragci.io.corpus import FolderCorpus, file_names
-from ragci.io.files import CONFLICT_MARK, Root, open_text, read_text
-from ragci.io.jsonl import read_lines
-from ragci.io.parquet import read_parquet
-from ragci.io.tables import column_name, read_table
+from ragci.io.files import Root, read_text
+from ragci.io.rows import is_json, json_values, read_lines, suffix_of, table_rows
+from ragci.io.rows import rows as file_rows
+from ragci.io.tables import column_name
 from ragci.model.case import Case
 
 _WORKBOOKS = (".xlsx", ".xlsm")
@@ -59,7 +59,7 @@ def read_sources(
         own = file.resolve() in {
             (root / p).resolve() for p in (settings.path, settings.topics) if p
         }
-        if not own and (file.suffix.lower() in _QUESTION_FILES or file.name.startswith("qrels")):
+        if not own and (suffix_of(file) in _QUESTION_FILES or file.name.startswith("qrels")):
             try:
                 sources.append(read(file))
             except InputError as error:
@@ -72,16 +72,22 @@ def read_sources(
 def _read_source(
     path: Path, settings: GoldenSettings, warn: Callable[[str], None], catalog: Catalog
 ) -> Source:
-    name, kind, suffix = str(path), settings.format, path.suffix.lower()
+    name, kind, suffix = str(path), settings.format, suffix_of(path)
     if suffix in _OTHER_SPREADSHEETS:
         raise InputError(f"ragci doesn't read {suffix} files. Save {path} as xlsx, CSV or JSONL.")
     if suffix == ".parquet":
-        rows = _nested_rows(name, list(read_parquet(path)), settings.columns)
-    elif suffix in (".yaml", ".yml") or (suffix not in _WORKBOOKS and _is_json(path)):
+        rows = _nested_rows(name, list(file_rows(path)), settings.columns)
+    elif (
+        suffix in (".yaml", ".yml")
+        or suffix in (".json", ".jsonl", ".ndjson")
+        or (suffix not in (".csv", ".tsv") and is_json(path))
+    ):
         qrels = beir_qrels(path.parent)
         if qrels and kind in ("auto", "beir") and path.name == "queries.jsonl":
             return read_qrels(qrels, None, catalog)
-        values = [(name, _yaml_value(path))] if suffix in (".yaml", ".yml") else _json_values(path)
+        values = (
+            [(name, _yaml_value(path))] if suffix in (".yaml", ".yml") else list(json_values(path))
+        )
         whole = values[0][1] if len(values) == 1 else None
         if isinstance(whole, dict) and kind in ("auto", "llamaindex") and _has_pairs(whole):
             return read_pairs(name, whole)
@@ -108,7 +114,7 @@ def _read_source(
             if own
             for spell in (_head, column_name)
         }
-        rows = list(read_table(path, lambda cell: 3 * (cell in chosen) or _is_heading(cell)))
+        rows = list(table_rows(path, lambda cell: 3 * (cell in chosen) or _is_heading(cell)))
     source = _from_rows(name, rows, settings, catalog)
     if source.format == "chroma" and (corpora := path.with_name("corpora")).is_dir():
         source.documents = FolderCorpus(corpora, file_names(corpora), warn)
@@ -210,37 +216,3 @@ def _yaml_value(path: Path) -> Any:
         raise InputError(
             f"{path} can't be read as YAML: {' '.join(str(error).split())}."
         ) from error
-
-
-def _is_json(path: Path) -> bool:
-    if path.suffix.lower() in (".csv", ".tsv"):
-        return False
-    with open_text(path) as file:
-        start = file.read(1000).lstrip()
-    return path.suffix.lower() in (".json", ".jsonl", ".ndjson") or start.startswith(("{", "["))
-
-
-def _json_values(path: Path) -> list[tuple[str, Any]]:
-    """One value, or one a line: files named .json and .jsonl are each as often the other."""
-    text = read_text(path)
-    # pandas writes NaN for an empty cell.
-    decoder = json.JSONDecoder(parse_constant=lambda _: None, strict=False)
-    values, at, counted, line = [], 0, 0, 1
-    while (gap := _GAP.match(text, at)) and (at := gap.end()) < len(text):
-        line, counted = line + text.count("\n", counted, at), at
-        try:
-            value, at = decoder.raw_decode(text, at)
-            json.dumps(value, ensure_ascii=False).encode()
-        except json.JSONDecodeError as error:
-            problem = f"this is not valid JSON ({error.msg})"
-            if f"\n{CONFLICT_MARK}" in f"\n{text}":
-                problem = "the file has a merge conflict. Resolve it first"
-            elif error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated"):
-                problem = "the file ends in the middle of a value. Export it again"
-            raise InputError(f"{path}:{error.lineno}: {problem}.") from error
-        except UnicodeEncodeError as error:
-            raise InputError(f"{path}:{line}: a \\u escape is half of a character.") from error
-        except (RecursionError, ValueError) as error:
-            raise InputError(f"{path}:{line}: a value is too long or nested too deeply.") from error
-        values.append((f"{path}:{line}", value))
-    return values

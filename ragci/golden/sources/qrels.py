@@ -9,8 +9,7 @@ from ragci.golden.catalog import Catalog
 from ragci.golden.records import Source
 from ragci.io.corpus_rows import RowCorpus
 from ragci.io.files import read_text
-from ragci.io.jsonl import read_lines, read_rows
-from ragci.io.tables import read_table
+from ragci.io.rows import json_rows, read_lines, table_rows
 from ragci.model.case import Case, Passage
 from ragci.text.folding import fold
 from ragci.text.wording import count, some
@@ -107,9 +106,9 @@ def _topics(path: Path) -> dict[str, tuple[str, str]]:
     if re.search(r"<top(ic)?[\s>]", text, re.IGNORECASE):
         return _tagged_topics(path, text)
     if text.lstrip().startswith("{"):
-        rows = list(read_rows(path))
+        rows = list(json_rows(path))
     elif path.suffix.lower() == ".csv":
-        rows = list(read_table(path, (*_TOPIC_COLUMNS, *_ID_COLUMNS)))
+        rows = list(table_rows(path, (*_TOPIC_COLUMNS, *_ID_COLUMNS)))
     else:
         split = (
             (w, re.split(r"\s*[\t:]\s*|\s+", line, maxsplit=1)) for w, line in read_lines(path)

@@ -8,7 +8,7 @@ from ragci.contract import Document
 from ragci.golden.records import BadRowError, Source
 from ragci.golden.sources.cells import structure_of
 from ragci.golden.sources.nesting import Rows
-from ragci.io.jsonl import convert_row
+from ragci.io.rows import convert_row
 from ragci.model.case import Case, Passage
 from ragci.record import fingerprint
 from ragci.text.folding import FoldedText
