@@ -1,12 +1,21 @@
 """Groups of scores that are resampled together."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from typing import Protocol
 
 import numpy as np
 
-from ragci.model.case import Question
-from ragci.model.run import Result
 from ragci.stats.resampling import Floats, Integers
+
+
+class Grouped(Protocol):
+    """A question, or its result."""
+
+    @property
+    def group(self) -> str | None: ...
+
+    @property
+    def documents(self) -> Sequence[str]: ...
 
 
 def group_numbers(labels: Iterable[Hashable]) -> Integers:
@@ -49,7 +58,7 @@ def standard_error(sums: Floats, sizes: Floats) -> float:
     return float(np.sqrt((residuals**2).sum() * len(sums) / (len(sums) - 1)) / sizes.sum())
 
 
-def clusters(results: Sequence[Result | Question], cluster: str) -> Integers:
+def clusters(results: Sequence[Grouped], cluster: str) -> Integers:
     """A number for each result, by `stats.cluster`."""
     if cluster == "group":
         return group_numbers(result.group for result in results)

@@ -15,6 +15,7 @@ from ragci.record import Record
 from ragci.stats.groups import group_totals
 from ragci.stats.resampling import TOLERANCE, Floats, Integers
 from ragci.stats.rule import Rule
+from ragci.text.wording import count, number
 
 
 class Scatter(Record, frozen=True):
@@ -28,10 +29,48 @@ class Scatter(Record, frozen=True):
     """How far a question moves when it does: 1 from hit to miss, less for a graded score."""
 
 
+ASSUMED = Scatter(churn=0.1, correlation=0.3)
+"""Until two runs have shown how a change moves the questions."""
 MOST_QUESTIONS = 10_000_000
 _TRIALS = 4000
 _NEWTON_STEPS = 25
 _FEWEST_CHANGED = 5
+
+
+def never_blocks(groups: Sequence[str | None], rule: Rule) -> list[str]:
+    """Warnings from each question's group: too few of them, or many questions on one passage."""
+    sizes, fewest = Counter(filter(None, groups)), rule.fewest_groups()
+    if (independent := len(sizes) + groups.count(None)) < fewest:
+        joined = f" ({len(groups):,} in all, but those on one passage or in one group count as one)"
+        return [
+            f"The gate can never block: it has {count(independent, 'independent question')}"
+            f"{joined if sizes else ''}, and it takes {fewest}. Add questions on other passages."
+        ]
+    # The name of a group that ragci made itself starts with ~.
+    on_one_passage = Counter({name: size for name, size in sizes.items() if name[0] == "~"})
+    return [
+        f"{size:,} questions, such as {name[1:]}, share one passage and count as one, so losing "
+        "that passage alone can never block."
+        for name, size in on_one_passage.most_common(1)
+        if size >= max(fewest, len(groups) / 20)
+    ]
+
+
+def too_little_to_lose(
+    name: str, scores: Sequence[float], groups: Sequence[int], rule: Rule
+) -> list[str]:
+    """A warning where even a pipeline that scored 0 on every question would not be blocked."""
+    if not scores:
+        return []
+    above_zero = {group for group, score in zip(groups, scores, strict=True) if score > 0}
+    mean = sum(scores) / len(scores)
+    if len(above_zero) >= min(rule.fewest_groups(), len(set(groups))) and mean >= rule.min_effect:
+        return []
+    return [
+        f"The gate can never block on {name}: the baseline scores {number(mean)}, which leaves too "
+        "little to lose. Check that the pipeline works and that its results match the golden set's "
+        "labels, then run `ragci baseline` again."
+    ]
 
 
 def scatter_in(changes: Floats, groups: Integers, correlation: float) -> Scatter | None:
@@ -155,6 +194,6 @@ def _sign_flip_z(amounts: Floats, counts: Floats, totals: Floats) -> Floats:
     return np.asarray(root + np.log(np.sinh(tilt) * np.sqrt(variance) / root) / root)
 
 
-def _rounded(number: int, digits: int, up: bool = False) -> int:
-    unit = int(10 ** max(0, len(str(number)) - digits))
-    return (math.ceil(number / unit) if up else round(number / unit)) * unit
+def _rounded(amount: int, digits: int, up: bool = False) -> int:
+    unit = int(10 ** max(0, len(str(amount)) - digits))
+    return (math.ceil(amount / unit) if up else round(amount / unit)) * unit

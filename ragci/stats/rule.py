@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from statistics import NormalDist
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ragci.config.settings import Settings
 from ragci.record import Record
 from ragci.stats.groups import group_totals, standard_error
 from ragci.stats.resampling import (
@@ -19,6 +19,9 @@ from ragci.stats.resampling import (
     holm,
     sign_flip_test,
 )
+
+if TYPE_CHECKING:
+    from ragci.config.settings import Settings
 
 
 class Verdict(StrEnum):
@@ -89,7 +92,7 @@ class Rule:
     seed: int
 
     @classmethod
-    def of(cls, settings: Settings) -> "Rule":
+    def of(cls, settings: "Settings") -> "Rule":
         gate = settings.gate
         return cls(gate.alpha, gate.min_effect, settings.stats.resamples, settings.seed)
 
@@ -97,13 +100,13 @@ class Rule:
         """How many groups must get worse, with none better, for the test to reach alpha."""
         return math.ceil(math.log2(max(family, 1) / self.alpha) - TOLERANCE)
 
-    def groups_to_block(self, groups: Sequence[int]) -> int:
+    def groups_to_block(self, groups: Sequence[int], sharing: int = 1) -> int:
         """How many groups a comparison needs to take part, in a family of these sizes.
 
         Tarone's method: one that could never pass Holm's test doesn't raise the bar for the rest.
         """
-        fewest = self.fewest_groups()
-        while self.fewest_groups(sum(size >= fewest for size in groups)) > fewest:
+        fewest = self.fewest_groups(sharing)
+        while self.fewest_groups(sharing * sum(size >= fewest for size in groups)) > fewest:
             fewest += 1
         return fewest
 
@@ -123,20 +126,35 @@ class Paired:
     """The two sides aren't known to give the same results, so equal scores may be luck."""
 
 
-def compare_family(family: Sequence[Paired], rule: Rule) -> list[Comparison]:
-    """Compare each pair, holding the chance of any false alarm among the gated ones to alpha."""
-    tests = [_Test(paired, rule) for paired in family]
-    fewest = rule.groups_to_block([test.groups for test in tests if test.paired.gated])
+SHARING = 2
+"""The comparisons besides the primary's share this fraction of alpha: one half."""
+
+
+def compare_gated(primary: Paired, others: Sequence[Paired], rule: Rule) -> list[Comparison]:
+    """The primary is tested as if it were alone, so gating more never weakens it.
+
+    Its interval must lie below zero, so it spends about half of alpha. The others share the rest.
+    """
+    return [*compare_family([primary], rule), *compare_family(others, rule, SHARING)]
+
+
+def compare_family(family: Sequence[Paired], rule: Rule, sharing: int = 1) -> list[Comparison]:
+    """Holds the chance of any false alarm among the gated pairs to `alpha / sharing`.
+
+    A pair with no scores is left out.
+    """
+    tests = [_Test(paired, rule) for paired in family if len(paired.before)]
+    fewest = rule.groups_to_block([test.groups for test in tests if test.paired.gated], sharing)
     gated = [test for test in tests if test.paired.gated and test.groups >= fewest]
-    p_values = {test: test.p_values(max(1, len(gated))) for test in tests}
-    worse = dict(zip(gated, holm([p_values[test][0] for test in gated]), strict=True))
-    better = dict(zip(gated, holm([p_values[test][1] for test in gated]), strict=True))
+    p_values = {test: test.p_values(max(1, len(gated)) * sharing) for test in tests}
+    worse = dict(zip(gated, holm([sharing * p_values[test][0] for test in gated]), strict=True))
+    better = dict(zip(gated, holm([sharing * p_values[test][1] for test in gated]), strict=True))
     return [
         test.comparison(
             p_values[test][0],
             worse.get(test, p_values[test][0]),
             better.get(test, p_values[test][1]),
-            len(gated) if test in worse else 1,
+            len(gated) * sharing if test in worse else 1,
             test.groups >= (fewest if test.paired.gated else rule.fewest_groups()),
         )
         for test in tests
