@@ -28,7 +28,8 @@ class Metric(SparseRecord, frozen=True):
 
     name: str
     definition: str
-    """Scores are compared only where this is equal. For a judge it is the judge's version."""
+    """Scores are compared only where this is equal. It is `METHOD;SETTINGS`: the number of ragci's
+    way to compute it, and what the user chose, such as a threshold or a judge's version."""
     needs: Literal["passages", "answer", "nothing"] = "nothing"
     lower_is_better: bool = False
     """Such a metric is an amount, not a share, and its `min_effect` is relative."""
@@ -42,6 +43,25 @@ class Metric(SparseRecord, frozen=True):
     metric that also looks at the retrieved text lists `chunks`."""
     grows_with: Literal["context", "answer"] | None = None
     """More of this text raises the score, so a gain that came with much more is not `improved`."""
+
+    @property
+    def method(self) -> int:
+        head = self.definition.partition(";")[0]
+        # A stored definition may be a hash alone.
+        return int(head) if head.isdecimal() and len(head) < 4 else 1
+
+    @property
+    def settings(self) -> str:
+        head, _, rest = self.definition.partition(";")
+        return rest if head == str(self.method) else self.definition
+
+    def supersedes(self, recorded: "Metric") -> bool:
+        """Whether ragci's method has changed since `recorded`, and not the user's metric.
+
+        A custom metric's settings are a hash that two methods compute differently.
+        """
+        is_same_judge = self.judge is None or self.settings == recorded.settings
+        return self.method != recorded.method and is_same_judge
 
 
 class ChunkPlace(SparseRecord, frozen=True, array_like=True, gc=False):
