@@ -3,6 +3,7 @@
 import glob
 import os
 import secrets
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +14,15 @@ from ragci.errors import InputError
 
 STATE_DIR = Path(".ragci")
 CONFLICT_MARK = "<<<<<<< "
+IGNORE_RULES = """\
+# Only the baseline and its acceptance belong in git, and the verdicts of `ragci judge calibrate`.
+*
+!baseline.json
+!baseline.acceptance.json
+!calibration/
+!calibration/*.json
+"""
+"""They ignore their own file until `let_git_see`: git won't check out over an untracked one."""
 _DRAFT_LIFE_SECONDS = 3600
 
 
@@ -52,16 +62,44 @@ def read_text(path: Path) -> str:
         return file.read()
 
 
+def make_folder(folder: Path) -> None:
+    """Make a folder to write in. `.ragci/` holds chunks and answers, so it gets ignore rules."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for state in (folder, *folder.parents):
+        if state.name == STATE_DIR.name:
+            with suppress(FileExistsError), (state / ".gitignore").open("xb") as file:
+                file.write(IGNORE_RULES.encode())
+            break
+
+
+def let_git_see(root: Root, names: list[str]) -> None:
+    """Except these files from the ignore rules of `.ragci/`, along with the rules themselves."""
+    path, folder = root / STATE_DIR / ".gitignore", root.folder / STATE_DIR
+    make_folder(path.parent)
+    before = read_text(path).splitlines()
+    rules = ["!.gitignore"]
+    for file in ((root.folder / name).resolve() for name in names):
+        if file.is_relative_to(folder):
+            inner = file.relative_to(folder)
+            rules += [f"!{parent.as_posix()}/" for parent in inner.parents[-2::-1]]
+            rules.append(f"!{inner.as_posix()}")
+    if missing := [rule for rule in dict.fromkeys(rules) if rule not in before]:
+        write_text(path, "\n".join([*before, *missing]) + "\n")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Write a new file that takes the place of `path` only once it is complete."""
     if path.is_dir():
         raise InputError(f"Can't write {path}: it is a folder.")
     target = path.resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(target.parent)
     draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
     try:
         with draft.open("xb", buffering=1 << 18) as file:
+            # Before any content, so that a private file is never open to others.
+            with suppress(OSError):
+                shutil.copymode(target, draft)
             yield file
             file.flush()
             os.fsync(file.fileno())
