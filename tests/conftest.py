@@ -22,6 +22,7 @@ def empty_project(tmp_path, monkeypatch):
     """Every test starts in an empty folder, and can't reach a real service."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr("ragci.io.secrets._remembered", set())
     for name in list(os.environ):
         if name.startswith(_OUTSIDE):
             monkeypatch.delenv(name)

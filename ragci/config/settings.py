@@ -261,7 +261,7 @@ class GateSettings(Section, frozen=True):
         bool, about("Stop asking once the outcome of the full run is nearly certain."), Role.FREE
     ]
     keep_traces: Annotated[
-        bool, about("Keep the baseline's chunks and answers in a second file beside it."), Role.FREE
+        bool, about("Keep the baseline's chunks and answers in a file under `.ragci/`."), Role.FREE
     ]
 
 

@@ -263,7 +263,7 @@ class Recorder:
         self._earlier: dict[tuple[str, int], tuple[int, int]] = {}
         # Copied into this run's own file, so that no trace has to stay in memory.
         for seen in journal.unread() if resume else ():
-            if not seen.trace.error:
+            if not (seen.trace.error or seen.trace.masked):
                 self._earlier[_request(seen.question), seen.repeat] = journal.append(seen)
 
     def earlier(self, trial: Trial) -> Trace | None:

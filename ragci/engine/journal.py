@@ -9,7 +9,8 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from ragci.io.files import STATE_DIR
+from ragci.io.files import STATE_DIR, make_folder
+from ragci.io.secrets import masked_json
 
 UNFINISHED = STATE_DIR / "unfinished"
 _KEPT_FOR_SECONDS = 14 * 24 * 3600
@@ -21,11 +22,11 @@ class Journal(Generic[_Row]):
 
     def __init__(self, folder: Path, signature: str, row: type[_Row]) -> None:
         self.signature, self._folder = signature, folder.resolve()
-        self._folder.mkdir(parents=True, exist_ok=True)
+        make_folder(self._folder)
         self._read = dict.fromkeys(self._paths(), 0)
         self._path = self._folder / f"{signature}-{secrets.token_hex(6)}.jsonl"
         self._file, self._size = self._path.open("a+b", buffering=1 << 18), 0
-        self._decode, self._encode = msgspec.json.Decoder(row).decode, msgspec.json.Encoder().encode
+        self._decode = msgspec.json.Decoder(row).decode
         self.finished = False
         """Once set, closing removes the files that were written or read."""
 
@@ -47,7 +48,7 @@ class Journal(Generic[_Row]):
 
     def append(self, row: _Row) -> tuple[int, int]:
         """Returns where the row is, for `line_at`."""
-        line, start = self._encode(row), self._size
+        line, start = masked_json(row), self._size
         self._size += self._file.write(line + b"\n")
         self._file.flush()
         return start, len(line)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ragci.engine.project import Project
 from ragci.io.files import STATE_DIR, read_text
-from ragci.model.baseline_file import is_baseline, parse_baseline, read_baseline, traces_path
+from ragci.model.baseline_file import find_traces, is_baseline, parse_baseline, read_baseline
 from ragci.model.run import Run
 from ragci.model.run_file import StoredRun, read_run
 
@@ -32,7 +32,7 @@ class Recording:
 
 def open_recording(project: Project, name: str) -> Recording:
     if is_baseline(path := project.root / name):
-        return Recording(name, read_baseline(path), traces_path(path))
+        return Recording(name, read_baseline(path), find_traces(project.root, name))
     stored = read_run(path)
     return Recording(name, stored.run, path, stored)
 
@@ -49,9 +49,9 @@ def baseline_text(project: Project) -> str | None:
 
 def baseline_in(project: Project, text: str | None, name: str | None = None) -> Recording | None:
     """From a baseline file's text, which may be that of another commit."""
-    path = project.root / project.settings.gate.baseline
+    traces = find_traces(project.root, project.settings.gate.baseline)
     name = name or project.settings.gate.baseline
-    return None if text is None else Recording(name, parse_baseline(text, name), traces_path(path))
+    return None if text is None else Recording(name, parse_baseline(text, name), traces)
 
 
 def run_path(project: Project) -> str:

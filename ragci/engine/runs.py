@@ -114,6 +114,7 @@ class SavedRun:
             for result in self.stored.run.results
             if new or any(w.kind == "judge" and n in judged for n, w in result.unscored.items())
         }
+        self._as_saved = {m.name for m in self.scoring.metrics if m not in new}
         needy = [metric.name for metric in new if metric.needs == "answer"]
         if needy and not any(seen.trace.answer for seen in self.stored.observations()):
             raise InputError(
@@ -141,6 +142,9 @@ class SavedRun:
                     | getattr(new, field)
                     for field in ("scores", "unscored", "explanations", "trials")
                 }
+                # A saved score was made from the pipeline's text, before secrets in it were masked.
+                for name in self._as_saved & old.scores.keys() & new.scores.keys():
+                    kept["scores"][name] = old.scores[name]
                 results[new.id] = replace(old, ranks=new.ranks, **kept)
                 advance()
         return list(results.values())

@@ -6,19 +6,9 @@ from pathlib import Path
 import msgspec
 
 from ragci.config.settings import Text
-from ragci.io.files import STATE_DIR, Root, read_text, write_text
+from ragci.io.files import write_text
 from ragci.model.formats import Format
 from ragci.record import Record, fingerprint
-
-IGNORE_RULES = """\
-# Only the baseline and its acceptance belong in git, and the verdicts of `ragci judge calibrate`.
-*
-!.gitignore
-!baseline.json
-!baseline.acceptance.json
-!calibration/
-!calibration/*.json
-"""
 
 
 class Acceptance(Record, frozen=True, kw_only=True):
@@ -51,17 +41,3 @@ def baseline_digest(text: str | None) -> str | None:
     with suppress(msgspec.DecodeError, RecursionError):
         return text and fingerprint(msgspec.json.decode(text))
     return fingerprint(text)
-
-
-def let_git_see(root: Root, names: list[str]) -> None:
-    """Write the ignore rules of `.ragci/`, or add these files to those that it has."""
-    path, folder = root / STATE_DIR / ".gitignore", root.folder / STATE_DIR
-    before = read_text(path) if path.exists() else None
-    lines = (IGNORE_RULES if before is None else before).splitlines()
-    for file in ((root.folder / name).resolve() for name in names):
-        if file.is_relative_to(folder):
-            inner = file.relative_to(folder)
-            wanted = [f"!{parent.as_posix()}/" for parent in inner.parents[-2::-1]]
-            lines += [rule for rule in (*wanted, f"!{inner.as_posix()}") if rule not in lines]
-    if before is None or lines != before.splitlines():
-        write_text(path, "\n".join(lines) + "\n")

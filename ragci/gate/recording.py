@@ -13,7 +13,6 @@ from ragci.gate.acceptance import (
     Acceptance,
     acceptance_path,
     baseline_digest,
-    let_git_see,
     write_acceptance,
 )
 from ragci.gate.advice import why_unacceptable
@@ -28,6 +27,7 @@ from ragci.gate.reference import UP_TO_DATE
 from ragci.gate.target import find_target, guess_target, own_acceptance, own_baseline
 from ragci.gate.upgrading import upgraded_baseline
 from ragci.io import git
+from ragci.io.files import let_git_see
 from ragci.io.secrets import redact
 from ragci.model.baseline_file import traces_path, write_baseline
 from ragci.model.run import Run, Summary
@@ -162,5 +162,5 @@ def _write(project: Project, stored: StoredRun, run: Run) -> None:
     # The baseline stores the gate's settings, so it must not store ones that can't be applied.
     expand_slices(gate.slices, (result.strata for result in run.results))
     if gate.keep_traces:
-        stored.write(traces_path(project.root / gate.baseline))
+        stored.write(traces_path(project.root, gate.baseline))
     write_baseline(project.root / gate.baseline, run)

@@ -13,9 +13,8 @@ import yaml
 from ragci.config.packaged import CONF
 from ragci.config.settings import Settings
 from ragci.errors import InputError
-from ragci.gate.acceptance import IGNORE_RULES
 from ragci.io import git
-from ragci.io.files import STATE_DIR, Root, read_text, write_text
+from ragci.io.files import IGNORE_RULES, STATE_DIR, Root, read_text, write_text
 from ragci.io.secrets import redact
 from ragci.report.view import Block, Commands, Paragraph
 from ragci.samples import SAMPLES
@@ -121,7 +120,7 @@ def scaffold(root: Root, settings: Settings) -> Scaffold:
     )
     if is_new:
         _add_starter(files)
-    files.add(f"{STATE_DIR}/.gitignore", IGNORE_RULES)
+    files.add(f"{STATE_DIR}/.gitignore", f"{IGNORE_RULES}!.gitignore\n")
     if settings.init.ci:
         _add_ci(files, settings)
     if is_new:

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from ragci.errors import InputError
-from ragci.io.files import write_text
+from ragci.io.files import make_folder
 
 _UNUSED_SECONDS = 30 * 24 * 3600
 
@@ -41,7 +41,7 @@ class TextCache:
     def _tidy(self) -> None:
         if not self._is_tidy:
             self._is_tidy = True
-            write_text(self._folder / ".gitignore", "*\n")
+            make_folder(self._folder)
             for entry in self._folder.glob("*.json"):
                 if time.time() - entry.stat().st_mtime > _UNUSED_SECONDS:
                     entry.unlink()

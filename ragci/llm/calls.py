@@ -14,6 +14,8 @@ import msgspec
 
 from ragci.config.settings import LogSettings
 from ragci.errors import InputError
+from ragci.io.files import make_folder
+from ragci.io.secrets import masked
 from ragci.model.formats import check_version
 from ragci.record import Record
 
@@ -97,6 +99,7 @@ _MIGRATIONS = (
 )
 _FIELDS = Call.__struct_fields__
 _AS_JSON = ("options", "prompt", "verdict", "scores")
+_AS_TEXT = ("model", "options", "prompt", "reply", "verdict", "error")
 _PAGE = 200
 
 
@@ -165,6 +168,10 @@ class CallLog:
     def add(self, call: Call) -> Call:
         """Store the call, and return it with its id."""
         row = msgspec.structs.asdict(call) | {"id": None}
+        row |= {name: masked(row[name]) for name in _AS_TEXT}
+        if row["reply"] != call.reply:
+            # With stars in it, the reply could score differently, so it is never reused.
+            row["key"] = f"masked-{call.key}"
         row |= {n: msgspec.json.encode(row[n]).decode() for n in _AS_JSON if row[n] is not None}
         marks = ", ".join(f":{name}" for name in _FIELDS)
         with self._transaction() as db:
@@ -245,7 +252,7 @@ class CallLog:
     def _open(self) -> sqlite3.Connection:
         from filelock import FileLock
 
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(self.path.parent)
         db = sqlite3.connect(
             self.path,
             timeout=_SECONDS_TO_WAIT,

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from ragci.errors import InputError, UntrustworthyError
-from ragci.io.files import replacing
+from ragci.io.files import make_folder, replacing
 from ragci.llm.calls import Prompt
 from ragci.llm.provider import Provider
 
@@ -127,7 +127,7 @@ class SharedBudget(Budget):
         """Lock the file and yield its reservations: dollars, and the time when each expires."""
         from filelock import FileLock
 
-        self._ledger.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(self._ledger.parent)
         with FileLock(self._ledger.with_suffix(".lock")):
             stored = self._ledger.read_bytes() if self._ledger.exists() else b"{}"
             entries = msgspec.json.decode(stored)

@@ -1,15 +1,17 @@
 """The baseline file: made for git, with one line a question, sorted by id, and no text."""
 
+import os
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
-from ragci.io.files import open_text, read_text, replacing
+from ragci.io.files import STATE_DIR, Root, open_text, read_text, replacing
+from ragci.io.secrets import masked_json
 from ragci.model.formats import Format, array_lines
 from ragci.model.run import Failure, Result, Run, RunInfo, Unscored
 from ragci.model.trace import ChunkText
-from ragci.record import SparseRecord
+from ragci.record import SparseRecord, fingerprint
 
 
 class BaselineRow(SparseRecord, frozen=True, forbid_unknown_fields=True):
@@ -41,9 +43,20 @@ BASELINE = Format(
 )
 
 
-def traces_path(baseline: Path) -> Path:
-    """The run that the baseline was recorded from, with its chunks and answers."""
-    return baseline.with_name(f"{baseline.stem}.traces.json")
+def traces_path(root: Root, baseline: str | Path) -> Path:
+    """Where a baseline's chunks and answers are written: under `.ragci/`, which git ignores."""
+    path = (root.folder / baseline).resolve()
+    if path.is_relative_to((root.folder / STATE_DIR).resolve()):
+        return (root / baseline).with_name(f"{path.stem}.traces.json")
+    folder = fingerprint(Path(os.path.relpath(path.parent, root.folder)).as_posix())[:6]
+    return root / STATE_DIR / f"{path.stem}-{folder}.traces.json"
+
+
+def find_traces(root: Root, baseline: str | Path) -> Path:
+    """The same for reading. They may also have been copied to lie beside the baseline."""
+    usual = traces_path(root, baseline)
+    beside = (root / baseline).with_name(f"{Path(baseline).stem}.traces.json")
+    return beside if beside.exists() and not usual.exists() else usual
 
 
 def is_baseline(path: Path) -> bool:
@@ -60,9 +73,9 @@ def write_baseline(path: Path, run: Run) -> None:
     encode = msgspec.json.Encoder().encode
     with replacing(path) as file:
         file.write(encode(BASELINE.stamp)[:-1] + b',\n"info":')
-        file.write(encode(replace(run.info, warnings=())))
+        file.write(masked_json(replace(run.info, warnings=())))
         file.write(b',\n"timings":' + encode(timings) + b',\n"questions":[')
-        file.writelines(array_lines(encode(_row(result, names)) for result in results))
+        file.writelines(array_lines(masked_json(_row(result, names)) for result in results))
         file.write(b"]}\n")
 
 

@@ -10,6 +10,7 @@ import msgspec
 
 from ragci.errors import InputError
 from ragci.io.files import open_text, replacing
+from ragci.io.secrets import masked_json
 from ragci.model.formats import Format, Stamp, array_lines, migrate
 from ragci.model.run import Result, Run, RunInfo
 from ragci.model.trace import Observation
@@ -47,10 +48,9 @@ class StoredRun:
             raise RUN.damaged(f"The run {self.run.info.id}", "", error) from error
 
     def write(self, path: Path) -> None:
-        encode = msgspec.json.Encoder().encode
         with replacing(path) as file:
-            file.write(encode({**RUN.stamp, "info": self.run.info})[:-1] + b',\n"results":[')
-            file.writelines(array_lines(map(encode, self.run.results)))
+            file.write(masked_json({**RUN.stamp, "info": self.run.info})[:-1] + b',\n"results":[')
+            file.writelines(array_lines(map(masked_json, self.run.results)))
             file.write(b"],\n" + _OBSERVATIONS.rstrip().encode())
             file.writelines(array_lines(self.lines()))
             file.write(_END.encode() + b"\n")

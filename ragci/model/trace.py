@@ -21,6 +21,8 @@ class Trace(SparseRecord, frozen=True):
     error: str | None = None
     searched: RetrievalTrace | None = None
     """Every search, where `metrics.steps` has left only a part in `retrieval`."""
+    masked: bool = False
+    """A secret was hidden when it was stored, so its text is no longer all the pipeline's."""
 
     @property
     def whole_retrieval(self) -> RetrievalTrace | None:

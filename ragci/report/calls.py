@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterable, Sequence
 
 from ragci.config.settings import LogSettings
-from ragci.io.secrets import redact
 from ragci.llm.calls import Call, CallListing
 from ragci.report.view import Block, Entries, Entry, Paragraph, Table, Tone, View
 from ragci.text.wording import count, number
@@ -34,7 +33,7 @@ def log_view(listing: CallListing, settings: LogSettings, exists: bool, done: bo
     verbs = ("Wrote", "Sent") if done else ("Would write", "Would send")
     for verb, target in zip(verbs, (settings.export, settings.otlp), strict=True):
         if target is not None:
-            closing.append(Paragraph(f"{verb} {count(totals.calls, 'call')} to {redact(target)}."))
+            closing.append(Paragraph(f"{verb} {count(totals.calls, 'call')} to {target}."))
     if settings.call is not None:
         return _call_view(calls[0], closing)
     title = (

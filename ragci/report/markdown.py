@@ -8,7 +8,6 @@ import re
 from html import escape
 from itertools import groupby
 
-from ragci.io.secrets import redact
 from ragci.report.view import Block, Commands, Entries, Paragraph, Table, Tally, View
 from ragci.text.wording import printable, shortened, with_commands
 
@@ -44,7 +43,7 @@ def render_markdown(view: View, max_bytes: int = 65_000) -> str:
 
 def inert(text: str) -> str:
     """One line that shows the text as it is, and does nothing."""
-    words = printable(" ".join(redact(text).split())).split(" ")
+    words = printable(" ".join(text.split())).split(" ")
     return " ".join(
         _code_in_a_sentence(" ".join(run)) if is_live else _escaped(" ".join(run))
         for is_live, run in groupby(words, lambda word: _LIVE.search(word) is not None)
@@ -86,7 +85,7 @@ def _block(block: Block, most_rows: int) -> str:
         case Tally():
             return f"**{inert(block.text)}**"
         case Commands():
-            text = "\n".join(printable(redact(line)).replace("\n", "\\n") for line in block.lines)
+            text = "\n".join(printable(line).replace("\n", "\\n") for line in block.lines)
             return f"{_fence(text, 3)}shell\n{text}\n{_fence(text, 3)}"
         case Table():
             return _table(block, most_rows)
@@ -102,9 +101,7 @@ def _paragraph(text: str) -> str:
 
 def _line(line: str) -> str:
     parts = with_commands(line)
-    pieces = [
-        _code(printable(redact(part))) if at % 2 else inert(part) for at, part in enumerate(parts)
-    ]
+    pieces = [_code(printable(part)) if at % 2 else inert(part) for at, part in enumerate(parts)]
     # The space keeps two code spans apart; only a full stop or the like may touch one.
     return "".join(p if p[0] in ".,;)" else f" {p}" for p in pieces if p).lstrip()
 

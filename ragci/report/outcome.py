@@ -1,11 +1,12 @@
 """What a command gives back, and how one is called."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from ragci.engine.project import Project
+from ragci.io.secrets import masked
 from ragci.model.run_file import StoredRun
 from ragci.record import Record
 from ragci.report.publishing import Publisher
@@ -46,11 +47,16 @@ def run_command(words: str, project: Project, module: Any, reports: bool = True)
     if project.settings.dry_run:
         if project.typed_reports:
             project.console.note("A dry run writes no report.")
-        return cast(Outcome, getattr(module, "plan", module.execute)(project))
+        return _without_secrets(getattr(module, "plan", module.execute)(project))
     if words == "report":
-        return cast(Outcome, module.execute(project))
+        return _without_secrets(module.execute(project))
     with publisher.withdrawing():
-        outcome: Outcome = module.execute(project)
+        outcome = _without_secrets(module.execute(project))
     view = replace(outcome.view, status=outcome.status, result=outcome.data)
     publisher.publish(view, outcome.run.run.info.id if outcome.run else None)
     return outcome
+
+
+def _without_secrets(outcome: Outcome) -> Outcome:
+    """Every report, and all that stdout gets, is made from these two."""
+    return replace(outcome, data=masked(outcome.data), view=masked(outcome.view))

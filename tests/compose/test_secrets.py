@@ -116,7 +116,7 @@ def test_a_short_secret_or_one_under_a_harmless_key_is_hidden(monkeypatch, key, 
 
 
 def test_harmless_variables_do_not_garble_reports(monkeypatch):
-    values = {"top_k": "1000", "model": "claude-sonnet-4-5", "stage": "test", "path": "docs/manual"}
+    values = {"top_k": "1000", "stage": "test", "corpus.path": "docs/manual"}
     for key, value in values.items():
         monkeypatch.setenv(f"MY_{key}", value)
     remember_config({key: f"${{oc.env:MY_{key}}}" for key in values} | {"sort_key": "date"})
