@@ -195,7 +195,9 @@ def evaluate(
     )
     with ExitStack() as cleanup:
         pipeline = Pipeline(
-            adapter() if isinstance(adapter, type) else adapter, settings.runner.timeout
+            adapter() if isinstance(adapter, type) else adapter,
+            settings.runner.timeout,
+            retries=settings.runner.retries,
         )
         if isinstance(adapter, type):
             cleanup.callback(pipeline.close)

@@ -4,6 +4,8 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
+from ragci.io import retries
+
 settings.register_profile(
     "quick",
     derandomize=True,
@@ -21,6 +23,7 @@ _OUTSIDE = ("ANTHROPIC_", "OPENAI_", "OTEL_", "CI_", "GITHUB_", "GITLAB_", "RAGC
 def empty_project(tmp_path, monkeypatch):
     """Every test starts in an empty folder, and can't reach a real service."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(retries, "FIRST_BACKOFF", 0.0)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr("ragci.io.secrets._remembered", set())
     for name in list(os.environ):

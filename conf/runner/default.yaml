@@ -1,6 +1,7 @@
 concurrency: 8
 timeout: 120
-retries: 0
+index_timeout: 3600
+retries: 2
 repeats: 1
 resume: false
 answers: false

@@ -4,6 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Collection, Mapping
 from functools import partial
+from threading import current_thread, main_thread
 from typing import Any
 
 from ragci.adapters.builtin import Builtin
@@ -116,12 +117,15 @@ class Pipeline:
         except RagciError:
             raise
         except BaseException as error:
+            # Ctrl-C only ever reaches the main thread.
+            if isinstance(error, KeyboardInterrupt) and current_thread() is main_thread():
+                raise
             return Trace(error=describe(error))
 
     def _trace(self, case: Case, index: object, config: Mapping[str, Any], answers: bool) -> Trace:
         call = self._respond if isinstance(self.adapter, Responder) else self._call
         started = time.perf_counter()
-        retrieval, answer = call(case, index, dict(config), answers or self._steps == "cited")
+        retrieval, answer = call(case, index, dict(config), answers)
         latency_ms = round((time.perf_counter() - started) * 1000, 3) if self._is_live else None
         costs = [
             part.cost_usd for part in (retrieval, answer) if part and part.cost_usd is not None

@@ -29,8 +29,8 @@ from ragci.engine.provenance import named_files
 from ragci.engine.runs import LiveRun
 from ragci.errors import InputError, RagciError
 from ragci.gate.against import FINISHED, MergeBaseJob, MergeBaseReply, labelled_key
-from ragci.io import watchdog
 from ragci.io.files import Root
+from ragci.io.pool import enable_watchdog
 from ragci.model.case import Case
 from ragci.model.golden_file import read_golden, write_golden
 from ragci.model.protocols import Corpus
@@ -234,7 +234,7 @@ def main() -> None:
         os._exit(0)
 
     threading.Thread(target=end_with_the_parent, daemon=True).start()
-    watchdog.enable(watchdog.end_after)
+    enable_watchdog()
     try:
         with ExitStack() as cleanup:
             reply = OtherSide(folder, PipedConsole(pipe), cleanup).run(branch_adapter)

@@ -1,7 +1,9 @@
 """Runs a command in a child process, so that the user's code can't choose how ragci ends.
 
 The child writes its exit code to shared memory. Its own exit status is never believed, because an
-`atexit` hook, `os._exit` or a C library can set that. This needs Linux.
+`atexit` hook, `os._exit` or a C library can set that. The supervisor is itself a child of the
+process that the user started, so that it can end all that the command started even after a
+SIGKILL. This needs Linux.
 """
 
 import ctypes
@@ -18,12 +20,12 @@ from typing import NoReturn
 
 from ragci.cli.exits import EXIT_CODES, SignalInterrupt, failure
 from ragci.errors import AdapterError, UntrustworthyError
-from ragci.io import watchdog
+from ragci.io.pool import busy_lines, enable_watchdog
 
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-_TICK, _SECONDS_TO_END = 0.25, 4.0
-_DUMP_STACKS = signal.SIGRTMAX - 1
+_TICK, _SECONDS_TO_END, _SECONDS_TO_CLEAN_UP = 0.25, 4.0, 1.0
+_DUMP_STACKS, _PARENT_DIED = signal.SIGRTMAX - 1, signal.SIGRTMAX - 2
 _prctl = ctypes.CDLL(None).prctl
 
 
@@ -43,19 +45,18 @@ def supervise(work: Callable[[], int], report: Callable[[BaseException], int]) -
     stacks, dump = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     # One that is ignored, as under `nohup`, stays so.
     handled = [number for number in _ENDING if signal.getsignal(number) != signal.SIG_IGN]
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
-    earlier = _children()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_BLOCK, [*handled, signal.SIGCHLD])
+    signal.pthread_sigmask(signal.SIG_BLOCK, [*handled, signal.SIGCHLD, _PARENT_DIED])
+    if supervisor := _fork(_PARENT_DIED):
+        _stand_in_for(supervisor, handled)
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     if not (child := _fork()):
         return _work(work, shared, handled, dump)
     os.close(dump)
     status, was_stuck = _wait(child, shared, handled)
     error = None if shared.finished else _why(status, was_stuck, shared.signalled, stacks)
     code = failure(error)[0] if error else shared.code
-    # After an orderly end, a server that the adapter meant to leave running stays.
-    if error or shared.signalled or status < 0:
-        _kill_orphans(earlier)
+    _end_orphans()
     if error:
         if os.isatty(2):
             # A progress bar may have hidden the cursor.
@@ -69,11 +70,21 @@ def supervise(work: Callable[[], int], report: Callable[[BaseException], int]) -
     os._exit(code)
 
 
-def _fork() -> int:
-    """The child dies with its parent, even by SIGKILL."""
+def _stand_in_for(supervisor: int, handled: list[signal.Signals]) -> NoReturn:
+    """Pass signals on to it, and end as it ends."""
+    while not (ended := os.waitpid(supervisor, os.WNOHANG))[0]:
+        if (number := signal.sigwait([*handled, signal.SIGCHLD])) != signal.SIGCHLD:
+            os.kill(supervisor, number)
+    if (status := os.waitstatus_to_exitcode(ended[1])) < 0:
+        _die_by(-status)
+    os._exit(status)
+
+
+def _fork(when_orphaned: int = signal.SIGKILL) -> int:
+    """The child gets this signal when its parent dies, even by SIGKILL."""
     parent = os.getpid()
     if not (child := os.fork()):
-        _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+        _prctl(_PR_SET_PDEATHSIG, int(when_orphaned))
         if os.getppid() != parent:
             os._exit(EXIT_CODES["crash"])
     return child
@@ -100,8 +111,8 @@ def _work(work: Callable[[], int], shared: _Shared, handled: list[signal.Signals
     for number in handled:
         signal.signal(number, interrupt)
     faulthandler.register(_DUMP_STACKS, fd)
-    watchdog.enable(partial(setattr, shared, "patience"))
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [*handled, signal.SIGCHLD])
+    enable_watchdog(partial(setattr, shared, "patience"))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [*handled, signal.SIGCHLD, _PARENT_DIED])
     code = work()
     if os.getpid() == own:
         shared.code, shared.finished = code, True
@@ -115,7 +126,8 @@ def _wait(child: int, shared: _Shared, handled: list[signal.Signals]) -> tuple[i
     """
     overtime, was_stuck, status = 0.0, False, None
     while status is None:
-        if (received := signal.sigtimedwait([*handled, signal.SIGCHLD], _TICK)) is None:
+        received = signal.sigtimedwait([*handled, signal.SIGCHLD, _PARENT_DIED], _TICK)
+        if received is None:
             is_ending = shared.signalled not in (0, signal.SIGINT) or shared.finished
             overtime += _TICK if is_ending or (shared.signalled and shared.patience) else 0
             if was_stuck or overtime > _SECONDS_TO_END:
@@ -124,6 +136,11 @@ def _wait(child: int, shared: _Shared, handled: list[signal.Signals]) -> tuple[i
                 shared.patience = patience - _TICK
             elif was_stuck := patience > 0:
                 os.kill(child, _DUMP_STACKS)
+        elif received.si_signo == _PARENT_DIED:
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)
+            _end_orphans()
+            os._exit(EXIT_CODES["crash"])
         elif received.si_signo != signal.SIGCHLD:
             shared.signalled = received.si_signo
             os.kill(child, received.si_signo)
@@ -139,11 +156,12 @@ def _why(status: int, was_stuck: bool, signalled: int, stacks: int) -> BaseExcep
     if was_stuck:
         lines = ""
         with suppress(BlockingIOError):
-            lines = watchdog.busy_lines(os.read(stacks, 1 << 20).decode(errors="replace"))
+            lines = busy_lines(os.read(stacks, 1 << 20).decode(errors="replace"))
         return UntrustworthyError(
-            "A question timed out (runner.timeout) in code that Python can't interrupt, such as a "
-            "regular expression that backtracks, so the run was ended. Fix that code, or raise "
-            f"runner.timeout and add --resume.{lines and ' The pipeline was at:'}{lines}"
+            "The pipeline timed out in code that Python can't interrupt, such as a regular "
+            "expression that backtracks, so the run was ended. Fix that code, or raise "
+            "runner.timeout (runner.index_timeout for build_index) and add --resume."
+            f"{lines and ' The pipeline was at:'}{lines}"
         )
     how = f"exit({status})" if status >= 0 else f"signal {-status} ({signal.strsignal(-status)})"
     return AdapterError(
@@ -158,15 +176,21 @@ def _children() -> set[int]:
     return set()
 
 
-def _kill_orphans(earlier: set[int]) -> None:
-    """What the child started is now ours. `earlier` are those of a shell that ran `exec ragci`."""
-    while orphans := _children() - earlier:
+def _end_orphans() -> None:
+    """What the child started is now ours. Each gets a moment to clean up after itself."""
+    deadline, asked, beyond_reach = time.monotonic() + _SECONDS_TO_CLEAN_UP, set(), set[int]()
+    while orphans := _children() - beyond_reach:
         for orphan in orphans:
             try:
-                os.kill(orphan, signal.SIGKILL)
-                os.waitpid(orphan, 0)
+                if time.monotonic() > deadline:
+                    os.kill(orphan, signal.SIGKILL)
+                elif orphan not in asked:
+                    os.kill(orphan, signal.SIGTERM)
+                    asked.add(orphan)
+                os.waitpid(orphan, os.WNOHANG)
             except OSError:
-                earlier.add(orphan)
+                beyond_reach.add(orphan)
+        time.sleep(0.01)
 
 
 def _in_a_child(task: Callable[[], object]) -> None:

@@ -268,6 +268,9 @@ class GateSettings(Section, frozen=True):
 class RunnerSettings(Section, frozen=True):
     concurrency: Annotated[Annotated[Count, Meta(le=1024)], about("Questions asked at once.")]
     timeout: Annotated[Seconds | None, about("Seconds allowed for one try at one question.")]
+    index_timeout: Annotated[
+        Seconds | None, about("Seconds allowed for the adapter's `build_index`.")
+    ]
     retries: Annotated[
         Annotated[int, Meta(ge=0, le=100)], about("More tries after a failure or a timeout.")
     ]

@@ -3,8 +3,9 @@
 Runs, gates, sweeps and the Python API all use it. Each chooses what to ask next, and when to stop.
 """
 
+import math
+import re
 import threading
-import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from ragci.adapters.builtin import Builtin
-from ragci.adapters.pipeline import Pipeline, parameters
+from ragci.adapters.pipeline import Pipeline, Responder, parameters
 from ragci.adapters.replay import Replay
 from ragci.config.settings import RunnerSettings
 from ragci.engine.dataset import Dataset
@@ -23,7 +24,7 @@ from ragci.engine.project import Project
 from ragci.engine.scoring import Scoring
 from ragci.engine.warnings import RunChecks
 from ragci.errors import InputError, UntrustworthyError
-from ragci.io.pool import concurrently
+from ragci.io.pool import TimeLimitError, can_interrupt, concurrently, one_by_one, within
 from ragci.llm.calls import REPEAT
 from ragci.model.case import Case, Question
 from ragci.model.golden_file import unused_fields
@@ -32,7 +33,9 @@ from ragci.model.run_file import decode_observation
 from ragci.model.trace import Observation, Trace
 from ragci.record import fingerprint
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
+_MOST_ASKED_AGAIN = 20
+# How SQLite, greenlets and `signal` refuse a thread other than the one that set them up.
+_WRONG_THREAD = re.compile(r"\b(same|different|main) thread\b")
 SHAPING_A_REPLY = ("_target_", "model", "base_url", "max_tokens", "options")
 
 
@@ -67,13 +70,16 @@ class Configuration:
     @cached_property
     def answers(self) -> bool:
         """Whether the pipeline is asked for answers, and not only for chunks."""
-        wanted = self.project.settings.runner.answers and self.pipeline.can_answer
-        return wanted or self.scoring.needs_answers
+        settings = self.project.settings
+        wanted = settings.runner.answers and self.pipeline.can_answer
+        return wanted or self.scoring.needs_answers or settings.metrics.steps == "cited"
 
     @property
     def takes_any_question(self) -> bool:
         """Whether it can retrieve for questions beyond the golden set. A replay can't."""
-        return self.pipeline.can_retrieve and not isinstance(self.pipeline.adapter, Replay)
+        adapter = self.pipeline.adapter
+        retrieves = isinstance(adapter, Responder) or hasattr(adapter, "retrieve")
+        return retrieves and not isinstance(adapter, Replay)
 
     @property
     def builds(self) -> bool:
@@ -118,6 +124,7 @@ class Evaluator:
         self.spent, self.max_cost = 0.0, runner.max_cost
         self._runner, self._paying = runner, threading.Lock()
         self._checks: dict[Configuration, RunChecks] = {}
+        self._needs_its_thread = False
 
     def evaluate(
         self,
@@ -133,10 +140,10 @@ class Evaluator:
             if repeats == 1:
                 yield seen, result
                 continue
-            (own := waiting.setdefault(result.id, [])).append((seen, result))
-            if len(own) == repeats:
-                own = sorted(waiting.pop(result.id), key=lambda pair: pair[0].repeat)
-                yield own[0][0], configuration.scoring.mean_of([result for _, result in own])
+            waiting.setdefault(result.id, []).append((seen, result))
+            if len(waiting[result.id]) == repeats:
+                done = sorted(waiting.pop(result.id), key=lambda pair: pair[0].repeat)
+                yield done[0][0], configuration.scoring.mean_of([result for _, result in done])
 
     def stream(
         self,
@@ -152,7 +159,8 @@ class Evaluator:
         checks = self._checks[configuration]
 
         def observations() -> Iterator[Observation]:
-            for trial, trace in self._traces(configuration, trials, recorder):
+            config, answers = configuration.parameters, configuration.answers
+            for trial, trace in self._traces(configuration, trials, config, answers, recorder):
                 checks.see(observation := dataset.observe(trial.question, trace))
                 if trial.repeat:
                     observation = replace(observation, repeat=trial.repeat)
@@ -169,6 +177,7 @@ class Evaluator:
         cases: Iterable[Case],
         query: Mapping[str, Any] | None = None,
         answers: bool = False,
+        recorder: "Recorder | None" = None,
     ) -> Iterator[tuple[Case, Trace]]:
         """Any cases, each asked once and not scored, in the order in which they finish.
 
@@ -176,18 +185,54 @@ class Evaluator:
         every retry has `Trace.error`.
         """
         config = configuration.parameters | dict(query or {})
-        if trials := [Trial(Question(case, "")) for case in cases]:
-            ask = partial(
-                self._ask, configuration, self.index(configuration, config), config, answers
+        trials = [Trial(Question(case, "")) for case in cases]
+        for trial, trace in self._traces(configuration, trials, config, answers, recorder):
+            if recorder:
+                recorder.record(Observation(trial.question, trace))
+            yield trial.question.case, trace
+
+    def resume(self, configuration: Configuration, recorder: "Recorder") -> None:
+        """Let the recorder reuse unfinished work, if the pipeline still replies as it did.
+
+        The code and the settings are the same, but a service or an index may have changed. So
+        some finished questions are asked again, for at most half of the cap on cost.
+        """
+        recorder.read_earlier()
+        repeats, console = self._runner.repeats, configuration.project.console
+        finished = [q for q in configuration.dataset.questions if recorder.has_earlier(q, repeats)]
+        step = max(2, math.ceil(len(finished) / _MOST_ASKED_AGAIN))
+        sample: list[Observation] = []
+        cost = 0.0
+        for question in finished[::step]:
+            if trace := recorder.earlier(Trial(question)):
+                cost += trace.cost_usd or 0
+                if not sample or self.max_cost is None or cost <= self.max_cost / 2:
+                    sample.append(configuration.dataset.observe(question, trace))
+        if self._replies_differently(configuration, sample):
+            recorder.forget_earlier()
+            console.note("Resumed: 0 questions, since the pipeline no longer replies as it did.")
+        else:
+            console.note(
+                f"Resumed: {len(finished):,} questions were finished with this code and these "
+                "settings."
             )
-            for trial, trace in self._with_retries(ask, trials):
-                yield trial.question.case, trace
 
     def index(self, configuration: Configuration, config: dict[str, Any] | None = None) -> object:
         """The configuration's index, built now unless it was kept."""
         if not configuration.builds:
             return None
-        build = partial(configuration.pipeline.build_index, configuration.dataset.corpus)
+        limit = self._runner.index_timeout
+
+        def build(watched: dict[str, Any]) -> object:
+            corpus = configuration.dataset.corpus
+            try:
+                return within(limit, partial(configuration.pipeline.build_index, corpus, watched))
+            except TimeLimitError:
+                raise UntrustworthyError(
+                    f"The adapter's build_index took more than {limit:g} s. If it needs that "
+                    "long, raise runner.index_timeout."
+                ) from None
+
         key, config = configuration.index_key, config or configuration.parameters
         return self.indexes.get(key, config, build, configuration.independent)
 
@@ -200,38 +245,91 @@ class Evaluator:
         unused = configuration.pipeline.unused_context(cases, configuration.parameters)
         return [*unused, *unused_fields(cases), *checks.warnings()]
 
+    def _replies_differently(self, configuration: Configuration, sample: list[Observation]) -> bool:
+        """Whether two new replies to a question agree on something in which the old one differs.
+
+        One new reply would prove nothing of a pipeline that varies by itself.
+        """
+        scoring = configuration.scoring.only(lambda metric: not metric.judge)
+        amounts = {metric.name for metric in scoring.metrics if metric.lower_is_better}
+
+        def traits(observations: Iterable[Observation]) -> dict[tuple[str, str], object]:
+            return {
+                (result.id, name): value
+                for result in scoring.results(observations)
+                for name, value in (*result.digests.items(), *result.scores.items())
+                if name not in amounts
+            }
+
+        def ask_again(ids: Collection[str]) -> dict[tuple[str, str], object]:
+            dataset = configuration.dataset
+            cases = [dataset.by_id[id_].case for id_ in ids]
+            replies = list(self.ask(configuration, cases, answers=configuration.answers))
+            errors = [trace.error for _, trace in replies if trace.error]
+            if len(errors) > max(1, len(replies) / 2):
+                raise UntrustworthyError(
+                    f"The pipeline now fails on questions that it had answered: {errors[0]}. "
+                    "Mend it and add --resume again, or leave that out to start anew."
+                )
+            answered = [(case, trace) for case, trace in replies if not trace.error]
+            return traits(dataset.observe(dataset.by_id[c.id], trace) for c, trace in answered)
+
+        old, new = traits(sample), ask_again([seen.question.case.id for seen in sample])
+        changed = {key: value for key, value in new.items() if old.get(key) != value}
+        confirmed = ask_again(sorted({id_ for id_, _ in changed}))
+        return any(confirmed.get(key) == value for key, value in changed.items())
+
     def _traces(
-        self, configuration: Configuration, trials: Collection[Trial], recorder: "Recorder | None"
+        self,
+        configuration: Configuration,
+        trials: Collection[Trial],
+        config: dict[str, Any],
+        answers: bool,
+        recorder: "Recorder | None",
     ) -> Iterator[tuple[Trial, Trace]]:
-        new = []
+        """The pipeline retries its own failures. Calls that time out are retried here, last."""
+        waiting = []
         for trial in trials:
             if recorder and (earlier := recorder.earlier(trial)):
                 yield trial, earlier
             else:
-                new.append(trial)
-        if new:
-            config, answers = configuration.parameters, configuration.answers
-            ask = partial(self._ask, configuration, self.index(configuration), config, answers)
-            yield from self._with_retries(ask, new)
-
-    def _with_retries(
-        self, ask: Callable[[Trial], Trace], trials: Iterable[Trial]
-    ) -> Iterator[tuple[Trial, Trace]]:
-        """Failures are tried again after all the others."""
-        runner = self._runner
-        for attempt in range(runner.retries + 1):
-            failed = []
-            for trial, trace in concurrently(ask, trials, runner.concurrency, runner.timeout):
-                trace = trace or Trace(
-                    error=f"timed out after {runner.timeout:g} s (runner.timeout)"
-                )
-                if trace.error and attempt < runner.retries:
-                    failed.append(trial)
+                waiting.append(trial)
+        if not waiting:
+            return
+        ask = partial(self._ask, configuration, self.index(configuration, config), config, answers)
+        # More than this is an outage, and every retry would take the whole timeout again.
+        most_retried = max(1, len(waiting) // 2)
+        for _ in range(self._runner.retries + 1):
+            late = []
+            for trial, trace in self._calls(configuration, ask, waiting):
+                if trace is None:
+                    late.append(trial)
                 else:
                     yield trial, trace
-            if not (trials := failed):
-                return
-            time.sleep(min(_FIRST_PAUSE * 2**attempt, _LONGEST_PAUSE))
+            waiting = late
+            if not 0 < len(late) <= most_retried:
+                break
+        for trial in waiting:
+            yield trial, Trace(error=f"timed out after {self._runner.timeout:g} s (runner.timeout)")
+
+    def _calls(
+        self, configuration: Configuration, ask: Callable[[Trial], Trace], trials: list[Trial]
+    ) -> Iterator[tuple[Trial, Trace | None]]:
+        """In worker threads, or else in the one that imported the adapter and built its index."""
+        runner, waiting = self._runner, {id(trial): trial for trial in trials}
+        in_this_process = not isinstance(configuration.pipeline.adapter, Responder)
+        is_serial = runner.concurrency == 1 and in_this_process and can_interrupt()
+        if not (is_serial or self._needs_its_thread):
+            for trial, trace in concurrently(ask, trials, runner.concurrency, runner.timeout):
+                if trace and trace.error and _WRONG_THREAD.search(trace.error):
+                    self._needs_its_thread = True
+                    configuration.project.console.note(
+                        "The pipeline works only in the thread that built it, so questions are "
+                        "asked one at a time."
+                    )
+                    break
+                yield waiting.pop(id(trial)), trace
+        yield from one_by_one(ask, waiting.values(), runner.timeout)
 
     def _ask(
         self,
@@ -246,8 +344,11 @@ class Evaluator:
                 f"The evaluation is unfinished: the pipeline has spent runner.max_cost "
                 f"(${self._runner.max_cost:g}). To go on from here, add --resume."
             )
-        REPEAT.set(trial.repeat)
-        trace = configuration.pipeline.ask(trial.question.case, index, config, answers)
+        outer = REPEAT.set(trial.repeat)
+        try:
+            trace = configuration.pipeline.ask(trial.question.case, index, config, answers)
+        finally:
+            REPEAT.reset(outer)
         if trace.cost_usd:
             with self._paying:
                 self.spent += trace.cost_usd
@@ -257,14 +358,20 @@ class Evaluator:
 class Recorder:
     """Journals a run's observations. The run file is written from them, and a resume reads them."""
 
-    def __init__(self, journal: Journal[Observation], resume: bool) -> None:
+    def __init__(self, journal: Journal[Observation]) -> None:
         self._journal = journal
         self._places: dict[tuple[str, int], tuple[int, int]] = {}
         self._earlier: dict[tuple[str, int], tuple[int, int]] = {}
+
+    def read_earlier(self) -> None:
         # Copied into this run's own file, so that no trace has to stay in memory.
-        for seen in journal.unread() if resume else ():
+        for seen in self._journal.unread():
             if not (seen.trace.error or seen.trace.masked):
-                self._earlier[_request(seen.question), seen.repeat] = journal.append(seen)
+                self._earlier[_request(seen.question), seen.repeat] = self._journal.append(seen)
+
+    def forget_earlier(self) -> None:
+        self._earlier.clear()
+        self._journal.forget_earlier()
 
     def earlier(self, trial: Trial) -> Trace | None:
         place = (

@@ -43,8 +43,10 @@ class Journal(Generic[_Row]):
                     self._read[path] += len(line)
 
     def forget_earlier(self) -> None:
+        """Remove the rows of earlier commands, and all that this one has written so far."""
         while self._read:
             self._read.popitem()[0].unlink(missing_ok=True)
+        self._size = self._file.truncate(0)
 
     def append(self, row: _Row) -> tuple[int, int]:
         """Returns where the row is, for `line_at`."""

@@ -61,7 +61,8 @@ def load_pipeline(project: Project) -> Pipeline:
 
         writer = partial(write_answer, project.model())
     adapter = project.build("adapter", node, write_answer=writer)
-    pipeline = Pipeline(adapter, project.settings.runner.timeout, project.settings.metrics.steps)
+    runner = project.settings.runner
+    pipeline = Pipeline(adapter, runner.timeout, project.settings.metrics.steps, runner.retries)
     project.cleanup.callback(pipeline.close)
     return pipeline
 

@@ -51,13 +51,10 @@ class LiveRun:
         signature = resume_signature(project, [settings.adapter], configuration.key)
         journal = Journal(root / UNFINISHED, signature, Observation)
         project.cleanup.callback(journal.close)
-        evaluator, recorder = Evaluator(settings.runner), Recorder(journal, settings.runner.resume)
+        evaluator, recorder = Evaluator(settings.runner), Recorder(journal)
         repeats, results = settings.runner.repeats, dict[str, Result]()
         if settings.runner.resume:
-            done = sum(recorder.has_earlier(question, repeats) for question in self.questions)
-            project.console.note(
-                f"Resumed: {done:,} questions were finished with this code and these settings."
-            )
+            evaluator.resume(configuration, recorder)
         with project.console.progress("Questions", len(self.questions)) as advance:
             for batch in schedule(info, results) if schedule else [self.questions]:
                 for _, result in evaluator.evaluate(configuration, batch, recorder):

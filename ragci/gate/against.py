@@ -23,8 +23,8 @@ from ragci.gate.finding import MERGE_BASE_RUN, Recording
 from ragci.io import git
 from ragci.io.checkout import Untracked, modification_times, temporary_checkout
 from ragci.io.files import write_text
+from ragci.io.pool import busy_lines
 from ragci.io.secrets import is_secret, redact
-from ragci.io.watchdog import busy_lines
 from ragci.metrics.digests import label_digests
 from ragci.model.case import Case, Question
 from ragci.model.run import Run

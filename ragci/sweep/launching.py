@@ -21,8 +21,8 @@ from ragci.config.compose import Composer
 from ragci.config.layering import config_errors
 from ragci.engine.project import Project
 from ragci.errors import InputError, RagciError
-from ragci.io import watchdog
 from ragci.io.files import Root
+from ragci.io.pool import enable_watchdog
 from ragci.io.secrets import redact
 from ragci.report.console import QuietConsole
 from ragci.sweep.records import Job, JobResult
@@ -70,7 +70,7 @@ class BatchTask:
     def _start_worker(self) -> None:
         release_workers()
         # The sweep hears of a stuck worker's end as of any lost job.
-        watchdog.enable(watchdog.end_after)
+        enable_watchdog()
         try:
             os.chdir(self.folder)
             composer = Composer(Root(), self.arguments, QuietConsole(), ExitStack(), sweeping=True)

@@ -28,7 +28,7 @@ def run(action="pass", *overrides, when="number == 3"):
         write_jsonl("tests/golden.jsonl", numbered_cases(12))
     write("my search.py", PROGRAM.format(when=when, action=action))
     words = json.dumps([sys.executable, "-S", "my search.py"])
-    write("ragci.yaml", f"adapter:\n  command: {words}\nrunner:\n  concurrency: 2\n")
+    write("ragci.yaml", f"adapter:\n  command: {words}\nrunner:\n  concurrency: 2\n  retries: 0\n")
     return ragci("run", "format=json", *overrides)
 
 

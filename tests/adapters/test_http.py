@@ -103,7 +103,7 @@ def test_get_encodes_the_question(overrides):
 )
 def test_a_bad_reply_is_a_failure_and_no_score(reply, reason):
     with serving(lambda r: reply if r.json["id"] == "q3" else plain(r)) as server:
-        done = run(server, "adapter.max_reply_bytes=5000")
+        done = run(server, "adapter.max_reply_bytes=5000", "runner.retries=0")
     (problem,) = done.json["problems"]
     assert (done.code, problem["ids"], done.json["metrics"]["recall@5"]["n"]) == (2, ["q3"], 11)
     assert reason in problem["reason"]

@@ -84,6 +84,8 @@ def test_a_regex_that_holds_the_interpreter_ends_the_run():
         pytest.param("program", signal.SIGKILL, -9, marks=slow),
         pytest.param("program", signal.SIGINT, 130, marks=slow),
         pytest.param("python", signal.SIGTERM, -15, marks=slow),
+        pytest.param("python", signal.SIGKILL, -9, marks=slow),
+        pytest.param("python", signal.SIGINT, 130, marks=slow),
     ],
 )
 def test_a_signal_leaves_no_process(kind, number, code):
@@ -98,6 +100,15 @@ def test_a_signal_leaves_no_process(kind, number, code):
         process.send_signal(number)
     assert process.returncode == code
     wait_until(lambda: not any(map(is_running, started())))
+
+
+def test_an_orderly_end_leaves_no_process():
+    adapter(
+        'if not os.fork(): os.setsid(); open(f"pid-{os.getpid()}", "w"); time.sleep(60)\n'
+        '        while not any("pid-" in name for name in os.listdir()): time.sleep(0.01)'
+    )
+    assert ragci_process("run").code == 0
+    assert not any(map(is_running, started()))
 
 
 def test_a_closed_stdout_is_a_crash():

@@ -45,9 +45,9 @@ def test_the_pool_reads_only_a_little_ahead():
     ("prefix", "wait"), [("", "time.sleep"), ("async ", "await asyncio.sleep")]
 )
 def test_latency_is_measured_and_excludes_the_queue(prefix, wait):
-    pipeline(f"{wait}(0.1)", 16, prefix)
+    pipeline(f"{wait}(0.05)", 24, prefix)
     latency = ragci("run", "runner.concurrency=2", "format=json").json["metrics"]["latency_ms"]
-    assert 100 <= latency["mean"] < 400
+    assert 50 <= latency["mean"] < 300
 
 
 @pytest.mark.parametrize(
@@ -56,15 +56,50 @@ def test_latency_is_measured_and_excludes_the_queue(prefix, wait):
 )
 def test_a_hung_question_times_out_and_the_process_ends(prefix, hang):
     pipeline(f"if n == 3: {hang}", 40, prefix)
-    done = ragci_process("run", "runner.timeout=1", "runner.concurrency=1", "format=json")
+    done = ragci_process("run", "runner.timeout=0.5", "runner.retries=0", "format=json")
     [problem] = done.json["problems"]
     assert (done.code, problem["ids"]) == (0, ["q3"])
-    assert "timed out after 1 s" in problem["reason"]
+    assert "timed out after 0.5 s" in problem["reason"]
 
 
-def test_retries():
-    pipeline("if n not in seen: seen.add(n); raise OSError('busy')")
-    assert ragci("run", "runner.retries=1", "format=json").json["failed"] == 0
+@pytest.mark.parametrize("concurrency", [1, 8])
+def test_failures_and_timeouts_are_retried_by_default(concurrency):
+    pipeline("if n not in seen: seen.add(n); time.sleep(9 * (n == 3)); raise OSError('busy')")
+    done = ragci("run", "runner.timeout=0.2", f"runner.concurrency={concurrency}", "format=json")
+    assert done.json["failed"] == 0
+
+
+def test_a_pipeline_that_fails_on_everything_is_hardly_retried():
+    pipeline("open('asked', 'a').write('x'); raise OSError('down')", 200)
+    assert ragci("run").code == 2
+    assert len(Path("asked").read_bytes()) < 240
+
+
+@pytest.mark.parametrize("concurrency", [1, 8])
+def test_a_connection_is_used_in_the_thread_that_opened_it(concurrency):
+    write_jsonl("tests/golden.jsonl", numbered_cases(20))
+    code = """
+        import sqlite3
+        at_import = sqlite3.connect(":memory:")
+        class Adapter:
+            def build_index(self, corpus, config):
+                return sqlite3.connect(":memory:")
+            def retrieve(self, query, index, config):
+                at_import.execute("select 1")
+                [(doc_id,)] = index.execute("select 'd' || ?", query.split()[1:])
+                return [{"doc_id": doc_id}]
+    """
+    write("rag.py", code)
+    done = ragci("run", "adapter.file=rag.py", f"runner.concurrency={concurrency}", "format=json")
+    assert done.json["metrics"]["recall@5"]["mean"] == 1
+    assert done.json["failed"] == 0
+
+
+def test_a_build_that_hangs_ends_the_command():
+    pipeline("pass", prefix="def build_index(corpus): time.sleep(999)\n")
+    done = ragci("run", "runner.index_timeout=0.1")
+    assert done.code == 2
+    assert "runner.index_timeout" in done.text
 
 
 def test_a_cap_on_cost_stops_the_run_and_it_resumes():
@@ -96,7 +131,8 @@ def test_an_interrupted_run_resumes_where_it_was(sent, code):
     assert "unfinished" in ragci("gate", "adapter=builtin").text
     Path("asked").unlink()
     assert ragci("gate", "runner.resume=true", "format=json").json["comparisons"][0]["n"] == 10
-    assert sorted(Path("asked").read_bytes().split()) == [b"5", b"6", b"7", b"8", b"9"]
+    asked_again, unfinished = [0, 2, 4], [5, 6, 7, 8, 9]
+    assert sorted(map(int, Path("asked").read_bytes().split())) == asked_again + unfinished
     assert list(Path(".ragci/unfinished").iterdir()) == []
 
 

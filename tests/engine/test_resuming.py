@@ -54,7 +54,7 @@ def test_a_change_of_code_is_never_resumed_over(adapter, in_git):
     assert ragci("baseline").code == 0
     assert ragci("gate", "runner.max_cost=18").code == 2
     write("notes.log", "This is no code.")
-    resumed = ragci("gate", "--resume", "runner.max_cost=1")
+    resumed = ragci("gate", "--resume", "runner.max_cost=2")
     assert "Resumed: 18 questions" in resumed.text
 
     write("lib/search.py", "def search(question):\n    return []")
@@ -63,3 +63,32 @@ def test_a_change_of_code_is_never_resumed_over(adapter, in_git):
     broken = ragci("gate", "--resume")
     assert "Resumed: 0 questions" in broken.text
     assert broken.code == 1
+
+
+SERVICE = """
+import os, random
+
+def retrieve(query):
+    number, state = query.split()[1], os.environ.get("SERVICE_STATE")
+    if state == "down":
+        raise ConnectionError("refused")
+    doc_id = "other" if state == "stale" else f"d{number}"
+    noise = {"doc_id": "noise", "text": str(random.random())}
+    return {"chunks": [{"doc_id": doc_id}, noise], "cost_usd": 1}
+"""
+
+
+@pytest.mark.parametrize(
+    ("state", "code", "words"),
+    [("well", 0, "Resumed: 18"), ("stale", 1, "Resumed: 0"), ("down", 2, "now fails")],
+)
+def test_a_service_is_asked_again_before_its_replies_are_reused(state, code, words, monkeypatch):
+    write_jsonl("tests/golden.jsonl", numbered_cases(20))
+    write("ragci.yaml", "adapter: {file: rag.py}\nrunner: {concurrency: 1}")
+    write("rag.py", SERVICE)
+    assert ragci("baseline").code == 0
+    assert ragci("gate", "runner.max_cost=18").code == 2
+    monkeypatch.setenv("SERVICE_STATE", state)
+    done = ragci("gate", "--resume")
+    assert done.code == code
+    assert words in done.text
