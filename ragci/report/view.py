@@ -101,6 +101,21 @@ class Tally(Record, frozen=True, tag=True):
     counts: list[tuple[str, int]]
 
 
+class Loss(Record, frozen=True):
+    label: str
+    lost: int
+    of: int
+    filter: str
+    """Which questions a click on it lists, such as `document=faq.md`."""
+
+
+class Losses(Record, frozen=True, tag=True):
+    """Only HTML draws these: how many questions each stage or part loses."""
+
+    title: str
+    rows: list[Loss]
+
+
 class Intervals(Record, frozen=True, tag=True):
     """Only HTML draws these: each change against zero and `min_effect`."""
 
@@ -148,10 +163,22 @@ class Form(Record, frozen=True, tag=True):
     """The file's fields besides `decisions`."""
     data: dict[str, Any]
     """What the script of this kind shows."""
+    script: str = ""
+    """The feature's JavaScript, which draws the items."""
 
 
 Block: TypeAlias = (
-    Form | Paragraph | Commands | Table | Chart | Entries | Tally | Intervals | Shifts | Questions
+    Form
+    | Paragraph
+    | Commands
+    | Table
+    | Chart
+    | Entries
+    | Tally
+    | Losses
+    | Intervals
+    | Shifts
+    | Questions
 )
 
 

@@ -174,6 +174,25 @@ def test_filters_combine_match_exactly_and_stay_in_the_address(visit):
     assert page.locator("details[open] .id").all_text_contents() == ["q2"]
 
 
+def test_a_shared_link_lands_on_the_question_that_its_sender_opened(visit):
+    sliced_gate()
+    page = visit()
+    page.locator("summary").nth(2).click()
+    page.wait_for_function("() => location.hash")
+    page.reload()
+    assert page.locator("details[open] .id").all_text_contents() == ["q2"]
+    assert page.locator("summary:focus .id").text_content() == "q2"
+
+
+def test_a_click_on_a_cause_shows_all_its_questions_whatever_was_searched(visit):
+    sliced_gate()
+    page = visit()
+    page.locator("[aria-label=source] button", has_text="wiki").click()
+    page.fill("input", "nowhere")
+    page.locator(".tally button", has_text="document not retrieved").click()
+    assert ids(page) == ["q0", "q1", "q2"]
+
+
 def test_the_keyboard_reaches_a_chunk_and_opens_and_closes_it(visit):
     sliced_gate()
     page = visit()
@@ -207,6 +226,9 @@ def test_no_cell_is_cut_or_hidden_in_an_inner_scroll(visit, width):
     table = Table("Standings", ["", *"abcdefgh"], rows, tuple(range(1, 9)))
     write(".ragci/report.html", render_html(View("Sweep", "plain", [table]), 0))
     page = visit(viewport={"width": width, "height": 700})
+    assert page.locator("tbody tr:visible").count() == 12
+    page.get_by_text("Show all 60 rows").click()
+    assert page.locator("tbody tr:visible").count() == 60
     hidden = (
         "(all) => all.map((e) => e.scrollWidth * e.scrollHeight - e.clientWidth * e.clientHeight)"
     )

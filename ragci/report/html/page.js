@@ -1,6 +1,6 @@
 // Fills the report's lists, and fits its tables and plots to the screen.
 
-const FIRST_PAGE = 25, NEXT_PAGE = 200, MOST_BUTTONS = 12;
+const FIRST_PAGE = 25, NEXT_PAGE = 200, MOST_BUTTONS = 12, TABLE_ROWS = 12;
 const CHANGES = ["worse", "unscored", "better", "added", "same"];
 const ROW_FIELDS = [
   "id", "question", "change", "metric", "before", "after", "ranksBefore", "ranksAfter",
@@ -39,11 +39,13 @@ function listing(section, rows, { prefix = "", filters = [], searched, summary, 
   const chosen = new Map(), controls = filters.map((filter) =>
     filterControl(section.querySelector(".filters"), filter, (value) => choose(filter.key, value)));
   let matching = rows, open = new Set(), remark = "";
+  // The row that the page opened by itself stays out of the address.
+  let unasked;
 
   function remember() {
     const address = new URLSearchParams(location.hash.slice(1));
     for (const key of ["search", "open", ...chosen.keys()]) address.delete(prefix + key);
-    const shown = matching.filter((row) => open.has(row.id)).map((row) => ["open", row.id]);
+    const shown = [...open].filter((id) => id !== unasked).map((id) => ["open", id]);
     for (const [key, value] of [["search", search.value], ...chosen, ...shown]) {
       if (value) address.append(prefix + key, value);
     }
@@ -57,6 +59,7 @@ function listing(section, rows, { prefix = "", filters = [], searched, summary, 
     node.addEventListener("toggle", () => {
       if (node.open === open.has(row.id)) return;
       node.open ? open.add(row.id) : open.delete(row.id);
+      if (row.id === unasked) unasked = undefined;
       fill();
       remember();
     });
@@ -103,7 +106,7 @@ function listing(section, rows, { prefix = "", filters = [], searched, summary, 
   }
 
   function change() {
-    open = new Set();
+    [open, unasked] = [new Set(), undefined];
     show();
     remember();
   }
@@ -120,9 +123,11 @@ function listing(section, rows, { prefix = "", filters = [], searched, summary, 
       chosen.set(key, values.find((value) => value === address.get(prefix + key)) ?? "");
     }
     open = new Set(address.getAll(`${prefix}open`));
-    if (!location.hash && rows[0]?.change === "worse") open.add(rows[0].id);
+    const latest = [...open].at(-1);
+    unasked = !location.hash && rows[0]?.change === "worse" ? rows[0].id : undefined;
+    if (unasked) open.add(unasked);
     show();
-    if (address.has(`${prefix}open`)) items.querySelector("[open] > summary")?.focus();
+    items.children[matching.findIndex((row) => row.id === latest)]?.firstChild.focus();
   }
 
   search.addEventListener("input", () => (directed(search), change()));
@@ -130,8 +135,10 @@ function listing(section, rows, { prefix = "", filters = [], searched, summary, 
   addEventListener("hashchange", restore);
   restore();
 
-  // For a control elsewhere on the page: set a filter, and go to the first row that it leaves.
+  // For a control elsewhere on the page: set this filter alone, and go to the first row that it leaves.
   return (key, value) => {
+    search.value = "";
+    for (const other of chosen.keys()) chosen.set(other, "");
     chosen.set(key, value);
     change();
     const first = items.querySelector("summary");
@@ -291,6 +298,17 @@ function questions(section) {
   }
 }
 
+// A long table shows its first rows, which are those that matter most, until it is asked for more.
+function foldTable(frame) {
+  const rest = [...frame.querySelectorAll("tbody tr")].slice(TABLE_ROWS);
+  if (rest.length < TABLE_ROWS / 2) return;
+  const hide = (hidden) => rest.forEach((row) => (row.hidden = hidden));
+  const label = `Show all ${count(TABLE_ROWS + rest.length)} rows`;
+  const more = element("p", "more", button("", () => (hide(false), more.remove(), fit()), label));
+  hide(true);
+  frame.after(more);
+}
+
 // A table too wide for the screen becomes a list, and ticks that would touch are thinned out.
 function fit() {
   for (const frame of document.querySelectorAll(".table")) {
@@ -313,5 +331,6 @@ function fit() {
 document.querySelectorAll("[dir=auto]").forEach(directed);
 document.querySelectorAll(".entries").forEach(entries);
 document.querySelectorAll(".questions").forEach(questions);
+document.querySelectorAll(".table").forEach(foldTable);
 addEventListener("resize", fit);
 fit();
