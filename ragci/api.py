@@ -1,4 +1,4 @@
-"""ragci from Python. Defaults are those of the command line, and only `Project` loads Hydra."""
+"""ragci from Python. Defaults are those of the command line."""
 
 import io
 import json
@@ -7,18 +7,34 @@ import os
 import threading
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from functools import lru_cache
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
-from ragci.config.packaged import packaged_config, packaged_default, packaged_groups
+from ragci.adapters.pipeline import Pipeline, declared_by, first_values
+from ragci.cli.arguments import parse
+from ragci.cli.dispatch import dispatch, report_failure
+from ragci.cli.exits import EXIT_CODES
+from ragci.config.compose import Composer
 from ragci.config.settings import Settings
+from ragci.engine.components import Components
+from ragci.engine.evaluator import Evaluator
+from ragci.engine.loading import load_configuration
+from ragci.engine.project import Project as LoadedProject
+from ragci.engine.provenance import describe_run
+from ragci.engine.summary import summarise
 from ragci.errors import InputError, RagciError
 from ragci.io.files import Root
-from ragci.io.secrets import redact
+from ragci.io.secrets import masked, redact
+from ragci.judges.loading import load_judge_scorers
 from ragci.model.run import Estimate, Problem, Result, Run
 from ragci.record import Record
+from ragci.report.console import CollectingConsole, QuietConsole
+from ragci.report.terminal import print_view
 from ragci.stats.groups import group_numbers
 from ragci.stats.rule import Comparison, Paired, Rule, compare_family
 
@@ -63,7 +79,7 @@ class Project:
 
     def __init__(self, folder: str | os.PathLike[str] = ".", overrides: Iterable[str] = ()) -> None:
         self._root = Root(folder)
-        self._overrides = [overrides] if isinstance(overrides, str) else list(overrides)
+        self._overrides = _listed(overrides)
         if not self._root.folder.is_dir():
             raise InputError(f"There is no folder at {folder}.")
 
@@ -80,11 +96,6 @@ class Project:
         return self._command("accept", [*overrides, f"reason={reason}"])
 
     def _command(self, name: str, overrides: Sequence[str]) -> CommandResult:
-        from ragci.cli.arguments import parse
-        from ragci.cli.dispatch import dispatch, report_failure
-        from ragci.cli.exits import EXIT_CODES
-        from ragci.report.console import QuietConsole
-        from ragci.report.terminal import print_view
 
         with _ONE_COMMAND_AT_A_TIME:
             arguments = [name, *self._overrides, *overrides]
@@ -144,9 +155,17 @@ def compare(
         raise InputError("compare needs sequences of the same length, with at least one score.")
     if not np.isfinite(before).all() or not np.isfinite(after).all():
         raise InputError("compare needs a number for every question, and got None, NaN or inf.")
-    rule = Rule.of(_settings(seed, gate={"min_effect": min_effect, "alpha": alpha}))
+    settings = _rule_settings(min_effect, alpha)
+    rule = Rule.of(settings if seed is None else replace(settings, seed=seed))
     paired = Paired(before, after, None if groups is None else group_numbers(groups))
     return compare_family([paired], rule)[0]
+
+
+@lru_cache
+def _rule_settings(min_effect: float | None, alpha: float | None) -> Settings:
+    keys = _without_none({"gate.min_effect": min_effect, "gate.alpha": alpha})
+    with _ONE_COMMAND_AT_A_TIME:
+        return Composer(Root(), [], project={}).checked(keys).settings
 
 
 def evaluate(
@@ -160,68 +179,81 @@ def evaluate(
     timeout: float | None = None,
     retries: int | None = None,
     repeats: int | None = None,
+    judges: Iterable[str] | Mapping[str, Mapping[str, Any]] = (),
+    custom_metrics: Mapping[str, object] | None = None,
+    overrides: Iterable[str] = (),
 ) -> Evaluation:
-    """Run an adapter object on a golden set. It writes no file, and works inside an event loop.
+    """Run an adapter object on a golden set. It reads no `ragci.yaml`, and writes no file.
 
     The first of `metrics` is the primary. `config` is laid over the adapter's own defaults.
+    `judges` are packaged judges' names, or each judge's keys by its name. `custom_metrics` are
+    objects with `score(case, trace)`. `overrides` set any other key, such as `llm=openai`.
     """
-    from ragci.adapters.pipeline import Pipeline, declared_by, first_values
-    from ragci.engine import project
-    from ragci.engine.components import Components
-    from ragci.engine.evaluator import Evaluator
-    from ragci.engine.loading import load_configuration
-    from ragci.engine.provenance import describe_run
-    from ragci.engine.summary import summarise
-    from ragci.report.console import CollectingConsole
-
-    spec, root, console = declared_by(adapter), Root(), CollectingConsole()
-    names = [metrics] if isinstance(metrics, str) else list(metrics or ())
-    primary = names[0] if names else spec.primary_metric
-    top_k = packaged_default(packaged_config("adapter/python")["query"]["top_k"])
-    # As they are: nothing in them is built, or needs to be JSON.
-    parameters = {"top_k": top_k, **first_values(spec), **(config or {}), "_recursive_": False}
-    settings = _settings(
-        None,
-        adapter={"query": parameters},
-        golden={"path": os.fspath(golden)},
-        corpus={"path": corpus and os.fspath(corpus)},
-        metrics={"primary": primary, "names": names[1:] if names else None},
-        runner={
-            "concurrency": concurrency,
-            "timeout": timeout,
-            "retries": retries,
-            "repeats": repeats,
-        },
-    )
+    spec, names = declared_by(adapter), _listed(metrics or ())
+    keys: dict[str, object] = {
+        "metrics.primary": names[0] if names else spec.primary_metric,
+        "metrics.names": names[1:] if names else None,
+        "runner.concurrency": concurrency,
+        "runner.timeout": timeout,
+        "runner.retries": retries,
+        "runner.repeats": repeats,
+        "golden.path": _literal(golden),
+        "corpus.path": corpus and _literal(corpus),
+        "adapter": "python",
+    }
+    if isinstance(judges, Mapping):
+        keys |= {f"judge.{name}": dict(node) for name, node in judges.items()}
+    else:
+        keys["judge"] = _listed(judges) or None
     with ExitStack() as cleanup:
-        pipeline = Pipeline(
-            adapter() if isinstance(adapter, type) else adapter,
-            settings.runner.timeout,
-            retries=settings.runner.retries,
-        )
-        if isinstance(adapter, type):
-            cleanup.callback(pipeline.close)
-        own = project.Project(
-            root, settings, {}, [], not primary, Components(root, cleanup), console, cleanup
-        )
-        configuration, evaluator = load_configuration(own, pipeline), Evaluator(settings.runner)
-        scored = evaluator.evaluate(configuration, configuration.dataset.questions)
-        by_id = {result.id: result for _, result in scored}
-    info = describe_run(own, configuration.scoring.metrics, {})
+        project = _project_of(_without_none(keys), _listed(overrides), cleanup)
+        # As they are: nothing in them is built, or needs to be JSON.
+        parameters = {**first_values(spec), **(config or {}), "_recursive_": False}
+        project.settings.adapter["query"] |= parameters
+        for name, metric in (custom_metrics or {}).items():
+            project.settings.metrics.custom[name] = {}
+            project.build.given[f"metrics.custom.{name}"] = metric
+        return _evaluated(project, adapter)
+
+
+def _project_of(keys: dict[str, Any], overrides: list[str], cleanup: ExitStack) -> LoadedProject:
+    """A project that has no files of its own. Model calls are logged to a temporary one."""
+    root, log = Root(), {"path": f"{cleanup.enter_context(TemporaryDirectory())}/calls.db"}
+    with _ONE_COMMAND_AT_A_TIME:
+        composer = Composer(root, overrides, project={"log": log})
+        config = composer.checked(keys)
+    services = Components(root, cleanup), CollectingConsole(), cleanup
+    return LoadedProject(root, *config, *services, composer, load_judge_scorers)
+
+
+def _evaluated(project: LoadedProject, adapter: object) -> Evaluation:
+    settings, console = project.settings, cast(CollectingConsole, project.console)
+    built = adapter() if isinstance(adapter, type) else adapter
+    pipeline = Pipeline(
+        built, settings.runner.timeout, settings.metrics.steps, retries=settings.runner.retries
+    )
+    if built is not adapter:
+        project.cleanup.callback(pipeline.close)
+    configuration, evaluator = load_configuration(project, pipeline), Evaluator(settings.runner)
+    scored = evaluator.evaluate(configuration, configuration.dataset.questions)
+    by_id = {result.id: result for _, result in scored}
+    info = describe_run(project, configuration.scoring.metrics, {})
     run = Run(info, [by_id[id_] for id_ in configuration.dataset.by_id])
     summary = summarise(run, settings.stats.cluster, max_missing=0)
     warnings = [*console.warnings, *evaluator.warnings(configuration)]
-    return Evaluation(summary.metrics, summary.failed, summary.problems, warnings, run.results)
+    result = Evaluation(summary.metrics, summary.failed, summary.problems, warnings, run.results)
+    return masked(result)
 
 
-def _settings(seed: int | None, **sections: dict[str, object]) -> Settings:
-    """The packaged defaults, with those of the given keys that aren't None. Needs no Hydra."""
-    config = packaged_groups({})
-    for group in config.keys() & {"metrics", *sections}:
-        given = {key: value for key, value in sections.get(group, {}).items() if value is not None}
-        config[group] = {key: packaged_default(own) for key, own in config[group].items()} | given
-    config["adapter"] = {"_target_": "", **sections.get("adapter", {})}
-    try:
-        return msgspec.convert(config | ({} if seed is None else {"seed": seed}), Settings)
-    except msgspec.ValidationError as error:
-        raise InputError(str(error)) from error
+def _listed(names: Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _without_none(keys: Mapping[str, object]) -> dict[str, Any]:
+    """NumPy's numbers become Python's, since a config can hold no others."""
+    given = {key: value for key, value in keys.items() if value is not None}
+    return {k: v.item() if isinstance(v, np.generic) else v for k, v in given.items()}
+
+
+def _literal(path: str | os.PathLike[str]) -> str:
+    return os.fspath(path).replace("${", "\\${")

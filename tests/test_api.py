@@ -1,6 +1,4 @@
 import asyncio
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -37,15 +35,3 @@ def test_a_failure_cannot_slip_into_a_comparison():
     assert (evaluation.failed, evaluation.metrics["hit@1"].n) == (1, 4)
     with pytest.raises(ValueError, match="q2 has no hit@1: TimeoutError"):
         evaluation.scores("hit@1")
-
-
-def test_the_api_does_not_import_hydra():
-    write_jsonl("golden.jsonl", numbered_cases(1))
-    program = """
-import sys, ragci
-from ragci import *
-compare([1], [0])
-evaluate(type("Rag", (), {"retrieve": lambda *_: []})(), "golden.jsonl")
-print({"hydra", "omegaconf"} & set(sys.modules))
-"""
-    assert subprocess.check_output([sys.executable, "-c", program]).strip() == b"set()"

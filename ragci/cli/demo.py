@@ -1,14 +1,17 @@
 """`ragci demo`: real commands on made-up data, in a folder that is removed afterwards."""
 
-from collections.abc import Callable
 from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
+from ragci.cli.arguments import parse
+from ragci.cli.dispatch import dispatch
 from ragci.cli.exits import EXIT_CODES
+from ragci.engine.project import Project
 from ragci.gate.records import Decision
 from ragci.io.files import Root, write_text
 from ragci.model.golden_file import read_golden, write_golden
+from ragci.report.console import QuietConsole
 from ragci.report.outcome import Outcome
 from ragci.report.view import Block, Commands, Paragraph, Table, View
 from ragci.samples.stations import write_stations
@@ -22,20 +25,20 @@ adapter: {index: {chunk_size: 240}}
 _CHANGE = "adapter.index.chunk_size=120"
 
 
-def demo(ragci: Callable[[list[str], Root], Outcome]) -> Outcome:
+def execute(project: Project) -> Outcome:
     with TemporaryDirectory() as folder:
         root = Root(folder)
         _, golden = write_stations(root.folder)
         write_text(root / "ragci.yaml", _PROJECT)
         cases = read_golden(golden)
-        ragci(["baseline"], root)
-        full = ragci(["gate", _CHANGE], root)
+        _ragci(["baseline"], root)
+        full = _ragci(["gate", _CHANGE], root)
         assert isinstance(full.data, Decision)
         worse = {change.id for change in full.data.worse}
         unharmed = [case for case in cases if case.id not in worse]
         write_golden(golden, [*unharmed[:5], next(case for case in cases if case.id in worse)])
-        ragci(["baseline"], root)
-        small = ragci(["gate", _CHANGE], root)
+        _ragci(["baseline"], root)
+        small = _ragci(["gate", _CHANGE], root)
     blocks = [
         Paragraph(
             f"{len(cases)} generated documents, {len(cases)} questions, BM25, and a baseline at "
@@ -53,6 +56,10 @@ def demo(ragci: Callable[[list[str], Root], Outcome]) -> Outcome:
     return Outcome(
         {"full": full.data, "six_questions": small.data}, View("ragci demo", "plain", blocks)
     )
+
+
+def _ragci(arguments: list[str], root: Root) -> Outcome:
+    return dispatch(parse(arguments), QuietConsole(), root)[0]
 
 
 def _shown(gate: Outcome) -> list[Block]:

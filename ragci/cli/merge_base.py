@@ -21,7 +21,6 @@ from msgspec.structs import replace
 
 import ragci
 from ragci.cli.exits import failure
-from ragci.config.compose import Composer
 from ragci.config.settings import Node, flatten
 from ragci.engine.loading import load_scoring
 from ragci.engine.project import Project
@@ -31,6 +30,7 @@ from ragci.errors import InputError, RagciError
 from ragci.gate.against import FINISHED, MergeBaseJob, MergeBaseReply, labelled_key
 from ragci.io.files import Root
 from ragci.io.pool import enable_watchdog
+from ragci.judges.loading import load_judge_scorers
 from ragci.model.case import Case
 from ragci.model.golden_file import read_golden, write_golden
 from ragci.model.protocols import Corpus
@@ -93,11 +93,11 @@ class OtherSide:
     def _project(self) -> Project:
         """A path that leads into the user's checkout, or out of the repository, is made right."""
         given = self._root, [*self._job.arguments, "gate.run=null"], self._console, self._cleanup
-        written = Composer(*given, "never").project()
+        written = Project.open(*given, load_judge_scorers, "never")
         settings, recorded = written.settings, dict(flatten(written.recorded))
         paths = flatten({"adapter": settings.adapter, "corpus": {"path": settings.corpus.path}})
         moved = {key: new for key, value in paths if (new := self._moved(value)) != value}
-        project = Composer(*given, "always").project(moved)
+        project = Project.open(*given, load_judge_scorers, point=moved)
         for key in moved:
             *sections, name = key.split(".")
             reduce(getitem, sections, project.recorded)[name] = recorded[key]

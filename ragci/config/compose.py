@@ -1,96 +1,112 @@
 """From arguments and YAML to a checked, typed config.
 
-Layers, weakest first: `conf/`, the adapter's decorator, `ragci.yaml`, an experiment, arguments.
+Hydra composes the options that are chosen for each group. Then each layer sets its keys, the
+weakest first: the adapter's decorator, `ragci.yaml`, an experiment, the command line.
 """
 
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from typing import Any, Literal, TypeAlias
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-import msgspec
 from omegaconf import DictConfig, OmegaConf
 
-from ragci.config import declared
-from ragci.config.groups import Groups, read_project
-from ragci.config.layering import Layers, config_errors
-from ragci.config.overrides import read_override
+from ragci.config.layers import Groups, Layer, config_errors, read_project
+from ragci.config.overrides import Override, read_override
 from ragci.config.packaged import CONF, packaged_config
-from ragci.config.settings import Settings, flatten
-from ragci.config.validation import validate
+from ragci.config.schema import validated
+from ragci.config.settings import Node, Settings, flatten
 from ragci.contract import AdapterSpec
-from ragci.engine.components import Components
-from ragci.engine.project import Project
+from ragci.errors import InputError, did_you_mean
 from ragci.io.files import Root
-from ragci.io.secrets import hidden, remember_config
-from ragci.model.protocols import Console
+from ragci.io.secrets import hidden, redact, remember_config
 
 AdapterUse: TypeAlias = Literal["never", "if_configured", "always"]
 """Whether a command calls the pipeline. One that always does also finds rag-ci's adapter file."""
+FROM_FILE = "ragci.adapters.python.from_file"
+_ADAPTER_IMPLIED_BY = {
+    "adapter.file": "python",
+    "adapter._target_": "python",
+    "adapter.path": "replay",
+    "adapter.url": "http",
+    "adapter.command": "command",
+}
+_KEPT_WITH_ANOTHER_OPTION = {"adapter": (), "llm": ("max_cost", "offline")}
+"""Any other key of these groups is meant for the option that was chosen along with it."""
+_PARAMETERS = ("adapter.index.", "adapter.query.")
 _OF_SWEEPS = re.compile(r"hydra[./](launcher|sweeper|sweep|mode|job\.env_set)\b")
 _RAG_CI_GOLDEN = "golden.jsonl"
 
 
-class Composer:
-    """Has Hydra compose the groups, then sets values itself so that a sweep varies them cheaply.
+class Config(NamedTuple):
+    settings: Settings
+    recorded: dict[str, Any]
+    """The same without secrets."""
+    primary_is_default: bool
 
-    `sweeping` admits overrides with several values; they are left to the sweeper, in `swept`.
+
+class Composer:
+    """The config of one command line. A `point` sets more keys or groups, over everything else.
+
+    `declare` imports the user's adapter and reads its decorator. `sweeping` admits overrides with
+    several values, and leaves them in `swept`. `project` takes the place of `ragci.yaml`.
     """
 
     def __init__(
         self,
         root: Root,
         arguments: Sequence[str],
-        console: Console,
-        cleanup: ExitStack,
-        adapter_use: AdapterUse = "always",
+        declare: Callable[[Node], AdapterSpec] = lambda _: AdapterSpec(),
+        adapter_use: AdapterUse = "never",
         sweeping: bool = False,
+        project: dict[str, Any] | None = None,
     ) -> None:
-        self.arguments, self._console, self._adapter_use = list(arguments), console, adapter_use
-        self._root, self._cleanup, self._build = root, cleanup, Components(root, cleanup)
-        written = read_project(root)
-        folders = [
-            read_override(a, (), False).value for a in arguments if a.startswith("config_dir=")
-        ]
-        folder = folders[-1] if folders else written.get("config_dir")
+        self._root, self._declare, self._adapter_use = root, declare, adapter_use
+        self.arguments = list(arguments)
+        project = read_project(root) if project is None else project
+        folder = project.get("config_dir")
+        for argument in arguments:
+            if argument.lstrip("+~").partition("=")[0] == "config_dir":
+                folder = read_override(argument, (), sweeping=False).value
         self.groups = Groups(root, None if folder is None else str(folder))
-        with config_errors():
-            self.layers = Layers(written, self.groups)
+        self._project = [self.groups.replaced_defaults(), *self.groups.layers(project)]
         overrides = [read_override(argument, self.groups.names, sweeping) for argument in arguments]
         self.fixed = [override for override in overrides if not override.is_sweep]
         self.swept = [override for override in overrides if override.is_sweep]
-        self._values = [o for o in self.fixed if not o.is_group and not o.key.startswith("hydra.")]
-        self._by_names: dict[tuple[str, ...], tuple[DictConfig, AdapterSpec]] = {}
+        self._by_keys: dict[tuple[str, ...], tuple[DictConfig, AdapterSpec]] = {}
+        self._known_parameters: set[str] | None = None
 
-    def project(self, point: Mapping[str, Any] | None = None) -> Project:
-        """`point` sets more keys or groups, over everything else."""
+    def checked(self, point: Mapping[str, Any] | None = None) -> Config:
         config, spec = self.config(point)
         with config_errors():
             raw: Any = OmegaConf.to_container(config)
             remember_config(raw)
             resolved: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
         resolved.pop("declared", None)
-        for config_form in (raw, resolved):
-            complete_reports(config_form)
         remember_config(resolved)
-        recorded = hidden(_as_written(raw, resolved))
-        validate(resolved)
-        settings = msgspec.convert(resolved, Settings, strict=False)
+        settings = validated(resolved)
         is_default = raw["metrics"]["primary"] == packaged_config("metrics/default")["primary"]
-        primary_is_default = is_default and spec.primary_metric is None
-        given = settings, recorded, self.arguments, primary_is_default
-        services = self._build, self._console, self._cleanup
-        return Project(self._root, *given, *services, compose=self._elsewhere)
+        recorded = hidden(_as_written(raw, resolved))
+        return Config(settings, recorded, is_default and spec.primary_metric is None)
 
-    def _elsewhere(self, root: Root, arguments: Sequence[str]) -> Project:
-        return Composer(root, arguments, self._console, self._cleanup, "never").project()
+    def config(self, point: Mapping[str, Any] | None = None) -> tuple[DictConfig, AdapterSpec]:
+        """Every layer applied, and nothing resolved or checked yet."""
+        point = point or {}
+        with config_errors():
+            if not all(map(_is_plain_parameter, point, point.values())):
+                return self._declared(point)
+            # A grid sets the same keys again and again, which is far quicker than a new config.
+            if (keys := tuple(point)) not in self._by_keys:
+                self._by_keys[keys] = self._declared(point)
+            for key, value in point.items():
+                OmegaConf.update(self._by_keys[keys][0], key, value)
+            return self._by_keys[keys]
 
     def resolved(self) -> dict[str, Any]:
         """For `--cfg job --resolve`. What reads the environment stays as it was written."""
 
         def escaped(value: Any) -> Any:
             if isinstance(value, dict):
-                return {key: escaped(own) for key, own in value.items()}
+                return {key: escaped(item) for key, item in value.items()}
             if isinstance(value, list):
                 return [*map(escaped, value)]
             return value.replace("${", "\\${") if "${oc.env" in str(value) else value
@@ -101,94 +117,196 @@ class Composer:
         resolved.pop("declared", None)
         return dict(hidden(resolved))
 
+    @property
+    def choices(self) -> dict[str, Any]:
+        """The option in use for each group, by the name that the user knows."""
+        usual = [entry for entry in packaged_config("config")["defaults"] if type(entry) is dict]
+        chosen = [*usual, *(layer.choices for layer in self._layers({})), self._typed({}).choices]
+        return {group: option for each in chosen for group, option in each.items()}
+
+    def check_parameters(self, overrides: Iterable[Override]) -> list[str]:
+        """The schema can't know the parameters of a user's adapter, so typos are caught here.
+
+        Returns a warning for each parameter that the adapter's decorator doesn't declare.
+        """
+        spec, known, warnings = self.config()[1], self._known_parameters, []
+        if known is None:
+            return []
+        known = known | _declared_defaults(spec).keys()
+        for override in overrides:
+            key = ".".join(override.key.split(".")[:3])
+            if override.prefix or key in known or not key.startswith(_PARAMETERS):
+                continue
+            name = key.rpartition(".")[2]
+            near = [k for k in sorted(known) if did_you_mean(name, [k.rpartition(".")[2]], 0.78)]
+            if near:
+                raise InputError(
+                    f"There is no setting {key}.{did_you_mean(key, near, 0)} "
+                    f"To add it as a new parameter, write +{key}=..."
+                )
+            if _declared_defaults(spec):
+                warnings.append(f"The adapter doesn't declare {key}; it gets it all the same.")
+        return warnings
+
     def ignored_hydra_keys(self, sweeping: bool) -> list[str]:
         """Hydra's own settings that were given, and that this command has no use for."""
-        keys = [o.key for o in self.fixed if o.key.startswith(("hydra.", "hydra/"))]
-        for content in self.layers.written():
-            keys += [key for key, _ in flatten({"hydra": content.get("hydra") or {}})]
-            choices = [
-                key for entry in content["defaults"] if isinstance(entry, dict) for key in entry
-            ]
-            keys += [key.partition("/")[2] for key in choices if key.startswith("override /hydra")]
-        return [key for key in dict.fromkeys(keys) if not (sweeping and _OF_SWEEPS.match(key))]
+        keys = [override.key for override in self.fixed]
+        for layer in self._layers({}):
+            keys += [*layer.choices, *dict(flatten(layer.values))]
+        keys = [key for key in dict.fromkeys(keys) if key.startswith(("hydra.", "hydra/"))]
+        return [key for key in keys if not (sweeping and _OF_SWEEPS.match(key))]
 
-    def config(self, point: Mapping[str, Any] | None = None) -> tuple[DictConfig, AdapterSpec]:
-        """Every layer applied, and nothing resolved or checked yet."""
-        point = point or {}
-        names = tuple(point)
-        if not point or not all(map(_is_plain_parameter, names, point.values())):
-            return self._layered(point)
-        # A grid sets the same keys again and again, which is far quicker than a new config.
-        if names not in self._by_names:
-            self._by_names[names] = self._layered(point)
-        config, spec = self._by_names[names]
+    def multirun(self, task: Any, sweeper: str) -> Any:
+        """Hand the task to a Hydra sweeper. Only here do the user's `hydra` settings apply."""
+        choices = {g: option for g, option in self.choices.items() if g.startswith("hydra/")}
+        if choices.setdefault("hydra/sweeper", sweeper) != sweeper:
+            raise InputError(
+                "hydra/sweeper: ragci brings its own. Choose how it cuts with sweep.policy."
+            )
+        typed = [o.argument for o in self.fixed if o.key.startswith("hydra.")]
+        written = [{"hydra": layer.values.get("hydra") or {}} for layer in self._layers({})]
         with config_errors():
-            for key, value in point.items():
-                OmegaConf.update(config, key, value)
+            values: Any = OmegaConf.to_container(OmegaConf.merge(self.config()[0], *written))
+            # Left at once, so that an adapter can use Hydra too.
+            with self.groups.hydra(values) as hydra:
+                overrides = [*self.groups.overrides(choices), *typed]
+            return hydra.multirun("config", task, overrides, False)
+
+    def _typed(self, point: Mapping[str, Any]) -> Layer:
+        """The command line. Its values have dotted keys, and `_layered` sets them one by one."""
+        given = {o.key: o.value for o in self.fixed if o.is_group or o.prefix != "~"}
+        given |= {o.key: None for o in self.swept if not o.is_group} | dict(point)
+        groups = [key for key in given if key in self.groups.names or key.startswith("hydra/")]
+        return Layer({group: given.pop(group) for group in groups}, given)
+
+    def _layers(self, point: Mapping[str, Any]) -> list[Layer]:
+        """Weakest first. `adapter.file=rag.py` needs no `adapter=python` beside it."""
+        typed = self._typed(point)
+        experiment = self.groups.experiment(typed.choices.pop("experiment", None))
+        layers, earlier_keys, adapter = [], set[str](), None
+        for choices, values in (*self._project, *experiment, typed):
+            keys = dict(flatten(values)).keys() - earlier_keys
+            implied = [kind for key, kind in _ADAPTER_IMPLIED_BY.items() if key in keys]
+            if implied and not self.groups.written_in("adapter", adapter):
+                choices = {"adapter": implied[0]} | choices
+            layers.append(Layer(choices, values))
+            adapter = choices.get("adapter", adapter)
+            earlier_keys |= keys
+        return layers
+
+    def _layered(self, point: Mapping[str, Any]) -> DictConfig:
+        """The groups and the files, without the values of the command line."""
+        layers = self._layers(point)
+        final = {group: option for layer in layers for group, option in layer.choices.items()}
+        config = self.groups.compose({g: o for g, o in final.items() if not g.startswith("hydra/")})
+        chosen: dict[str, Any] = {}
+        for layer in layers:
+            chosen |= layer.choices
+            # The keys in a user's option have the strength of the layer that picks it.
+            for group, option in layer.choices.items():
+                if option == final[group]:
+                    config.merge_with(*self.groups.written_in(group, option))
+            if layer is not layers[-1]:
+                config.merge_with(_in_force(layer.values, chosen, final))
+        return config
+
+    def _declared(self, point: Mapping[str, Any]) -> tuple[DictConfig, AdapterSpec]:
+        config = self._layered(point)
+        known = {f"{p}{name}" for p in _PARAMETERS for name in _keys_at(config, p.rstrip("."))}
+        for override in self.fixed:
+            if not override.is_group and not override.key.startswith("hydra."):
+                _apply(config, override)
+        for key in point.keys() - self.groups.names:
+            OmegaConf.update(config, key, point[key], force_add=True)
+        _complete_reports(config)
+        _find_rag_ci_golden(self._root, config)
+        if self._adapter_use == "never" or OmegaConf.select(config, "gate.run"):
+            return config, AdapterSpec()
+        target = OmegaConf.select(config, "adapter._target_")
+        if self._wants_rag_ci_adapter(config, point):
+            return self._declared({**point, "adapter": "python"})
+        if target is None or (target != FROM_FILE and str(target).startswith("ragci.")):
+            return config, AdapterSpec()
+        # Importing the adapter may already fail with a secret in its message.
+        remember_config({"adapter": OmegaConf.to_container(config.adapter)})
+        node, unused = config.adapter, packaged_config("adapter/python")
+        # `adapter._target_=...` stands on `adapter=python`, which has these two keys.
+        if target != FROM_FILE and all(node.get(k, "") == unused[k] for k in ("file", "name")):
+            del node["file"], node["name"]
+        spec = self._declare({key: node.get(key) for key in ("_target_", "file", "name")})
+        _apply_declaration(config, spec)
+        if self._known_parameters is None:
+            self._known_parameters = known
         return config, spec
-
-    def _layered(self, point: Mapping[str, Any]) -> tuple[DictConfig, AdapterSpec]:
-        with config_errors():
-            config = OmegaConf.create(self.layers.compose(self.hydra_overrides(point)))
-            known = declared.parameter_keys(config)
-            self._set_values(config, point)
-            _find_rag_ci_golden(self._root, config)
-            if self._adapter_use == "never" or OmegaConf.select(config, "gate.run"):
-                return config, AdapterSpec()
-            if self._wants_rag_ci_adapter(config, point):
-                return self._layered({**point, "adapter": "python"})
-            if not declared.is_users(config):
-                return config, AdapterSpec()
-            # Importing the adapter may already fail with a secret in its message.
-            remember_config(OmegaConf.to_container(config.adapter))
-            spec = declared.declaration(config, self._build)
-            declared.apply_declaration(config, spec)
-            if point.keys() <= {"adapter"}:
-                declared.check_parameters([*self._values, *self.swept], known, spec, self._console)
-        return config, spec
-
-    def hydra_overrides(self, point: Mapping[str, Any]) -> list[str]:
-        """The group choices, and Hydra's own settings."""
-        choices = {o.key: None if o.prefix == "~" else o.value for o in self.fixed if o.is_group}
-        choices |= {key: value for key, value in point.items() if key in self.groups.names}
-        keys = [*(override.key for override in (*self._values, *self.swept)), *point]
-        own = [f"{o.prefix}{o.key}={o.text}" for o in self.fixed if o.key.startswith("hydra.")]
-        return self.layers.overrides(choices, keys) + own
-
-    def _set_values(self, config: DictConfig, point: Mapping[str, Any]) -> None:
-        for override in self._values:
-            if override.prefix == "~":
-                section, _, name = override.key.rpartition(".")
-                if isinstance(holder := OmegaConf.select(config, section), DictConfig):
-                    holder.pop(name, None)
-            else:
-                OmegaConf.update(config, override.key, override.value, force_add=True)
-        for key, value in point.items():
-            if key not in self.groups.names:
-                OmegaConf.update(config, key, value, force_add=True)
 
     def _wants_rag_ci_adapter(self, config: DictConfig, point: Mapping[str, Any]) -> bool:
+        builtin = packaged_config("adapter/builtin")["_target_"]
         return (
             self._adapter_use == "always"
-            and "adapter" not in [*point, *(override.key for override in self.fixed)]
-            and config.adapter.get("_target_") == packaged_config("adapter/builtin")["_target_"]
+            and "adapter" not in self._typed(point).choices
+            and OmegaConf.select(config, "adapter._target_") == builtin
             and OmegaConf.select(config, "corpus.path") is None
             and (self._root / packaged_config("adapter/python")["file"]).is_file()
         )
 
 
+def _in_force(
+    values: dict[str, Any], chosen: Mapping[str, Any], final: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A file's values, without those for an adapter or a provider that has been replaced since."""
+    values = {key: value for key, value in values.items() if key != "hydra"}
+    for group, kept in _KEPT_WITH_ANOTHER_OPTION.items():
+        if group in values and group in chosen and chosen[group] != final[group]:
+            values[group] = {key: value for key, value in values[group].items() if key in kept}
+    return values
+
+
+def _keys_at(config: DictConfig, key: str) -> list[Any]:
+    section = OmegaConf.select(config, key)
+    return list(section) if isinstance(section, DictConfig) else []
+
+
+def _apply(config: DictConfig, override: Override) -> None:
+    """Unlike in Hydra, a new key needs no `+`: the schema catches a misspelt one."""
+    section, _, name = override.key.rpartition(".")
+    if override.prefix != "~":
+        OmegaConf.update(config, override.key, override.value, force_add=True)
+    elif name in _keys_at(config, section):
+        del OmegaConf.select(config, section)[name]
+
+
 def _is_plain_parameter(key: str, value: object) -> bool:
-    is_parameter = key.startswith(("adapter.index.", "adapter.query."))
-    return is_parameter and isinstance(value, str | int | float | None)
+    return key.startswith(_PARAMETERS) and isinstance(value, str | int | float | None)
 
 
-def complete_reports(config: dict[str, Any]) -> None:
+def _declared_defaults(spec: AdapterSpec) -> dict[str, object]:
+    kinds = zip(_PARAMETERS, (spec.index_time_params, spec.query_time_params), strict=True)
+    return {f"{prefix}{p.name}": p.values[0] for prefix, params in kinds for p in params}
+
+
+def _apply_declaration(config: DictConfig, spec: AdapterSpec) -> None:
+    """`conf/` reads `declared` where a packaged default gives way to the decorator."""
+    defaults = _declared_defaults(spec)
+    config.declared = {"primary_metric": spec.primary_metric} if spec.primary_metric else {}
+    if "adapter.query.top_k" in defaults:
+        config.declared.top_k = defaults["adapter.query.top_k"]
+    if "adapter.index.top_k" in defaults and OmegaConf.is_interpolation(
+        config.adapter.query, "top_k"
+    ):
+        del config.adapter.query["top_k"]
+    absent = object()
+    for key, value in defaults.items():
+        if OmegaConf.select(config, key, default=absent) is absent:
+            OmegaConf.update(config, key, value, force_add=True)
+
+
+def _complete_reports(config: DictConfig) -> None:
     """`report.html.path=out.html` needs no `report=html` beside it."""
-    reports = config["report"] if isinstance(config.get("report"), dict) else {}
-    for name, keys in reports.items():
+    for name in _keys_at(config, "report"):
+        keys = config.report[name]
         is_packaged = (CONF / "report" / f"{name}.yaml").is_file()
-        if is_packaged and isinstance(keys, dict) and "_target_" not in keys:
-            reports[name] = packaged_config(f"report/{name}") | keys
+        if is_packaged and isinstance(keys, DictConfig) and "_target_" not in keys:
+            config.report[name] = OmegaConf.merge(packaged_config(f"report/{name}"), keys)
 
 
 def _find_rag_ci_golden(root: Root, config: DictConfig) -> None:
@@ -204,8 +322,8 @@ def _as_written(raw: Any, resolved: Any) -> Any:
         return {key: _as_written(raw[key], value) for key, value in resolved.items()}
     if isinstance(raw, list) and isinstance(resolved, list):
         return [_as_written(*pair) for pair in zip(raw, resolved, strict=True)]
-    if isinstance(raw, str) and "${" in raw:
-        may_hide_a_secret = "oc.env" in raw or not isinstance(resolved, int | float | None)
-        if may_hide_a_secret and not raw.startswith("${oc.select:declared."):
+    if isinstance(raw, str) and "${" in raw and not raw.startswith("${oc.select:declared."):
+        is_number = isinstance(resolved, int | float | None)
+        if "oc.env" in raw or not is_number or redact(str(resolved)) != str(resolved):
             return raw
     return resolved

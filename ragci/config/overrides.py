@@ -1,24 +1,22 @@
 """Reads `key=value` arguments, and quotes what Hydra's grammar would misread."""
 
-import json
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 from os.path import exists
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override as Parsed
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
 
 from ragci.config.schema import type_of_key
 from ragci.errors import InputError
 
-if TYPE_CHECKING:
-    from hydra.core.override_parser.types import Override as Parsed
-
 _ARGUMENT = re.compile(r"(\+{0,2}|~)([A-Za-z_][\w./@-]*)(?:=(.*))?", re.DOTALL | re.ASCII)
 _SWEEP_FUNCTION = re.compile(r"(choice|range|glob|sort|shuffle|interval|tag|int|float|str)\(.*\)")
-# Values that are read without Hydra's parser, whose import would slow every command down.
-_PLAIN = re.compile(r"true|false|null|(0|[1-9][0-9]{0,15})(\.[0-9]{1,15})?", re.ASCII)
-_WORD = re.compile(r"'[^'\\]*'|(?!(?i:true|false|null|inf|nan)$)[A-Za-z][\w./@-]*", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -30,18 +28,20 @@ class Override:
     is_group: bool = False
 
     @property
-    def parsed(self) -> "Parsed":
-        return _parse(f"key={self.text}")
+    def argument(self) -> str:
+        return f"{self.prefix}{self.key}={self.text}"
+
+    @property
+    def parsed(self) -> Parsed:
+        return _parse(self.text)
 
     @property
     def is_sweep(self) -> bool:
-        return self.prefix != "~" and not _is_plain(self.text) and self.parsed.is_sweep_override()
+        return self.prefix != "~" and self.parsed.is_sweep_override()
 
     @property
     def value(self) -> Any:
-        if _WORD.fullmatch(self.text):
-            return self.text.strip("'")
-        return json.loads(self.text) if _PLAIN.fullmatch(self.text) else self.parsed.value()
+        return None if self.prefix == "~" else self.parsed.value()
 
 
 def read_override(argument: str, groups: Collection[str], sweeping: bool) -> Override:
@@ -64,10 +64,6 @@ def read_override(argument: str, groups: Collection[str], sweeping: bool) -> Ove
 
 
 def quoted(text: str) -> str:
-    if _WORD.fullmatch(f"'{text}'"):
-        return f"'{text}'"
-    from hydra.core.override_parser.types import Quote, QuotedString
-
     return QuotedString(text, Quote.single).with_quotes()
 
 
@@ -99,24 +95,14 @@ def _each_quoted(items: str) -> str:
     return ",".join(item if _parses(item) else quoted(item) for item in stripped)
 
 
-def _is_plain(text: str) -> bool:
-    return bool(_PLAIN.fullmatch(text) or _WORD.fullmatch(text))
-
-
 def _parses(text: str) -> bool:
-    if _is_plain(text):
-        return True
-    from hydra.errors import HydraException
-
     try:
-        _parse(f"key={text}")
+        _parse(text)
     except (HydraException, RecursionError):
         return False
     return True
 
 
 @cache
-def _parse(override: str) -> "Parsed":
-    from hydra.core.override_parser.overrides_parser import OverridesParser
-
-    return OverridesParser.create().parse_overrides([override])[0]
+def _parse(text: str) -> Parsed:
+    return OverridesParser.create().parse_overrides([f"key={text}"])[0]

@@ -1,18 +1,79 @@
-"""What `schemas/config.schema.json` says about each key, for parsing, `--help` and the manual."""
+"""What `schemas/config.schema.json` says about each key, and whether a config fits it."""
 
 import json
+import math
+import re
 from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
-from ragci.config.packaged import CONF, SCHEMAS, packaged_config, packaged_default
+import msgspec
+from jsonschema import Draft202012Validator, ValidationError
+
+from ragci.config.packaged import CONF, SCHEMAS, packaged_config
+from ragci.config.settings import Settings, flatten
+from ragci.errors import InputError, did_you_mean
 
 Schema: TypeAlias = dict[str, Any]
+_valid_sections: set[str] = set()
+"""A sweep checks thousands of configs that differ in one section."""
 
 
 @cache
 def config_schema() -> Schema:
     return dict(json.loads((SCHEMAS / "config.schema.json").read_bytes()))
+
+
+def validated(config: dict[str, Any]) -> Settings:
+    """Raises one error that names everything that is wrong."""
+    unseen = {
+        key: value for key, value in config.items() if repr({key: value}) not in _valid_sections
+    }
+    validator = Draft202012Validator(config_schema() | {"required": []})
+    problems = [text for error in validator.iter_errors(unseen) for text in _say(error, config)]
+    problems += [
+        f"{key}: {value} is not a usable number."
+        for key, value in flatten(unseen)
+        if isinstance(value, float) and not math.isfinite(value)
+    ]
+    if problems:
+        raise InputError("\n".join(dict.fromkeys(problems)))
+    _valid_sections.update(repr({key: value}) for key, value in unseen.items())
+    try:
+        return msgspec.convert(config, Settings, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"The config can't be used: {error}.") from error
+
+
+def _say(error: ValidationError, config: dict[str, Any]) -> Iterator[str]:
+    path = [str(part) for part in error.absolute_path]
+    if error.validator == "additionalProperties":
+        assert isinstance(error.schema, dict) and isinstance(error.instance, dict)
+        known = error.schema["properties"]
+        unknown = {
+            name: value or None for name, value in error.instance.items() if name not in known
+        }
+        for key, _ in flatten(unknown, "".join(f"{part}." for part in path)):
+            yield f"There is no setting {key}.{_nearest(key, set(unknown), path, config)}"
+    elif error.validator == "anyOf" and error.context:
+        yield from _say(error.context[0], config)
+    elif error.validator == "enum" and isinstance(error.validator_value, list):
+        choices = ", ".join(map(str, error.validator_value))
+        yield f"{'.'.join(path)}: {error.instance!r} is not one of {choices}."
+    else:
+        yield f"{'.'.join(path) or 'The config'}: {error.message}."
+
+
+def _nearest(key: str, unknown: set[str], path: list[str], config: dict[str, Any]) -> str:
+    bad = [[*path, str(name)] for name in unknown]
+    keys = [k for k, _ in flatten(config) if k.split(".")[: len(path) + 1] not in bad]
+    leaf = key.rpartition(".")[2]
+    misplaced = [other for other in keys if other.rpartition(".")[2] == leaf]
+    return (
+        did_you_mean(key, misplaced, cutoff=0)
+        or did_you_mean(key, keys)
+        or " `ragci COMMAND --help` lists the keys."
+    )
 
 
 def component_schemas() -> dict[str, Schema]:
@@ -93,9 +154,11 @@ def _keys(schemas: list[tuple[str, Schema]], prefix: str, file: str) -> Iterator
         default: Any = packaged_config(file)
         for name in key.split("."):
             default = (default or {}).get(name)
-        yield Key(prefix + key, _shown(packaged_default(default)), schema.get("description", ""))
+        yield Key(prefix + key, _shown(default), schema.get("description", ""))
 
 
 def _shown(default: object) -> str:
+    """Where a default gives way to the adapter's decorator, the default alone."""
     text = default if isinstance(default, str) else json.dumps(default, separators=(",", ":"))
+    text = re.sub(r"\$\{oc\.select:declared\.\w+,([^}]*)\}", r"\1", text)
     return "…" if len(text) > 40 or "\n" in text else text.replace('"', "")

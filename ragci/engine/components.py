@@ -9,15 +9,17 @@ from importlib import import_module, invalidate_caches
 from pathlib import Path
 from typing import Any
 
+from ragci.adapters.pipeline import declared_by
 from ragci.adapters.python import find_adapter
 from ragci.adapters.user_code import user_code
+from ragci.config.compose import FROM_FILE
 from ragci.config.settings import Node
+from ragci.contract import AdapterSpec
 from ragci.errors import InputError, did_you_mean
 from ragci.io.files import Root
 from ragci.io.reads import Reads
 from ragci.record import fingerprint
 
-FROM_FILE = "ragci.adapters.python.from_file"
 _RUNNING_USERS_CODE = (FROM_FILE, "ragci.adapters.command.Command")
 _HYDRAS_KEYS = ("_target_", "_partial_", "_args_", "_recursive_", "_convert_")
 
@@ -29,6 +31,8 @@ class Components:
         self._root, self._cleanup = root, cleanup
         self._modules_before: set[str] | None = None
         self._nested: dict[str, Any] = {}
+        self.given: dict[str, object] = {}
+        """Objects that a Python caller has built, by the key at which they stand."""
         self.reads = Reads()
 
     def __call__(self, key: str, node: Node, **offered: object) -> Any:
@@ -36,6 +40,8 @@ class Components:
 
         It also gets those of the `offered` arguments that its constructor names.
         """
+        if key in self.given:
+            return self.given[key]
         target, is_ours = self._target(key, node), node["_target_"].startswith("ragci.")
         positional = self.nested(f"{key}._args_", node.get("_args_", []))
         arguments = self.arguments(key, node)
@@ -77,12 +83,12 @@ class Components:
             self._nested[name] = self(key, value)
         return self._nested[name]
 
-    def adapter_class(self, node: Node) -> Any:
-        """Import the adapter, and build nothing."""
+    def declaration(self, node: Node) -> AdapterSpec:
+        """What the decorator of the user's adapter says. It is imported, and not built."""
         target = self._target("adapter", node)
-        if node["_target_"] != FROM_FILE:
-            return target
-        return find_adapter(str(self._root / str(node["file"])), node["name"])
+        if node["_target_"] == FROM_FILE:
+            target = find_adapter(str(self._root / str(node["file"])), node["name"])
+        return declared_by(target)
 
     def imported(self) -> dict[str, Path]:
         """The files, or folders, of the modules that users' code brought in, bar installed ones."""

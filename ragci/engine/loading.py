@@ -11,7 +11,6 @@ from ragci.engine.project import Project
 from ragci.engine.scoring import Scoring
 from ragci.errors import InputError
 from ragci.io.corpus import SampledCorpus
-from ragci.judges.loading import load_judge_scorers
 from ragci.metrics.answers import ANSWER_METRICS, ANSWER_RATE, SQUAD_METRICS
 from ragci.metrics.catalog import CustomScorer, builtin_scorers, full_name
 from ragci.metrics.declines import Declines
@@ -72,7 +71,7 @@ def load_scoring(
 ) -> Scoring:
     """`saved` are a saved run's metrics, its primary first: they may be named as they are."""
     settings = project.settings
-    judges = load_judge_scorers(project)
+    judges = project.load_judges(project)
     custom: list[Scorer] = [
         CustomScorer(name, project.build(f"metrics.custom.{name}", node), node)
         for name, node in settings.metrics.custom.items()

@@ -1,12 +1,13 @@
 """A project: a root folder, its typed settings, and what is built from them."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+from ragci.config.compose import AdapterUse, Composer
 from ragci.config.settings import Node, Settings
 from ragci.engine.components import Components
 from ragci.errors import InputError
@@ -18,7 +19,11 @@ from ragci.model.run import Metric
 from ragci.text.wording import count
 
 if TYPE_CHECKING:
+    from ragci.judges.scorer import JudgeScorer
     from ragci.llm.model import Account, Model
+
+JudgeLoader: TypeAlias = "Callable[[Project], list[JudgeScorer]]"
+"""Judges lie above the engine, so whoever opens a project says how they are built."""
 
 
 @dataclass
@@ -40,19 +45,47 @@ class Project:
     settings: Settings
     recorded: dict[str, Any]
     """The same config without secrets: the only form that may be stored or shown."""
-    arguments: list[str]
-    """The overrides as they were typed."""
     primary_is_default: bool
     """Nobody set `metrics.primary`, so a saved run or the kind of pipeline may decide it."""
     build: Components
     console: Console
     cleanup: ExitStack
     """Closed when the command has ended and its reports are written."""
+    composer: Composer
+    """What the settings came from."""
+    load_judges: JudgeLoader
     calls: Calls = field(default_factory=Calls)
-    compose: "Callable[[Root, Sequence[str]], Project] | None" = None
-    """Reads the config of another folder with these overrides, and imports none of its code."""
     baseline_metrics: tuple[Metric, ...] = ()
     """Those of the baseline that a gate compares with, its primary first."""
+
+    @classmethod
+    def open(
+        cls,
+        root: Root,
+        arguments: Sequence[str],
+        console: Console,
+        cleanup: ExitStack,
+        load_judges: JudgeLoader,
+        adapter_use: AdapterUse = "always",
+        sweeping: bool = False,
+        point: Mapping[str, Any] | None = None,
+    ) -> "Project":
+        """Compose and check the config of a folder, with these overrides."""
+        build = Components(root, cleanup)
+        composer = Composer(root, arguments, build.declaration, adapter_use, sweeping)
+        if not point:
+            for warning in composer.check_parameters([*composer.fixed, *composer.swept]):
+                console.warn(warning)
+        return cls(root, *composer.checked(point), build, console, cleanup, composer, load_judges)
+
+    def compose(self, root: Root, arguments: Sequence[str]) -> "Project":
+        """The project of another folder or other overrides. None of its code is imported."""
+        return Project.open(root, arguments, self.console, self.cleanup, self.load_judges, "never")
+
+    @property
+    def arguments(self) -> list[str]:
+        """The overrides as they were typed."""
+        return self.composer.arguments
 
     def typed(self, *sections: str) -> list[str]:
         """The overrides of these sections, to repeat in a command that is suggested."""

@@ -183,7 +183,6 @@ def _with_config(project: Project, theirs: Project) -> Project:
     settings = with_rule_of(RunInfo("", "", own.metrics.primary, (), config, {}, {}), own)
     metrics = [*settings.gate.metrics, *own.gate.metrics]
     # An adapter may declare its primary, which the target's config alone doesn't show.
-    assert project.compose is not None
     is_open = theirs.primary_is_default and (
         project.compose(project.root, project.arguments).primary_is_default
     )

@@ -69,7 +69,6 @@ class TargetBranch:
     def configured(self, commit: str) -> Project:
         """The project as a commit's YAML files describe it. None of its code is imported."""
         project, top = self.project, git.top_folder(self.project.root)
-        assert project.compose is not None
         arguments = [a for a in project.arguments if "gate.allow_accept=" not in a]
         with tempfile.TemporaryDirectory() as folder:
             git.export(Root(top), commit, Path(folder), *_CONFIG_FILES)

@@ -18,12 +18,13 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
 from ragci.config.compose import Composer
-from ragci.config.layering import config_errors
+from ragci.config.layers import config_errors
 from ragci.engine.project import Project
 from ragci.errors import InputError, RagciError
 from ragci.io.files import Root
 from ragci.io.pool import enable_watchdog
 from ragci.io.secrets import redact
+from ragci.judges.loading import load_judge_scorers
 from ragci.report.console import QuietConsole
 from ragci.sweep.records import Job, JobResult
 from ragci.sweep.scheduler import LaunchError
@@ -37,7 +38,7 @@ _workers: dict[str, Worker] = {}
 
 
 def make_worker(composer: Composer, project: Project) -> Worker:
-    return Worker(project, lambda point: composer.project(point).settings)
+    return Worker(project, lambda point: composer.checked(point).settings)
 
 
 @dataclass(frozen=True)
@@ -73,10 +74,16 @@ class BatchTask:
         enable_watchdog()
         try:
             os.chdir(self.folder)
-            composer = Composer(Root(), self.arguments, QuietConsole(), ExitStack(), sweeping=True)
-            project = composer.project()
+            project = Project.open(
+                Root(),
+                self.arguments,
+                QuietConsole(),
+                ExitStack(),
+                load_judge_scorers,
+                sweeping=True,
+            )
             project.calls.run, project.calls.ledger = self.sweep, _ledger(project.root, self.sweep)
-            _workers[self.sweep] = make_worker(composer, project)
+            _workers[self.sweep] = make_worker(project.composer, project)
         except (OSError, RagciError) as error:
             raise InputError(
                 f"A worker on {socket.gethostname()} can't load the project, which it must see "

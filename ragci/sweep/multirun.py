@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
-from hydra.core.global_hydra import GlobalHydra
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from ragci.config import declared
 from ragci.config.compose import Composer
-from ragci.config.layering import config_errors
+from ragci.config.layers import config_errors
 from ragci.config.overrides import Override
 from ragci.config.packaged import packaged_config
 from ragci.config.settings import flatten
@@ -27,7 +25,6 @@ from ragci.sweep.records import Point
 from ragci.sweep.scheduler import Launcher
 from ragci.sweep.space import as_arguments, fixed_pipeline_keys, read_space, shown
 
-_SWEEPER = "hydra/sweeper=halving"
 _EXAMPLE = (
     "There is no project here, so this is a bundled example: 144 questions on a made-up almanac "
     "of weather stations, with BM25. For your own data, set corpus.path and golden.path."
@@ -60,22 +57,9 @@ class SweepCommand:
 
 def _multirun(step: Step, composer: Composer, project: Project) -> Outcome:
     example = _example(composer, project)
-    task = SweepTask(
-        example or composer,
-        example.project() if example else project,
-        [_EXAMPLE] if example else [],
-        step,
-    )
-    overrides = task.composer.hydra_overrides({})
-    if any(o.startswith("hydra/sweeper=") and o != _SWEEPER for o in overrides):
-        raise InputError(
-            "hydra/sweeper: ragci brings its own. Choose how it cuts with sweep.policy."
-        )
-    # Left at once, so that an adapter can use Hydra too.
-    with task.composer.layers.in_hydra():
-        hydra = GlobalHydra.instance().hydra
-    assert hydra is not None
-    outcome: Outcome = hydra.multirun("config", task, [*overrides, _SWEEPER], False)
+    project = example or project
+    task = SweepTask(project.composer, project, [_EXAMPLE] if example else [], step)
+    outcome: Outcome = project.composer.multirun(task, "halving")
     return outcome
 
 
@@ -94,11 +78,12 @@ def search(
             "There is nothing to sweep. Try `ragci +experiment=chunking`, give a key several "
             "values (adapter.query.top_k=3,5,10), or declare ParamSpecs in the adapter."
         )
-    if declared.is_users(base) and declared.defaults_of(spec):
-        typed = {override.key for override in (*composer.fixed, *composer.swept)}
-        written = [Override("", key, "") for key in space if key not in typed]
-        declared.check_parameters(written, declared.parameter_keys(base), spec, project.console)
-    current = _current(space, project, config)
+    typed = {override.key for override in (*composer.fixed, *composer.swept)}
+    written = [Override("", key, "") for key in space if key not in typed]
+    if spec.index_time_params or spec.query_time_params:
+        for warning in composer.check_parameters(written):
+            project.console.warn(warning)
+    current = _current(space, project)
     request = SweepRequest(
         space, current, fixed_pipeline_keys(composer), shown, as_arguments, task.notes
     )
@@ -106,12 +91,12 @@ def search(
     return task.step(SweepPlanner(worker, request), HydraLauncher(worker, hydra, config))
 
 
-def _current(space: Mapping[str, Any], project: Project, config: DictConfig) -> Point:
-    values, choices = dict(flatten(project.recorded)), config.hydra.runtime.choices
+def _current(space: Mapping[str, Any], project: Project) -> Point:
+    values, choices = dict(flatten(project.recorded)), project.composer.choices
     return {key: values.get(key) if "." in key else choices.get(key) for key in space}
 
 
-def _example(composer: Composer, project: Project) -> Composer | None:
+def _example(composer: Composer, project: Project) -> Project | None:
     """The bundled example, where an experiment is asked for in a folder with no project."""
     golden, keys = project.settings.golden.path, {o.key for o in composer.fixed}
     has_golden = (
@@ -123,4 +108,11 @@ def _example(composer: Composer, project: Project) -> Composer | None:
     corpus, questions = write_almanac(project.root / STATE_DIR / "example")
     paths = as_arguments({"corpus.path": corpus.as_posix(), "golden.path": questions.as_posix()})
     arguments = [*composer.arguments, *paths]
-    return Composer(project.root, arguments, project.console, project.cleanup, sweeping=True)
+    return Project.open(
+        project.root,
+        arguments,
+        project.console,
+        project.cleanup,
+        project.load_judges,
+        sweeping=True,
+    )
