@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from statistics import fmean
 
 from msgspec.structs import replace
 
@@ -12,12 +13,13 @@ from ragci.gate.acceptance import ACCEPTANCE, acceptance_path, baseline_digest
 from ragci.gate.origin import origin_of
 from ragci.gate.target import own_baseline, same_baseline
 from ragci.io import git
+from ragci.metrics.catalog import full_name
 from ragci.model.baseline_file import parse_baseline
 from ragci.model.run import Estimate, Run
 from ragci.record import Record, fingerprint
 from ragci.report.outcome import Outcome
 from ragci.report.view import Block, Chart, Paragraph, Point, Series, Table, View
-from ragci.text.wording import count, interval, movement, number, shortened, some
+from ragci.text.wording import aside, count, interval, number, shortened, some
 
 
 class RecordedBaseline(Record, frozen=True, kw_only=True):
@@ -35,6 +37,11 @@ class RecordedBaseline(Record, frozen=True, kw_only=True):
     redefined: list[str] = []
     """Metrics that mean something else than in the recording before."""
     primary_changed: bool = False
+    gated: list[str] = []
+    """The primary first."""
+    changes: dict[str, float] = {}
+    """Each metric's change since the recording before, on the questions that both scored."""
+    lower_is_better: list[str] = []
 
 
 class History(Record, frozen=True):
@@ -73,6 +80,8 @@ def read_history(project: Project) -> History:
             questions=len(run.results),
             metrics=summarise(overall, cluster, 1).metrics,
             is_origin=origin_of(run).run_id == run.info.id,
+            gated=_gated(run),
+            lower_is_better=[metric.name for metric in run.info.metrics if metric.lower_is_better],
         )
         entries.append(_with_changes(entry, last[1], run) if last else entry)
         last = digest, run
@@ -94,6 +103,12 @@ def _reasons(project: Project) -> dict[str | None, str]:
     return reasons
 
 
+def _gated(run: Run) -> list[str]:
+    primary, known = run.info.primary, [metric.name for metric in run.info.metrics]
+    named = run.info.config.get("gate", {}).get("metrics", [])
+    return list(dict.fromkeys([primary, *(full_name(name, primary, known) for name in named)]))
+
+
 def _with_changes(entry: RecordedBaseline, before: Run, run: Run) -> RecordedBaseline:
     was = {metric.name: metric.definition for metric in before.info.metrics}
     labels = [name for name in run.info.labels if name in before.info.labels]
@@ -101,8 +116,16 @@ def _with_changes(entry: RecordedBaseline, before: Run, run: Run) -> RecordedBas
         fingerprint(sorted((r.id, r.key, [r.digests.get(n) for n in labels]) for r in own.results))
         for own in (before, run)
     )
+    earlier = {(result.id, result.key): result.scores for result in before.results}
+    pairs = [(earlier.get((result.id, result.key), {}), result.scores) for result in run.results]
+    changes = {
+        name: fmean(deltas)
+        for name in (m.name for m in run.info.metrics if was.get(m.name) == m.definition)
+        if (deltas := [b[name] - a[name] for a, b in pairs if name in a and name in b])
+    }
     return replace(
         entry,
+        changes=changes,
         golden_changed=old != new,
         redefined=[
             m.name for m in run.info.metrics if was.get(m.name, m.definition) != m.definition
@@ -111,7 +134,7 @@ def _with_changes(entry: RecordedBaseline, before: Run, run: Run) -> RecordedBas
     )
 
 
-_TEXT_CHARS = 200
+_TEXT_CHARS, _SHOWN = 200, 6
 
 
 def history_view(history: History) -> View:
@@ -119,33 +142,61 @@ def history_view(history: History) -> View:
     if not (entries := history.baselines):
         advice = Paragraph("Record one with `ragci baseline`, and commit it.")
         return View("No commit holds a baseline", "plain", [advice, *warnings])
-    primary, title = entries[0].primary, count(len(entries), "recorded baseline")
-    means = [m.mean for e in entries if (m := e.metrics.get(primary)) and m.mean is not None]
-    if len(means) > 1:
-        title += f": {primary} {movement(means[-1], means[0])}"
-    names = dict.fromkeys([*(entry.primary for entry in entries), *entries[0].metrics])
-    first, *others = (_trend(name, entries[::-1]) for name in names)
-    columns = ["#", "commit", "date", primary, "95% interval", "n", "reason"]
-    rows = [_row(len(entries) - at, entry, primary) for at, entry in enumerate(entries)]
-    table = Table("", columns, rows, (0, 1, 2, 3, 4, 5), short=30)
-    return View(title, "plain", [*warnings, first, table, *others])
+    gated = list(dict.fromkeys(name for entry in entries for name in entry.gated))
+    charts = [_trend(name, entries[::-1]) for name in dict.fromkeys([*gated, *entries[0].metrics])]
+    rows = [_row(len(entries) - at, entry, gated) for at, entry in enumerate(entries)]
+    table = Table(
+        "", ["recording", "reason", "date", "questions", *gated], rows, (3,), short=_SHOWN
+    )
+    legend = Paragraph(
+        "Each mean has its 95% interval, and its change since the recording before, on the "
+        "questions that both scored.",
+        detail=True,
+    )
+    title = f"{count(len(entries), 'recorded baseline')}."
+    if (now := entries[0].metrics.get(entries[0].primary)) and now.mean is not None:
+        title += f" The latest has {entries[0].primary} at {number(now.mean)}."
+    blocks = [*_largest_losses(entries, gated), *warnings, *charts[: len(gated)], table, legend]
+    return View(title, "plain", [*blocks, *charts[len(gated) :]])
 
 
-def _row(place: int, entry: RecordedBaseline, primary: str) -> list[str]:
-    own = entry.metrics.get(primary)
+def _largest_losses(entries: Sequence[RecordedBaseline], gated: Sequence[str]) -> list[Block]:
+    """The two ends of a history can hide a fall that was later made up for."""
+    blocks: list[Block] = []
+    for name in gated:
+        sign = 1 if any(name in entry.lower_is_better for entry in entries) else -1
+        losses = [entry for entry in entries if round(sign * entry.changes.get(name, 0), 3) > 0]
+        if losses:
+            worst = max(losses, key=lambda entry: abs(entry.changes[name]))
+            size = abs(worst.changes[name])
+            text = (
+                f"{name} got worse in {count(len(losses), 'recording')}, at most by "
+                f"{number(size) if sign > 0 else f'{100 * size:.1f} points'}, in {worst.commit[:8]}"
+            )
+            blocks.append(Paragraph(text + ("." if worst.reason is None else " (accepted).")))
+    return blocks
+
+
+def _row(place: int, entry: RecordedBaseline, gated: Sequence[str]) -> list[str]:
     why = entry.subject if entry.reason is None else f"Accepted: {entry.reason}"
     changes = _changes(entry, entry.redefined)
     if entry.is_origin and entry.reason is None and place > 1:
         changes.append("new origin")
     return [
-        str(place),
-        entry.commit[:8],
+        f"{place}. {entry.commit[:8]}",
+        shortened(why, _TEXT_CHARS) + aside("; ".join(changes)),
         entry.date[:10],
-        number(own.mean if own else None),
-        interval(own.ci_low, own.ci_high) if own else "–",
-        f"{own.n if own else 0:,}",
-        shortened(why, _TEXT_CHARS) + (f" ({'; '.join(changes)})" if changes else ""),
+        f"{entry.questions:,}",
+        *(_cell(entry, name) for name in gated),
     ]
+
+
+def _cell(entry: RecordedBaseline, name: str) -> str:
+    if (estimate := entry.metrics.get(name)) is None:
+        return ""
+    text = f"{number(estimate.mean)} {interval(estimate.ci_low, estimate.ci_high)}"
+    change = entry.changes.get(name)
+    return f"{text} ({number(change, signed=True)})" if change else text
 
 
 def _changes(entry: RecordedBaseline, redefined: Sequence[str]) -> list[str]:

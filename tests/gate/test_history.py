@@ -1,0 +1,30 @@
+import subprocess
+
+import pytest
+
+from tests.support import numbers, ragci, scripted_project
+
+
+def record(misses, *overrides):
+    assert ragci("baseline", numbers("miss", range(misses)), *overrides).code == 0
+    identity = ["-c", "user.name=t", "-c", "user.email=t@example.invalid"]
+    for words in (["init"], ["add", "-A"], [*identity, "commit", "-m", f"Miss {misses}"]):
+        subprocess.run(["git", *words], check=True, capture_output=True)
+
+
+def test_it_shows_a_fall_between_its_ends_and_every_metric_that_was_gated():
+    scripted_project(20)
+    record(4)
+    record(7, "gate.metrics=[mrr]")
+    record(1, "metrics.primary=recall@3")
+    found = ragci("history", "format=json").json["baselines"]
+    assert [entry["gated"] for entry in found] == [
+        ["recall@3"],
+        ["recall@5", "mrr@5"],
+        ["recall@5"],
+    ]
+    assert found[1]["changes"]["recall@5"] == pytest.approx(-0.15)
+    text = ragci("history").text
+    assert f"15.0 points, in {found[1]['commit'][:8]}" in text
+    for figure in ("0.950", "0.650", "0.800", "mrr@5"):
+        assert figure in text
