@@ -5,8 +5,8 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout, suppress
-from typing import NoReturn, TextIO
+from contextlib import redirect_stderr, redirect_stdout, suppress
+from typing import NoReturn, TextIO, cast
 
 from ragci import __version__
 
@@ -87,9 +87,11 @@ def _respond(arguments: Sequence[str], out: TextIO) -> int:
         return 0
 
     from ragci.cli.dispatch import dispatch, print_outcome
-    from ragci.report.console import StderrConsole
+    from ragci.report.console import MaskingStream, StderrConsole
 
-    outcome, style = dispatch(request, StderrConsole())
+    stream = cast(TextIO, MaskingStream(sys.stderr))
+    with redirect_stdout(stream), redirect_stderr(stream):
+        outcome, style = dispatch(request, StderrConsole())
     # `ragci gate | head` still exits with the verdict.
     with suppress(BrokenPipeError):
         print_outcome(outcome, style, out)

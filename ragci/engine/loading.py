@@ -11,9 +11,11 @@ from ragci.engine.project import Project
 from ragci.engine.scoring import Scoring
 from ragci.errors import InputError
 from ragci.io.corpus import SampledCorpus
-from ragci.metrics.answers import ANSWER_METRICS, ANSWER_RATE, SQUAD_METRICS
-from ragci.metrics.catalog import CustomScorer, builtin_scorers, full_name
+from ragci.metrics.answers import ANSWER_METRICS, ANSWER_RATE
+from ragci.metrics.catalog import CustomScorer, builtin_scorers, full_name, parse_cut
 from ragci.metrics.declines import Declines
+from ragci.metrics.retrieval import MEASURES
+from ragci.metrics.usage import AMOUNTS
 from ragci.model.golden_file import read_golden
 from ragci.model.protocols import Scorer
 from ragci.model.run import Metric
@@ -81,20 +83,19 @@ def load_scoring(
     judged = [metric.name for judge in by_need for metric in judge.metrics]
     others = [*judged, *settings.metrics.custom, *(metric.name for metric in saved)]
     recorded = project.baseline_metrics or saved
-    default = saved[0].name if saved else None if has_retrieval else [*judged, "answer_recall"][0]
-    if default == "answer_recall" and recorded and recorded[0].name in SQUAD_METRICS:
-        default = recorded[0].name
+    _check_names([*judged, *settings.metrics.custom])
+    if saved or has_retrieval:
+        default = saved[0].name if saved else None
+    else:
+        # Answers stay gated on the metric that the baseline was recorded on.
+        as_recorded = [metric.name for metric in recorded[:1] if metric.name in ANSWER_METRICS]
+        default = [*judged, *as_recorded, "answer_recall"][0]
     primary = primary_metric(project, others, default)
     wanted = [primary, *settings.gate.metrics, *settings.metrics.names]
     names = [full_name(name, primary, others) for name in wanted]
-    if default == "answer_recall" and project.primary_is_default and not saved:
-        # It was the default once, and programs may still read it.
-        names.append("token_f1")
-    # A judge or a custom metric may have had one of these names before ragci did.
-    names = [name for name in names if name not in (*judged, *settings.metrics.custom)]
-    own = [metric for scorer in (*judges, *custom) for metric in scorer.metrics]
-    if ANSWER_METRICS.keys() & names or any(metric.needs == "answer" for metric in own):
-        names += [ANSWER_RATE] if saved or "checks" in others else [ANSWER_RATE, "checks"]
+    added = [metric for scorer in (*judges, *custom) for metric in scorer.metrics]
+    if ANSWER_METRICS.keys() & names or any(metric.needs == "answer" for metric in added):
+        names += [ANSWER_RATE] if saved else [ANSWER_RATE, "checks"]
     declines = Declines.of_settings(settings.metrics)
     scorers = builtin_scorers(names, settings.metrics.threshold, declines, recorded)
     return Scoring(
@@ -104,6 +105,18 @@ def load_scoring(
         judges,
         settings.runner.concurrency,
     )
+
+
+def _check_names(names: Sequence[str]) -> None:
+    """A name means one metric, or a baseline would be compared with another measurement."""
+    taken = {*ANSWER_METRICS, ANSWER_RATE, *AMOUNTS, *MEASURES}
+    for name in names:
+        if name.lower() in taken or parse_cut(name):
+            raise InputError(
+                f"There is a metric {name} already. Rename your judge or your entry of "
+                f"metrics.custom, such as to my_{name}."
+            )
+        taken.add(name.lower())
 
 
 def primary_metric(project: Project, others: Collection[str], default: str | None) -> str:

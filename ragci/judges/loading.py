@@ -8,10 +8,8 @@ from ragci.config.packaged import CONF, packaged_config
 from ragci.engine.project import Project
 from ragci.errors import InputError, did_you_mean
 from ragci.io.pool import concurrently
-from ragci.metrics.answers import ANSWER_METRICS, ANSWER_RATE, SQUAD_METRICS
+from ragci.metrics.answers import ANSWER_METRICS
 from ragci.metrics.declines import Declines
-from ragci.metrics.retrieval import MEASURES
-from ragci.metrics.usage import AMOUNTS
 from ragci.model.run import Metric
 
 if TYPE_CHECKING:
@@ -23,13 +21,7 @@ _Value = TypeVar("_Value")
 
 
 def load_judges(project: Project) -> list["Judge"]:
-    judges = [load_judge(project, name, node) for name, node in project.settings.judge.items()]
-    taken = [*SQUAD_METRICS, ANSWER_RATE, *AMOUNTS, *MEASURES, *project.settings.metrics.custom]
-    for judge in judges:
-        for name in set(judge.metric_names).intersection(taken):
-            raise InputError(f"{judge.key}: there is a metric {name} already. Rename the judge.")
-        taken += judge.metric_names
-    return judges
+    return [load_judge(project, name, node) for name, node in project.settings.judge.items()]
 
 
 def load_judge(project: Project, name: str, node: dict[str, Any]) -> "Judge":

@@ -5,11 +5,25 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import Any, TextIO
 
-from ragci.io.secrets import redact
+from ragci.io.secrets import masked, redact
 from ragci.text.wording import printable
 
 _SECONDS_BETWEEN_LINES = 10
+
+
+class MaskingStream:
+    """Stands in for stderr, so that what an adapter prints or logs shows no secret either."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        return self._stream.write(masked(text))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 class StderrConsole:

@@ -79,6 +79,71 @@ def test_the_users_groups_extend_and_replace_the_packaged_ones():
     assert config["adapter"]["index"]["chunk_size"] == 99
 
 
+def test_a_users_option_has_the_strength_of_the_layer_that_picks_it():
+    def seen(*arguments):
+        gate = composed(*arguments)["gate"]
+        return gate["min_effect"], gate["alpha"], gate["max_missing"]
+
+    write("ragci.yaml", "config_dir: c\ngate: {min_effect: 0.1, alpha: 0.1, max_missing: 0.1}")
+    write("c/gate/strict.yaml", "alpha: 0.01")
+    write("c/gate/release.yaml", "defaults: [strict]\nmin_effect: 0.005")
+    write("c/gate/wide.yaml", "# @package _global_\ngate: {min_effect: 0.3}")
+    write("c/experiment/e.yaml", "gate: strict")
+    assert seen("gate=release") == (0.005, 0.01, 0.1)
+    assert seen("gate=release", "gate.min_effect=0.2") == (0.2, 0.01, 0.1)
+    assert seen("+experiment=e") == (0.1, 0.01, 0.1)
+    assert seen("+experiment=e", "gate=wide") == (0.3, 0.1, 0.1)
+    write("ragci.yaml", "config_dir: c\ndefaults: [{gate: release}]\ngate: {min_effect: 0.1}")
+    assert seen() == (0.1, 0.01, 0.05)
+
+
+@pytest.mark.parametrize("prefix", ["", "+", "++"])
+def test_config_dir_with_any_prefix(prefix):
+    write("evals/experiment/e.yaml", "seed: 3")
+    assert composed(f"{prefix}config_dir=evals", "+experiment=e")["seed"] == 3
+
+
+def test_another_provider_keeps_the_cap_and_not_the_address():
+    write("ragci.yaml", "defaults: [{llm: azure}]\nllm: {base_url: 'http://a', max_cost: 2}")
+    llm = composed("llm=anthropic")["llm"]
+    assert (llm["base_url"], llm["max_cost"]) == (None, 2)
+
+
+def test_a_key_of_the_users_class_chooses_no_other_adapter():
+    write("rag.py", "class Rag:\n    def retrieve(self, query): return []")
+    write("ragci.yaml", "adapter: {_target_: rag.Rag, url: a}")
+    assert composed("adapter.url=b")["adapter"]["_target_"] == "rag.Rag"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"ragci.yaml": "dry_run: true"},
+        {"ragci.yaml": "dry_run: ${oc.decode:${oc.env:UNSET,true}}"},
+        {"ragci.yaml": "config_dir: c\nexperiment: e", "c/experiment/e.yaml": "dry_run: true"},
+        {"ragci.yaml": "config_dir: c", "c/log/default.yaml": "# @package _global_\ndry_run: true"},
+    ],
+    ids=str,
+)
+def test_no_file_turns_a_gate_into_a_dry_run(files):
+    scripted_project(12)
+    for name, text in files.items():
+        write(name, text)
+    pipeline = "adapter.file=rag.py"
+    done = ragci("gate", pipeline)
+    assert done.code == 64
+    assert "dry_run" in done.text
+    assert ragci("run", pipeline, "format=json").json["dry_run"]
+
+
+def test_a_metric_of_the_users_cannot_take_a_packaged_name():
+    scripted_project(5)
+    write("mine.py", "class Mine:\n    def score(self, case, trace): return 1")
+    done = ragci("run", "metrics.custom.checks._target_=mine.Mine")
+    assert done.code == 64
+    assert "Rename" in done.text
+
+
 def test_a_conf_folder_is_not_adopted_unasked():
     write("conf/experiment/mine.yaml", "seed: 3")
     done = ragci("+experiment=mine")

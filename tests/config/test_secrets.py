@@ -1,14 +1,19 @@
 import json
+import subprocess
 from pathlib import Path
 from urllib.parse import quote_plus
 
 import pytest
 
-from ragci.io import secrets
+from ragci.io.credentials import mask_keys
 from ragci.io.secrets import hidden, redact, remember, remember_config
+from tests.llm.server import server  # noqa: F401
 from tests.support import ragci, scripted_project, write
 
 SECRET = "Zq7/hunter+2 é&"
+KEY = "sk-proj-4fT9hunterQ2x8LmZ0b7Vc1Yw"
+WRITTEN_BY_THE_USER = ("ragci.yaml", "rag.py")
+REPORTS = "report=[markdown,json,html,junit]"
 RAISES = """
 import json, os, urllib.parse
 def retrieve(query, index, config):
@@ -19,13 +24,12 @@ def retrieve(query, index, config):
 """
 
 
-@pytest.fixture(autouse=True)
-def nothing_remembered(monkeypatch):
-    monkeypatch.setattr(secrets, "_remembered", set())
-
-
 def everything_written():
-    files = [path for path in Path().rglob("*") if path.is_file() and path.name != "ragci.yaml"]
+    files = [
+        path
+        for path in Path().rglob("*")
+        if path.is_file() and path.name not in WRITTEN_BY_THE_USER
+    ]
     return "".join(path.read_bytes().decode(errors="replace") for path in files)
 
 
@@ -47,9 +51,8 @@ def test_no_secret_reaches_a_file_or_a_stream(monkeypatch):
             db: Server=db;Uid=app;Pwd=hunter6;
         """,
     )
-    reports = "report=[markdown,json,html,junit]"
-    commands = [["baseline"], ["gate", reports], ["gate", "format=json"], ["--cfg", "job"]]
-    commands += [["--cfg", "job", "--resolve"], ["sweep", "adapter.query.top_k=1,2", reports]]
+    commands = [["baseline"], ["gate", REPORTS], ["gate", "format=json"], ["--cfg", "job"]]
+    commands += [["--cfg", "job", "--resolve"], ["sweep", "adapter.query.top_k=1,2", REPORTS]]
     shown = ""
     for command in commands:
         shown += ragci(*command).text + everything_written()
@@ -63,6 +66,7 @@ def test_no_secret_reaches_a_file_or_a_stream(monkeypatch):
         {"OpenAI-API-KEY": "hunter"},
         {"dbPassword": 20240607},
         {"token_prod": "hunter22"},
+        {"acme_key": "9f3hunter7c21ab4"},
         {"clientsecret": "hunter"},
         {"anything": "sk-hunter0123456789abcdef"},
         {"headers": {"X-Team": "Bearer hunter-22"}},
@@ -92,6 +96,11 @@ def test_what_only_looks_like_a_credential_is_stored():
         "tokenizer": "cl100k_base",
         "api_key_env": "OPENAI_API_KEY",
         "textKey": "content",
+        "sort_key": "publication_date_desc",
+        "rank_key": "publishedAt",
+        "cache_key": "title_bm25_v2",
+        "eos_token": "</s>",
+        "first_pass": "bm25",
         "slices": ["auth=single_sign_on"],
         "url": "http://localhost:8000/@me?q=$question&key=${oc.env:KEY}",
         "prompt": "Forgot your password: reset it. Basic information follows.",
@@ -132,3 +141,132 @@ def test_a_secret_that_an_older_baseline_holds_is_not_quoted():
     done = ragci("gate", "format=json")
     assert "openaiApiKey" in done.out
     assert "hunter" not in done.text
+
+
+QUOTES = f"""
+import os
+def retrieve(query, index, config):
+    print("using", config["pin"], os.environ["SEARCH_API_KEY"])
+    text = f"Log in with {KEY} or {{os.environ['SEARCH_API_KEY']}}."
+    return [{{"doc_id": "d" + query.split()[1], "text": text, "metadata": {{"key": "{KEY}"}}}}]
+
+def answer(query, trace, config):
+    if query.endswith(" 5") and os.environ.get("STOP"):
+        raise KeyboardInterrupt
+    return f"Use {KEY}, {{config['pin']}}, {{config['word']}} and {{config['model']}}."
+"""
+QUOTED = {"A": "7391046", "B": "marmots", "C": "acme-ft-v3", "SEARCH_API_KEY": "hunter-2-search"}
+
+
+@pytest.fixture
+def quoting_pipeline(monkeypatch):
+    for name, value in QUOTED.items():
+        monkeypatch.setenv(name, value)
+    scripted_project(8, reference_answer=lambda _: "use", must_not_contain=lambda _: ["Q2x8LmZ0"])
+    write("rag.py", QUOTES)
+    write(
+        "ragci.yaml",
+        """
+        adapter:
+          file: rag.py
+          query: {pin: '${oc.decode:${oc.env:A}}', word: '${oc.env:B}', model: '${oc.env:C}'}
+          index: {again: '${adapter.query.pin}'}
+        metrics: {names: [checks, token_f1]}
+        runner: {concurrency: 1}
+        """,
+    )
+
+
+def assert_nothing_leaked(shown):
+    text = shown + everything_written()
+    assert [secret for secret in (KEY, *QUOTED.values()) if secret in text] == []
+
+
+def test_what_a_pipeline_quotes_reaches_no_file(quoting_pipeline, server):  # noqa: F811
+    server.reply = lambda _: {"explanation": f"It gives away {KEY}.", "score": 2}
+    judged = ["judge=helpfulness", *server.overrides("openai")]
+    done = [ragci("baseline"), ragci("gate", REPORTS), ragci("run", REPORTS, *judged)]
+    assert [each.code for each in done] == [0, 0, 0]
+    assert "Log in with sk-***" in Path(".ragci/run.json").read_text(encoding="utf-8")
+    assert_nothing_leaked("".join(each.text for each in done))
+
+
+def test_masking_changes_no_score(quoting_pipeline, monkeypatch):
+    def means(*arguments):
+        metrics = ragci("run", "format=json", *arguments).json["metrics"]
+        return [metrics[name]["mean"] for name in ("recall@5", "checks", "token_f1")]
+
+    expected = [1, 0, pytest.approx(2 / 7)]
+    assert means() == expected
+    assert means("gate.run=.ragci/run.json", "metrics.names=[checks,token_f1,hit@1]") == expected
+    monkeypatch.setenv("STOP", "1")
+    assert ragci("run").code == 130
+    assert list(Path(".ragci/unfinished").iterdir())
+    assert_nothing_leaked("")
+    monkeypatch.delenv("STOP")
+    assert means("--resume") == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"Why does {KEY} fail?",
+        "curl -H 'Authorization: Bearer 8fj3hunter29dk4Xa'",
+        "I set api_key=9f3hunter7c21ab4.",
+        "postgres://app:hunter@db/x",
+        "token ghp_hunter0123456789abcdefABCDEF",
+    ],
+)
+def test_a_key_in_text_becomes_as_many_stars(text):
+    assert "hunter" not in mask_keys(text)
+    assert len(mask_keys(text)) == len(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Set api_key=YOUR_API_KEY, or send Authorization: Bearer YOUR_TOKEN_HERE.",
+        "token = get_access_token(user)",
+        "The task-based-risk-assessment-2024 uses sk-learn.",
+        "Clone ssh://git@example.com/a/b.git, or write to help@example.com.",
+        "What is the primary key: customer_id_2024?",
+        "Basic Authentication is off.",
+    ],
+)
+def test_a_manuals_text_stays(text):
+    assert mask_keys(text) == text
+
+
+@pytest.mark.parametrize(
+    "commands",
+    [
+        ["run"],
+        ["gate gate.against=main"],
+        ["baseline gate.baseline=evals/base.json", "diff gate.baseline=evals/base.json"],
+    ],
+    ids=lambda commands: commands[0],
+)
+def test_git_sees_no_chunk_whatever_command_comes_first(commands):
+    def git(*arguments):
+        identity = ["-c", "user.name=A", "-c", "user.email=a@example.com"]
+        return subprocess.check_output(["git", *identity, *arguments], text=True)
+
+    scripted_project(12)
+    write(".gitignore", "__pycache__")
+    git("init", "-qb", "main")
+    git("add", "-A")
+    git("commit", "-qm", "Start")
+    for command in commands:
+        done = ragci(*command.split())
+        assert done.code == 0, done.text
+    git("add", "-A")
+    assert "text of d1" in everything_written()
+    assert "text of d1" not in git("diff", "--cached")
+
+
+def test_a_rewritten_file_keeps_its_mode():
+    scripted_project(12)
+    ragci("run")
+    Path(".ragci/run.json").chmod(0o600)
+    ragci("run")
+    assert Path(".ragci/run.json").stat().st_mode & 0o777 == 0o600
