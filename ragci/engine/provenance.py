@@ -43,6 +43,8 @@ def describe_run(
     """`metrics` start with the primary."""
     now = datetime.now(UTC)
     commit, dirty = git.head(project.root)
+    if commit is None and (problem := git.problem(project.root)):
+        project.console.warn(f"The run can't name its commit. {problem}")
     job = next((names for names in _JOB_VARIABLES if os.environ.get(names[0])), None)
     return RunInfo(
         id=f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",

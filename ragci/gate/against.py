@@ -188,7 +188,6 @@ class MergeBaseRunner:
             reply = self._ask(job, checkout.parent, commit)
             written = [n for n, at in modification_times(checkout).items() if before.get(n) != at]
             reply = replace(reply, written=written, untracked=untracked.digest(written))
-            write_text(path.with_name(".gitignore"), "*\n")
             _reply_path(path).unlink(missing_ok=True)
             read_run(checkout.with_name("run.json")).write(path)
         stored = read_run(path)

@@ -55,12 +55,17 @@ class History(Record, frozen=True):
 def read_history(project: Project) -> History:
     root, name = project.root, project.settings.gate.baseline
     if git.commit_of(root, "HEAD") is None:
-        raise InputError(f"`ragci history` reads {name} from git, and there are no commits here.")
+        why = git.problem(root) or "There are no commits here."
+        raise InputError(f"`ragci history` reads {name} from git. {why}")
     reasons, warnings = _reasons(project), []
     entries: list[RecordedBaseline] = []
     last: tuple[str | None, Run] | None = None
     for change in reversed([*git.changes_of(root, name)]):
-        text = git.file_at(root, change.commit, change.path)
+        try:
+            text = git.file_at(root, change.commit, change.path)
+        except git.GitError as error:
+            warnings.append(f"Left out {change.commit[:8]}: {error}")
+            continue
         # A commit may delete the file, or only move it or lay it out anew.
         if text is None or (digest := baseline_digest(text)) == (last and last[0]):
             continue

@@ -14,6 +14,7 @@ from ragci.engine.project import Project
 from ragci.errors import InputError
 from ragci.gate.acceptance import ACCEPTANCE, Acceptance, acceptance_path, baseline_digest
 from ragci.io import git
+from ragci.io.checkout import export
 from ragci.io.files import Root, read_text
 
 _CONFIG_FILES = ("*.yaml", "*.yml")
@@ -71,7 +72,7 @@ class TargetBranch:
         project, top = self.project, git.top_folder(self.project.root)
         arguments = [a for a in project.arguments if "gate.allow_accept=" not in a]
         with tempfile.TemporaryDirectory() as folder:
-            git.export(Root(top), commit, Path(folder), *_CONFIG_FILES)
+            export(Root(top), commit, Path(folder), *_CONFIG_FILES)
             try:
                 return project.compose(
                     Root(folder / project.root.folder.relative_to(top)), arguments

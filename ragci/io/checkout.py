@@ -1,6 +1,7 @@
 """A temporary checkout of a commit, with the files beside it that git doesn't track."""
 
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -20,6 +21,13 @@ _LITTER = {
     *(STATE_DIR.name, ".git", "__pycache__", ".DS_Store", ".coverage", ".idea", ".vscode"),
     *(".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".gitlab-ci-local"),
 }
+_LONGEST_POINTER = 1024
+_NEVER_READ = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".psd", ".mp4", ".mov", ".ttf", ".woff2")
+# No hook runs, and LFS files stay pointers, since their filter may not be installed.
+_PLAIN_CHECKOUT = (
+    *("core.splitIndex=false", "core.sparseCheckout=false", f"core.hooksPath={os.devnull}"),
+    *("filter.lfs.smudge=", "filter.lfs.process=", "filter.lfs.required=false"),
+)
 
 
 class Untracked:
@@ -98,11 +106,72 @@ def temporary_checkout(untracked: Untracked, commit: str) -> Iterator[Path]:
                 shutil.rmtree(abandoned)
     with tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True) as parent:
         folder = Path(parent, "checkout").resolve()
-        git.export(Root(untracked.top), commit, folder)
+        export(Root(untracked.top), commit, folder)
         untracked.lend(folder)
         # Code often finds the top of its repository by this name.
         (folder / ".git").mkdir()
         yield folder
+
+
+def export(top: Root, commit: str, folder: Path, *patterns: str) -> None:
+    """Write a commit's files into a folder: all with their submodules, or those with such names.
+
+    It uses an index of its own, so that the repository is unharmed even if it is killed.
+    """
+    options = [part for setting in _PLAIN_CHECKOUT for part in ("-c", setting)]
+    with tempfile.TemporaryDirectory() as scratch:
+
+        def run(*arguments: str, given: str = "") -> str:
+            index = {"GIT_INDEX_FILE": str(Path(scratch, "index"))}
+            try:
+                return os.fsdecode(git.run(top, *options, *arguments, given=given, variables=index))
+            except git.GitError as error:
+                where = f"{commit[:8]} of {top.folder.name}"
+                raise git.GitError(f"Can't check out {where}. {error}") from error
+
+        folder.mkdir(parents=True, exist_ok=True)
+        run("read-tree", commit)
+        listing = run("ls-files", "-z", "--stage", "--", *patterns)
+        entries = re.findall(r"(\d+) (\w+) 0\t([^\0]+)\0", listing)
+        chosen = ("-z", "--stdin") if patterns else ("--all",)
+        names = "".join(f"{name}\0" for _, _, name in entries)
+        run("checkout-index", f"--prefix={folder}/", *chosen, given=names)
+    for mode, id_, name in entries:
+        if mode.startswith("100"):
+            _fill_in_lfs_file(top, name, folder / name)
+        elif mode == "160000" and not patterns and (top.folder / name / ".git").exists():
+            _export_submodule(Root(top.folder / name), id_, folder / name)
+
+
+def _fill_in_lfs_file(top: Root, name: str, file: Path) -> None:
+    """One that the working tree has only as a pointer too is of no use to the pipeline."""
+    if not _is_pointer(file) or _is_pointer(top.folder / name):
+        return
+    try:
+        file.write_bytes(git.through_lfs(top, name, file.read_bytes()))
+    except git.GitError:
+        if not name.lower().endswith(_NEVER_READ):
+            raise
+
+
+def _is_pointer(file: Path) -> bool:
+    is_small = file.is_file() and file.stat().st_size < _LONGEST_POINTER
+    return is_small and git.is_lfs_pointer(file.read_bytes())
+
+
+def _export_submodule(submodule: Root, commit: str, folder: Path) -> None:
+    """A shallow clone has only the commit that the branch uses, so another is fetched."""
+    if git.commit_of(submodule, commit) is None:
+        depth = ["--depth=1"] if git.is_shallow(submodule) else []
+        try:
+            git.run(submodule, "fetch", "--quiet", "--no-tags", *depth, "origin", commit)
+        except git.GitError as error:
+            raise git.GitError(
+                f"The submodule {submodule.folder.name} lacks commit {commit[:8]}. {error} "
+                "Clone submodules in full: GIT_SUBMODULE_DEPTH: 0 on GitLab, or fetch-depth: 0 on "
+                "GitHub."
+            ) from error
+    export(submodule, commit, folder)
 
 
 def modification_times(folder: Path) -> dict[str, int]:

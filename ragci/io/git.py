@@ -1,11 +1,14 @@
-"""What ragci asks of git. Nothing here writes to the repository."""
+"""What ragci asks of git. Nothing here changes a branch, the index or the working tree.
+
+What only describes a run gives no answer where git fails. What a verdict rests on raises GitError.
+"""
 
 import os
 import re
 import shutil
 import subprocess
-import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +16,14 @@ from ragci.errors import UntrustworthyError
 from ragci.io.files import Root
 
 _USUAL_TARGETS = ("main", "master", "trunk", "develop")
+_ABSENT = re.compile(
+    "not a git repository|does not exist|but not in|outside repository|valid object name", re.I
+)
+_LFS_POINTER = re.compile(rb"version https://git-lfs\S+\s+(?:ext-.*\s+)*oid sha256:([0-9a-f]{64})")
+
+
+class GitError(UntrustworthyError):
+    """git failed. The message has its own words, which often name the cure."""
 
 
 class FileCommit(NamedTuple):
@@ -30,6 +41,16 @@ def head(root: Root) -> tuple[str | None, bool]:
     return commit, bool(_git(root, "status", "--porcelain", "--untracked-files=no"))
 
 
+def problem(root: Root) -> str | None:
+    """Why git refuses the repository, as it does when another user owns it."""
+    try:
+        if shutil.which("git"):
+            _found(root, "rev-parse", "--git-dir")
+    except GitError as error:
+        return str(error)
+    return None
+
+
 def working_tree(root: Root) -> tuple[str | None, list[Path], list[Path]]:
     """The current commit, the tracked files that differ from it, and the untracked ones."""
     if (found := _git(root, "rev-parse", "--show-toplevel", "HEAD")) is None:
@@ -41,7 +62,10 @@ def working_tree(root: Root) -> tuple[str | None, list[Path], list[Path]]:
 
 
 def commit_of(root: Root, ref: str) -> str | None:
-    return _line(root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+    arguments = "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}"
+    if ref == "HEAD":
+        return _line(root, *arguments)
+    return (_found(root, *arguments) or b"").decode().strip() or None
 
 
 def merge_base(root: Root, *commits: str) -> str | None:
@@ -78,7 +102,35 @@ def likely_targets(root: Root) -> list[str]:
 
 def file_at(root: Root, ref: str, name: str | Path) -> str | None:
     """The file's text at a ref; None where the ref doesn't have it."""
-    return _git(root, "cat-file", "blob", f"{ref}:./{_relative(root, name)}")
+    if ref == "HEAD" and commit_of(root, ref) is None:
+        return None
+    content = _found(root, "cat-file", "blob", f"{ref}:./{_relative(root, name)}")
+    return None if content is None else _text(through_lfs(root, name, content))
+
+
+def is_lfs_pointer(content: bytes) -> bool:
+    return _LFS_POINTER.match(content) is not None
+
+
+def through_lfs(root: Root, name: str | Path, content: bytes) -> bytes:
+    """The content, or what it stands for if it is a Git LFS pointer.
+
+    Images for CI often lack git-lfs, so its store and the working tree are tried first.
+    """
+    if (pointer := _LFS_POINTER.match(content)) is None:
+        return content
+    oid = pointer[1].decode()
+    store = root.folder / (_line(root, "rev-parse", "--git-common-dir") or ".git") / "lfs/objects"
+    for file in (root.folder / name, store / oid[:2] / oid[2:4] / oid):
+        if file.is_file() and sha256(found := file.read_bytes()).hexdigest() == oid:
+            return found
+    fetched = _run(root, "lfs", "smudge", "--", str(name), given=content.decode(errors="replace"))
+    if fetched is not None and sha256(fetched).hexdigest() == oid:
+        return fetched
+    raise GitError(
+        f"{name} is kept in Git LFS, and the version that is needed isn't here. Install git-lfs, "
+        "such as with `apt-get install git-lfs`, so that it can be fetched."
+    )
 
 
 def content_at(root: Root, commit: str, name: str) -> bytes | None:
@@ -161,32 +213,6 @@ def untracked(top: Root) -> tuple[list[str], set[str]]:
     return entries, set(new)
 
 
-def export(top: Root, commit: str, folder: Path, *patterns: str) -> None:
-    """Write a commit's files into a folder: all with their submodules, or those with such names.
-
-    It uses an index of its own, so that nothing in the repository is written, even if it is killed.
-    """
-    with tempfile.TemporaryDirectory() as scratch:
-        settings = ("splitIndex=false", "sparseCheckout=false", f"hooksPath={scratch}")
-        options = [part for setting in settings for part in ("-c", f"core.{setting}")]
-
-        def run(*arguments: str, given: str = "") -> str:
-            done = _git(top, *options, *arguments, index=Path(scratch, "index"), given=given)
-            if done is None:
-                raise UntrustworthyError(f"git can't check out {commit[:8]} of {top.folder.name}.")
-            return done
-
-        folder.mkdir(parents=True, exist_ok=True)
-        run("read-tree", commit)
-        chosen = ("-z", "--stdin") if patterns else ("--all",)
-        names = run("ls-files", "-z", "--", *patterns) if patterns else ""
-        run("checkout-index", f"--prefix={folder}/", *chosen, given=names)
-        entries = "" if patterns else run("ls-files", "-z", "--stage")
-    for inner, name in re.findall(r"(?:^|\0)160000 (\w+) 0\t([^\0]+)", entries):
-        if (top.folder / name / ".git").exists():
-            export(Root(top.folder / name), inner, folder / name)
-
-
 def _branch_name(ref: str) -> str:
     return re.sub(r"^refs/(heads|remotes/[^/]+)/", "", ref)
 
@@ -199,20 +225,47 @@ def _line(root: Root, *arguments: str) -> str | None:
     return (_git(root, *arguments) or "").strip() or None
 
 
-def _git(root: Root, *arguments: str, index: Path | None = None, given: str = "") -> str | None:
-    output = _run(root, *arguments, index=index, given=given)
-    return None if output is None else output.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+def _git(root: Root, *arguments: str, given: str = "") -> str | None:
+    output = _run(root, *arguments, given=given)
+    return None if output is None else _text(output)
 
 
-def _run(root: Root, *arguments: str, index: Path | None = None, given: str = "") -> bytes | None:
-    if (git := shutil.which("git")) is None:
+def _text(output: bytes) -> str:
+    return output.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+
+
+def _run(root: Root, *arguments: str, given: str = "") -> bytes | None:
+    """None after any failure."""
+    try:
+        return run(root, *arguments, given=given)
+    except GitError:
         return None
+
+
+def _found(root: Root, *arguments: str) -> bytes | None:
+    """None only where what was asked for doesn't exist."""
+    try:
+        return run(root, *arguments)
+    except GitError as error:
+        if str(error) and not _ABSENT.search(str(error)):
+            raise
+        return None
+
+
+def run(
+    root: Root, *arguments: str, given: str = "", variables: Mapping[str, str] | None = None
+) -> bytes:
+    if (git := shutil.which("git")) is None:
+        raise GitError("This needs git, which is not installed.")
     done = subprocess.run(
         [git, "--no-optional-locks", "-c", "log.showSignature=false", *arguments],
         cwd=root.folder,
-        env=os.environ | {"GIT_INDEX_FILE": str(index)} if index else None,
+        env={**os.environ, "LANGUAGE": "en", "GIT_TERMINAL_PROMPT": "0", **(variables or {})},
         input=given.encode(errors="replace"),
         capture_output=True,
         check=False,
     )
-    return done.stdout if done.returncode == 0 else None
+    if done.returncode:
+        said = " ".join(_text(done.stderr).removeprefix("fatal: ").split())
+        raise GitError(said and f"git says: {said}")
+    return done.stdout

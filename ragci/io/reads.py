@@ -1,4 +1,4 @@
-"""Notes which files the user's code opens, through Python's audit events."""
+"""Notes which files and hosts the user's code opens, through Python's audit events."""
 
 import os
 import sys
@@ -9,6 +9,7 @@ from types import FrameType
 from typing import Any, Self
 
 _CALLING_USERS_CODE = ("ragci.adapters.", "ragci.engine.components")
+_EVENTS = frozenset({"open", "sqlite3.connect", "socket.connect", "subprocess.Popen"})
 _active: list["Reads"] = []
 
 
@@ -18,6 +19,9 @@ class Reads:
     def __init__(self) -> None:
         self.read: set[str] = set()
         self.written: set[str] = set()
+        self.databases: set[str] = set()
+        self.addresses: set[str] = set()
+        self.starts_programs = False
 
     def __enter__(self) -> Self:
         _install_hook()
@@ -35,18 +39,30 @@ class Reads:
 @cache
 def _install_hook() -> None:
     """Only once, because an audit hook can't be removed."""
-    sys.addaudithook(_note_open)
+    sys.addaudithook(_note)
 
 
-def _note_open(event: str, arguments: tuple[Any, ...]) -> None:
-    if event != "open" or not _active or not _is_users(sys._getframe().f_back):
+def _note(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in _EVENTS or not _active or not _is_users(sys._getframe().f_back):
         return
-    file, _, flags = arguments
-    # An exception here would fail the user's call. `file` may be a descriptor.
+    # An exception here would fail the user's call. A file may be given as a descriptor.
     with suppress(TypeError, ValueError, OSError):
-        name = str(Path(os.fsdecode(file)).absolute())
         for reads in _active:
-            (reads.written if flags & (os.O_WRONLY | os.O_RDWR) else reads.read).add(name)
+            if event == "open":
+                writes = arguments[2] & (os.O_WRONLY | os.O_RDWR)
+                (reads.written if writes else reads.read).add(_absolute(arguments[0]))
+            elif event == "sqlite3.connect":
+                name = os.fsdecode(arguments[0]).removeprefix("file:").partition("?")[0]
+                reads.databases.add(_absolute(name))
+            elif event == "socket.connect":
+                to = arguments[1]
+                reads.addresses.add(f"{to[0]}:{to[1]}" if isinstance(to, tuple) else str(to))
+            else:
+                reads.starts_programs = True
+
+
+def _absolute(file: str | bytes) -> str:
+    return str(Path(os.fsdecode(file)).absolute())
 
 
 def _is_users(frame: FrameType | None) -> bool:
