@@ -12,4 +12,4 @@ printf '%s\n' "$("$PWD/.venv/bin/python" -c "$packages")" "$PWD" \
   -r examples/langchain/requirements.txt -r examples/llamaindex/requirements.txt \
   -r tests/golden/traces/requirements.txt
 "$venv/bin/python" -m pytest -q -m slow tests/examples tests/adapters/test_frameworks.py \
-  tests/golden/test_production.py
+  tests/golden/test_traffic.py

@@ -15,6 +15,9 @@ columns:
   must_contain: null
   must_not_contain: null
   unanswerable: null
+  alternatives: null
+  must_pass: null
+  forbidden_documents: null
 topics: null
 prune: false
 out: null

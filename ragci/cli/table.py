@@ -106,7 +106,7 @@ COMMANDS = {
         ("golden", "corpus"),
     ),
     "golden export": CommandInfo(
-        "golden.export",
+        "golden.sheets",
         "Write the golden set as a sheet that imports again.",
         ("golden.out=golden.xlsx",),
         ("golden",),

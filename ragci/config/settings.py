@@ -72,6 +72,8 @@ SourceFormat: TypeAlias = Literal[
     "otlp",
     "langfuse",
     "langsmith",
+    "mlflow",
+    "log",
 ]
 
 
@@ -89,6 +91,9 @@ class Columns(Section, frozen=True):
     must_contain: Annotated[Text | None, about("Its column of strings that an answer must have.")]
     must_not_contain: Annotated[Text | None, about("Its column of strings that it must not.")]
     unanswerable: Annotated[Text | None, about("Its column that marks questions with no answer.")]
+    alternatives: Annotated[Text | None, about("Its column of passages that answer as well.")]
+    must_pass: Annotated[Text | None, about("Its column that marks questions which block alone.")]
+    forbidden_documents: Annotated[Text | None, about("Its column of documents not to return.")]
 
 
 class Mix(Section, frozen=True):
@@ -108,7 +113,7 @@ class GoldenSettings(Section, frozen=True):
     out: Annotated[Text | None, about("The xlsx or CSV file that `golden export` writes.")]
     count: Annotated[
         Annotated[Count, Meta(le=100_000)],
-        about("How many questions `golden gen` aims at in all, or one import takes from traces."),
+        about("How many questions `golden gen` aims at in all, or one import takes from traffic."),
     ]
     mix: Mix
     stratify_by: Annotated[
@@ -122,7 +127,7 @@ class GoldenSettings(Section, frozen=True):
         bool | Literal["model"],
         about("Propose passages for answers that have none. With `model`, `llm` picks them."),
     ]
-    mask: Annotated[bool, about("Mask e-mail addresses and phone numbers in imported traces.")]
+    mask: Annotated[bool, about("Mask e-mail addresses and phone numbers in imported traffic.")]
 
 
 class CorpusColumns(Section, frozen=True):

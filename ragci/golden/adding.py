@@ -2,13 +2,15 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import PurePath
 
 from msgspec.structs import replace
 
-from ragci.engine.questions import question_key, relevant_passages
+from ragci.engine.questions import prepare_questions, question_key, relevant_passages
 from ragci.golden.anchoring import Anchored, Anchoring, anchor
-from ragci.golden.matching import MatchedRow, join_strata, sort_rows, with_groups
+from ragci.golden.merging import FIELDS, changes, fill, labels_of, merge, shown, with_passages_of
+from ragci.golden.pairing import MatchedRow, sort_rows
 from ragci.golden.records import (
     AUTO_GROUP,
     GENERATED,
@@ -16,18 +18,22 @@ from ragci.golden.records import (
     Candidate,
     Change,
     ImportResult,
+    Provenance,
     Remark,
     Source,
     SourceRead,
     origin_of,
 )
+from ragci.golden.sources.roles import FIELD_OF, leaf
 from ragci.golden.store import GoldenSet
 from ragci.golden.suggested import MARK, has_proposal
-from ragci.golden.updating import FIELDS, changes, fill, labels_of, merge, with_passages_of
-from ragci.model.case import Case
-from ragci.model.golden_file import case_to_row
+from ragci.io.rows import Row
+from ragci.model.case import PAGE, Case
+from ragci.model.golden_file import OPTIONAL_FIELDS, case_to_row
 from ragci.model.protocols import Corpus
-from ragci.text.wording import count, some
+from ragci.record import fingerprint
+from ragci.text.folding import fold
+from ragci.text.wording import count, shortened, some
 
 _NO_ROW = re.compile("no question|no labels|no document is relevant")
 
@@ -36,7 +42,7 @@ def add_sources(
     golden: GoldenSet, sources: Sequence[Source], corpus: Corpus | None, hold_all: bool, prune: bool
 ) -> ImportResult:
     known, accepted = golden.known, set(golden.cases)
-    join_strata(sources, known)
+    _join_strata(sources, known)
     rows = sort_rows(sources, known)
     # Review decides what becomes of the accepted cases of a source that it was given.
     matches = [m for m in rows.known if not golden.is_rejected(m.id)]
@@ -116,6 +122,7 @@ def _merged(
     filled: dict[str, set[str]] = defaultdict(lambda: {"strata", "unanswerable", "multi_hop"})
     for _, row, source, _ in matches:
         filled[source.name].update(FIELDS if source.exported else case_to_row(row), source.emptied)
+        filled[source.name].update(source.columns.keys() & OPTIONAL_FIELDS.keys())
     wanted, kept = {}, []
     for id_, row, source, is_own in matches:
         if is_own:
@@ -149,8 +156,63 @@ def _regroup(placed: dict[str, Candidate], known: dict[str, Case], as_exported: 
         if (labels_of(known[id_]) != labels_of(case) if id_ in known else id_ not in as_exported)
     }
     older = [case for id_, case in known.items() if id_ not in moved]
-    for case in with_groups(list(moved.values()), older) if moved else ():
+    for case in _with_groups(list(moved.values()), older) if moved else ():
         placed[case.id] = replace(placed[case.id], case=case)
+
+
+def _with_groups(new: Sequence[Case], old: Sequence[Case]) -> list[Case]:
+    """Imported questions whose passages overlap get one `group`, named after the passage."""
+    everyone = [*old, *new]
+    ungrouped = [replace(case, group=None) for case in everyone]
+    members = defaultdict(list)
+    for case, question in zip(everyone, prepare_questions(ungrouped, None), strict=True):
+        members[question.group or f"\0{case.id}"].append(case)
+    old_ids, names = {case.id for case in old}, dict[str, str | None]()
+    for cases in members.values():
+        texts = [fold(p.text) for case in cases for p in relevant_passages(case) if p.text]
+        name = f"{AUTO_GROUP}{fingerprint(min(texts))[:8]}" if texts else None
+        # An older member decides. Where it has no group, runs go on joining them by overlap.
+        name = next((case.group for case in cases if case.id in old_ids), name)
+        names |= {case.id: name for case in cases}
+    return [
+        replace(case, group=names[case.id])
+        if origin_of(case) == "imported" and not case.group
+        else case
+        for case in new
+    ]
+
+
+def _join_strata(sources: Sequence[Source], known: Mapping[str, Case]) -> None:
+    """Give values that differ only in letter case or spacing one spelling, and say so."""
+
+    def spellings(cases: Iterator[Case]) -> Counter[tuple[str, str]]:
+        return Counter(pair for c in cases for pair in c.strata.items() if isinstance(pair[1], str))
+
+    def key(name: str, value: str) -> tuple[str, str]:
+        return name, fold(value.casefold())
+
+    files = {PurePath(source.name).name for source in sources}
+    given = spellings(case for source in sources for _, case in source.cases)
+    stored = spellings(iter(known.values()))
+    foreign = spellings(c for c in known.values() if Provenance.of(c).file not in files)
+    usual: dict[tuple[str, str], str] = {}
+    # A spelling that the set has is kept while it is in use, since baselines hold it.
+    for name, value in sorted({**given, **foreign}, key=lambda p: (-stored[p], -given[p])):
+        usual.setdefault(key(name, value), value)
+    for source in sources:
+        joined: dict[str, int] = {}
+        for at, (where, case) in enumerate(source.cases):
+            texts = {name: value for name, value in case.strata.items() if isinstance(value, str)}
+            is_stored = case.id in source.exported and all(
+                stored[pair] or not stored for pair in texts.items()
+            )
+            strata = {} if is_stored else {n: usual[key(n, v)] for n, v in texts.items()}
+            joined |= {f"{n}={texts[n]!r} as {v!r}": 0 for n, v in strata.items() if v != texts[n]}
+            source.cases[at] = where, replace(case, strata=case.strata | strata)
+        if joined:
+            source.notes.append(
+                f"Joined strata that differ only in case or spacing: {some(list(joined), 5)}."
+            )
 
 
 def _store(golden: GoldenSet, candidate: Candidate, hold_all: bool, is_anchored: bool) -> None:
@@ -200,7 +262,29 @@ def _summary(source: Source) -> SourceRead:
         source.left_out,
         sum(bool(row.get("reference_answer") or row.get("accepted_answers")) for row in rows),
         sum("required_passages" in row for row in rows),
+        {
+            column: shortened(
+                next(filter(None, (_made_of(row, role, column) for row in rows)), ""), 200
+            )
+            for role, columns in (source.columns | {"source_fields": source.left_out}).items()
+            for column in columns
+        },
     )
+
+
+def _made_of(row: Row, role: str, column: str) -> str:
+    """What one column gave a golden file's row."""
+    if key := {"quote": "text", "document": "doc_id", "page": PAGE}.get(role):
+        passages = row.get("required_passages", ())
+        number = re.search(r"_(\d+)$", column)
+        options = [[p, *p.get("alternatives", ())] for p in passages]
+        options = options[max(int(number[1]) - 1, 0) :][:1] if number else options
+        texts = (" OR ".join(str(p[key]) for p in each if key in p) for each in options)
+        return " | ".join(filter(None, texts))
+    if role in ("strata", "source_fields", "inputs") and column != role:
+        values = row.get(role, row)
+        return str(values.get(column, values.get(leaf(column), "")))
+    return shown(row, FIELD_OF.get(role, role))
 
 
 def result_of(golden: GoldenSet, anchoring: Anchoring, to_review: int) -> ImportResult:

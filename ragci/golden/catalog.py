@@ -87,6 +87,11 @@ class Catalog:
         is_short_name = words.count(" ") > 2 and not is_file_name(name) and "/" not in name
         return [d for d in self.doc_ids if words in _words(d)] if is_short_name else []
 
+    def meaning(self, name: str) -> list[str]:
+        """The documents that the name fits, or else the only one that has its words."""
+        in_part = self.fitting(name) or self.named_in_part(name)
+        return self.fitting(name) or (in_part if len(in_part) == 1 else [])
+
     def _fitting(self, name: str) -> list[str]:
         """The documents that an id, a path, a URL, a title or a pattern such as `*fares*` fits."""
         if name in self._titles or not self._titles or len(name) > 2000:

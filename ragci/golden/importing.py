@@ -1,6 +1,9 @@
 """Imports a source into a golden set, or anchors the set again, and says what happened."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+import secrets
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,9 +17,7 @@ from ragci.errors import InputError
 from ragci.golden.adding import add_sources, result_of
 from ragci.golden.anchoring import anchor
 from ragci.golden.catalog import Catalog
-from ragci.golden.corpus_writing import file_name, is_vacant, write_corpus
 from ragci.golden.page_labels import fingerprinted_by_baseline, page_labels, with_fingerprints
-from ragci.golden.production.sampling import import_traces, trace_files
 from ragci.golden.records import (
     GENERATED,
     UPDATE,
@@ -24,19 +25,24 @@ from ragci.golden.records import (
     Source,
     origin_of,
 )
-from ragci.golden.sources.detection import read_sources
+from ragci.golden.sources.reading import read_sources
 from ragci.golden.store import GoldenSet, GoldenStore
 from ragci.golden.suggested import has_proposal
+from ragci.golden.traffic import traffic_sign
+from ragci.golden.traffic.sampling import Uncovered, import_traffic
 from ragci.io.corpus import FolderCorpus, file_names, open_corpus
 from ragci.io.documents import READERS
 from ragci.io.files import Root
+from ragci.io.rows import suffix_of, write_rows
 from ragci.model.case import Case
 from ragci.model.golden_file import read_golden
 from ragci.model.protocols import Corpus
+from ragci.record import fingerprint
 
 if TYPE_CHECKING:
     from ragci.llm.model import Model
 
+_PLAIN_NAME = re.compile(r"\w[\w (),.'&+-]{0,59}")
 _KEEP_DOCUMENTS = "The source has documents. To keep them, add corpus.path=tests/corpus.jsonl."
 _UNCHECKED = "With no corpus.path the quotes are unchecked. Runs compare them with chunks' text."
 
@@ -48,20 +54,25 @@ def import_source(
     save: bool,
     hold_all: bool = False,
     model: "Model | None" = None,
+    is_sampled: bool = False,
+    uncovered: Uncovered | None = None,
 ) -> ImportResult:
-    """Cases whose passages are all placed join the set, unless `hold_all` sends them to review."""
+    """Cases whose passages are all placed join the set, unless `hold_all` sends them to review.
+
+    With `is_sampled`, the user asked for a number of questions, so a bare list of them is traffic.
+    """
     path = root / (settings.golden.source or "")
     named = settings.corpus.path
     existing = (
         open_corpus(settings.corpus, warn, root, save)
-        if named and not is_vacant(root / named)
+        if named and not _is_vacant(root / named)
         else None
     )
-    if traces := trace_files(path, settings.golden.format):
+    if sign := traffic_sign(path, settings, is_sampled):
         if hold_all:
             settings = replace(settings, golden=replace(settings.golden, accept_all=False))
         store = GoldenStore(root, settings.golden.path)
-        return import_traces(traces, store, existing, settings, save)
+        return import_traffic(path, sign, store, existing, settings, save, uncovered)
     sources = read_sources(path, settings.golden, warn, root, Catalog(existing))
     if not any(source.cases for source in sources):
         first = next((s for source in sources for s in source.skipped), None)
@@ -90,13 +101,13 @@ def _corpus(
             sources[-1].notes.append(_KEEP_DOCUMENTS if carried else _UNCHECKED)
         return _Joined(carried) if carried and any(p.doc_id for p in passages) else None, 0
     path, origin, written = root / settings.corpus.path, root / (settings.golden.source or ""), 0
-    if is_vacant(path) and not carried and origin.is_dir():
+    if _is_vacant(path) and not carried and origin.is_dir():
         names = [name for name in file_names(origin) if Path(name).suffix.lower() in READERS]
         carried = [FolderCorpus(origin, names, warn)] if names else []
-    if is_vacant(path) and carried:
+    if _is_vacant(path) and carried:
         if not save:
             return _Joined(carried), sum(1 for _ in _Joined(carried))
-        written = write_corpus(path, _Joined(carried))
+        written = _write_corpus(path, _Joined(carried))
     if carried and path.is_dir():
         files = set(file_names(path))
         for source in sources:
@@ -106,7 +117,7 @@ def _corpus(
 
 def _in_folder(case: Case, files: set[str]) -> Case:
     passages = [
-        replace(p, doc_id=file_name(p.doc_id)) if p.doc_id and file_name(p.doc_id) in files else p
+        replace(p, doc_id=_file_name(p.doc_id)) if p.doc_id and _file_name(p.doc_id) in files else p
         for p in case.required_passages
     ]
     return replace(case, required_passages=tuple(passages))
@@ -124,6 +135,53 @@ class _Joined:
             if document.doc_id not in seen:
                 seen.add(document.doc_id)
                 yield document
+
+
+def _is_vacant(path: Path) -> bool:
+    return not path.exists() or (path.is_dir() and not any(path.iterdir()))
+
+
+def _file_name(doc_id: str) -> str:
+    """What a document is called, and so its id, in a folder that ragci wrote."""
+    if _PLAIN_NAME.fullmatch(doc_id):
+        return doc_id if doc_id.endswith((".txt", ".md")) else f"{doc_id}.txt"
+    return f"{re.sub(r'[^A-Za-z0-9]+', '_', doc_id)[:50]}-{fingerprint(doc_id)[:8]}.txt"
+
+
+def _write_corpus(path: Path, documents: Iterable[Document]) -> int:
+    """JSONL where the name says so, else a folder: whole or not at all. Returns the count."""
+    count = 0
+
+    def counted() -> Iterator[Document]:
+        nonlocal count
+        for document in documents:
+            count += 1
+            yield document
+
+    if suffix_of(path) in (".jsonl", ".json", ".ndjson"):
+        write_rows(path, counted())
+    else:
+        _write_folder(path.resolve(), counted())
+    return count
+
+
+def _write_folder(path: Path, documents: Iterable[Document]) -> None:
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    draft.mkdir(parents=True)
+    try:
+        for document in documents:
+            with (draft / _file_name(document.doc_id)).open("xb") as file:
+                file.write(document.text.encode())
+        if path.exists():
+            path.rmdir()
+        draft.rename(path)
+    except FileExistsError as error:
+        raise InputError(
+            f"Two documents would both be named {Path(error.filename).name}. "
+            "Give corpus.path a name that ends in .jsonl."
+        ) from error
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def anchor_again(
@@ -174,6 +232,7 @@ def _completed(
         result,
         to_review=result.to_review + len(waiting),
         proposals_waiting=len(waiting),
+        with_passages=sum(bool(case.required_passages) for case in golden.known.values()),
         page_labels=sum(bool(page_labels(case)) for case in unquoted),
         without_passage=sum(bool(c.reference_answer or c.accepted_answers) for c in unquoted),
     )

@@ -4,6 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from msgspec import to_builtins
+from msgspec.structs import replace
+
 from ragci.errors import InputError
 from ragci.model.case import Case
 from ragci.model.protocols import Corpus
@@ -74,6 +77,8 @@ class SourceRead(Record, frozen=True):
     """Columns that no run uses. Each case still keeps their values."""
     with_answers: int = 0
     with_passages: int = 0
+    examples: dict[str, str] = {}
+    """By column, what was made of its first value."""
 
 
 class Change(Record, frozen=True):
@@ -139,6 +144,8 @@ class ImportResult(Record, frozen=True, kw_only=True):
     """Cases of the set that name only whole documents."""
     without_passage: int = 0
     """Cases of the set that have an answer, and neither a quote nor a proposal."""
+    with_passages: int = 0
+    """Cases of the set, and of those that wait, that have a passage or a document."""
     documents_written: int = 0
     notes: list[str] = []
 
@@ -203,9 +210,35 @@ class Source:
         self.skipped.append(Skipped(where, reason))
 
 
+class Provenance(SparseRecord, frozen=True):
+    """What ragci reads of a case's `provenance`, which may hold anything else too."""
+
+    origin: str | None = None
+    format: str | None = None
+    file: str | None = None
+    folder: str | None = None
+    row: str | None = None
+    """A short hash of each field of the row that it was imported from."""
+    sheet: str | None = None
+    """A stamp of an exported sheet, a colon, and the hashes of the case's edited row in it."""
+
+    @classmethod
+    def of(cls, case: Case) -> "Provenance":
+        stored = {"sheet": case.extra.get("sheet_row")} | provenance_of(case)
+        names = [name for name in cls.__struct_fields__ if isinstance(stored.get(name), str)]
+        return cls(**{name: stored[name] for name in names})
+
+
 def provenance_of(case: Case) -> dict[str, Any]:
     return case.provenance if isinstance(case.provenance, dict) else {"origin": case.provenance}
 
 
-def origin_of(case: Case) -> object:
-    return provenance_of(case).get("origin")
+def with_provenance(case: Case, changes: Provenance) -> Case:
+    """The case with the fields that `changes` sets."""
+    if not (fields := to_builtins(changes)):
+        return case
+    return replace(case, provenance=(provenance_of(case) if case.provenance else {}) | fields)
+
+
+def origin_of(case: Case) -> str | None:
+    return Provenance.of(case).origin

@@ -1,4 +1,4 @@
-"""A golden set as a sheet that people can edit, and that imports again without change.
+"""`ragci golden export`: a sheet that people can edit, and that imports again without change.
 
 The last column holds, as JSON, whatever the others can't: offsets, provenance, and the exact form
 of a value that a cell would alter. Such a value is used only while its cell is unedited.
@@ -7,24 +7,43 @@ of a value that a cell would alter. Such a value is used only while its cell is 
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ragci.engine.project import Project
 from ragci.errors import InputError
+from ragci.golden.catalog import is_file_name
+from ragci.golden.files import command_line, golden_store
+from ragci.golden.merging import imported_rows, row_hashes, short_hash
 from ragci.golden.records import BadRowError, Exported, Source
-from ragci.golden.sources.cells import case_of, flag_of, items_of, pages_of, parsed, turns_of
-from ragci.golden.sources.nesting import Row, Rows
+from ragci.golden.sources.cells import (
+    any_of,
+    case_of,
+    flag_of,
+    items_of,
+    options_of,
+    pages_of,
+    parsed,
+    turns_of,
+)
+from ragci.golden.sources.nesting import Rows
 from ragci.golden.store import GoldenStore
-from ragci.golden.updating import imported_rows, row_hashes, short_hash
 from ragci.io.files import Root
-from ragci.io.rows import table_rows
+from ragci.io.rows import Row, table_rows
 from ragci.io.tables import as_cell, column_name, unguarded, write_table
 from ragci.model.case import PAGE, Case
-from ragci.model.golden_file import as_turns, case_to_row, read_golden
+from ragci.model.golden_file import OPTIONAL_FIELDS, as_turns, case_to_row, read_golden
+from ragci.report.outcome import Outcome
+from ragci.report.view import Block, Commands, Paragraph, View
+from ragci.text.wording import count, some
 
+OUTPUT = Exported
 REST = "ragci"
 VERSION = 1
 _CHECK = "#"
+_PLAIN = Case("", "")
+_OR, _NOTHING = "\nOR\n", "-"
 
 
 class _Column(NamedTuple):
@@ -53,13 +72,15 @@ _COLUMNS = {
     "answer": _Column("reference_answer"),
     **{
         name: _Column(name, _lines, lambda cell: items_of(cell, "list"))
-        for name in ("accepted_answers", "must_contain", "must_not_contain")
+        for name in OPTIONAL_FIELDS
+        if getattr(_PLAIN, name) == ()
     },
     "history": _Column("history", _transcript, turns_of),
     "inputs": _Column("inputs", _json, parsed),
     **{
-        name: _Column(name, lambda _: "yes", lambda cell: flag_of(cell, "flag"))
-        for name in ("unanswerable", "multi_hop")
+        name: _Column(name, lambda _: "yes", partial(flag_of, column=name))
+        for name in Case.__struct_fields__
+        if getattr(_PLAIN, name) is False
     },
     "group": _Column("group"),
 }
@@ -99,10 +120,15 @@ def _stratum_heading(name: str) -> str:
 
 
 def _places(row: Row) -> Iterator[tuple[str, Row, _Column]]:
-    """Each heading, with the part of a golden file's row that it shows."""
+    """Each heading, with the part of a golden file's row that it shows.
+
+    `quote_2/1` is the first alternative to the second quote, which shares that quote's cell.
+    """
     yield from ((heading, row, column) for heading, column in _COLUMNS.items())
     for at, passage in enumerate(row.get("required_passages", ())):
-        yield from ((_heading(name, at), passage, column) for name, column in _OF_A_PASSAGE.items())
+        for option, part in enumerate([passage, *passage.get("alternatives", ())]):
+            for name, column in _OF_A_PASSAGE.items():
+                yield _heading(name, at) + (f"/{option}" if option else ""), part, column
     for name in list(row.get("strata", ())):
         yield _stratum_heading(name), row["strata"], _Column(name, _label)
 
@@ -114,14 +140,53 @@ def _label(value: object) -> str:
 def _cells(case: Case) -> dict[str, str]:
     rest, cells = json.loads(_json(case_to_row(case))), {}
     for passage in rest.get("required_passages", ()):
-        passage |= {_CHECK: _check(passage)} if passage.keys() - {"doc_id", "text", "grade"} else {}
+        for part in (passage, *passage.get("alternatives", ())):
+            if part.keys() - {"doc_id", "text", "grade", "alternatives"}:
+                part[_CHECK] = _check(part)
     for heading, part, column in _places(rest):
         if column.field in part:
-            cells[heading] = cell = as_cell(column.show(part[column.field]))
+            cells[heading] = cell = _shown(column, part[column.field])
             is_exact = cell and _read(column, cell) == part[column.field]
             if is_exact and heading != "id" and not heading.startswith("stratum "):
                 del part[column.field]
+    for at, passage in enumerate(case.required_passages):
+        for heading in (_heading(name, at) for name in _OF_A_PASSAGE if passage.alternatives):
+            others = [f"{heading}/{option + 1}" for option in range(len(passage.alternatives))]
+            if any(parts := [cells.pop(name, "") for name in (heading, *others)]):
+                cells[heading] = _OR.join(part or _NOTHING for part in parts)
     return cells | {REST: _json({"version": VERSION, "row": row_hashes(case), "rest": rest})}
+
+
+def _shown(column: _Column, value: object) -> str:
+    cell = as_cell(column.show(value))
+    # A passage's own line `OR` must not read as the start of an alternative.
+    return " or ".join(options_of(cell, inline=False)) if column in _OF_A_PASSAGE.values() else cell
+
+
+def _has_inline_or(heading: str, cells: dict[str, str]) -> bool:
+    """`a.md OR b.md` names two documents, but a quote may well have the word."""
+    parts = options_of(cells.get(heading, ""), inline=True)
+    return heading.startswith("document") and all(map(is_file_name, parts))
+
+
+def _split_options(cells: dict[str, str], passages: list[Row]) -> None:
+    """Give each alternative in a passage's cells a heading, and a place in the passage."""
+    for at, passage in enumerate(passages):
+        headings = [_heading(name, at) for name in _OF_A_PASSAGE]
+        options = {
+            heading: options_of(cells.get(heading, ""), _has_inline_or(heading, cells))
+            for heading in headings
+        }
+        most = max(map(len, options.values()))
+        others = passage.pop("alternatives", [])[: most - 1]
+        if most == 1:
+            continue
+        passage["alternatives"] = others + [{} for _ in range(most - 1 - len(others))]
+        for heading, parts in options.items():
+            # One document beside several quotes is the first one's. The others are looked for.
+            for option, part in enumerate(parts):
+                name = f"{heading}/{option}" if option else heading
+                cells[name] = "" if part == _NOTHING else part
 
 
 def _read(column: _Column, cell: str) -> Any:
@@ -157,15 +222,14 @@ def _case(cells: dict[str, str], source: Source) -> Case:
     numbers = [int(found[2] or 1) for name in cells if (found := _PASSAGE_HEADING.fullmatch(name))]
     try:
         passages += [{} for _ in range(max(numbers, default=0) - len(passages))]
+        _split_options(cells, passages)
         for heading, part, column in _places(row):
             cell = cells.pop(column_name(heading), "")
-            if column.field not in part or as_cell(column.show(part[column.field])) != cell:
+            if column.field not in part or _shown(column, part[column.field]) != cell:
                 part.pop(column.field, None)
                 part |= {column.field: column.read(cell)} if cell else {}
         row["strata"] = row.get("strata", {}) | cells
-        row["required_passages"] = [
-            _as_edited(p) for p in passages if p.keys() & {"doc_id", "text"}
-        ]
+        row["required_passages"] = [each for passage in passages for each in _as_edited(passage)]
     except (TypeError, AttributeError, KeyError):
         raise BadRowError(f"its {REST} cell was edited. Empty the cell") from None
     if "question" not in row:
@@ -176,18 +240,37 @@ def _case(cells: dict[str, str], source: Source) -> Case:
     return case
 
 
-def _as_edited(passage: Row) -> Row:
+def _as_edited(passage: Row) -> list[Row]:
     """Offsets and marks belong to the quote and document that they were found for."""
-    if passage.pop(_CHECK, None) in (None, _check(passage)):
-        return passage
-    return {key: passage[key] for key in ("doc_id", "text", PAGE, "grade") if key in passage}
+    options = []
+    for part in (passage, *passage.pop("alternatives", ())):
+        if part.pop(_CHECK, None) not in (None, _check(part)):
+            part = {key: part[key] for key in ("doc_id", "text", PAGE, "grade") if key in part}
+        options += [part] if part.keys() & {"doc_id", "text"} else []
+    return any_of(options)
 
 
 def _check(passage: Row) -> str:
     return short_hash([passage.get("doc_id"), passage.get("text")])
 
 
-def export_sheet(store: GoldenStore, root: Root, name: str | None, save: bool) -> Exported:
+def execute(project: Project, save: bool = True) -> Outcome:
+    result = _export(golden_store(project), project.root, project.settings.golden.out, save)
+    blocks: list[Block] = [Paragraph(f"Columns: {some(result.columns)}.")]
+    if result.to_review:
+        left_out = f"It leaves out {result.to_review:,} that wait for review."
+        blocks.append(Paragraph(left_out, "warning"))
+    step = command_line(project, "golden import", f"golden.source={result.file}")
+    blocks += [Paragraph("Edit any column but the last, and then:"), Commands([step])]
+    verb = "Wrote" if save else "Would write"
+    title = f"{verb} {count(result.questions, 'question')} to {result.file}"
+    return Outcome(result, View(title, "good", blocks))
+
+
+plan = partial(execute, save=False)
+
+
+def _export(store: GoldenStore, root: Root, name: str | None, save: bool) -> Exported:
     if name is None or (path := root / name).suffix.lower() not in (".xlsx", ".csv"):
         raise InputError("Name an xlsx or CSV file: `ragci golden export golden.out=golden.xlsx`.")
     cases = read_golden(store.path)

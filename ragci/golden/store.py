@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from ragci.golden.records import UPDATE, Candidate, Doubt
 from ragci.golden.suggested import suggested, without_suggestions
-from ragci.io.files import STATE_DIR, Root
+from ragci.io.files import STATE_DIR, Root, make_folder
 from ragci.io.rows import convert_row, json_rows, write_rows
 from ragci.model.case import Case
 from ragci.model.formats import RowFormat
@@ -84,7 +84,10 @@ class GoldenStore:
             base = case_from_row(str(self.candidates_path), row) if isinstance(row, dict) else None
             is_relabelled = base and now and base.required_passages != now.required_passages
             # Passages that someone has since written by hand take the place of proposed ones.
-            if not (is_relabelled and golden.is_change(own.case)):
+            is_replaced = is_relabelled and golden.is_change(own.case)
+            # A question that was deleted must not come back through its proposal.
+            is_deleted = base is not None and now is None
+            if not is_replaced and not is_deleted:
                 golden.candidates[own.case.id] = rebased(own, base, now)
         return golden
 
@@ -94,7 +97,7 @@ class GoldenStore:
         if not save:
             yield self.read()
             return
-        self.candidates_path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(self.candidates_path.parent)
         with FileLock(self.candidates_path.with_suffix(".lock")):
             before = self.read()
             after = GoldenSet(dict(before.cases), dict(before.candidates))

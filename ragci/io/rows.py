@@ -36,7 +36,8 @@ _STREAMED_FROM_CHARS = 8_000_000
 _EVENTS_TO_FIND_THE_LIST = 10_000
 _PARQUET_BATCH = 256
 _IDS = ("id", "_id", "doc_id")
-_GAP = re.compile(r"[\s\ufeff]*")
+_JSON_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:```\w*\s*)?(?:\{|\[\s*(?:[\[\]{"]|$))')
+_GAP = re.compile(r"(?:\s|```\w*)*+")
 # Python writes NaN for an empty cell, and people leave line breaks in strings.
 _LENIENT = json.JSONDecoder(parse_constant=lambda _: None, strict=False)
 _T = TypeVar("_T")
@@ -119,7 +120,7 @@ def read_lines(path: Path) -> Iterator[tuple[str, str]]:
 def is_json(path: Path) -> bool:
     """Whether it starts as JSON does, whatever its name."""
     with open_bytes(path) as file:
-        return file.read(1000).lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"["))
+        return _JSON_START.match(file.read(1000)) is not None
 
 
 def json_rows(path: Path, lists: Sequence[str] = (), on_error: OnError = refuse) -> Rows:
@@ -146,7 +147,7 @@ def json_values(path: Path, on_error: OnError = refuse) -> Iterator[tuple[str, A
     with open_text(path, "surrogateescape") as file:
         lines, is_first = tables.checked_lines(path, file), True
         for number, line in enumerate(lines, 1):
-            if not line or line.isspace():
+            if not line or line.isspace() or tables.FENCE.fullmatch(line):
                 continue
             try:
                 value = msgspec.json.decode(line)

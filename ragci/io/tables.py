@@ -21,6 +21,8 @@ MAX_LINE_CHARS = 64_000_000
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 30
 _HEAD_CHARS = 100_000
+FENCE = re.compile(r"\s*(?:```|~~~)[\w-]*\s*")
+"""A line of Markdown, around what a model wrote or what was copied from a page."""
 _MARKDOWN_RULE = re.compile(r"\s*(:?-{3,}:?)?\s*")
 # What a spreadsheet would take for a formula, or turn into a number or a date.
 _NOT_TEXT = re.compile(
@@ -134,7 +136,14 @@ def _under_header(
             raise InputError(f"{header[0]}: two columns are named {name!r}. Rename one.")
     # Unnamed columns on the left are a margin, or the row numbers that pandas writes.
     first = next((at for at, name in enumerate(names) if name), 0)
+    is_after_fence = False
     for where, cells in rows:
+        if FENCE.fullmatch("".join(cells)):
+            is_after_fence = not is_after_fence
+            continue
+        # Remarks may follow a closing fence.
+        if is_after_fence and len(cells) != len(names):
+            continue
         is_rule = len(cells) > 1 and all(map(_MARKDOWN_RULE.fullmatch, cells))
         if is_rule or [column_name(cell[:100]) for cell in cells] == names:
             continue

@@ -19,6 +19,7 @@ NONE = {"question": "Who won the cup?"}
         {"evidence_quote": BOTH, "source_doc": "shipping.md | billing.md"},
         {"relevant_chunks": [{"chunk_id": "7", "relevant_chunk_text": text} for text in BOTH]},
         {"evidence_all": BOTH},
+        {"beleg": BOTH},
         {"pos": BOTH, "hard_negative_passages": ["We take cards. Refunds reach your card"]},
         {"quotes": [f"“{text}”" for text in BOTH]},
         {"evidence": f"{REFUNDS}; {PARCELS}"},
@@ -170,7 +171,7 @@ def test_unanswerable_questions(fields, is_unanswerable):
         (f"question,quote,type\n{Q},,unanswerable", "unanswerable", None),
         ("question,group\nA?,money\nB?,money\nC?,money", "strata", {"group": "money"}),
         (f"question,part,page\n{Q},billing,3", "required_passages", [{"doc_id": "billing.md"}]),
-        (f"question,doc,beleg\n{Q},billing.md,{REFUNDS}", "required_passages", [{"text": REFUNDS}]),
+        ([{"question": Q, "pflicht": ["card"]}], "must_contain", ["card"]),
     ],
 )
 def test_the_first_hint_works_when_followed(content, field, wanted):

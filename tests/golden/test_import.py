@@ -12,8 +12,8 @@ from ragci.config.packaged import packaged_config
 from ragci.config.settings import GoldenSettings
 from ragci.errors import InputError
 from ragci.golden.catalog import Catalog
-from ragci.golden.matching import sort_rows
-from ragci.golden.sources.detection import read_sources
+from ragci.golden.pairing import sort_rows
+from ragci.golden.sources.reading import read_sources
 from ragci.io.files import Root
 from tests.golden.support import (
     GOLDEN,

@@ -19,7 +19,7 @@ _STRING = r"""(?:'(?:[^'\\\n]++|\\.)*+'|"(?:[^"\\\n]++|\\.)*+")"""
 # Python puts commas between the strings, and NumPy doesn't.
 _PRINTED_LIST = re.compile(rf"\[\s*+(?:(?:{_STRING}|\.\.\.)\s*+,?\s*+)*+\]")
 _TABLE_RULE = re.compile(r"[ \t]*+\|?(?:[ \t]*+:?-++:?[ \t]*+\|)++(?:[ \t]*+:?-++:?)?[ \t]*+")
-_YES, _NO = ("true", "yes", "y", "1", "x"), ("false", "no", "n", "0", "")
+_YES, _NO = ("true", "yes", "y", "1", "1.0", "x", "✓"), ("false", "no", "n", "0", "0.0", "")
 _CONTENT = ("content", "text", "value", "answer", "message", "output", "parts")
 _SPEAKERS = dict.fromkeys(("user", "human", "customer", "q"), "user")
 _SPEAKERS |= {"system": "system", "tool": "tool"}
@@ -49,6 +49,10 @@ def is_blank(text: str) -> bool:
 
 def is_flag(value: object) -> bool:
     return str(value).strip().lower() in (*_YES, *_NO)
+
+
+def is_yes(value: object) -> bool:
+    return str(value).strip().lower() in _YES
 
 
 def flag_of(value: object, column: str) -> bool:
@@ -137,6 +141,13 @@ def items_of(value: object, column: str, separator: str = "\n") -> list[str]:
     return [part.strip() for part in parts if part.strip()]
 
 
+def options_of(value: object, inline: bool) -> list[Any]:
+    """A cell's parts between `OR`s. Unless `inline`, an `OR` stands on a line of its own."""
+    if not isinstance(value, str) or is_printed_list(value):
+        return [value]
+    return re.split(r"(?<=\S)\s+OR\s+" if inline else r"(?<=\S)[^\S\n]*\n\s*OR[^\S\n]*\n\s*", value)
+
+
 def texts_in(value: object, column: str, plural: bool = False) -> list[str]:
     """A question or answers, out of whatever list, object or message they were wrapped in."""
     inner = parsed(value, lists=plural)
@@ -223,7 +234,7 @@ def document_names(
     if re.search(r"[\n;|,]", listed) and not catalog.is_id(names[0]):
         for separator in ("\n", "[;|]", r",(?!\s*(?:pages?|pp?)\b|\s*\d)"):
             parts = [part.strip() for part in re.split(separator, listed) if part.strip()]
-            known = (is_file_name(n) or catalog.fitting(n) for n, _ in map(paged, parts))
+            known = (is_file_name(n) or catalog.meaning(n) for n, _ in map(paged, parts))
             if len(parts) > 1 and (separator == "\n" or all(known)):
                 names = parts
                 break
@@ -241,6 +252,13 @@ def _paged(catalog: Catalog, name: str) -> tuple[str, list[int]]:
     pages = pages_of(re.sub("[=()]", " ", found[2])) if has_pages else []
     is_whole = not pages and (catalog.corpus is None or catalog.fitting(name))
     return (name, []) if is_whole else (found[1], pages)
+
+
+def any_of(passages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """One passage, with all the others as its alternatives."""
+    flat = [each for passage in passages for each in (passage, *passage.get("alternatives", ()))]
+    flat = [{k: v for k, v in each.items() if k != "alternatives"} for each in flat]
+    return [flat[0] | {"alternatives": flat[1:]}] if len(flat) > 1 else flat
 
 
 def case_of(row: dict[str, Any]) -> Case:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from ragci.golden.catalog import Catalog, is_file_name
-from ragci.golden.sources import cells, names
+from ragci.golden.sources import cells, roles
 from ragci.golden.sources.nesting import Rows
 
 _LONGEST_LABEL, _LONGEST_NAME, _SAMPLE, _MOST_LABELS = 100, 200, 200, 20
@@ -28,7 +28,7 @@ class SourceColumn:
         """`quote` for `quote_2`."""
 
     def is_named(self, pattern: str) -> bool:
-        return names.is_named(self.name, pattern)
+        return roles.is_named(self.name, pattern)
 
     @cached_property
     def texts(self) -> list[str]:
@@ -41,13 +41,13 @@ class SourceColumn:
 
     @property
     def holds_scores(self) -> bool:
-        return self.is_named(names.METRIC) and self.holds_numbers
+        return self.is_named(roles.METRIC) and self.holds_numbers
 
     @property
     def holds_labels(self) -> bool:
         """Whether it can be a stratum: short values that no pipeline produced."""
         is_share = self.holds_numbers and any(re.match(r"0[.,]\d", str(v)) for v in self.values)
-        is_other = self.is_named(rf"{names.OUTPUT}|{names.BOOKKEEPING}|expected\d*")
+        is_other = self.is_named(rf"{roles.OUTPUT}|{roles.BOOKKEEPING}|expected\d*")
         if is_share or is_other or self.holds_scores:
             return False
         # Ids and remarks would give each question a stratum of its own.
@@ -76,13 +76,23 @@ class SourceColumn:
         may_be_ids = not self.holds_numbers or self.is_named(".+ids?")
         # A PDF that the corpus lacks is a fault to report. A link may be a mere origin.
         is_lost = re.compile(r"(?i)[^:]+\.(?:pdf|docx?|md|txt|rst|html?)").fullmatch
-        return may_be_ids and mostly(named, lambda n: is_lost(n) or self._catalog.fitting(n))
+        return may_be_ids and mostly(named, lambda n: is_lost(n) or self._catalog.meaning(n))
 
     @cached_property
     def holds_quotes(self) -> bool:
-        long = [text for text in self.texts if len(text.encode()) >= 20]
+        """Whether the corpus has its texts. Short ones may be there by chance."""
+        shortest = 8 if self.is_named(roles.ABOUT_QUOTES) else 20
+        long = [text for text in self.texts if len(text.encode()) >= shortest]
         is_long = 2 * len(long) >= len(self.texts)
         return is_long and mostly(long, self._catalog.homes(long).__contains__)
+
+    @property
+    def holds_lists(self) -> bool:
+        return mostly(self.filled, lambda v: isinstance(cells.parsed(v, lists=True), list))
+
+    @property
+    def holds_flags(self) -> bool:
+        return all(map(cells.is_flag, self.filled))
 
     @property
     def holds_pages(self) -> bool:
@@ -103,10 +113,10 @@ class SourceColumn:
     @property
     def describes_passages(self) -> bool:
         """Whether it holds objects with a text or a document."""
-        patterns = [*names.IN_A_PASSAGE["quote"], *names.IN_A_PASSAGE["document"], "url|source"]
+        patterns = [*roles.IN_A_PASSAGE["quote"], *roles.IN_A_PASSAGE["document"], "url|source"]
         objects = (fields for value in self.values[:_SAMPLE] for fields in cells.objects_in(value))
         keys = {key for fields in objects if "grade" not in fields for key in fields}
-        return any(names.rank(key, patterns) is not None for key in keys)
+        return any(roles.rank(key, patterns) is not None for key in keys)
 
     def suits(self, role: str) -> bool:
         """Whether its values allow the role that its name suggests."""
@@ -116,15 +126,15 @@ class SourceColumn:
             return mostly(self.values, lambda value: re.search(r"\d", str(value)))
         if role == "history" and self.is_named("conversation"):
             return mostly(self.values, lambda value: len(str(value).split()) > 1)
-        if role in ("answerable", "unanswerable", "multi_hop"):
-            return self.name in ("unanswerable", "multi_hop") or all(
-                map(cells.is_flag, self.filled)
-            )
-        if role == "answer" and self.is_named(names.UNSURE):
+        if role in ("answerable", "unanswerable", "multi_hop", "must_pass"):
+            return self.name == role != "answerable" or self.holds_flags
+        if role in ("accepted_answers", "must_contain", "must_not_contain") and self.name != role:
+            return not mostly(self.filled, lambda value: str(value).lower() in ("true", "false"))
+        if role == "answer" and self.is_named(roles.UNSURE):
             is_place = mostly(self.texts, is_file_name) or self.holds_pages
             return not (is_place or self.describes_passages or self.name.startswith("_expected"))
         if role == "id":
-            return "." not in self.name or names.is_named(
-                self.name.rpartition(".")[0], names.WRAPPER
+            return "." not in self.name or roles.is_named(
+                self.name.rpartition(".")[0], roles.WRAPPER
             )
         return not (role == "question" and self.holds_numbers)

@@ -10,18 +10,18 @@ import msgspec
 from ragci.config.settings import Columns
 from ragci.errors import InputError, did_you_mean
 from ragci.golden.catalog import Catalog, is_file_name
-from ragci.golden.sources import names
-from ragci.golden.sources.cells import is_question
+from ragci.golden.sources import roles
+from ragci.golden.sources.cells import is_question, is_yes, loose_strings
 from ragci.golden.sources.columns import SourceColumn, mostly
 from ragci.golden.sources.nesting import Rows, fields_of, search
 from ragci.io.tables import column_name
 from ragci.text.wording import count, some
 
 _CITATION = re.compile(r"\[([^\[\]\n]{1,200}\.[A-Za-z]{2,4}(?:#page=\d+)?)\]")
-_NUMBERED = ("quote", "document", "page")
+_NUMBERED = ("quote", "document", "page", "alternatives")
 _FEW_GROUPS = 15
 _OF_A_RUN = {
-    "quote": "(?:context|passage|chunk|document|source)s?",
+    "quote": roles.MAYBE_RETRIEVED,
     "document": "(?:context|chunk|document|source)s",
     "answer": "answer",
 }
@@ -35,31 +35,33 @@ class Layout:
         self.rows = [(where, fields_of(row)) for where, row in typed]
         paths = list(dict.fromkeys(path for _, row in self.rows for path in row))
         self.columns = {path: SourceColumn(path, self.rows, catalog) for path in paths}
-        self.format = names.format_name(paths) if kind == "auto" else kind
+        self.preset = roles.preset_for(kind, paths)
         chosen = msgspec.structs.asdict(keys).items()
-        self.roles = {role: self._chosen(role, path, typed) for role, path in chosen if path}
-        self._settled = set(self.roles)
+        self.by_role = {role: self._chosen(role, path, typed) for role, path in chosen if path}
+        self._settled = set(self.by_role)
         self._by_name()
-        if not self.roles.get("question"):
+        if not self.by_role.get("question"):
             raise self._no_question()
         self._by_values()
-        self.notes = [*self._leave_out_past_run(), *self._passage_hints(), *self._answer_hints()]
-        self.notes += self._group_hints()
+        self.notes = list(self._leave_out_past_run())
+        self._unknown_by_values()
+        self.notes += [*self._passage_hints(), *self._answer_hints()]
+        self.notes += [*self._check_hints(), *self._group_hints()]
         self.inputs = [c.name for c in self._free if re.fullmatch(r"inputs?\.[^.]+", c.name)]
         others = [column for column in self._free if column.name not in self.inputs]
         self.left_out = [column.name for column in others if not column.holds_labels]
         # `source` may name a document and still be worth slicing by.
-        documents = self.roles.get("document", []) if keys.document is None else []
+        documents = self.by_role.get("document", []) if keys.document is None else []
         others += [column for column in documents if column.is_named("source(?:file)?")]
         self.strata = [column.name for column in others if column.holds_labels]
 
     @property
     def _free(self) -> list[SourceColumn]:
-        used = [column for own in self.roles.values() for column in own]
+        used = [column for own in self.by_role.values() for column in own]
         return [column for column in self.columns.values() if column.values and column not in used]
 
     def _is_open(self, role: str) -> bool:
-        return role not in self._settled and not self.roles.get(role)
+        return role not in self._settled and not self.by_role.get(role)
 
     def _add_column(self, name: str, values: list[Any]) -> SourceColumn:
         for (_, row), value in zip(self.rows, values, strict=True):
@@ -69,7 +71,7 @@ class Layout:
     def _chosen(self, role: str, path: str, typed: Rows) -> list[SourceColumn]:
         """The column that `golden.columns` names, or a new one for its JMESPath or its document."""
         name = column_name(path).lstrip("_")
-        by_name = {names.leaf(own): column for own, column in self.columns.items()} | self.columns
+        by_name = {roles.leaf(own): column for own, column in self.columns.items()} | self.columns
         if name in by_name:
             return [by_name[name]]
         if name == "none":
@@ -84,27 +86,28 @@ class Layout:
         return [self._add_column(path, values)]
 
     def _by_name(self) -> None:
-        for role in names.ROLES:
+        for role in roles.ROLES:
             ranked = self._ranked(role)
-            if ranked and role not in self.roles:
-                self.roles[role] = self._with_stand_ins(ranked)
-            if role in _NUMBERED and self.roles.get(role):
-                first = self.roles[role][0]
+            if ranked and role not in self.by_role:
+                is_list = role in ("must_contain", "must_not_contain", "forbidden_documents")
+                self.by_role[role] = ranked if is_list else self._with_stand_ins(ranked)
+            if role in _NUMBERED and self.by_role.get(role):
+                first = self.by_role[role][0]
                 same = [column for column in self._free if column.stem == first.stem]
                 numbered = [c for c in ranked if c.name != c.stem and first.name == first.stem]
-                self.roles[role] += same or numbered
+                self.by_role[role] += same or numbered
         text = self.columns.get("text")
-        if "question" not in self.roles and text and mostly(text.texts, is_question):
-            self.roles["question"] = [text]
+        if "question" not in self.by_role and text and mostly(text.texts, is_question):
+            self.by_role["question"] = [text]
 
     def _ranked(self, role: str) -> list[SourceColumn]:
         """The free columns whose names fit the role, the likeliest first."""
-        preferred, found = names.PREFERRED.get(self.format, "").split(), []
+        preferred, found = self.preset.prefers.split(), []
         for number, column in enumerate(self._free):
             name = column.stem if role in _NUMBERED else column.name
             # `a` is the answer in `q,a`, and not among the choices `a,b,c,d`.
-            is_letter = len(names.leaf(name)) == 1 and (len(name) > 1 or "b" in self.columns)
-            at = None if is_letter else names.rank(name, names.ROLES[role])
+            is_letter = len(roles.leaf(name)) == 1 and (len(name) > 1 or "b" in self.columns)
+            at = None if is_letter else roles.rank(name, roles.ROLES[role])
             if at is not None and column.suits(role):
                 found.append((name not in preferred, at, name.count("."), number, column))
         return [column for *_, column in sorted(found)]
@@ -122,61 +125,86 @@ class Layout:
 
     def _by_values(self) -> None:
         """`documents` may hold text, `contexts` may hold ids, and `source` either or neither."""
-        roles, is_open = self.roles, self._is_open
+        by_role, is_open = self.by_role, self._is_open
         documents, quotes = (
-            [] if role in self._settled else roles.get(role, []) for role in ("document", "quote")
+            [] if role in self._settled else by_role.get(role, []) for role in ("document", "quote")
         )
         if documents and documents[0].holds_prose:
-            roles |= {"document": []} | ({"quote": documents} if is_open("quote") else {})
+            by_role |= {"document": []} | ({"quote": documents} if is_open("quote") else {})
         elif quotes and is_open("document") and quotes[0].holds_file_names:
-            roles |= {"document": quotes, "quote": []}
-        for column in [c for c in self._free if names.is_named(c.stem, names.UNSURE)]:
+            by_role |= {"document": quotes, "quote": []}
+        for column in [c for c in self._free if roles.is_named(c.stem, roles.UNSURE)]:
             # With no corpus to check it, a wrong name would keep a quote from being matched.
             is_safe = self._catalog.corpus is not None and not column.is_named("id|title")
             if is_open("quote") and column.describes_passages:
-                roles["quote"] = [column]
+                by_role["quote"] = [column]
             elif is_open("page") and column.holds_pages:
-                roles["page"] = [column]
+                by_role["page"] = [column]
             elif is_open("document") and (is_safe or is_open("quote")) and column.names_documents:
-                roles["document"] = [c for c in self._free if c.stem == column.stem]
+                by_role["document"] = [c for c in self._free if c.stem == column.stem]
             elif is_open("quote") and column.holds_quotes:
-                roles["quote"] = [column]
+                by_role["quote"] = [column]
         if (
             is_open("quote")
             and is_open("document")
-            and roles.get("answer")
+            and by_role.get("answer")
             and self._catalog.corpus
         ):
-            answer = roles["answer"][0].name
+            answer = by_role["answer"][0].name
             cited = [_CITATION.findall(str(row.get(answer))) or None for _, row in self.rows]
             column = self._add_column(f"citations in {answer}", cited)
-            roles["document"] = [column] if column.names_documents else []
+            by_role["document"] = [column] if column.names_documents else []
+
+    def _unknown_by_values(self) -> None:
+        """A column of any name holds quotes if the corpus has its text, or documents its names."""
+        longest = sorted(self._spare, key=lambda column: -sum(map(len, column.texts)))
+        possible = [column for column in longest if not column.is_named(roles.NOT_QUOTES)]
+        for column in possible if self._catalog.corpus is not None else ():
+            if self._is_open("document") and column.holds_file_names:
+                self.by_role["document"] = [c for c in self._free if c.stem == column.stem]
+            elif self._is_open("quote") and column in self._free and column.holds_quotes:
+                self.by_role["quote"] = [c for c in self._free if c.stem == column.stem]
+        answer = next((column.name for column in self.by_role.get("answer", ())), "")
+        for column in [c for c in self._spare if c.is_named(roles.MAYBE_PHRASES)]:
+            held = [
+                phrase.casefold() in str(row[answer]).casefold()
+                for _, row in self.rows
+                if answer in row and column.name in row
+                for phrase in loose_strings(row[column.name])
+            ]
+            # Keywords that a right answer lacks are a question's topics.
+            if self._is_open("must_contain") and held and all(held):
+                self.by_role["must_contain"] = [column]
 
     def _leave_out_past_run(self) -> Iterator[str]:
         """A file of results holds what a pipeline found and said, which is not what is right."""
-        roles, columns = self.roles, self.columns.values()
-        outputs = [column for column in self._free if column.is_named(names.OUTPUT)]
-        replies = [column for column in outputs if not column.is_named(names.RETRIEVED)]
+        by_role, columns = self.by_role, self.columns.values()
+        outputs = [column for column in self._free if column.is_named(roles.OUTPUT)]
+        replies = [column for column in outputs if not column.is_named(roles.RETRIEVED)]
         # Generated sets score their own questions: `relevance_score` alone shows no run.
         scores = [
-            c.name for c in columns if c.holds_scores and (outputs or c.is_named(names.RUN_METRIC))
+            c.name for c in columns if c.holds_scores and (outputs or c.is_named(roles.RUN_METRIC))
         ]
         has_chunks = len(replies) < len(outputs) or "contexts" in self.columns
-        if "answer" not in roles and not scores and not has_chunks:
-            roles["answer"] = [column for column in replies if column.is_named(names.REPLY)][:1]
-            outputs = [column for column in outputs if column not in roles["answer"]]
+        if "answer" not in by_role and not scores and not has_chunks:
+            by_role["answer"] = [column for column in replies if column.is_named(roles.REPLY)][:1]
+            outputs = [column for column in outputs if column not in by_role["answer"]]
         for role, pattern in _OF_A_RUN.items():
-            if role in self._settled or not roles.get(role) or not roles[role][0].is_named(pattern):
+            if (
+                role in self._settled
+                or not by_role.get(role)
+                or not by_role[role][0].is_named(pattern)
+            ):
                 continue
             # Where the run's own answers or chunks have another column, this one is the truth.
             retrieved = (
-                any(c.is_named(names.RETRIEVED) for c in outputs) or self.format == "deepeval"
+                any(c.is_named(roles.RETRIEVED) for c in outputs) or self.preset.name == "deepeval"
             )
             if replies if role == "answer" else retrieved:
                 continue
-            name = roles[role][0].name
+            name = by_role[role][0].name
             if scores:
-                roles[role] = []
+                by_role[role] = []
                 self._settled.add(role)
                 yield (
                     f"{self._name} has scores ({some(scores, 3)}), so it holds the results of a "
@@ -193,46 +221,43 @@ class Layout:
     @property
     def _spare(self) -> list[SourceColumn]:
         """The columns of text that a hint may offer."""
-        free = [column for column in self._free if not column.is_named(names.RETRIEVED)]
+        free = [column for column in self._free if not column.is_named(roles.RETRIEVED)]
         return [column for column in free if column.texts and not column.holds_numbers]
 
     def _passage_hints(self) -> Iterator[str]:
         if not self._is_open("quote"):
             return
-        has_pages = bool(self.roles.get("page"))
+        has_pages = bool(self.by_role.get("page"))
         has_documents = not self._is_open("document") or (has_pages and self._catalog.only_book)
-        longest = sorted(self._spare, key=lambda column: -sum(map(len, column.texts)))
-        guesses = [
-            ("quote", c.name) for c in longest if not c.is_named(names.NAMED) and c.holds_quotes
-        ]
-        guesses += [
-            ("document", c.name) for c in longest if not has_documents and c.names_documents
-        ]
-        hint = f" If {guesses[0][1]} is one, add {_override(*guesses[0])}." if guesses else ""
         if has_documents:
-            yield from [f"{self._name} has no column of quotes.{hint}"] if hint else []
             return
-        lack = "no column of quotes or documents, so retrieval can't be scored"
-        if has_pages:
-            self.roles["page"], lack = [], "pages and no column of documents"
+        if guess := next((column for column in self._spare if column.names_documents), None):
+            hint = f"If {guess.name} is one, add {_override('document', guess.name)}."
+        elif has_pages:
             example = _override("document", next(iter(self._catalog.fitting("*.pdf")), "FILE"))
-            hint = hint or f" If all are of one document, set corpus.path, and name it: {example}."
-        elif not hint and not all(column.is_named(names.NAMED) for column in longest):
-            hint = " If it has one, add golden.columns.quote=NAME or golden.columns.document=NAME."
-        yield f"{self._name} has {lack}.{hint}"
+            hint = f"If all are of one document, set corpus.path, and name it: {example}."
+        elif not all(column.is_named(roles.NAMED) for column in self._spare):
+            hint = "If it has one, add golden.columns.quote=NAME or golden.columns.document=NAME."
+        else:
+            return
+        self.by_role["page"] = []
+        lack = (
+            "pages and no column of documents" if has_pages else "no column of quotes or documents"
+        )
+        yield f"{self._name} has {lack}. {hint}"
 
     def _answer_hints(self) -> Iterator[str]:
         if not all(map(self._is_open, ("answer", "accepted_answers", "must_contain"))):
             return
         # Answers seldom repeat, and most sheets have them right after the questions.
-        order, asked = list(self.columns), self.roles["question"][0].name
+        order, asked = list(self.columns), self.by_role["question"][0].name
         after = order[order.index(asked) :] if asked in order else order
         likely = [
             column
             for column in sorted(self._spare, key=lambda column: column.name not in after)
             if 2 * len(set(column.texts)) > len(column.texts)
             and not (
-                column.is_named(f"{names.NAMED}|{names.NOT_ANSWERS}") or column.names_documents
+                column.is_named(f"{roles.NAMED}|{roles.NOT_ANSWERS}") or column.names_documents
             )
             and not mostly(column.texts, is_file_name)
         ]
@@ -243,9 +268,36 @@ class Layout:
                 f"{_override('answer', name)}."
             )
 
+    def _check_hints(self) -> Iterator[str]:
+        """Columns that may hold checks under a name that ragci doesn't know."""
+        free = [column for column in self._free if not column.is_named(roles.NOT_QUOTES)]
+        for column in free:
+            is_phrases = column.holds_lists or column.is_named(roles.MAYBE_PHRASES)
+            is_short = column.texts and max(map(len, column.texts)) < 40
+            if is_phrases and is_short and not column.is_named(roles.KIND):
+                role = "must_contain" if self._is_open("must_contain") else "must_not_contain"
+                what = "must hold" if role == "must_contain" else "must not hold"
+                if self._is_open(role):
+                    yield (
+                        f"If {column.name} lists phrases that an answer {what}, add "
+                        f"{_override(role, column.name)}."
+                    )
+            elif self._is_open("unanswerable") and self._marks_unlabelled_rows(column):
+                yield (
+                    f"{column.name} is set only on rows with no passage. If it marks questions "
+                    f"that should be declined, add {_override('unanswerable', column.name)}."
+                )
+
+    def _marks_unlabelled_rows(self, column: SourceColumn) -> bool:
+        labels = [c.name for role in ("quote", "document") for c in self.by_role.get(role, ())]
+        if not labels or not column.holds_flags or self.by_role.get("answerable"):
+            return False
+        marked = [row for _, row in self.rows if is_yes(row.get(column.name))]
+        return bool(marked) and not any(name in row for row in marked for name in labels)
+
     def _group_hints(self) -> Iterator[str]:
         """People often mean a topic by `group`, and a handful of groups can never block."""
-        for column in self.roles.get("group", ()) if "group" not in self._settled else ():
+        for column in self.by_role.get("group", ()) if "group" not in self._settled else ():
             groups = len(set(map(str, column.values)))
             if groups < _FEW_GROUPS and len(column.values) >= 3 * groups:
                 yield (

@@ -1,21 +1,54 @@
 """Finds the rows in any JSON, and the fields in any row."""
 
+import csv
 import json
 import re
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from ragci.errors import InputError
 from ragci.golden.sources.cells import is_conversation, is_question, parsed, transposed, turns_of
-from ragci.golden.sources.names import BOOKKEEPING, OUTPUT, WRAPPER, is_named, role_of, spellings
-from ragci.io.tables import column_name
+from ragci.golden.sources.roles import (
+    BOOKKEEPING,
+    OUTPUT,
+    WRAPPER,
+    is_heading,
+    is_named,
+    role_of,
+    spellings,
+)
+from ragci.io.rows import Row, read_lines
+from ragci.io.tables import FENCE, column_name
 
-Row: TypeAlias = dict[str, Any]
 Rows: TypeAlias = list[tuple[str, Row]]
 """(`file:line`, row) pairs."""
 _DEEPEST = 8
 _JSON_STRING = r'"(?:[^"\\\x00-\x1f]|\\["\\/nrt])*"'
+_BULLET = re.compile(r"\A(?:[-*•]|\d{1,4}[.)])\s+")
 _TURNS = "turns|conversation|dialog|dialogue|exchanges"
+
+
+def question_lines(
+    path: Path, as_row: Callable[[str], Row] = lambda line: {"question": line}
+) -> Rows:
+    """The rows of a text file with one question a line; none if it is anything else."""
+    lines = list(read_lines(path))
+    fences = [at for at, (_, line) in enumerate(lines) if FENCE.fullmatch(line)]
+    # What a model says around its list stands outside the fence.
+    lines = lines[fences[0] : fences[-1]] if len(fences) > 1 else lines
+    rows = [
+        (where, as_row(_BULLET.sub("", line)))
+        for where, line in lines
+        if not FENCE.fullmatch(line) and not line.startswith("# ")
+    ]
+    has_header = rows and any(map(is_heading, re.split(r"[,;|\t]", rows[0][1]["question"])[:20]))
+    is_asked = [is_question(row["question"]) or len(row) > 1 for _, row in rows]
+    if has_header and not is_asked[0]:
+        return []
+    return (
+        rows if 2 * sum(is_asked) > len(rows) or not any("\t" in line for _, line in lines) else []
+    )
 
 
 def rows_in(where: str, value: object, names_question: Callable[[str], bool]) -> Rows:
@@ -240,7 +273,9 @@ def _assertions(fields: Row) -> Row:
             found.setdefault("expected_answer", value)
         elif re.fullmatch(r"i?contains(-all|-any)?|not-i?contains(-any)?", kind):
             if isinstance(value, str) and kind.endswith(("-all", "-any")):
-                value = [part.strip() for part in value.split(",")]
+                # A phrase that holds a comma stands in quotation marks.
+                parts = next(csv.reader([value.replace("\n", " ")], skipinitialspace=True), [])
+                value = [part.strip() for part in parts]
             name = "accepted_answers" if kind.endswith("-any") else "must_contain"
             name = "must_not_contain" if kind.startswith("not-") else name
             found.setdefault(name, []).extend(value if isinstance(value, list) else [value])

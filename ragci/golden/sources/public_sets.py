@@ -8,7 +8,7 @@ from ragci.contract import Document
 from ragci.golden.records import BadRowError, Source
 from ragci.golden.sources.cells import structure_of
 from ragci.golden.sources.nesting import Rows
-from ragci.io.rows import convert_row
+from ragci.io.rows import Row, convert_row
 from ragci.model.case import Case, Passage
 from ragci.record import fingerprint
 from ragci.text.folding import FoldedText
@@ -56,10 +56,15 @@ class _FlatSquad(msgspec.Struct):
     title: str = ""
 
 
-def read_squad(name: str, content: object) -> Source:
+def has_paragraphs(whole: Row) -> bool:
+    data = whole.get("data")
+    return isinstance(data, list) and any(isinstance(a, dict) and "paragraphs" in a for a in data)
+
+
+def read_squad(name: str, whole: Rows) -> Source:
     rows = [
         (f"{name}:data[{a}].paragraphs[{p}].qas[{q}]", article.title, paragraph.context, asked)
-        for a, article in enumerate(convert_row(name, content, _Squad).data)
+        for a, article in enumerate(convert_row(*whole[0], _Squad).data)
         for p, paragraph in enumerate(article.paragraphs)
         for q, asked in enumerate(paragraph.qas or [None])
     ]
@@ -189,9 +194,13 @@ class _Pairs(msgspec.Struct):
     relevant_docs: dict[str, list[str]]
 
 
-def read_pairs(name: str, content: object) -> Source:
+def has_pairs(whole: Row) -> bool:
+    return "relevant_docs" in whole and isinstance(whole.get("queries"), dict)
+
+
+def read_pairs(name: str, whole: Rows) -> Source:
     """Its documents are one index's chunks, whose ids no other index has. So labels are text."""
-    pairs, source = convert_row(name, content, _Pairs), Source(name, "llamaindex")
+    pairs, source = convert_row(*whole[0], _Pairs), Source(name, "llamaindex")
 
     def case(id_: str) -> Case:
         nodes = pairs.relevant_docs.get(id_, [])

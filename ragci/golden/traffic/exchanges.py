@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from ragci.golden.production import payloads
-from ragci.golden.production.duplicates import QuestionWords
-from ragci.golden.production.spans import Kind, RawSpan
+from ragci.golden.traffic import payloads
+from ragci.golden.traffic.spans import Kind, RawSpan
+from ragci.golden.traffic.wording import QuestionWords
 from ragci.model.case import Passage, Turn
 from ragci.record import SparseRecord, fingerprint
 
@@ -34,9 +34,11 @@ class Exchange(SparseRecord, frozen=True):
     session: str = ""
     kind: Kind = "step"
     trace: str = ""
+    is_root: bool = False
+    times: int = 1
 
 
-class Asked(NamedTuple):
+class Counted(NamedTuple):
     """One question, by its worst-rated exchange."""
 
     exchange: Exchange
@@ -60,16 +62,22 @@ class Exchanges:
         self._database.executescript("""
             PRAGMA journal_mode = OFF;
             CREATE TABLE spans (trace, is_root, start, place, exchange);
-            CREATE TABLE traces (session, start, exchange);
-            CREATE TABLE questions (wording, follows, is_inferred, rating, draw, exchange);
+            CREATE TABLE traces (session, start, place, exchange);
+            CREATE TABLE questions (wording, follows, is_inferred, rating, draw, times, exchange);
         """)
 
     def close(self) -> None:
         self._database.close()
 
     def add(self, where: str, span: RawSpan) -> None:
-        own = Exchange(ratings=span.ratings, session=str(span.session), kind=span.kind)
-        if span.kind != "other":
+        own = Exchange(
+            ratings=span.ratings,
+            session=str(span.session),
+            kind=span.kind,
+            is_root=span.is_root,
+            times=span.times,
+        )
+        if span.kind not in ("other", "indexing"):
             given = span.input if span.kind == "model" else self._pick(span.input)
             output, is_search = payloads.decoded(span.output), span.kind == "retriever"
             own = replace(
@@ -84,44 +92,46 @@ class Exchanges:
         row = str(span.trace or where), span.is_root, span.start, where, _encode(own)
         self._database.execute("INSERT INTO spans VALUES (?, ?, ?, ?, ?)", row)
 
-    def questions(self, skip: Callable[[str], None]) -> Iterator[Asked]:
+    def questions(self, skip: Callable[[str], None]) -> Iterator[Counted]:
         """Poorly rated ones first, then the most asked. `skip` is told of a trace with none."""
         run = self._database.execute
         run("CREATE INDEX by_trace ON spans (trace, is_root DESC, start)")
         spans = run(
-            "SELECT trace, start, place, exchange FROM spans ORDER BY trace, is_root DESC, start"
+            "SELECT trace, start, place, rowid, exchange FROM spans "
+            "ORDER BY trace, is_root DESC, start"
         )
         for trace, rows in groupby(spans, itemgetter(0)):
-            _, starts, places, stored = zip(*rows, strict=True)
+            _, starts, places, order, stored = zip(*rows, strict=True)
             if whole := _joined(list(map(_decode, stored))):
                 turns = tuple(Turn(turn.role, self._clean(turn.content)) for turn in whole.turns)
-                whole = replace(whole, trace=trace, turns=turns, answer=self._clean(whole.answer))
+                named = "" if trace == places[0] else trace
+                whole = replace(whole, trace=named, turns=turns, answer=self._clean(whole.answer))
                 run(
-                    "INSERT INTO traces VALUES (?, ?, ?)",
-                    (whole.session, starts[0], _encode(whole)),
+                    "INSERT INTO traces VALUES (?, ?, ?, ?)",
+                    (whole.session, starts[0], min(order), _encode(whole)),
                 )
             else:
                 skip(places[0])
         run("DROP TABLE spans")
-        run("CREATE INDEX by_session ON traces (session, start)")
-        traces = run("SELECT exchange FROM traces ORDER BY session, start")
+        run("CREATE INDEX by_session ON traces (session, start, place)")
+        traces = run("SELECT exchange FROM traces ORDER BY session, start, place")
         for own, is_inferred in _with_history(_decode(stored) for (stored,) in traces):
             words, follows = map(" ".join, QuestionWords.of(own.turns))
             draw = fingerprint(self._seed, words, follows)
-            row = words, follows, is_inferred, self._rating(own), draw, _encode(own)
-            run("INSERT INTO questions VALUES (?, ?, ?, ?, ?, ?)", row)
+            row = words, follows, is_inferred, self._rating(own), draw, own.times, _encode(own)
+            run("INSERT INTO questions VALUES (?, ?, ?, ?, ?, ?, ?)", row)
         # What someone asked with no history stands alone in the middle of a session too.
         run("""UPDATE questions SET follows = '' WHERE is_inferred
                AND wording IN (SELECT wording FROM questions WHERE follows = '')""")
         ranked = run("""
             SELECT row, times, worst < 0.5, is_inferred FROM (
-                SELECT rowid AS row, draw, is_inferred, count(*) AS times,
+                SELECT rowid AS row, draw, is_inferred, sum(times) AS times,
                        min(rating + is_inferred / 1e3) AS worst
                 FROM questions GROUP BY wording, follows
             ) ORDER BY worst >= 0.5, times DESC, draw""")
         for row, times, is_poor, is_inferred in ranked:
             (stored,) = run("SELECT exchange FROM questions WHERE rowid = ?", (row,)).fetchone()
-            yield Asked(_decode(stored), times, bool(is_poor), bool(is_inferred))
+            yield Counted(_decode(stored), times, bool(is_poor), bool(is_inferred))
 
     def _rating(self, exchange: Exchange) -> float:
         """From 0 to 1, on the smallest usual scale that holds all ratings of the same name."""
@@ -143,7 +153,11 @@ def _joined(spans: Sequence[Exchange]) -> Exchange | None:
     found = [span for span in spans if span.kind == "retriever" and span.chunks] or spans
     chunks = {(c.doc_id, c.text): c for span in found for c in span.chunks}
     asked = step or call or search
-    if asked is None:
+    # Building an index is traced too, and its steps take documents' text as their input.
+    is_indexing = spans[0].kind == "indexing" or not (
+        call or (step and (step.is_root or not spans[0].is_root))
+    )
+    if asked is None or (is_indexing and not search):
         return None
     if asked is call and search and _is_prompt(asked.turns[-1].content, search):
         asked = search
@@ -154,9 +168,8 @@ def _joined(spans: Sequence[Exchange]) -> Exchange | None:
     answer = (step.answer if step else "") or "".join(replies[-1:])
     ratings = sorted((pair for span in spans for pair in span.ratings.items()), reverse=True)
     session = next((span.session for span in spans if span.session), "")
-    return Exchange(
-        (*history, question), answer, tuple(chunks.values())[:9], dict(ratings), session
-    )
+    turns, offered = (*history, question), tuple(chunks.values())[:9]
+    return Exchange(turns, answer, offered, dict(ratings), session, times=asked.times)
 
 
 def _is_prompt(message: str, search: Exchange) -> bool:

@@ -9,37 +9,37 @@ from msgspec.structs import asdict
 from ragci.config.settings import Columns
 from ragci.golden.catalog import Catalog, is_file_name
 from ragci.golden.records import BadRowError, Source
-from ragci.golden.sources import cells, names
+from ragci.golden.sources import cells, roles
 from ragci.golden.sources.layout import Layout
-from ragci.golden.sources.names import is_named, leaf, rank
-from ragci.golden.sources.nesting import Row, Rows
+from ragci.golden.sources.nesting import Rows
+from ragci.golden.sources.roles import is_named, leaf, rank
+from ragci.io.rows import Row
 from ragci.metrics.declines import Declines
 from ragci.model.case import PAGE, Case
+from ragci.model.golden_file import OPTIONAL_FIELDS
 from ragci.text.wording import count, some
 
+_PLAIN_FIELDS = [name for name in OPTIONAL_FIELDS if name not in ("history", "inputs")]
+_MOST_BY_A_PATTERN = 20
 _NUMBERED_DOCUMENT = re.compile(r"(?:\A|\n\s*\n)Document [\w-]{1,40}: ")
 _SEPARATORS = (r"\|+", r"\n\s*(?:[-=*]{3,}\s*)?\n", r"\n", ";")
+_INLINE_OR = r" OR "
+_ONE_A_COLUMN = "Give each passage that is needed a column of its own, such as quote 2"
 _QUOTING = r"""[\[(]?(?:\.{3,}|…)[\])]?|^["“„«]|["”“»]$"""
 """What people add to a quote: marks around it, and an ellipsis for the words that they skip."""
 
 
-def read_rows_as(name: str, kind: str, rows: Rows, columns: Columns, catalog: Catalog) -> Source:
+def read_columns(name: str, kind: str, rows: Rows, columns: Columns, catalog: Catalog) -> Source:
     layout = Layout(name, kind, rows, columns, catalog)
-    source = Source(name, layout.format, notes=layout.notes, left_out=layout.left_out)
-    roles = {role: [column.name for column in own] for role, own in layout.roles.items()}
+    source = Source(name, layout.preset.name, notes=layout.notes, left_out=layout.left_out)
+    by_role = {role: [column.name for column in found] for role, found in layout.by_role.items()}
     source.headings = {leaf(column) for column in layout.columns}
-    source.columns = {role: roles[role] for role in names.ROLES if roles.get(role)}
+    source.columns = {role: by_role[role] for role in roles.ROLES if by_role.get(role)}
     source.columns |= {"inputs": layout.inputs} if layout.inputs else {}
     source.columns |= {"strata": layout.strata} if layout.strata else {}
-    fields = {
-        "quote": "required_passages",
-        "document": "required_passages",
-        "answer": "reference_answer",
-    }
-    source.emptied = {
-        fields.get(r, r) for r, path in asdict(columns).items() if path and not layout.roles[r]
-    }
-    reader = _RowReader(layout, roles, catalog)
+    named = [role for role, path in asdict(columns).items() if path]
+    source.emptied = {roles.FIELD_OF.get(role, role) for role in named if not by_role[role]}
+    reader = _RowReader(layout, by_role, catalog)
     for where, row in layout.rows:
         source.add(where, reader.case, row)
     if reader.taken_as_unanswerable:
@@ -52,9 +52,9 @@ def read_rows_as(name: str, kind: str, rows: Rows, columns: Columns, catalog: Ca
 
 
 class _RowReader:
-    def __init__(self, layout: Layout, roles: dict[str, list[str]], catalog: Catalog) -> None:
-        self._layout, self._roles, self._catalog = layout, roles, catalog
-        values = [row.get(c) for _, row in layout.rows for c in roles.get("quote", ())]
+    def __init__(self, layout: Layout, by_role: dict[str, list[str]], catalog: Catalog) -> None:
+        self._layout, self._roles, self._catalog = layout, by_role, catalog
+        values = [row.get(c) for _, row in layout.rows for c in by_role.get("quote", ())]
         values += [v for value in values for own in cells.objects_in(value) for v in own.values()]
         texts = [
             value
@@ -105,11 +105,8 @@ class _RowReader:
             or "multi" in style.lower(),
             "source_fields": self._named(row, self._layout.left_out),
         }
-        for role in ("accepted_answers", "must_contain", "must_not_contain"):
-            is_words = is_named("".join(self._roles.get(role, ())), ".*(?:word|term|phrase)s")
-            separator = r"\|" if role == "accepted_answers" else "[;|]" + r"|,(?!\d)" * is_words
-            items = cells.items_of(self._cell(row, role), role, separator)
-            fields[role] = [item for item in items if item.upper() not in ("-", "N/A")]
+        for role in _PLAIN_FIELDS:
+            fields[role] = self._plain_field(role, row)
         column = next(iter(self._roles.get("answer", ())), "")
         answers = cells.texts_in(row.get(column), "answer", column.endswith("s"))
         # ragas and MLflow list the parts of one answer. Other lists hold its other wordings.
@@ -127,6 +124,19 @@ class _RowReader:
             fields["history"] = cells.turns_of(said[:-1])
         return cells.case_of({name: value for name, value in fields.items() if value})
 
+    def _plain_field(self, role: str, row: Row) -> bool | list[str]:
+        """A yes or no, or the phrases of all of the role's columns."""
+        if getattr(Case("", ""), role) is False:
+            return cells.flag_of(self._cell(row, role), role)
+        items = []
+        for column in self._roles.get(role, ()):
+            separator = r"\|" if role == "accepted_answers" else "[;|]"
+            if is_named(column, ".*(?:word|term|phrase|value|number|figure|document|doc)s"):
+                # A comma between digits is part of a figure.
+                separator += r"|(?<!\d),|,(?!\d)"
+            items += cells.items_of(row.get(column), role, separator)
+        return [item for item in dict.fromkeys(items) if item.upper() not in ("-", "N/A")]
+
     def _is_unanswerable(self, row: Row, fields: Row) -> bool:
         """As a column says; else a row with no passage may say so in a label or its answer."""
         if (answerable := self._cell(row, "answerable")) is not None:
@@ -135,21 +145,28 @@ class _RowReader:
             return cells.flag_of(self._cell(row, "unanswerable"), "unanswerable")
         # Where other rows have passages, this one's lack of them is half of the proof.
         lacks = any(self._roles.get(role) for role in ("quote", "document", "page"))
-        label = f"(?:{names.UNANSWERABLE}{f'|{names.MAYBE_UNANSWERABLE}' * lacks})(?:questions?)?"
-        short = [(k, v) for k, v in row.items() if isinstance(v, str) and len(v) < 60]
-        signs = [f"{name}={value}" for name, value in short if is_named(value, label)]
+        signs = []
+        for name in [name for name in row if name not in self._roles["question"]]:
+            pattern = f"{roles.UNANSWERABLE}|{roles.NOT_IN_THE_DOCUMENTS}"
+            if lacks and is_named(name, roles.KIND) and name not in self._roles.get("answer", ()):
+                pattern += f"|{roles.MAYBE_UNANSWERABLE}"
+            labels = [text for text in cells.loose_strings(row[name]) if len(text) < 60]
+            pattern = f"(?:{pattern})(?:questions?|expected)?"
+            signs += [f"{name}={label}" for label in labels if is_named(label, pattern)]
         if lacks and (answer := fields["reference_answer"]) and Declines()(answer):
             signs.append("an answer that declines")
         self.taken_as_unanswerable += signs[:1]
         return bool(signs)
 
     def _passages(self, row: Row) -> list[Row]:
+        """Columns with one number, such as `quote 2` and `document 2`, describe one passage."""
         slots: dict[str, Row] = {}
-        for role in ("quote", "document", "page"):
+        for role in ("quote", "document", "page", "alternatives"):
             for column in self._roles.get(role, ()):
-                number = re.search(r"\d*\+?$", column)[0] or "1"  # type: ignore[index]
+                number = re.sub(r".*?(\d*\+?)$", r"\1", column, count=1) or "1"
                 number = "0" if role in slots.get(number, ()) else number
                 slots.setdefault(number, {})[role] = row.get(column)
+                slots[number] |= {"any": True} if is_named(column, roles.ANY_OF) else {}
         shared = {role: self._cell(row, role) for role in ("grade", "char_start", "char_end")}
         passages: list[Row] = []
         for slot in slots.values():
@@ -159,23 +176,62 @@ class _RowReader:
             if objects and not cells.objects_in(slot.get("quote")) and slot.get("quote"):
                 objects, slot["document"] = [], [self._fields(o)["document"] for o in objects]
             around = {} if cells.objects_in(slot.get("document")) else slot
-            for part in [self._fields(fields, around) for fields in objects] or [slot]:
-                passages += self._of(shared | part)
+            parts = [self._fields(fields, around) for fields in objects] or [slot]
+            found = [passage for part in parts for passage in self._either(shared | part)]
+            if others := self._alternatives(slot.get("alternatives")):
+                # With several passages in one cell, an alternative has no passage to belong to.
+                if len(found) > 1 and not slot.get("any"):
+                    raise BadRowError("it has alternatives to several passages. " + _ONE_A_COLUMN)
+                if not found and passages:
+                    found = [passages.pop()]
+            passages += cells.any_of(found + others) if others or slot.get("any") else found
         distinct = {str({**p, "grade": 1}): p for p in passages}
         return list(distinct.values())
+
+    def _either(self, fields: Row) -> list[Row]:
+        """The passages of a quote and a document, each of which may have options between `OR`s."""
+        document = fields.get("document")
+        options = {
+            "quote": cells.options_of(quote := fields.get("quote"), inline=False),
+            "document": cells.options_of(document, not self._catalog.is_id(str(document))),
+        }
+        if isinstance(quote, str) and len(options["quote"]) == 1:
+            options["quote"] = self._cut(quote, [_INLINE_OR])
+        if (most := max(map(len, options.values()))) == 1:
+            found, nested = list(self._of(fields)), self._alternatives(fields.get("nested"))
+            return cells.any_of(found + nested) if nested else found
+        passages = []
+        for at in range(most):
+            # Where the numbers differ, each quote is looked for in all of the documents.
+            one = {role: parts[at] for role, parts in options.items() if len(parts) == most}
+            one.setdefault("document", options["document"])
+            if len(found := list(self._of(fields | one))) > 1:
+                raise BadRowError("a cell has both OR and a list. " + _ONE_A_COLUMN)
+            passages += found
+        return cells.any_of(passages)
+
+    def _alternatives(self, cell: object) -> list[Row]:
+        if objects := cells.objects_in(cell):
+            return [passage for each in objects for passage in self._of(self._fields(each))]
+        passages: list[Row] = []
+        for option in cells.options_of(cell, inline=False) if cell else ():
+            names = [name for name, _ in cells.document_names(option, self._catalog, True)]
+            is_named_file = all(is_file_name(n) or self._catalog.is_id(n) for n in names)
+            passages += self._of({"document" if is_named_file else "quote": option})
+        return passages
 
     def _fields(self, described: Row, around: Row | None = None) -> Row:
         """The roles in an object that describes one passage."""
         inner = described.get("metadata")
         fields = (inner if isinstance(inner, dict) else {}) | described
-        found = {"document": (around or {}).get("document")}
-        for role, patterns in names.IN_A_PASSAGE.items():
+        found = {"document": (around or {}).get("document"), "nested": fields.get("alternatives")}
+        for role, patterns in roles.IN_A_PASSAGE.items():
             keys = [k for k in fields if fields[k] is not None and rank(k, patterns) is not None]
             found |= {role: fields[keys[0]]} if keys else {}
         if isinstance(span := fields.get("span"), list) and len(span) == 2:
             found |= {"quote": fields.get("answer"), "char_start": span[0], "char_end": span[1]}
         if not found["document"]:
-            unsure = [str(v) for k, v in fields.items() if v and is_named(k, names.UNSURE)]
+            unsure = [str(v) for k, v in fields.items() if v and is_named(k, roles.UNSURE)]
             unsure = [name for name in unsure if name != found.get("quote")]
             fitting = [name for name in unsure if len(self._catalog.fitting(name)) == 1]
             if not found.get("quote"):
@@ -211,12 +267,13 @@ class _RowReader:
         pages = cells.pages_of(fields.get("page"))
         if pages and not named and self._catalog.only_book is not None:
             named = [(self._catalog.only_book, [])]
-        for at, (name, own) in enumerate(named):
-            own = own or (
-                pages if len(named) == 1 else pages[at : at + 1] * (len(named) == len(pages))
-            )
-            for page in [{PAGE: page} for page in own] or [{}]:
-                yield {"doc_id": name} | rest | page
+        for at, (name, its_pages) in enumerate(named):
+            if not its_pages and len(named) in (1, len(pages)):
+                its_pages = pages if len(named) == 1 else [pages[at]]
+            fitting = self._catalog.fitting(name) if "*" in name else []
+            for doc_id in fitting if 1 < len(fitting) <= _MOST_BY_A_PATTERN else [name]:
+                for page in [{PAGE: page} for page in its_pages] or [{}]:
+                    yield {"doc_id": doc_id} | rest | page
 
     def _quotes(self, value: object) -> list[str]:
         quotes = cells.strings_of(value, "quote")
@@ -243,7 +300,7 @@ class _RowReader:
         for at in range(len(pieces) - 1, 0, -1):
             if _seam(pieces[at - 1], pieces[at]) in self._held:
                 pieces[at - 1 : at + 1] = [f"{pieces[at - 1]}|{pieces[at]}"]
-        is_split = self._layout.format == "deepeval" or self._held.issuperset(pieces)
+        is_split = self._layout.preset.name == "deepeval" or self._held.issuperset(pieces)
         return pieces if is_split else self._cut(cell, _SEPARATORS)
 
 
@@ -263,7 +320,9 @@ def _cuts(cell: str, separators: Sequence[str]) -> Iterator[list[str]]:
 
 def _telling_parts(cell: str) -> Iterator[str]:
     """The texts whose presence in the corpus shows how a cell is to be split."""
-    if re.search(f"[|\n;]|{_QUOTING}", cell) or _NUMBERED_DOCUMENT.match(cell):
+    if re.search(f"[|\n;]|{_INLINE_OR}|{_QUOTING}", cell) or _NUMBERED_DOCUMENT.match(cell):
         pieces = cells.split_at_pipes(cell)
         yield from (cell, *pieces, *map(_seam, pieces, pieces[1:]))
-        yield from (piece for own in _cuts(cell, [*_SEPARATORS, _QUOTING]) for piece in own)
+        yield from (
+            piece for own in _cuts(cell, [*_SEPARATORS, _INLINE_OR, _QUOTING]) for piece in own
+        )

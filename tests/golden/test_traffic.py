@@ -7,10 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from ragci.golden.production.duplicates import QuestionIndex, QuestionWords
-from ragci.golden.production.masking import masked
 from ragci.golden.store import GoldenStore
 from ragci.golden.suggested import suggested
+from ragci.golden.traffic.wording import QuestionIndex, QuestionWords, masked
 from ragci.io.files import Root
 from ragci.model.case import Turn
 from tests.golden.support import GOLDEN, PARCELS, cases, golden, imported, write_documents
@@ -192,7 +191,7 @@ def test_masking_is_announced_and_can_be_switched_off():
     done = ragci(
         "golden", "import", f"golden.source={RECORDED / 'genai.jsonl'}", "golden.mask=false"
     )
-    assert "may be personal. Nothing is masked." in done.text
+    assert "may be personal. Only keys are masked." in done.text
     assert "ann@example.com" in str(list(waiting()))
 
 

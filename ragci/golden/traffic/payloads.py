@@ -1,11 +1,13 @@
 """Finds the conversation, the answer and the chunks in a span's free-form input and output."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
+from ragci.golden.sources.cells import parsed
 from ragci.model.case import Passage, Turn
 
 _ROLES = {"user": "user", "human": "user"} | dict.fromkeys(
@@ -16,7 +18,7 @@ _WRAPPERS = ("kwargs", "data", "body", "request", "payload")
 _QUESTION = (
     *("question", "query", "user_input", "user_query", "user_question", "user_message", "input"),
     *("query_str", "query_bundle", "str_or_query_bundle", "q", "message", "messages", "prompt"),
-    *("text", "content", "contents", "inputs", "args", *_WRAPPERS),
+    *("user_msg", "text", "content", "contents", "inputs", "args", *_WRAPPERS),
 )
 _HISTORY = ("chat_history", "history", "conversation_history", "conversation", "messages")
 _ANSWER = (
@@ -29,17 +31,22 @@ _CHUNKS = (
 )
 _CHUNK_WRAPPERS = ("metadata", "meta", "payload", "kwargs", "node", "document", "_source")
 _CHUNK_TEXT = ("page_content", "pageContent", "content", "text", "chunk", "snippet", "document")
-_DOC_ID = ("doc_id", "document_id", "source", "file_path", "file_name", "filename", "url", "id")
+_DOC_ID = (
+    *("doc_id", "document_id", "doc_uri", "source", "file_path", "file_name", "filename", "url"),
+    "id",
+)
+_PRINTED_OBJECT = re.compile(r"<[\w.]+[( ].*>|[A-Z]\w+\(\w+=.*\)|page_content=.*", re.DOTALL)
+"""What a tracer writes for an object that it can't serialise."""
 _MOST_CHUNKS, _MOST_CHUNK_CHARS = 9, 4000
 
 
 def decoded(value: Any) -> Any:
-    """Exports write JSON as text, and some do so twice."""
+    """Exports write JSON as text, some do so twice, and pandas writes it as Python does."""
     while isinstance(value, str) and value.lstrip()[:1] in ("{", "[", '"'):
         try:
             value = msgspec.json.decode(value)
         except (ValueError, RecursionError):
-            break
+            return parsed(value, lists=True) if "'" in value else value
     return value
 
 
@@ -97,8 +104,9 @@ def conversation(value: Any) -> list[Turn]:
     """The turns up to the user's last one, which is the question."""
     if isinstance(value := decoded(value), str):
         # JSON that is still text here was cut off by the exporter.
-        is_text = value.strip() and not value.lstrip().startswith(('{"', '[{"'))
-        return [Turn("user", value.strip())] if is_text else []
+        text = value.strip()
+        is_data = text.startswith(('{"', '[{"', "{'", "[{'")) or _PRINTED_OBJECT.fullmatch(text)
+        return [Turn("user", text)] if text and not is_data else []
     if turns := _messages(value):
         asked = [at for at, turn in enumerate(turns, 1) if turn.role == "user"]
         return turns[: max(asked, default=0)]
@@ -136,7 +144,7 @@ def _chunk(value: Any) -> Passage | None:
     fields = _flattened(value) if isinstance(value, dict) else {"text": value}
     text = next((own for own in _named(fields, _CHUNK_TEXT) if isinstance(own, str)), "")
     doc_id = next((str(own) for own in _named(fields, _DOC_ID) if type(own) in (str, int)), None)
-    text = text.strip()[:_MOST_CHUNK_CHARS]
+    text = "" if _PRINTED_OBJECT.fullmatch(text) else text.strip()[:_MOST_CHUNK_CHARS]
     return Passage(doc_id, text=text or None) if doc_id or text else None
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -14,23 +14,42 @@ from ragci.errors import InputError
 from ragci.golden.catalog import Catalog
 from ragci.golden.records import Source
 from ragci.golden.sheets import REST, read_sheet
-from ragci.golden.sources.cells import case_of, is_question
-from ragci.golden.sources.names import role_of
-from ragci.golden.sources.nesting import Rows, rows_in, search
+from ragci.golden.sources.cases import read_columns
+from ragci.golden.sources.cells import case_of
+from ragci.golden.sources.nesting import Rows, question_lines, rows_in, search
+from ragci.golden.sources.public_sets import (
+    has_pairs,
+    has_paragraphs,
+    read_flat_squad,
+    read_hotpot,
+    read_pairs,
+    read_squad,
+)
 from ragci.golden.sources.qrels import beir_qrels, looks_like_qrels, read_qrels
-from ragci.golden.sources.reading_sets import read_flat_squad, read_hotpot, read_pairs, read_squad
-from ragci.golden.sources.rows import read_rows_as
+from ragci.golden.sources.roles import is_heading, role_of
+from ragci.io import rows as files
 from ragci.io.corpus import FolderCorpus, file_names
-from ragci.io.files import Root, read_text
-from ragci.io.rows import is_json, json_values, read_lines, suffix_of, table_rows
-from ragci.io.rows import rows as file_rows
+from ragci.io.files import Root
+from ragci.io.rows import (
+    WORKBOOK_SUFFIXES,
+    Row,
+    is_json,
+    suffix_of,
+)
 from ragci.io.tables import column_name
 from ragci.model.case import Case
 
-_WORKBOOKS = (".xlsx", ".xlsm")
-_QUESTION_FILES = (".csv", ".tsv", *_WORKBOOKS, ".json", ".jsonl", ".ndjson", ".qrels", ".parquet")
+_QUESTION_FILES = (
+    ".csv",
+    ".tsv",
+    *WORKBOOK_SUFFIXES,
+    ".json",
+    ".jsonl",
+    ".ndjson",
+    ".qrels",
+    ".parquet",
+)
 _OTHER_SPREADSHEETS = (".xls", ".ods", ".numbers")
-_GAP = re.compile(r"[\s\ufeff]*")
 
 
 def read_sources(
@@ -69,73 +88,102 @@ def read_sources(
     return sources
 
 
+class Reader(NamedTuple):
+    """A layout that needs code of its own. One that only has its own names is a `Preset`."""
+
+    name: str
+    fits: Callable[[Row], object]
+    """Whether a row, or the whole file, is in this layout."""
+    read: Callable[[str, Rows], Source]
+
+
+def _read_golden_rows(name: str, rows: Rows) -> Source:
+    source = Source(name, "ragci")
+    for where, row in rows:
+        source.add(where, case_of, row)
+    fields = dict.fromkeys(column_name(key) for _, row in rows for key in row)
+    source.columns = {key: [key] for key in fields if key in Case.__struct_fields__}
+    source.left_out = [key for key in fields if key not in source.columns]
+    return source
+
+
+READERS = (
+    Reader("sheet", lambda row: str(row.get(REST)).startswith('{"version"'), read_sheet),
+    Reader(
+        "ragci",
+        lambda row: "required_passages" in row or isinstance(row.get("strata"), dict),
+        _read_golden_rows,
+    ),
+    Reader("hotpotqa", lambda row: {"supporting_facts", "context"} <= row.keys(), read_hotpot),
+    Reader(
+        "squad",
+        lambda row: "context" in row and "answer_start" in str(row.get("answers")),
+        read_flat_squad,
+    ),
+)
+WHOLE_FILE_READERS = (
+    Reader("llamaindex", has_pairs, read_pairs),
+    Reader("squad", has_paragraphs, read_squad),
+)
+
+
 def _read_source(
     path: Path, settings: GoldenSettings, warn: Callable[[str], None], catalog: Catalog
 ) -> Source:
-    name, kind, suffix = str(path), settings.format, suffix_of(path)
+    name, kind, suffix, columns = str(path), settings.format, suffix_of(path), settings.columns
     if suffix in _OTHER_SPREADSHEETS:
         raise InputError(f"ragci doesn't read {suffix} files. Save {path} as xlsx, CSV or JSONL.")
-    if suffix == ".parquet":
-        rows = _nested_rows(name, list(file_rows(path)), settings.columns)
-    elif (
-        suffix in (".yaml", ".yml")
-        or suffix in (".json", ".jsonl", ".ndjson")
-        or (suffix not in (".csv", ".tsv") and is_json(path))
-    ):
-        qrels = beir_qrels(path.parent)
-        if qrels and kind in ("auto", "beir") and path.name == "queries.jsonl":
-            return read_qrels(qrels, None, catalog)
-        values = (
-            [(name, _yaml_value(path))] if suffix in (".yaml", ".yml") else list(json_values(path))
-        )
-        whole = values[0][1] if len(values) == 1 else None
-        if isinstance(whole, dict) and kind in ("auto", "llamaindex") and _has_pairs(whole):
-            return read_pairs(name, whole)
-        if isinstance(whole, dict) and kind in ("auto", "squad") and _has_paragraphs(whole):
-            return read_squad(name, whole)
-        listed = re.match(r"(.+\[\*?\])\.", settings.columns.question or "")
-        if listed and isinstance(whole, dict) and (items := search(listed[1], whole)):
+    qrels = beir_qrels(path.parent)
+    if qrels and kind in ("auto", "beir") and path.name == "queries.jsonl":
+        return read_qrels(qrels, None, catalog)
+    if (values := _structured_values(path)) is not None:
+        whole = values[0][1] if len(values) == 1 and isinstance(values[0][1], dict) else {}
+        for reader in WHOLE_FILE_READERS:
+            if kind in ("auto", reader.name) and reader.fits(whole):
+                return reader.read(name, [(name, whole)])
+        listed = re.match(r"(.+\[\*?\])\.", columns.question or "")
+        if listed and (items := search(listed[1], whole)):
             # The paths start at the top of the file, as in `tests[].query`.
-            values = [(name, items)]
-            paths = msgspec.structs.astuple(settings.columns)
+            values, paths = [(name, items)], msgspec.structs.astuple(columns)
             columns = Columns(*(path and path.removeprefix(listed[0]) for path in paths))
-            settings = msgspec.structs.replace(settings, columns=columns)
-        rows = _nested_rows(name, values, settings.columns)
+        rows = _nested_rows(name, values, columns)
     elif kind in ("trec", "beir") or (
-        kind == "auto" and suffix not in _WORKBOOKS and looks_like_qrels(path)
+        kind == "auto" and suffix not in WORKBOOK_SUFFIXES and looks_like_qrels(path)
     ):
         return read_qrels(path, Path(settings.topics) if settings.topics else None, catalog)
-    elif suffix == ".txt" and (lines := _one_a_line(path)):
-        rows = lines
     else:
-        chosen = {
-            spell(own)
-            for own in msgspec.structs.astuple(settings.columns)
-            if own
-            for spell in (_head, column_name)
-        }
-        rows = list(table_rows(path, lambda cell: 3 * (cell in chosen) or _is_heading(cell)))
-    source = _from_rows(name, rows, settings, catalog)
+        rows = _table(path, columns)
+    source = _from_rows(name, kind, rows, columns, catalog)
     if source.format == "chroma" and (corpora := path.with_name("corpora")).is_dir():
         source.documents = FolderCorpus(corpora, file_names(corpora), warn)
     return source
 
 
-def _one_a_line(path: Path) -> Rows:
-    """The rows of a text file of nothing but questions."""
-    lines = list(read_lines(path))
-    asked = [is_question(line) for _, line in lines]
-    is_list = 2 * sum(asked) > len(asked) and asked[0]
-    return [(where, {"question": line}) for where, line in lines] if is_list else []
+def _structured_values(path: Path) -> list[tuple[str, Any]] | None:
+    """What a file of JSON, YAML or Parquet holds; None for any other."""
+    suffix = suffix_of(path)
+    if suffix == ".parquet":
+        return list(files.rows(path))
+    if suffix in (".yaml", ".yml"):
+        return [(str(path), _yaml_value(path))]
+    if suffix in (".json", ".jsonl", ".ndjson") or (
+        suffix not in (".csv", ".tsv") and is_json(path)
+    ):
+        return list(files.json_values(path))
+    return None
+
+
+def _table(path: Path, columns: Columns) -> Rows:
+    paths = filter(None, msgspec.structs.astuple(columns))
+    chosen = {spell(each) for each in paths for spell in (_head, column_name)}
+    if suffix_of(path) in (".txt", ".md") and not chosen and (lines := question_lines(path)):
+        return lines
+    return list(files.table_rows(path, lambda cell: 3 * (cell in chosen) or is_heading(cell)))
 
 
 def _head(path: str) -> str:
     """The column at which a path into nested data starts."""
     return column_name(re.split(r"[.\[]", path)[0])
-
-
-def _is_heading(cell: str) -> bool:
-    return 1 < len(cell) < 60 and cell[-1] not in "?.!" and role_of(cell) is not None
 
 
 def _nested_rows(name: str, values: list[tuple[str, Any]], columns: Columns) -> Rows:
@@ -154,47 +202,17 @@ def _nested_rows(name: str, values: list[tuple[str, Any]], columns: Columns) -> 
     return [row for _, own in found for row in own]
 
 
-def _from_rows(name: str, typed: Rows, settings: GoldenSettings, catalog: Catalog) -> Source:
+def _from_rows(name: str, kind: str, typed: Rows, columns: Columns, catalog: Catalog) -> Source:
     if not typed:
         raise InputError(f"{name} holds no questions.")
-    rows = [(at, {column_name(k).lstrip("_"): v for k, v in row.items()}) for at, row in typed]
-    kind = _format_of(rows) if settings.format == "auto" else settings.format
-    if any(str(row.get(REST)).startswith('{"version"') for _, row in rows):
-        return read_sheet(name, typed)
     if kind in ("trec", "beir"):
         raise InputError(f"{name} is not a file of qrels. Name that file, or its folder.")
-    if kind == "ragci":
-        source = Source(name, kind)
-        for where, row in typed:
-            source.add(where, case_of, row)
-        fields = dict.fromkeys(key for _, row in rows for key in row)
-        source.columns = {key: [key] for key in fields if key in Case.__struct_fields__}
-        source.left_out = [key for key in fields if key not in source.columns]
-    elif kind in ("hotpotqa", "squad"):
-        source = (read_hotpot if kind == "hotpotqa" else read_flat_squad)(name, rows)
-    else:
-        source = read_rows_as(name, kind, typed, settings.columns, catalog)
-    return source
-
-
-def _format_of(rows: Rows) -> str:
-    names = {key for _, row in rows for key in row}
-    if "required_passages" in names or any(isinstance(r.get("strata"), dict) for _, r in rows):
-        return "ragci"
-    if {"supporting_facts", "context"} <= names:
-        return "hotpotqa"
-    if "context" in names and "answer_start" in str(rows[0][1].get("answers")):
-        return "squad"
-    return "auto"
-
-
-def _has_pairs(whole: dict[str, Any]) -> bool:
-    return "relevant_docs" in whole and isinstance(whole.get("queries"), dict)
-
-
-def _has_paragraphs(whole: dict[str, Any]) -> bool:
-    data = whole.get("data")
-    return isinstance(data, list) and any(isinstance(a, dict) and "paragraphs" in a for a in data)
+    rows = [(at, {column_name(k).lstrip("_"): v for k, v in row.items()}) for at, row in typed]
+    for reader in READERS:
+        may_fit = kind == "auto" or reader.name == "sheet"
+        if kind == reader.name or (may_fit and any(reader.fits(row) for _, row in rows)):
+            return reader.read(name, typed if reader.name in ("sheet", "ragci") else rows)
+    return read_columns(name, kind, typed, columns, catalog)
 
 
 def _yaml_value(path: Path) -> Any:
@@ -207,7 +225,8 @@ def _yaml_value(path: Path) -> Any:
             for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
         }
 
-    text = read_text(path)
+    with files.open_text(path) as file:
+        text = re.sub(r"(?m)^```\w*$", "", file.read())
     try:
         # Aliases can make a short file endless.
         parts = json.JSONEncoder().iterencode(yaml.load(text, Loader))

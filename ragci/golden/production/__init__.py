@@ -1,1 +1,0 @@
-"""Takes questions from the traces of a running service."""

@@ -1,0 +1,241 @@
+"""The questions that users really ask, with their counts: from traces, or from a plain log."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from ragci.config.settings import Settings
+from ragci.errors import InputError
+from ragci.golden.records import EDITED_FROM, BadRowError, Skipped, SourceRead
+from ragci.golden.sources import roles
+from ragci.golden.sources.nesting import question_lines, rows_in, search
+from ragci.golden.traffic.exchanges import Counted, Exchanges
+from ragci.golden.traffic.logs import Log, line_as_row
+from ragci.golden.traffic.payloads import decoded
+from ragci.golden.traffic.spans import EXPORTS, ROWS_AT, RawSpan, plain_names
+from ragci.golden.traffic.wording import QuestionIndex, QuestionWords, masked
+from ragci.io import rows as files
+from ragci.io.corpus import file_names
+from ragci.io.credentials import mask_keys
+from ragci.io.rows import OnError, Row, Rows
+from ragci.model.case import Case, Passage, Turn
+from ragci.record import fingerprint
+
+LOG = "log"
+FORMATS = (*(export.name for export in EXPORTS), LOG)
+_SUFFIXES = (*files.TABLE_SUFFIXES, ".json", ".jsonl", ".ndjson", ".parquet", ".log", ".otlp", "")
+_ROWS_TO_TELL_AN_EXPORT, _ROWS_TO_TELL_A_LOG, _MOST_LISTED = 20, 1000, 1000
+
+
+@dataclass
+class Asked:
+    """One question with its near-duplicates, as its worst-rated exchange had it."""
+
+    question: str
+    history: tuple[Turn, ...]
+    count: int
+    poor: bool
+    """Someone rated its answer poorly."""
+    answer: str = ""
+    retrieved: tuple[Passage, ...] = ()
+    """Unlike the rest, these are not masked."""
+    trace: str = ""
+
+    def case(self) -> Case:
+        wording = QuestionWords.of([*self.history, Turn("user", self.question)])
+        origin: Row = {"origin": "production", "asked": self.count}
+        origin |= {"trace": self.trace} if self.trace else {}
+        origin |= {"rated": "poorly"} if self.poor else {}
+        id_ = f"p-{fingerprint(*wording)[:12]}"
+        return Case(id_, self.question, history=self.history, provenance=origin)
+
+
+@dataclass
+class Traffic:
+    questions: list[Asked] = field(default_factory=list)
+    """Poorly rated ones first, then the most asked."""
+    known: int = 0
+    """How often one of the `known` cases was asked."""
+    left: int = 0
+    """How often a question beyond the first `most` was."""
+    sources: list[SourceRead] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    """The first of them."""
+    skipped_in_all: int = 0
+
+    def skip(self, where: str, reason: str) -> None:
+        self.skipped_in_all += 1
+        if self.skipped_in_all <= _MOST_LISTED:
+            self.skipped.append(Skipped(where, reason))
+
+
+def masking(settings: Settings) -> Callable[[str], str]:
+    """Keys are masked whatever `golden.mask` says."""
+    return masked if settings.golden.mask else mask_keys
+
+
+def traffic_sign(path: Path, settings: Settings, is_sampled: bool = False) -> str | None:
+    """Why a file or folder is taken for traffic; None where it holds test cases.
+
+    With `is_sampled`, the user has asked for a number of questions.
+    """
+    if settings.golden.format != "auto" or not path.exists():
+        return "golden.format" if settings.golden.format in FORMATS else None
+    found = _files(path)
+    if exports := [name for name in (_export(file) for file in found) if name]:
+        return f"its {exports[0]} fields"
+    signs = [_log_sign(file, settings, is_sampled) for file in found]
+    return next(filter(None, signs), None) if not path.is_dir() or all(signs) else None
+
+
+def read_traffic(
+    path: Path, settings: Settings, most: int | None = None, known: Iterable[Case] = ()
+) -> Traffic:
+    """The questions of a file or folder, less the `known` ones. Any file of questions is a log."""
+    if not path.exists():
+        raise InputError(f"golden.source: there is no file or folder at {path}.")
+    keys, clean, traffic = settings.golden, masking(settings), Traffic()
+    # Beside exports, any other file of a folder is no traffic.
+    formats = {file: name for file in _files(path) if (name := _export(file))}
+    formats = formats or dict.fromkeys(_files(path), LOG)
+    if keys.format in FORMATS and not path.is_dir():
+        formats = {path: keys.format}
+    with closing(Exchanges(_picker(keys.columns.question), clean, settings.seed)) as exchanges:
+        for file, name in formats.items():
+            traffic.sources.append(_read(file, name, keys.columns.question, exchanges, traffic))
+        counted = exchanges.questions(lambda where: traffic.skip(where, "it has no question"))
+        _merge_duplicates(counted, known, most, clean, traffic)
+    if not traffic.questions and not traffic.known:
+        first = "".join(f" {row.where}: {row.reason}." for row in traffic.skipped[:1])
+        raise InputError(
+            f"No trace or row of {path} has a question.{first} If it stands under a name of your "
+            "own, set golden.columns.question to that name. If the spans have no input, have the "
+            "instrumentation record content, which GenAI's doesn't by default."
+        )
+    return traffic
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    return [path / name for name in file_names(path) if files.suffix_of(Path(name)) in _SUFFIXES]
+
+
+def _rows(path: Path, on_error: OnError = lambda where, why: None) -> Rows:
+    is_text = files.suffix_of(path) in (".txt", ".log", ".md", "") and not files.is_json(path)
+    if is_text and (lines := question_lines(path, line_as_row)):
+        yield from lines
+        return
+    for where, row in files.rows(path, _is_heading, ROWS_AT, on_error):
+        # pandas writes a table column by column, unless it is told otherwise.
+        if row and all(isinstance(column, dict) and "0" in column for column in row.values()):
+            for index in next(iter(row.values())):
+                yield f"{where}:row {index}", {name: row[name].get(index) for name in row}
+        else:
+            yield where, row
+
+
+def _is_heading(cell: str) -> int:
+    return cell.replace(".", "_").isidentifier() + 10 * roles.is_heading(cell)
+
+
+def _export(path: Path) -> str | None:
+    with suppress(InputError):
+        for _, row in islice(_rows(path), _ROWS_TO_TELL_AN_EXPORT):
+            fields = plain_names(row)
+            names = (export.name for export in EXPORTS if export.fits(fields))
+            # Langfuse's data sets name the traces that they were made from.
+            if "expectedoutput" not in fields and (name := next(names, None)):
+                return name
+    return None
+
+
+def _log_rows(path: Path, on_error: OnError = lambda where, why: None) -> Rows:
+    """The rows, however deep they lie in what the file calls a row."""
+    if files.suffix_of(path) == ".json":
+        values: Iterator[tuple[str, Any]] = files.json_values(path, on_error)
+    else:
+        values = _rows(path, on_error)
+    for where, value in values:
+        if isinstance(value, dict) and not any(isinstance(v, list | dict) for v in value.values()):
+            yield where, value
+        else:
+            yield from rows_in(where, value, lambda key: roles.role_of(key) == "question")
+
+
+def _log(path: Path, question: str | None) -> Log:
+    return Log([row for _, row in islice(_log_rows(path), _ROWS_TO_TELL_A_LOG)], question)
+
+
+def _log_sign(path: Path, settings: Settings, is_sampled: bool) -> str | None:
+    with suppress(InputError, BadRowError, RecursionError):
+        if files.suffix_of(path) in _SUFFIXES:
+            return _log(path, settings.golden.columns.question).sign(is_sampled)
+    return None
+
+
+def _read(
+    path: Path, name: str, question: str | None, exchanges: Exchanges, traffic: Traffic
+) -> SourceRead:
+    log = _log(path, question) if name == LOG else None
+    spans: Callable[[Row], Iterator[RawSpan]]
+    spans = log.spans if log else next(each.spans for each in EXPORTS if each.name == name)
+    count = 0
+    for where, row in (_log_rows if log else _rows)(path, traffic.skip):
+        count += 1
+        try:
+            for span in spans(row):
+                exchanges.add(where, span)
+        except BadRowError as error:
+            traffic.skip(where, str(error))
+        except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
+            traffic.skip(where, f"it is not a span as {name} exports them")
+    if log is None:
+        return SourceRead(str(path), name, count)
+    return SourceRead(str(path), name, count, log.columns, log.left_out)
+
+
+def _picker(path: str | None) -> Callable[[Any], Any]:
+    """`golden.columns.question`, as a field of a span's input or a path into it."""
+
+    def pick(value: Any) -> Any:
+        if path is None or not isinstance(value := decoded(value), dict):
+            return value
+        found = value.get(path) or search(path, value) or search(f'"{path}"', value)
+        return value | {"question": found} if found else value
+
+    return pick
+
+
+def _merge_duplicates(
+    questions: Iterable[Counted],
+    known: Iterable[Case],
+    most: int | None,
+    clean: Callable[[str], str],
+    traffic: Traffic,
+) -> None:
+    seen, of_the_set = QuestionIndex[Asked](), Asked("", (), 0, False)
+    for case in known:
+        for question in {case.question, str(case.extra.get(EDITED_FROM, case.question))}:
+            turns: Sequence[Turn] = (*case.history, Turn("user", question))
+            seen.add(QuestionWords.of([Turn(t.role, clean(t.content)) for t in turns]), of_the_set)
+    for exchange, times, is_poor, is_inferred in questions:
+        same = seen.find(wording := QuestionWords.of(exchange.turns))
+        if same is None and is_inferred:
+            same = seen.find(wording._replace(follows=()))
+        if same is not None:
+            same.count += times
+        elif most is None or len(traffic.questions) < most:
+            *history, last = exchange.turns
+            asked = Asked(last.content, tuple(history), times, is_poor)
+            asked.answer, asked.retrieved = exchange.answer, exchange.chunks
+            asked.trace = exchange.trace
+            traffic.questions.append(asked)
+            seen.add(wording, asked)
+        else:
+            traffic.left += times
+    traffic.known = of_the_set.count
+    traffic.questions.sort(key=lambda asked: (not asked.poor, -asked.count))
