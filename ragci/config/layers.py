@@ -4,6 +4,7 @@ ragci reads these files itself and hands them to Hydra's ConfigStore. Hydra woul
 files, misread a header after a BOM, and let a packaged file hide the user's of the same name.
 """
 
+import pickle
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -26,8 +27,8 @@ _SEVERAL_AT_ONCE = ("judge", "report")
 """Groups of which a run may have several, each under its own name."""
 _SUFFIXES = (".yaml", ".yml")
 _PACKAGE_HEADER = re.compile(r"^#\s*@package\s+(\S+)", re.MULTILINE)
-_composed: dict[str, Any] = {}
-"""By all that went in. Hydra takes a tenth of a second, and a sweep or a notebook asks often."""
+_composed: dict[str, bytes] = {}
+"""By all that went in, since a sweep or a notebook asks often. Unpickling is the quickest copy."""
 
 
 class Layer(NamedTuple):
@@ -147,8 +148,9 @@ class Groups:
         overrides = self.overrides(choices)
         if (key := repr((sorted(overrides), self._stored))) not in _composed:
             with self.hydra({}):
-                _composed[key] = OmegaConf.to_container(compose("config", overrides))
-        config: DictConfig = OmegaConf.create(_composed[key])
+                _composed[key] = pickle.dumps(compose("config", overrides))
+        config: DictConfig = pickle.loads(_composed[key])
+        OmegaConf.set_struct(config, False)
         return config
 
     def overrides(self, choices: Mapping[str, Any]) -> list[str]:

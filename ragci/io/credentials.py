@@ -15,17 +15,19 @@ _ISSUERS = (
     *("sk-", "sk_live_", "gsk_", "pcsk_", "lsv2_", "tvly-", "hf_", "glpat-", "github_pat_"),
     *("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "xoxa-", "xoxb-", "xoxp-", "AKIA", "AIza"),
 )
-SIGNS_OF_A_KEY = (
-    *_ISSUERS,
-    *("Bearer ", "Basic ", "eyJ", "@", "PRIVATE KEY"),
-    *(
-        f"{spelling}{sign}"
-        for ending in ("key", "Key", "oken", "ecret", "word", "pwd", "Pwd", "sig", "ture")
-        for spelling in dict.fromkeys((ending, ending.upper()))
-        for sign in ("=", " =", ":", '\\":', "':")
-    ),
-)
-"""JSON that has none of these is not worth searching with `mask_keys`, which is far slower."""
+_LONG_VALUE = r"(?=[^\s\"]{0,64}?[\dA-Z])[\w.~+/=%!#@-]{8}"
+SIGNS_OF_A_KEY = {
+    "://": r"[\w.%+-]*(:[^\s@]{1,256})?@",
+    "@tcp(": "",
+    "PRIVATE KEY": "-----",
+    **dict.fromkeys(("Bearer ", "Basic ", "eyJ", *_ISSUERS), _LONG_VALUE),
+    **{
+        spell(name): rf"\w{{0,12}}[\\\"']{{0,2}} ?[=:][ \\\"'{{]{{0,3}}{_LONG_VALUE}"
+        for name in ("key", "token", "secret", "passw", "pwd", "sig")
+        for spell in (str.lower, str.title, str.upper)
+    },
+}
+"""`mask_keys` is slow, and finds nothing in JSON unless a sign is followed by its pattern."""
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_WORD = re.compile(

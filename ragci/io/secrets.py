@@ -11,13 +11,13 @@ Scoring sees a pipeline's text as it came.
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
 import msgspec
-from ahocorasick_rs import BytesAhoCorasick, Implementation
+from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
 from ragci.io.credentials import (
     ENV_REFERENCE,
@@ -65,6 +65,15 @@ _encode = msgspec.json.Encoder(enc_hook=str).encode
 _remembered: set[str] = set()
 
 
+def _searcher(words: Iterable[str]) -> BytesAhoCorasick:
+    # With this kind of match, it searches with SIMD: a run's chunks may be gigabytes.
+    return BytesAhoCorasick([w.encode(errors="replace") for w in words], MatchKind.LeftmostFirst)
+
+
+_SIGNS = _searcher(SIGNS_OF_A_KEY)
+_AFTER_A_SIGN = [re.compile(pattern.encode()) for pattern in SIGNS_OF_A_KEY.values()]
+
+
 class _Known:
     """The secrets that are known at one moment, ready to be searched for."""
 
@@ -74,11 +83,13 @@ class _Known:
         self.pattern = re.compile("|".join(map(_spellings, longest_first)) or "(?!)")
         # Letters and digits read the same however a secret is escaped.
         runs = [max(re.findall("[A-Za-z0-9]+", s) or [s[0]], key=len) for s in longest_first]
-        signs = [sign.encode(errors="replace") for sign in (*SIGNS_OF_A_KEY, *runs)]
-        self._signs = BytesAhoCorasick(signs, implementation=Implementation.DFA)
+        self._runs = _searcher(runs) if runs else None
 
     def may_be_in(self, json: bytes) -> bool:
-        return bool(self._signs.find_matches_as_indexes(json))
+        for sign, _, end in _SIGNS.find_matches_as_indexes(json):
+            if _AFTER_A_SIGN[sign].match(json, end):
+                return True
+        return bool(self._runs and self._runs.find_matches_as_indexes(json))
 
     def mask(self, value: Any, is_name: bool = False) -> Any:
         """The same object where it holds no secret."""

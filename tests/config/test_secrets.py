@@ -6,7 +6,7 @@ from urllib.parse import quote_plus
 import pytest
 
 from ragci.io.credentials import mask_keys
-from ragci.io.secrets import hidden, redact, remember, remember_config
+from ragci.io.secrets import hidden, masked_json, redact, remember, remember_config
 from tests.llm.server import server  # noqa: F401
 from tests.support import ragci, scripted_project, write
 
@@ -214,12 +214,18 @@ def test_masking_changes_no_score(quoting_pipeline, monkeypatch):
         "curl -H 'Authorization: Bearer 8fj3hunter29dk4Xa'",
         "I set api_key=9f3hunter7c21ab4.",
         "postgres://app:hunter@db/x",
+        "redis://:hunter@db",
+        '{"apiKey": "9f3hunter7c21ab4"}',
+        "-----BEGIN RSA PRIVATE KEY-----\nMIIEowIBAAKCAQEAhunter0123456789abcdefgh\n-----END",
         "token ghp_hunter0123456789abcdefABCDEF",
     ],
+    # pytest puts a test's id in the environment, from where the key would be known.
+    ids=lambda text: text[:5],
 )
 def test_a_key_in_text_becomes_as_many_stars(text):
     assert "hunter" not in mask_keys(text)
     assert len(mask_keys(text)) == len(text)
+    assert json.loads(masked_json([text])) == [mask_keys(text)]
 
 
 @pytest.mark.parametrize(
