@@ -1,4 +1,5 @@
 space: {}
+goal: score
 policy: guarded
 eta: 3
 first_rung: 32

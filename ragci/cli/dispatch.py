@@ -64,9 +64,7 @@ def dispatch(request: Request, console: Console, root: Root | None = None) -> tu
             words = "baseline"
         words = words or _implied_command(project, may_sweep)
         _check_what_files_set(project, words)
-        module: Any = import_module(f"ragci.{COMMANDS[words].module}")
-        if words == "sweep":
-            module = import_module("ragci.sweep.multirun").SweepCommand(project.composer)
+        module = import_module(f"ragci.{COMMANDS[words].module}")
         outcome = run_command(words, project, module, command.reports)
     return outcome, project.settings.format
 

@@ -316,6 +316,10 @@ class PowerSettings(Section, frozen=True):
 
 class SweepSettings(Section, frozen=True):
     space: Annotated[dict[str, Any], about("The values to try, by key.")]
+    goal: Annotated[
+        Literal["score", "cost"],
+        about("`score` adopts a better point, or else a cheaper one; `cost` only a cheaper one."),
+    ]
     policy: Annotated[
         Literal["guarded", "classic", "grid"],
         about("`guarded` cuts on evidence, `classic` keeps the best 1/eta, `grid` cuts nothing."),

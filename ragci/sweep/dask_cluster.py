@@ -14,7 +14,7 @@ from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, open_dict
 
 from ragci.errors import InputError, UntrustworthyError, missing_extra
-from ragci.sweep.launching import release_workers
+from ragci.sweep.scheduler import release_workers
 
 try:
     distributed, cloudpickle = import_module("distributed"), import_module("cloudpickle")
@@ -103,10 +103,10 @@ def _run(shared: bytes, overrides: Sequence[str], number: int) -> tuple[str, byt
         hydra, task, config, state = cloudpickle.loads(shared)
         setup_globals()
         Singleton.set_state(state)
-        own = hydra.config_loader.load_sweep_config(config, list(overrides))
-        with open_dict(own):
-            own.hydra.job.id = own.hydra.job.num = number
-        returned = run_job(task, own, "hydra.sweep.dir", "hydra.sweep.subdir", hydra)
+        job = hydra.config_loader.load_sweep_config(config, list(overrides))
+        with open_dict(job):
+            job.hydra.job.id = job.hydra.job.num = number
+        returned = run_job(task, job, "hydra.sweep.dir", "hydra.sweep.subdir", hydra)
     return distributed.get_worker().address, cloudpickle.dumps(returned)
 
 

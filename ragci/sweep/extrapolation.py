@@ -3,16 +3,21 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Literal
 
 import numpy as np
 
+from ragci.metrics.catalog import parse_cut
 from ragci.model.case import Question
 from ragci.stats.groups import group_totals, standard_error
 from ragci.stats.intervals import share_interval
 from ragci.stats.resampling import TOLERANCE, Floats, Integers
-from ragci.sweep.records import Backtest, Extrapolation, PoolScore, TrialScore
-from ragci.sweep.standings import scores_of
-from ragci.sweep.tail import TailModel, has_usable_scores
+from ragci.sweep.planner import SweepPlanner
+from ragci.sweep.records import Backtest, Extrapolation, PoolScore, TrialScore, Variant
+from ragci.sweep.scheduler import Scheduler
+from ragci.sweep.standings import scores_of, why_failed
+from ragci.sweep.tail import DEPTH, TailModel, has_usable_scores
 
 FEWEST_QUESTIONS = 30
 FEWEST_DISTRACTORS = 40
@@ -73,6 +78,78 @@ class Sample:
         return (documents - self.needed) / self.distractors
 
 
+def extrapolate(
+    planner: SweepPlanner, scheduler: Scheduler, winner: Variant, target: int
+) -> Extrapolation:
+    settings, configuration = planner.settings, planner.worker.configuration(winner.point)
+    measure = partial(_measure, planner, scheduler, winner)
+    try:
+        sample = sample_of(planner, winner, target)
+        cut = parse_cut(planner.metric.name)
+        top_k = configuration.project.settings.adapter["query"].get("top_k")
+        if cut and isinstance(top_k, int) and top_k <= DEPTH:
+            model = TailModel(cut, settings.metrics.threshold, top_k, settings.seed)
+            known = scores_of(scheduler.trials(winner, planner.ids[: planner.search]))
+            if projected := by_score_tail(sample, target, model, partial(measure, True), known):
+                return projected
+        return by_pool_curve(sample, target, partial(measure, False))
+    except RefusedError as refusal:
+        return Extrapolation(refused=str(refusal))
+
+
+def sample_of(planner: SweepPlanner, variant: Variant, target: int) -> Sample:
+    """Raises the refusals that need no question asked."""
+    configuration = planner.worker.configuration(variant.point)
+    if configuration.dataset.scan is None or not configuration.builds:
+        raise RefusedError(
+            "no distractors to vary: it takes corpus.path, and an adapter that builds its index "
+            "from that corpus"
+        )
+    if planner.metric.lower_is_better:
+        raise RefusedError(f"{planner.metric.name} is an amount, and only a score is projected")
+    questions = [configuration.dataset.by_id[id_] for id_ in planner.ids]
+    sample = Sample(
+        questions,
+        planner.groups,
+        len(configuration.dataset.scan.texts),
+        _distractors(planner, variant),
+    )
+    sample.check(target)
+    return sample
+
+
+def _measure(
+    planner: SweepPlanner, scheduler: Scheduler, winner: Variant, listed: bool, part: float
+) -> Pool:
+    settings, point = planner.settings, dict(winner.point)
+    if part < 1:
+        point["corpus.sample"] = part * (settings.corpus.sample or 1)
+    if listed:
+        point["adapter.query.top_k"] = DEPTH
+    variant = planner.worker.variant(point, listed)
+    calls = scheduler.evaluations + len(planner.ids) - len(scheduler.trials(variant, planner.ids))
+    if settings.sweep.budget is not None and calls > settings.sweep.budget:
+        raise RefusedError(
+            f"sweep.budget leaves too few calls: the next step takes it to {calls:,}"
+        )
+    distractors = _distractors(planner, variant)
+    scheduler.ask(f"Extrapolation, {distractors:,} distractors", [variant], planner.ids, [winner])
+    trials, fault = scheduler.trials(variant, planner.ids), scheduler.faults.get(variant.key)
+    reason = fault.reason if fault else why_failed(trials, len(trials), settings.gate.max_missing)
+    if reason and listed and part == 1:
+        # It may just be the depth that the pipeline can't do.
+        return Pool(distractors, [])
+    if reason:
+        raise RefusedError(f"the pipeline failed with {distractors:,} distractors: {reason}")
+    return Pool(distractors, trials)
+
+
+def _distractors(planner: SweepPlanner, variant: Variant) -> int:
+    dataset = planner.worker.configuration(variant.point).dataset
+    assert dataset.corpus is not None and dataset.scan is not None
+    return sum(document.doc_id not in dataset.scan.texts for document in dataset.corpus)
+
+
 def by_score_tail(
     sample: Sample,
     target: int,
@@ -120,11 +197,7 @@ def by_score_tail(
         _measured(sample, sample.needed + pool.distractors, scores)
         for pool, scores in ((part, before), (whole, now))
     ]
-    curve = [at(documents) for documents in _steps(sample, target)]
-    end = curve[-1]
-    return Extrapolation(
-        None, end.estimate, end.low, end.high, target, "score_tail", backtest, measured, curve
-    )
+    return _projected("score_tail", backtest, measured, target, at)
 
 
 def by_pool_curve(sample: Sample, target: int, measure: Callable[[float], Pool]) -> Extrapolation:
@@ -156,12 +229,8 @@ def by_pool_curve(sample: Sample, target: int, measure: Callable[[float], Pool])
         reach = _Z * _error(sample, projected) + error
         return _within_scale(documents, estimate, reach, reach)
 
-    measured = [_measured(sample, int(n), own) for n, own in zip(sizes, scores, strict=True)]
-    curve = [at(documents) for documents in _steps(sample, target)]
-    end = curve[-1]
-    return Extrapolation(
-        None, end.estimate, end.low, end.high, target, "pool_curve", backtest, measured, curve
-    )
+    measured = [_measured(sample, int(n), row) for n, row in zip(sizes, scores, strict=True)]
+    return _projected("pool_curve", backtest, measured, target, at)
 
 
 def _on_line(sizes: Integers, scores: Floats, documents: int) -> Floats:
@@ -218,6 +287,16 @@ def _within_scale(documents: int, estimate: float, below: float, above: float) -
     return PoolScore(documents, estimate, max(0.0, estimate - below), min(1.0, estimate + above))
 
 
-def _steps(sample: Sample, target: int) -> list[int]:
-    steps = np.geomspace(sample.needed + sample.distractors, target, 5)
-    return sorted({round(step) for step in steps.tolist()})
+def _projected(
+    method: Literal["score_tail", "pool_curve"],
+    backtest: Backtest,
+    measured: list[PoolScore],
+    target: int,
+    at: Callable[[int], PoolScore],
+) -> Extrapolation:
+    steps = {round(step) for step in np.geomspace(measured[-1].documents, target, 5).tolist()}
+    curve = [at(documents) for documents in sorted(steps)]
+    end = curve[-1]
+    return Extrapolation(
+        None, end.estimate, end.low, end.high, target, method, backtest, measured, curve
+    )

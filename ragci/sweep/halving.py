@@ -1,7 +1,8 @@
-"""Successive halving: the policies that choose who goes on, the loop, and what it would cost."""
+"""Successive halving: the order of the questions, the policies that cut points, and the loop."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Protocol, TypeAlias
@@ -10,12 +11,39 @@ import numpy as np
 
 from ragci.config.settings import SweepSettings
 from ragci.stats.resampling import Floats, Integers
-from ragci.sweep.order import group_ends
 from ragci.sweep.records import Rung
 
 STANDARD_ERRORS = 2
 # With fewer groups than this, their spread says too little to cut on.
 _FEWEST_GROUPS = 5
+
+
+def shuffled(groups: Integers, strata: Sequence[Mapping[str, str]], seed: int) -> list[int]:
+    """A random order in which groups stay together, and every prefix has each stratum's share."""
+    members: dict[int, list[int]] = defaultdict(list)
+    for at, group in enumerate(groups.tolist()):
+        members[group].append(at)
+    # A stratum with nearly as many values as groups is an id, and would undo the others' balance.
+    names = [
+        name
+        for name in sorted({name for tags in strata for name in tags})
+        if 2 * len({tags.get(name) for tags in strata}) <= len(members)
+    ]
+    cells: dict[tuple[str | None, ...], list[list[int]]] = defaultdict(list)
+    for group in members.values():
+        cells[tuple(strata[group[0]].get(name) for name in names)].append(group)
+    rng = np.random.default_rng([seed, 2])
+    placed: list[tuple[float, list[int]]] = []
+    for cell in cells.values():
+        # Each cell's groups are spread evenly over the whole order, from a random start.
+        places = (rng.permutation(len(cell)) + rng.random()) / len(cell)
+        placed += zip(places.tolist(), cell, strict=True)
+    return [at for _, group in sorted(placed) for at in group]
+
+
+def group_ends(groups: Integers) -> Integers:
+    """The length of each prefix that splits no group."""
+    return np.append(np.flatnonzero(np.diff(groups)) + 1, len(groups))
 
 
 class Policy(Protocol):
@@ -152,8 +180,8 @@ def halve_by_index(
     entrants: dict[int, list[int]] = {}
     for points in indexes:
         race = halve(ask, points if best is None else [best, *points], groups, policy, keep=best)
-        for rung, own in zip(race.rungs, race.entrants, strict=True):
-            entrants.setdefault(rung.questions, []).extend(p for p in own if p != best)
+        for rung, entered in zip(race.rungs, race.entrants, strict=True):
+            entrants.setdefault(rung.questions, []).extend(p for p in entered if p != best)
         best = race.winner
     ends = sorted(entrants)
     rungs = [

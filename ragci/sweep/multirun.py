@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, TypeAlias
 
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from ragci.config.compose import Composer
 from ragci.config.layers import config_errors
 from ragci.config.overrides import Override
 from ragci.config.packaged import packaged_config
@@ -18,12 +16,11 @@ from ragci.errors import InputError
 from ragci.io.files import STATE_DIR
 from ragci.report.outcome import Outcome
 from ragci.samples.stations import write_almanac
-from ragci.sweep import command
-from ragci.sweep.launching import HydraLauncher, make_worker
 from ragci.sweep.planner import SweepPlanner, SweepRequest
 from ragci.sweep.records import Point
-from ragci.sweep.scheduler import Launcher
-from ragci.sweep.space import as_arguments, fixed_pipeline_keys, read_space, shown
+from ragci.sweep.scheduler import HydraLauncher
+from ragci.sweep.space import as_arguments, fixed_pipeline_keys, read_space
+from ragci.sweep.worker import Worker
 
 _EXAMPLE = (
     "There is no project here, so this is a bundled example: 144 questions on a made-up almanac "
@@ -31,14 +28,13 @@ _EXAMPLE = (
 )
 
 
-Step: TypeAlias = Callable[[SweepPlanner, Launcher], Outcome]
+Step: TypeAlias = Callable[[SweepPlanner, HydraLauncher], Outcome]
 
 
 @dataclass(frozen=True)
 class SweepTask:
     """What Hydra hands to the sweeper as the task. Each batch of jobs gets a task of its own."""
 
-    composer: Composer
     project: Project
     notes: list[str]
     step: Step
@@ -47,19 +43,11 @@ class SweepTask:
         raise InputError("ragci sweeps with hydra/sweeper=halving, and no other.")
 
 
-class SweepCommand:
-    """The command's two steps, each inside a multirun."""
-
-    def __init__(self, composer: Composer) -> None:
-        self.execute = partial(_multirun, command.execute, composer)
-        self.plan = partial(_multirun, command.plan, composer)
-
-
-def _multirun(step: Step, composer: Composer, project: Project) -> Outcome:
-    example = _example(composer, project)
-    project = example or project
-    task = SweepTask(project.composer, project, [_EXAMPLE] if example else [], step)
-    outcome: Outcome = project.composer.multirun(task, "halving")
+def in_multirun(project: Project, step: Step) -> Outcome:
+    """Hydra's sweeper calls `search`, which gives `step` the plan and the launcher."""
+    example = _example(project)
+    task = SweepTask(example or project, [_EXAMPLE] if example else [], step)
+    outcome: Outcome = task.project.composer.multirun(task, "halving")
     return outcome
 
 
@@ -69,7 +57,7 @@ def search(
     """What the sweeper does."""
     if not isinstance(task, SweepTask):
         raise InputError("This sweeper works only inside `ragci sweep`.")
-    composer, project = task.composer, task.project
+    composer, project = task.project.composer, task.project
     base, spec = composer.config()
     with config_errors():
         space = read_space(composer, base, spec, params)
@@ -84,10 +72,8 @@ def search(
         for warning in composer.check_parameters(written):
             project.console.warn(warning)
     current = _current(space, project)
-    request = SweepRequest(
-        space, current, fixed_pipeline_keys(composer), shown, as_arguments, task.notes
-    )
-    worker = make_worker(composer, project)
+    request = SweepRequest(space, current, fixed_pipeline_keys(composer), task.notes)
+    worker = Worker(project)
     return task.step(SweepPlanner(worker, request), HydraLauncher(worker, hydra, config))
 
 
@@ -96,8 +82,9 @@ def _current(space: Mapping[str, Any], project: Project) -> Point:
     return {key: values.get(key) if "." in key else choices.get(key) for key in space}
 
 
-def _example(composer: Composer, project: Project) -> Project | None:
+def _example(project: Project) -> Project | None:
     """The bundled example, where an experiment is asked for in a folder with no project."""
+    composer = project.composer
     golden, keys = project.settings.golden.path, {o.key for o in composer.fixed}
     has_golden = (
         golden != packaged_config("golden/default")["path"] or (project.root / golden).exists()

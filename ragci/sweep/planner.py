@@ -1,8 +1,12 @@
 """What a sweep is about to do: its configurations and questions, checked before any is asked."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
+
+import numpy as np
 
 from ragci.contract import Answer, RetrievalTrace
 from ragci.engine.evaluator import Configuration
@@ -18,13 +22,15 @@ from ragci.model.run import Metric, Unscored, problems_in
 from ragci.model.trace import Observation, Trace
 from ragci.stats.groups import clusters
 from ragci.stats.rule import Rule
-from ragci.sweep.halving import FEWEST_QUESTIONS, policy_of
-from ragci.sweep.order import grid, group_ends, search_size, shuffled, why_invalid
+from ragci.sweep.halving import FEWEST_QUESTIONS, group_ends, policy_of, shuffled
 from ragci.sweep.records import Fault, Point, Variant
 from ragci.sweep.worker import Worker, fault_of
 from ragci.text.wording import count
 
+MOST_POINTS = 5_000
 _FEWEST_TO_SEARCH = 20
+_RUNGS_FOR_REFERENCE = 4
+"""Current settings outside the space are asked this many times the first rung's questions."""
 
 
 @dataclass(frozen=True)
@@ -36,22 +42,24 @@ class SweepRequest:
     """The swept keys as they are now."""
     fixed: Point
     """Pipeline keys that the command line sets for every configuration."""
-    shown: Callable[[Point], Point]
-    """Hides a point's secrets."""
-    as_arguments: Callable[[Point], list[str]]
     notes: list[str]
 
 
 class SweepPlanner:
     def __init__(self, worker: Worker, request: SweepRequest) -> None:
         self.worker, self.request, self.settings = worker, request, worker.project.settings
-        settings, gate = self.settings, self.settings.gate
-        self.rule = Rule.of(settings)
-        self.policy = policy_of(settings.sweep, gate.min_effect)
+        self.rule = Rule.of(self.settings)
+        self.policy = policy_of(self.settings.sweep, self.rule.min_effect)
         self.variants: list[Variant] = []
         self.excluded: list[tuple[Point, Fault]] = []
         self._admit(grid(request.space))
-        self.current = self._variant({})
+        current = self._variant({})
+        twins = (v for v in self.variants if isinstance(current, Variant) and v.key == current.key)
+        self.current = next(twins, current)
+        self.reference = current if isinstance(current, Variant) else None
+        """The current settings where the space lacks them. They are measured, but don't race."""
+        if self.current in self.variants:
+            self.reference = None
         first = worker.configuration(self.variants[0].point)
         self.metric = first.scoring.metrics[0]
         self._order(first)
@@ -67,6 +75,16 @@ class SweepPlanner:
         }
         return sum(not configuration.independent for configuration in configurations.values()) > 1
 
+    def check_order(self, is_parallel: bool) -> bool:
+        """Whether the sweep is able to finish with one index before the next."""
+        sweep = self.settings.sweep
+        is_able = sweep.policy == "guarded" and sweep.budget is None and not is_parallel
+        if sweep.order == "indexes" and not is_able:
+            raise InputError(
+                "sweep.order=indexes needs the guarded policy, no budget and no launcher."
+            )
+        return is_able
+
     def by_index(self, is_parallel: bool) -> list[list[int]]:
         """The variants of each index, the current one first, if they may be tried in that order."""
         sweep, indexes = self.settings.sweep, dict[str, list[int]]()
@@ -74,12 +92,8 @@ class SweepPlanner:
             indexes.setdefault(variant.index, []).append(at)
         rebuilt = self.takes_turns or len(indexes) > sweep.cache_indexes
         rebuilt &= self.worker.configuration(self.variants[0].point).builds
-        able = sweep.policy == "guarded" and sweep.budget is None and not is_parallel
-        if sweep.order == "indexes" and not able:
-            raise InputError(
-                "sweep.order=indexes needs the guarded policy, no budget and no launcher."
-            )
-        if not able or sweep.order == "rungs" or (sweep.order == "auto" and not rebuilt):
+        is_wanted = sweep.order == "indexes" or (sweep.order == "auto" and rebuilt)
+        if not (self.check_order(is_parallel) and is_wanted):
             return []
         current = self.current.index if isinstance(self.current, Variant) else None
         return [indexes[key] for key in sorted(indexes, key=lambda key: key != current)]
@@ -98,7 +112,20 @@ class SweepPlanner:
             f"can't raise it. To see what they add, sweep on {cut.measure}@{deep[-1]}."
         ]
 
+    def reference_questions(self) -> int:
+        """Enough to place the current settings among the points, at little cost to the search."""
+        if self.reference is None:
+            return 0
+        wanted = min(self.search, _RUNGS_FOR_REFERENCE * self.policy.first_rung)
+        if (calls := self._calls_to_search()) is not None:
+            wanted = min(wanted, calls // (len(self.variants) + 1), calls - self._least_calls())
+        return int(wanted)
+
     def search_budget(self) -> int | None:
+        calls = self._calls_to_search()
+        return None if calls is None else calls - self.reference_questions()
+
+    def _calls_to_search(self) -> int | None:
         """What the holdout leaves, and the extrapolation if that is no more than half."""
         sweep, questions = self.settings.sweep, len(self.ids)
         if sweep.budget is None:
@@ -111,8 +138,8 @@ class SweepPlanner:
     def signature(self) -> str:
         """Equal for two sweeps where the second may reuse the first one's scores."""
         loaded = [self.worker.configuration(variant.point) for variant in self.variants]
-        adapters = [own.project.settings.adapter for own in loaded]
-        measure = self.metric.name, self.metric.definition, self.settings.runner.repeats
+        adapters = [configuration.project.settings.adapter for configuration in loaded]
+        measure = loaded[0].scoring.metrics, self.worker.gated, self.settings.runner.repeats
         work = measure, [question.case for question in self.questions]
         return resume_signature(self.worker.project, adapters, work)
 
@@ -180,8 +207,9 @@ class SweepPlanner:
                 )
             # The holdout is asked twice, and may take a third of the budget.
             wanted = min(wanted, sweep.budget / 6, (sweep.budget - self._least_calls()) / 2)
-        search = search_size(self.groups, wanted)
-        held_groups = int((group_ends(self.groups) > search).sum())
+        ends = group_ends(self.groups)
+        search = int(ends[np.searchsorted(ends, questions - wanted - 1e-9)])
+        held_groups = int((ends > search).sum())
         if not sweep.holdout:
             self.no_holdout = "sweep.holdout is 0, so the winner was chosen on every question"
         elif held_groups < self.rule.fewest_groups() or search < _FEWEST_TO_SEARCH:
@@ -196,6 +224,33 @@ class SweepPlanner:
         return len(self.variants) * min(FEWEST_QUESTIONS, len(self.ids))
 
 
+def grid(space: Mapping[str, Sequence[Any]]) -> list[Point]:
+    if math.prod(map(len, space.values())) > MOST_POINTS:
+        sizes = " x ".join(
+            f"{'over ' if len(values) > MOST_POINTS else ''}{min(len(values), MOST_POINTS):,} {key}"
+            for key, values in space.items()
+        )
+        raise InputError(
+            f"A sweep may have {MOST_POINTS:,} configurations, and this one has {sizes}. "
+            "Take coarser steps, then sweep again around the winner."
+        )
+    return [dict(zip(space, values, strict=True)) for values in product(*space.values())]
+
+
+def why_invalid(parameters: Mapping[str, Any]) -> str | None:
+    """Checked for every adapter, because a chunker given this may never return."""
+    size = parameters.get("chunk_size")
+    for name in ("overlap", "chunk_overlap"):
+        overlap = parameters.get(name)
+        if (
+            isinstance(size, int | float)
+            and isinstance(overlap, int | float)
+            and overlap >= size > 0
+        ):
+            return f"{name} ({overlap}) must be less than chunk_size ({size})"
+    return None
+
+
 def none_left(faults: Sequence[Fault], kind: type[Exception] | None = None) -> Exception:
     invalid = all(fault.status == "invalid" for fault in faults)
     kind = kind or (InputError if invalid else UntrustworthyError)
@@ -206,7 +261,7 @@ def none_left(faults: Sequence[Fault], kind: type[Exception] | None = None) -> E
 
 
 def _applies(metric: Metric, question: Question) -> bool:
-    if (own := ANSWER_METRICS.get(metric.name)) and own.reads == metric.reads:
+    if (built_in := ANSWER_METRICS.get(metric.name)) and built_in.reads == metric.reads:
         item = item_of(Observation(question, Trace(RetrievalTrace(), Answer(""))))
-        return item is not None and own.score(item, Declines()) is not None
+        return item is not None and built_in.score(item, Declines()) is not None
     return bool(question.targets) or metric.needs != "passages"

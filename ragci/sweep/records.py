@@ -5,13 +5,17 @@ from typing import Any, Literal, TypeAlias
 
 import msgspec
 
-from ragci.model.run import Problem, Unscored
+from ragci.model.formats import Format
+from ragci.model.run import Problem, Result, Unscored
 from ragci.model.trace import Match
 from ragci.record import Record, SparseRecord
 from ragci.stats.rule import Comparison
 
 Point: TypeAlias = dict[str, Any]
 """One configuration: a value for each swept key."""
+Advantage: TypeAlias = Literal["better", "cheaper"]
+COSTS = ("cost_usd", "context_chars", "latency_ms")
+"""What a question costs, in the order in which they decide which of two points is cheaper."""
 
 
 class RankedChunks(SparseRecord, frozen=True):
@@ -26,14 +30,15 @@ class RankedChunks(SparseRecord, frozen=True):
 class TrialScore(SparseRecord, frozen=True, gc=False):
     """How one configuration did on one question."""
 
+    result: Result
+    """What the gate's checks read."""
     score: float | None = None
+    """What the search ranks by: the primary metric, with a wrong decline as 0."""
     unscored: Unscored | None = None
-    latency_ms: float | None = None
-    context_chars: float | None = None
-    """No more than the metric's budget, where it has one."""
-    cost_usd: float | None = None
+    costs: dict[str, float] = {}
+    """Those of COSTS that are known. Context stops at the metric's budget, if it has one."""
     chunks: int | None = None
-    """How many make up that context."""
+    """How many chunks fill that budget."""
     listing: RankedChunks | None = None
 
 
@@ -56,8 +61,9 @@ class Job(Record, frozen=True):
     variants: list[Variant]
     questions: list[str]
     wanted_indexes: list[str]
-    """Those that may be needed again. A worker lets go of the others."""
-    journal: str
+    """Those that may be needed again. A worker that is short of room lets go of the others."""
+    journal: str | None
+    """The signature of the sweep's journal. With None, nothing is reused or written down."""
     max_cost: float | None = None
     home: str | None = None
     """The worker that has its indexes, and that alone may run it."""
@@ -93,17 +99,22 @@ class Standing(Record, frozen=True, kw_only=True):
     """How one configuration did on the questions of the search."""
 
     point: Point
-    status: Literal["winner", "tied", "beaten", "dropped", "failed", "invalid"]
-    """`tied` and `beaten` are finalists; `dropped` left the search earlier."""
+    status: Literal["winner", "best", "tied", "beaten", "dropped", "outside", "failed", "invalid"]
+    """`best` scored highest, where another is the winner. `tied` and `beaten` are finalists, and
+    `dropped` left earlier. `outside` is the current settings, if the space lacks them."""
     current: bool = False
+    frontier: bool = False
+    """No other point scores as well for less, or better for the same cost."""
     reason: str | None = None
     n: int = 0
     unscored: int = 0
     mean: float | None = None
     delta: float | None = None
-    """Its score minus the winner's, on the questions that both have a score for."""
+    """Its score minus the highest-scoring point's, on the questions that both have."""
     margin: float | None = None
     """Two standard errors of `delta`."""
+    estimate: float | None = None
+    """That point's mean plus `delta`. Unlike `mean`, it compares between all points."""
     latency_ms: float | None = None
     """The median. The other amounts are means."""
     context_chars: float | None = None
@@ -111,6 +122,19 @@ class Standing(Record, frozen=True, kw_only=True):
     chunks: float | None = None
     means_by_rung: list[tuple[int, float]] = []
     """Questions asked, and the mean so far."""
+
+
+class HoldoutTest(Record, frozen=True):
+    """One point against the current settings, on questions that the search never saw."""
+
+    point: Point
+    comparison: Comparison | None = None
+    advantage: Advantage | None = None
+    """None where the test showed neither."""
+    costs: dict[str, tuple[float, float]] = {}
+    """The costs that really differ: the current settings', and the point's."""
+    objections: list[str] = []
+    """What the gate holds against the point, or why it couldn't be tested."""
 
 
 class PoolScore(Record, frozen=True):
@@ -147,11 +171,13 @@ class SweepResult(Record, frozen=True, kw_only=True):
 
     winner: Point
     confirmed: bool
-    """The winner beat the current settings on held-out questions, by the gate's rule."""
+    """On held-out questions the gate found the winner better, or no worse and it is cheaper."""
+    advantage: Advantage | None = None
+    """Which of the two."""
     evaluations: int
     """Questions put to the pipeline, with those of an interrupted sweep that were reused."""
     grid_evaluations: int
-    """Every configuration that could be built, times every question."""
+    """Every configuration of the space that could be built, times every question."""
     index_builds: int
     build_seconds: float = 0.0
     asking_seconds: float = 0.0
@@ -169,6 +195,8 @@ class SweepResult(Record, frozen=True, kw_only=True):
     """The current settings are its baseline, and the winner its candidate."""
     untested: str | None = None
     """Why there is no such comparison."""
+    tests: list[HoldoutTest] = []
+    """Every point that was put to the held-out questions."""
     search_questions: int
     holdout_questions: int
     resumed: int = 0
@@ -178,6 +206,9 @@ class SweepResult(Record, frozen=True, kw_only=True):
     problems: list[Problem] = []
     notes: list[str] = []
     warnings: list[str] = []
+
+
+SWEEP = Format("sweep", 1, SweepResult, "Make a new one with `ragci sweep`.")
 
 
 class SweepPlan(Record, frozen=True, kw_only=True):

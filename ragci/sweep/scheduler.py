@@ -1,39 +1,214 @@
-"""Turns "ask these configurations these questions" into jobs, and gathers what comes back."""
+"""Packs a sweep's questions into jobs, sends them through a Hydra launcher, and runs them."""
 
+import atexit
+import os
+import secrets
+import shutil
+import socket
 from collections.abc import Collection, Sequence
-from contextlib import suppress
-from typing import Protocol
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
 
+from hydra.core.config_store import ConfigStore
+from hydra.core.plugins import Plugins
+from hydra.errors import InstantiationException
+from hydra.types import HydraContext
 from msgspec.structs import replace
+from omegaconf import DictConfig, OmegaConf
 
-from ragci.errors import InputError
+from ragci.config.layers import config_errors
+from ragci.engine.project import Project
+from ragci.errors import InputError, RagciError
+from ragci.io.files import Root
+from ragci.io.pool import enable_watchdog
+from ragci.io.secrets import redact
+from ragci.judges.loading import load_judge_scorers
+from ragci.report.console import QuietConsole
 from ragci.sweep.records import Fault, Job, JobResult, TrialScore, Variant
-from ragci.sweep.worker import TrialLog, Worker
+from ragci.sweep.worker import SWEEPING, TrialLog, Worker
 from ragci.text.wording import count
+
+_JOB_CONFIG = "ragci_job"
+_LONGEST_REASON = 300
+_JOBS_A_WORKER = 8
+_ASKED_AGAIN = 8
+_workers: dict[str, Worker] = {}
+"""By sweep. A process keeps its worker, and so its indexes, from one job to the next."""
 
 
 class LaunchError(Exception):
     """A batch ended without replies, as it does when a worker dies."""
 
 
-class Launcher(Protocol):
-    @property
-    def is_parallel(self) -> bool:
-        """False where jobs run in this process, one after the other."""
+@dataclass(frozen=True)
+class BatchTask:
+    """Hydra's task function for one batch. It holds no resolved config, and so no secret."""
 
-    @property
-    def keeps_workers(self) -> bool:
+    sweep: str
+    folder: str
+    arguments: list[str]
+    jobs: dict[str, Job]
+    is_remote: bool
+
+    def __call__(self, config: DictConfig) -> JobResult | Exception:
+        try:
+            if self.sweep not in _workers:
+                self._start_worker()
+            worker = _workers[self.sweep]
+            if self.is_remote:
+                worker.indexes.forget_shared()
+            job = self.jobs[config.job]
+            if job.home is None:
+                return worker.run(job)
+            # A launcher can't be told where a job goes, so each worker picks out its own.
+            mine = [job for job in self.jobs.values() if job.home == worker.name]
+            return worker.run(mine[0]) if mine else JobResult()
+        except Exception as error:
+            # As data: raised, it would abort the batch, or be printed by Hydra.
+            return error
+
+    def _start_worker(self) -> None:
+        release_workers()
+        # The sweep hears of a stuck worker's end as of any lost job.
+        enable_watchdog()
+        try:
+            os.chdir(self.folder)
+            project = Project.open(
+                Root(),
+                self.arguments,
+                QuietConsole(),
+                ExitStack(),
+                load_judge_scorers,
+                sweeping=True,
+            )
+            project.calls.run, project.calls.ledger = self.sweep, _ledger(project.root, self.sweep)
+            _workers[self.sweep] = Worker(project)
+        except (OSError, RagciError) as error:
+            raise InputError(
+                f"A worker on {socket.gethostname()} can't load the project, which it must see "
+                f"at {self.folder}: {error}"
+            ) from None
+
+
+def _ledger(root: Root, sweep: str) -> Path:
+    return root.folder / SWEEPING / f"costs-{sweep}" / "ledger.json"
+
+
+def release_workers() -> None:
+    """Close the adapters, and forget the code, of sweeps that other processes planned."""
+    while _workers:
+        _workers.popitem()[1].project.cleanup.close()
+
+
+atexit.register(release_workers)
+
+
+def _most_jobs(launcher: DictConfig) -> int | None:
+    """A job costs Hydra a tenth of a second, and a few a worker are enough to share the load."""
+    if launcher.get("address"):
+        return None
+    workers = int(launcher.get("n_jobs") or launcher.get("n_workers") or -1)
+    return _JOBS_A_WORKER * (workers if workers > 0 else os.cpu_count() or 1)
+
+
+class HydraLauncher:
+    def __init__(self, worker: Worker, hydra: HydraContext, config: DictConfig) -> None:
+        self._root = worker.project.root
+        self._arguments = worker.project.arguments
+        self._hydra = hydra
+        self._sweep = worker.project.calls.run = f"sweep-{secrets.token_hex(6)}"
+        kind = config.hydra.launcher._target_.rpartition(".")[2]
+        self.is_parallel = kind != "BasicLauncher"
+        self.keeps_workers = kind in ("JoblibLauncher", "DaskLauncher")
         """Whether its other processes, and so their indexes, outlive a batch."""
+        self.most_jobs = _most_jobs(config.hydra.launcher) if self.keeps_workers else None
+        # Hydra takes a tenth of a second a job, for nothing unless it has variables to set.
+        wraps = self.is_parallel or config.hydra.job.env_set or config.hydra.callbacks
+        self._direct = None if wraps else worker
+        self._config = self._job_config(config)
+        self._cleanup, self._launched, self._keep_logs = worker.project.cleanup, 0, False
+        self._launcher: Any = None
+        if not self.is_parallel:
+            _workers[self._sweep] = worker
+            self._cleanup.callback(_workers.pop, self._sweep)
 
-    @property
-    def most_jobs(self) -> int | None:
-        """The most jobs that a batch is worth splitting into, where that is known."""
+    def launch(self, jobs: Sequence[Job]) -> list[JobResult]:
+        if self._direct is not None:
+            return [*map(self._direct.run, jobs)]
+        # A job is named after its index, so a launcher can send it where that was built.
+        named = {f"i{job.variants[0].index if job.variants else 0}": job for job in jobs}
+        task = BatchTask(
+            self._sweep, str(self._root.folder), self._arguments, named, self.is_parallel
+        )
+        launcher = self._set_up(task)
+        first, self._launched = self._launched, self._launched + len(jobs)
+        try:
+            returns = launcher.launch([[f"job={name}"] for name in named], initial_job_idx=first)
+        except RagciError:
+            raise
+        except Exception as error:
+            if not self.is_parallel:
+                raise
+            self._keep_logs = True
+            reason = " ".join(redact(f"{type(error).__name__}: {error}").split())
+            raise LaunchError(reason[:_LONGEST_REASON]) from error
+        results = [returned.return_value for returned in returns]
+        for result in results:
+            if isinstance(result, Exception):
+                raise result
+        return results
 
-    def launch(self, jobs: Sequence[Job]) -> list[JobResult]: ...
+    def _set_up(self, task: BatchTask) -> Any:
+        given = {"hydra_context": self._hydra, "task_function": task, "config": self._config}
+        if self._launcher is not None:
+            self._launcher.setup(**given)
+            return self._launcher
+        self._cleanup.callback(self._tidy_up)
+        with config_errors():
+            try:
+                self._launcher = Plugins.instance().instantiate_launcher(**given)  # type: ignore[arg-type]
+            except InstantiationException as error:
+                raise InputError(f"hydra/launcher: {error.__cause__ or error}") from error
+        if close := getattr(self._launcher, "close", None):
+            self._cleanup.callback(close)
+        return self._launcher
+
+    def _job_config(self, config: DictConfig) -> DictConfig:
+        """A launcher composes a config for every job, so that is one with a single key.
+
+        The worker composes the real one, once.
+        """
+        given: Any = OmegaConf.to_container(config.hydra)
+        self._scratch = None
+        if given["sweep"]["dir"].startswith("multirun/"):
+            self._scratch = self._root.folder / SWEEPING / f"jobs-{self._sweep}"
+            given["sweep"] = {"dir": self._scratch.as_posix().replace("${", "\\${"), "subdir": "."}
+            config.hydra.sweep.dir = given["sweep"]["dir"]
+        job = {"chdir": False, "env_set": given["job"]["env_set"]}
+        quiet = [{f"override hydra/{log}_logging": "none"} for log in ("hydra", "job")]
+        hydra = {"output_subdir": None, "sweep": given["sweep"], "job": job}
+        content = {"defaults": ["_self_", *quiet], "job": "", "hydra": hydra}
+        ConfigStore.instance().store(_JOB_CONFIG, content)
+        config.hydra.job.config_name = _JOB_CONFIG
+        config.hydra.overrides.hydra = []
+        return config
+
+    def _tidy_up(self) -> None:
+        shutil.rmtree(_ledger(self._root, self._sweep).parent, ignore_errors=True)
+        if self._scratch is None:
+            return
+        # After a lost job the launcher's logs stay, but not the pickles, which hold the arguments.
+        for pickled in self._scratch.rglob("*.pkl"):
+            pickled.unlink(missing_ok=True)
+        if not self._keep_logs:
+            shutil.rmtree(self._scratch, ignore_errors=True)
 
 
 class Scheduler:
-    def __init__(self, worker: Worker, launcher: Launcher, log: TrialLog) -> None:
+    def __init__(self, worker: Worker, launcher: HydraLauncher, log: TrialLog) -> None:
         self.is_parallel = launcher.is_parallel
         self._worker, self._launcher, self.log = worker, launcher, log
         self._earlier = {key: set(trials) for key, trials in log.trials.items()}
@@ -71,9 +246,9 @@ class Scheduler:
         wanted = sorted({variant.index for variant in (*variants, *keep)})
         cap = self._worker.project.settings.runner.max_cost
 
-        def job(own: list[Variant], home: str | None = None) -> Job:
-            share = None if cap is None else (cap - self._spent) * len(own) / len(todo)
-            return Job(label, own, new, wanted, self.log.journal.signature, share, home)
+        def job(batch: list[Variant], home: str | None = None) -> Job:
+            share = None if cap is None else (cap - self._spent) * len(batch) / len(todo)
+            return Job(label, batch, new, wanted, self.log.journal.signature, share, home)
 
         if todo and self._launcher.is_parallel:
             what = f"{count(len(todo), 'configuration')}, {count(len(new), 'question')}"
@@ -81,19 +256,42 @@ class Scheduler:
         # First where the indexes are. What that leaves undone is built again, anywhere.
         if homes := self._by_home(todo):
             with suppress(LaunchError):
-                self._take(self._launcher.launch([job(own, at) for at, own in homes.items()]), todo)
+                self._take(
+                    self._launcher.launch([job(batch, at) for at, batch in homes.items()]), todo
+                )
             self.log.catch_up()
         left = [
             variant for variant in self._unfinished(todo, new) if variant.key not in self.faults
         ]
         if left:
-            self._take(self._launch([job(own) for own in self._packed(left)]), left)
+            self._take(self._launch([job(batch) for batch in self._packed(left)]), left)
         for variant in variants:
-            asked, own = self._asked.setdefault(variant.key, set()), trials[variant.key]
-            fresh = (own.keys() & questions) - asked
+            asked, known = self._asked.setdefault(variant.key, set()), trials[variant.key]
+            fresh = (known.keys() & questions) - asked
             asked |= fresh
             paid = fresh - self._earlier.get(variant.key, set())
-            self._spent += sum(own[id_].cost_usd or 0 for id_ in paid)
+            self._spent += sum(known[id_].costs.get("cost_usd", 0) for id_ in paid)
+
+    def check_earlier(self, variants: Sequence[Variant]) -> bool:
+        """Ask a few of an interrupted sweep's questions again, and forget its work if they differ.
+
+        A service or an index may have changed in ways that no file shows.
+        """
+        variant = max(variants, key=lambda variant: len(self.log.trials[variant.key]))
+        earlier = dict(islice(self.log.trials[variant.key].items(), _ASKED_AGAIN))
+        job = Job("Checking the earlier work", [variant], [*earlier], [variant.index], None)
+        replies = []
+        with suppress(LaunchError):
+            replies = self._launcher.launch([job])
+        now = {id_: trial for reply in replies for id_, trial in reply.trials[variant.key].items()}
+        self._take([replace(reply, trials={}, faults={}) for reply in replies], [variant])
+        if all(id_ in now and _is_alike(trial, now[id_]) for id_, trial in earlier.items()):
+            self._earlier[variant.key] -= earlier.keys()
+            return True
+        self.log.journal.forget_earlier()
+        self.log.trials.clear()
+        self._earlier.clear()
+        return False
 
     def _unfinished(self, variants: Sequence[Variant], questions: Sequence[str]) -> list[Variant]:
         wanted = set(questions)
@@ -105,8 +303,8 @@ class Scheduler:
         self.log.catch_up()
         indexes = {variant.key: variant.index for variant in variants}
         for reply in replies:
-            for key, own in reply.trials.items():
-                self.log.add(key, own)
+            for key, trials in reply.trials.items():
+                self.log.add(key, trials)
                 self._homes[indexes[key]] = reply.worker
             self.faults |= reply.faults
             self.warnings |= reply.warnings
@@ -168,3 +366,8 @@ class Scheduler:
                 [replace(job, variants=[variant])] for job in left for variant in job.variants
             ]
         return [reply for batch in batches for reply in self._launch(batch, is_retry=True)]
+
+
+def _is_alike(earlier: TrialScore, now: TrialScore) -> bool:
+    """Only chunks are compared, because a model words its answer anew each time."""
+    return earlier.result.digests.get("chunks") == now.result.digests.get("chunks")

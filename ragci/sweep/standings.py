@@ -1,22 +1,23 @@
-"""From a sweep's scores to its ranking: gains, failures, standings and the held-out comparison."""
+"""From a sweep's scores to its ranking: gains, failures, costs, standings and the frontier."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from functools import cmp_to_key
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean, median
+from typing import TypeAlias
 
 import numpy as np
 from msgspec.structs import replace
 
 from ragci.model.run import Metric
 from ragci.stats.resampling import TOLERANCE, Floats, Integers
-from ragci.stats.rule import Comparison, Paired, Rule, compare_family
 from ragci.sweep.halving import STANDARD_ERRORS, standard_errors
-from ragci.sweep.records import Point, Standing, TrialScore
+from ragci.sweep.records import COSTS, Point, Standing, TrialScore
+
+Costs: TypeAlias = Mapping[str, float]
 
 # A share, and an amount. Latency differs on every run, so it needs most.
 _REAL_DIFFERENCE = {"cost_usd": (0.05, 0.0), "context_chars": (0.05, 0.0), "latency_ms": (0.2, 5.0)}
-_STATUSES = ("winner", "tied", "beaten", "dropped", "failed", "invalid")
+_STATUSES = ("winner", "best", "tied", "beaten", "dropped", "outside", "failed", "invalid")
 
 
 def scores_of(trials: Iterable[TrialScore]) -> Floats:
@@ -52,97 +53,112 @@ def why_failed(trials: Sequence[TrialScore], questions: int, max_missing: float)
     return None
 
 
-def expense(trials: Sequence[TrialScore]) -> tuple[float, float]:
-    """Settles ties. Latency is left out, so that a seed always gives the same winner."""
-    return _mean(m.cost_usd for m in trials) or 0, _mean(m.context_chars for m in trials) or 0
+def costs_of(trials: Sequence[TrialScore]) -> dict[str, float]:
+    """What a question costs: the mean, or for latency the median."""
+    costs = {}
+    for name in COSTS:
+        if values := [trial.costs[name] for trial in trials if name in trial.costs]:
+            costs[name] = median(values) if name == "latency_ms" else fmean(values)
+    return costs
 
 
-def standing(point: Point, trials: Sequence[TrialScore], rung_ends: Iterable[int]) -> Standing:
-    latencies = [trial.latency_ms for trial in trials if trial.latency_ms is not None]
-    means = [(end, _mean(m.score for m in trials[:end])) for end in rung_ends if end <= len(trials)]
+def costs_in(standing: Standing) -> dict[str, float]:
+    return {name: cost for name in COSTS if (cost := getattr(standing, name)) is not None}
+
+
+def expense(costs: Costs) -> tuple[float, float]:
+    """Orders points by cost. Latency is left out, so that a seed always gives the same winner."""
+    return costs.get("cost_usd", 0), costs.get("context_chars", 0)
+
+
+def differing_costs(before: Costs, after: Costs) -> dict[str, tuple[float, float]]:
+    """The costs that really differ, the one that decides first."""
+    return {
+        name: (before[name], after[name])
+        for name, (share, amount) in _REAL_DIFFERENCE.items()
+        if name in before and name in after
+        if abs(before[name] - after[name]) > max(amount, share * max(before[name], after[name]))
+    }
+
+
+def is_cheaper(costs: Costs, than: Costs) -> bool:
+    before, after = next(iter(differing_costs(than, costs).values()), (0, 0))
+    return after < before
+
+
+def standing_of(point: Point, trials: Sequence[TrialScore], rung_ends: Iterable[int]) -> Standing:
+    means = [(end, _mean(t.score for t in trials[:end])) for end in rung_ends if end <= len(trials)]
+    costs = costs_of(trials)
     return Standing(
         point=point,
         status="dropped",
         n=sum(trial.score is not None for trial in trials),
         unscored=sum(trial.unscored is not None for trial in trials),
         mean=_mean(trial.score for trial in trials),
-        latency_ms=median(latencies) if latencies else None,
-        context_chars=_mean(trial.context_chars for trial in trials),
-        cost_usd=_mean(trial.cost_usd for trial in trials),
+        latency_ms=costs.get("latency_ms"),
+        context_chars=costs.get("context_chars"),
+        cost_usd=costs.get("cost_usd"),
         chunks=_mean(trial.chunks for trial in trials),
         means_by_rung=[(end, mean) for end, mean in means if mean is not None],
     )
 
 
-def against_winner(
-    own: Standing,
+def against_best(
+    standing: Standing,
     trials: Sequence[TrialScore],
-    winners: Sequence[TrialScore],
+    best: Sequence[TrialScore],
     groups: Integers,
     metric: Metric,
     is_finalist: bool,
     tolerance: float,
 ) -> Standing:
-    shared = min(len(trials), len(winners))
-    theirs = scores_of(winners[:shared])
+    """With its gap to the highest-scoring point, and the status that follows from that."""
+    shared = min(len(trials), len(best))
+    theirs = scores_of(best[:shared])
     gaps = scores_of(trials[:shared]) - theirs
     both = ~np.isnan(gaps)
     if not both.any():
-        return own
+        return standing
     unit = (abs(float(theirs[both].mean())) or 1.0) if metric.lower_is_better else 1.0
     error = float(standard_errors(gaps[None, both] / unit, groups[:shared][both])[0]) * unit
     delta, margin = float(gaps[both].mean()), STANDARD_ERRORS * error
+    estimate = max(0.0, float(np.nanmean(scores_of(best))) + delta)
+    standing = replace(standing, delta=delta, margin=margin, estimate=estimate)
     behind = delta if metric.lower_is_better else -delta
     # The policy also drops what merely equals the leader, and that may well be cheaper.
     if behind <= margin and (is_finalist or behind < tolerance * unit):
-        return replace(own, status="tied", delta=delta, margin=margin)
-    return replace(own, status="beaten" if is_finalist else "dropped", delta=delta, margin=margin)
+        return replace(standing, status="tied")
+    return replace(standing, status="beaten" if is_finalist else "dropped")
+
+
+def merit(standing: Standing, lower_is_better: bool) -> float:
+    """Higher is better, and 0 is the highest-scoring point's."""
+    return round((standing.delta or 0) * (-1 if lower_is_better else 1), 12)
 
 
 def in_order(standings: Iterable[Standing], metric: Metric) -> list[Standing]:
-    """The winner, then the tied with the cheapest first, then the others by their gap."""
-
-    def rank(own: Standing) -> tuple[float, ...]:
-        return _STATUSES.index(own.status), (own.delta or 0) * (1 if metric.lower_is_better else -1)
-
-    ranked = sorted(standings, key=rank)
-    tied = [own for own in ranked if own.status == "tied"]
-    tied.sort(key=cmp_to_key(lambda a, b: bool(saving(b, a)) - bool(saving(a, b))))
-    return [*ranked[:1], *tied, *ranked[1 + len(tied) :]]
-
-
-def saving(own: Standing, other: Standing) -> str | None:
-    """The first cost in which the two really differ, if that is in favour of `own`."""
-    for name in _REAL_DIFFERENCE:
-        ours, theirs = getattr(own, name), getattr(other, name)
-        if ours is not None and theirs is not None and differ(name, ours, theirs):
-            return name if ours < theirs else None
-    return None
-
-
-def differ(cost: str, one: float, other: float) -> bool:
-    share, amount = _REAL_DIFFERENCE[cost]
-    return abs(one - other) > max(amount, share * max(one, other))
-
-
-def on_holdout(
-    current: Sequence[TrialScore],
-    winner: Sequence[TrialScore],
-    groups: Integers,
-    metric: Metric,
-    rule: Rule,
-) -> Comparison | None:
-    """The gate's comparison. A failure never helps the winner: its own count against it."""
-    before, after = scores_of(current), scores_of(winner)
-    failed = np.array([_pipeline_failed(trial) for trial in winner])
-    after = np.where(failed, before if metric.lower_is_better else 0.0, after)
-    both = ~np.isnan(before + after)
-    if not both.any():
-        return None
-    paired = Paired(
-        before[both], after[both], groups[both], metric.name, None, metric.lower_is_better
+    """With the frontier marked: the winner, the tied by their cost, the others by their gap."""
+    ranked = sorted(
+        standings, key=lambda s: (-merit(s, metric.lower_is_better), expense(costs_in(s)))
     )
-    return compare_family([paired], rule)[0]
+    frontier: list[Costs] = []
+    for at, standing in enumerate(ranked):
+        costs = costs_in(standing)
+        if standing.estimate is not None and all(_saves(costs, other) for other in frontier):
+            frontier.append(costs)
+            ranked[at] = replace(standing, frontier=True)
+
+    def place(standing: Standing) -> tuple[int, bool, tuple[float, float]]:
+        if standing.status == "tied" and standing.frontier:
+            return _STATUSES.index("tied"), False, expense(costs_in(standing))
+        return _STATUSES.index(standing.status), True, (0, 0)
+
+    return sorted(ranked, key=place)
+
+
+def _saves(costs: Costs, other: Costs) -> bool:
+    """Whether any of the costs is really lower than the other's."""
+    return any(after < before for before, after in differing_costs(other, costs).values())
 
 
 def idle_keys(points: Sequence[Point], rows: Sequence[Sequence[TrialScore]]) -> list[str]:
@@ -153,10 +169,10 @@ def idle_keys(points: Sequence[Point], rows: Sequence[Sequence[TrialScore]]) -> 
         outcomes: dict[str, list[object]] = {}
         for point, row in zip(points, rows, strict=True):
             rest = repr([value for other, value in point.items() if other != key])
-            seen = tuple((m.score, m.context_chars, m.cost_usd) for m in row[:shared])
+            seen = tuple((t.score, expense(t.costs)) for t in row[:shared])
             outcomes.setdefault(rest, []).append(seen)
-        varied = [own for own in outcomes.values() if len(own) > 1]
-        if varied and all(len(set(own)) == 1 for own in varied):
+        varied = [alike for alike in outcomes.values() if len(alike) > 1]
+        if varied and all(len(set(alike)) == 1 for alike in varied):
             idle.append(key)
     return idle
 

@@ -22,14 +22,14 @@ _DRAWS = 200
 
 def has_usable_scores(listings: Sequence[RankedChunks]) -> bool:
     """Scores must order the chunks, say more than the ranks do, and reach some distractors."""
-    lists = [own.scores for own in listings if own.scores]
+    lists = [listing.scores for listing in listings if listing.scores]
     if not lists or any(None in scores for scores in lists):
         return False
-    rising = {a < b for own in listings for a, b in pairwise(_numbers(own).tolist()) if a != b}
+    rising = {a < b for one in listings for a, b in pairwise(_numbers(one).tolist()) if a != b}
     by_rank_alone = (
         len({scores[0] for scores in lists}) == 1 and len({s[1] for s in lists if s[1:]}) == 1
     )
-    deep = median(sum(own.distractors) for own in listings) >= _TAIL / 2
+    deep = median(sum(listing.distractors) for listing in listings) >= _TAIL / 2
     return len(rising) == 1 and not by_rank_alone and deep
 
 
@@ -68,8 +68,8 @@ class TailModel:
         reach = self.top_k if self.cut.in_chars else min(self.top_k, self.cut.size)
         shifts, counts = np.unique(np.minimum(newcomers, reach), axis=0, return_counts=True)
         values = [
-            self._score(question, match, dict(zip(ranks, own, strict=True)))
-            for own in shifts.tolist()
+            self._score(question, match, dict(zip(ranks, row, strict=True)))
+            for row in shifts.tolist()
         ]
         return float(np.average(values, weights=counts))
 

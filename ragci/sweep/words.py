@@ -2,9 +2,12 @@
 
 import math
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain
 
-from ragci.config.settings import SweepSettings
+from msgspec.structs import replace
+
+from ragci.config.settings import Settings
 from ragci.report.summary import problem_paragraphs
 from ragci.report.view import (
     CURRENT,
@@ -23,6 +26,7 @@ from ragci.report.view import (
 from ragci.stats.rule import Verdict
 from ragci.sweep.records import (
     Extrapolation,
+    HoldoutTest,
     PoolScore,
     Rung,
     Standing,
@@ -32,48 +36,34 @@ from ragci.sweep.records import (
     short_names,
     value_text,
 )
-from ragci.sweep.standings import differ, saving
+from ragci.sweep.standings import costs_in, differing_costs, expense, is_cheaper, merit
 from ragci.text.wording import count, interval, number, probability
 
-_COSTS = {
-    "latency_ms": "median latency (ms)",
-    "context_chars": "context (characters)",
-    "cost_usd": "cost a question (USD)",
-}
+_COSTS = {"cost_usd": "cost", "context_chars": "context", "latency_ms": "latency"}
+_UNITS = {"cost_usd": "USD", "context_chars": "characters", "latency_ms": "ms"}
 _METHODS = {"score_tail": "the distractors' scores", "pool_curve": "the pool-size curve"}
-_MOST_LINES = 100
+_MOST_ROWS, _MOST_LINES = 7, 100
 
 
-def sweep_view(result: SweepResult, settings: SweepSettings) -> View:
-    can_stay = not any(own.current and own.reason for own in result.standings)
-    can_stay &= not (result.untested or "").startswith("the current settings")
+def sweep_view(result: SweepResult, settings: Settings) -> View:
+    can_stay = not (result.untested or "").startswith("the current settings")
     # Without a holdout, the user has chosen to do without proof.
-    adopt = result.confirmed or not can_stay or not settings.holdout
-    title, tone = _title(result, adopt)
-    scored = [own for own in result.standings if own.reason is None]
-    blocks: list[Block] = [Paragraph(_confirmation(result)), *_ties(scored)]
-    blocks += _adoption(result, settings.winner_out) if adopt else []
+    adopt = result.confirmed or not can_stay or not settings.sweep.holdout
+    title, tone = _title(result, adopt, settings.sweep.goal == "cost")
+    scored = [standing for standing in result.standings if standing.reason is None]
+    blocks: list[Block] = [*_evidence(result), *_alternatives(result, scored)]
     blocks += [Paragraph(note) for note in result.notes]
-    if result.holdout and result.confirmed:
-        blocks.append(Intervals("The winner against the current settings", [result.holdout]))
+    blocks += _adoption(result, settings.sweep.winner_out) if adopt else []
+    if tested := [test.comparison for test in result.tests if test.advantage and test.comparison]:
+        blocks.append(Intervals("The winner against the current settings", tested[-1:]))
     blocks += _extrapolation(result.extrapolation, result.metric)
-    blocks += [_standings(result, scored), *_left_out(result.standings)]
     if len(scored) > 1:
-        blocks += [_rung_chart(result, scored), *_cost_charts(result, scored)]
-    blocks += [_rungs(result.rungs), *problem_paragraphs(result.problems)]
-    blocks += [Paragraph(f"Warning: {warning}", "warning") for warning in _warnings(result)]
-    grid = f"{result.evaluations / result.grid_evaluations:.0%} of the full grid's"
-    grid = f", {grid} {result.grid_evaluations:,}," if len(result.standings) > 1 else ""
-    resumed = f" ({result.resumed:,} before the interruption)" if result.resumed else ""
-    blocks.append(
-        Paragraph(
-            f"{count(result.evaluations, 'call')}{resumed}{grid} "
-            f"took {result.asking_seconds:,.1f} s. "
-            f"{count(result.index_builds, 'index build')} took {result.build_seconds:,.1f} s"
-            f"{', with one index finished before the next' if result.order == 'indexes' else ''}. "
-            f"Saved to {settings.out}."
-        )
-    )
+        blocks += [_frontier(result, scored), *_cost_charts(result, scored)]
+        blocks += [_standings(result, scored), _rung_chart(result, scored)]
+    blocks += [*_left_out(result.standings), replace(_rungs(result.rungs), detail=True)]
+    blocks += problem_paragraphs(result.problems)
+    blocks += [Paragraph(f"Warning: {warning}", "warning") for warning in result.warnings]
+    blocks += _effort(result, settings)
     figures = [
         Figure("sweep_winner", scored[0].mean or 0, {"metric": result.metric}),
         Figure("sweep_confirmed", int(result.confirmed)),
@@ -105,55 +95,100 @@ def plan_view(plan: SweepPlan) -> View:
     return View(f"{title}, {plan.policy} policy", "plain", blocks)
 
 
-def _title(result: SweepResult, adopt: bool) -> tuple[str, Tone]:
+def _title(result: SweepResult, adopt: bool, wants_cost: bool) -> tuple[str, Tone]:
     if len(result.standings) == 1 and (projected := result.extrapolation):
         if projected.refused:
             return "NO PROJECTION: the sample can't support one", "warning"
         score = f"{result.metric} {number(projected.estimate)}"
         return f"PROJECTION: expect {score} at {projected.documents:,} documents", "plain"
+    winner = label(result.winner)
     if result.standings[0].current:
-        return "NO CHANGE. Keep the current settings: nothing did better", "plain"
+        why = "nothing cheaper was shown to be as good" if wants_cost else "nothing did better"
+        return f"NO CHANGE. Keep the current settings: {why}", "plain"
+    if result.advantage == "cheaper":
+        return f"CONFIRMED: {winner} is cheaper than the current settings, and no worse", "good"
     if result.confirmed:
-        return f"CONFIRMED: {label(result.winner)} beats the current settings", "good"
+        return f"CONFIRMED: {winner} beats the current settings", "good"
     if adopt:
-        return f"NOT CONFIRMED: the best found is {label(result.winner)}", "plain"
+        return f"NOT CONFIRMED: the best found is {winner}", "plain"
     return "NOT CONFIRMED. Keep the current settings: nothing was shown to beat them", "plain"
 
 
-def _confirmation(result: SweepResult) -> str:
-    winner, c = result.standings[0], result.holdout
-    score = f"{result.metric} is {number(winner.mean)} on {count(winner.n, 'question')}"
+def _evidence(result: SweepResult) -> list[Block]:
+    """How the winner did, and then the other points that were tested."""
+    winner, tests = result.standings[0], [test for test in result.tests if test.comparison]
+    text = f"With {label(result.winner)}, {result.metric} is {number(winner.mean)}"
+    text += f" on {count(winner.n, 'question')}"
+    blocks: list[Block] = []
     if winner.current:
-        return f"With {label(result.winner)}, {score}."
-    if c is None:
-        return (
-            f"With {label(result.winner)}, {score}, but it was picked for doing well on those. "
-            f"It wasn't tested on others, as {result.untested}."
-        )
-    figures = (
-        f"On the same {count(c.n, 'question')}, which the search never saw, {c.metric} is "
-        f"{number(c.candidate)} with {label(result.winner)} and {number(c.baseline)} with the "
-        f"current settings ({label(result.current)})."
-    )
-    gap = f"{number(c.delta, signed=True)}, interval {interval(c.ci_low, c.ci_high, signed=True)}"
-    if c.verdict == Verdict.IMPROVED:
-        return f"{figures} That gain is unlikely to be chance ({gap}, p {probability(c.p_gain)})."
-    if c.verdict == Verdict.REGRESSION:
-        return f"{figures} So the search's best is really worse ({gap})."
-    return f"{figures} That difference is too small or too uncertain to act on ({gap})."
+        blocks.append(Paragraph(f"{text}."))
+    elif result.holdout is None:
+        caveat = f"but it was picked on those. It wasn't tested on others, as {result.untested}."
+        blocks.append(Paragraph(f"{text}, {caveat}"))
+    for test in sorted(tests, key=lambda test: test.point != result.winner):
+        blocks.append(Paragraph(_test_in_words(test), detail=bool(blocks) and result.confirmed))
+    if result.holdout and result.advantage == "better":
+        chance = f"Chance alone gives such a gain with p {probability(result.holdout.p_gain)}."
+        blocks.append(Paragraph(chance, detail=True))
+    return blocks
 
 
-def _ties(scored: Sequence[Standing]) -> list[Block]:
-    best, tied = scored[0], [own for own in scored if own.status == "tied"]
-    if not tied:
-        return []
-    text = (
-        f"In the search, {count(len(tied), 'other configuration')} scored as well, within chance."
-    )
-    if cost := saving(tied[0], best):
-        amounts = " against ".join(number(getattr(own, cost)) for own in (tied[0], best))
-        text += f" The cheapest is {label(tied[0].point)}: its {_COSTS[cost]} is {amounts}."
-    return [Paragraph(text if cost else f"{text} None costs noticeably less.")]
+def _test_in_words(test: HoldoutTest) -> str:
+    seen = test.comparison
+    assert seen is not None
+    gap = f"{number(seen.delta, True)}, interval {interval(seen.ci_low, seen.ci_high, True)}"
+    if test.advantage == "better":
+        verdict = "That gain is unlikely to be chance"
+    elif test.advantage == "cheaper":
+        verdict = f"That rules out a loss of {number(seen.min_effect)}"
+    elif seen.verdict == Verdict.REGRESSION:
+        verdict = "So it is really worse"
+    elif test.objections:
+        verdict = "But the gate objects"
+    else:
+        verdict = "That is too small or too uncertain to act on"
+    sentences = [
+        f"On {count(seen.n, 'held-out question')}, {seen.metric} is {number(seen.candidate)} with "
+        f"{label(test.point)}, and {number(seen.baseline)} now. {verdict} ({gap}).",
+        *test.objections[:1],
+    ]
+    if test.advantage and test.costs:
+        sentences.append(f"It takes {_costs_in_words(test.costs)}.")
+    return " ".join(sentences)
+
+
+def _costs_in_words(costs: Mapping[str, tuple[float, float]]) -> str:
+    phrases = []
+    for name, (before, after) in costs.items():
+        if before > 0:
+            direction = "more" if after > before else "less"
+            phrases.append(f"{abs(after / before - 1):.0%} {direction} {_COSTS[name]}")
+        else:
+            phrases.append(f"{number(after)} {_UNITS[name]} more")
+    return " and ".join(phrases)
+
+
+def _alternatives(result: SweepResult, scored: Sequence[Standing]) -> list[Block]:
+    """What else the search found that is worth a look, though nothing tested it."""
+    tested = [test.point for test in result.tests]
+    kept = scored[0] if result.confirmed else next((s for s in scored if s.current), scored[0])
+    tied = [standing for standing in scored if standing.status in ("winner", "best", "tied")]
+    blocks: list[Block] = []
+    for other in tied:
+        if other is kept or other.point in tested:
+            continue
+        costs = differing_costs(costs_in(kept), costs_in(other))
+        if is_cheaper(costs_in(other), than=costs_in(kept)):
+            text = f"{label(other.point)} takes {_costs_in_words(costs)} than {label(kept.point)}"
+            blocks.append(Paragraph(f"{text} and may be as good, but that wasn't shown."))
+            break
+        if other.status == "best" and costs and (kept.margin or 0) < abs(kept.delta or 0):
+            text = f"{label(other.point)} scored {number(other.mean)} in the search"
+            blocks.append(Paragraph(f"{text}, for {_costs_in_words(costs)}."))
+    if ties := sum(standing.status == "tied" for standing in tied):
+        text = f"{count(ties, 'other point')} scored as well as the highest, within chance."
+        blocks.append(Paragraph(text, detail=True))
+    return blocks
 
 
 def _adoption(result: SweepResult, winner_file: str) -> list[Block]:
@@ -161,7 +196,7 @@ def _adoption(result: SweepResult, winner_file: str) -> list[Block]:
     if winner.current or not result.overrides:
         return []
     blocks: list[Block] = [
-        Paragraph("To try it, pass these overrides, or the experiment file that holds them:"),
+        Paragraph("To adopt it, pass these overrides, or the experiment file that holds them:"),
         Commands([shlex.join(result.overrides), shlex.quote(f"+experiment={winner_file}")]),
     ]
     if winner.chunks:
@@ -172,48 +207,75 @@ def _adoption(result: SweepResult, winner_file: str) -> list[Block]:
     return blocks
 
 
-def _standings(result: SweepResult, scored: Sequence[Standing]) -> Table:
-    keys = list(result.winner)
-    costs = [name for name in _COSTS if any(getattr(own, name) is not None for own in scored)]
-    costs = [name for name in costs if name != result.metric]
-    unscored = ["unscored"] if any(own.unscored for own in scored) else []
-    # A mean over fewer questions doesn't compare with the others, so only its gap is shown.
-    asked = scored[0].n + scored[0].unscored
+def _frontier(result: SweepResult, scored: Sequence[Standing]) -> Table:
+    """The points worth their cost, with the winner and the current settings, cheapest first."""
+    tested = [test.point for test in result.tests]
+
+    def interest(standing: Standing) -> tuple[bool, ...]:
+        is_needed = standing.status in ("winner", "best") or standing.current
+        return not is_needed, standing.point not in tested, not standing.frontier
+
+    by_merit = sorted(scored, key=lambda s: -merit(s, result.lower_is_better))
+    chosen = sorted(by_merit, key=interest)[:_MOST_ROWS]
+    costs = [name for name in _COSTS if name in costs_in(scored[0]) and name != result.metric]
     rows = [
         [
-            _status(own, result) + (" (current)" if own.current else ""),
-            *(value_text(own.point[key]) for key in keys),
-            number(own.mean) if own.n + own.unscored == asked else "",
-            "" if own.delta is None else f"{number(own.delta, True)} ±{number(own.margin)}",
-            f"{own.n:,}",
-            *(f"{own.unscored:,}" for _ in unscored),
-            *(number(getattr(own, name)) for name in costs),
+            ", ".join(_marks(standing, result)),
+            *(value_text(standing.point[key]) for key in result.winner),
+            _score(standing, result),
+            *(number(getattr(standing, name)) for name in costs),
         ]
-        for own in scored
+        for standing in sorted(filter(chosen.__contains__, by_merit), key=_by_cost)
     ]
-    columns = [
-        "",
-        *short_names(keys),
-        result.metric,
-        "gap to the first",
-        "questions",
-        *unscored,
-        *costs,
+    names = {"cost_usd": "USD", "context_chars": "context", "latency_ms": "ms"}
+    columns = ["", *short_names([*result.winner]), result.metric, *(names[n] for n in costs)]
+    title = "The frontier of score and cost, in the search"
+    if any("~" in row[len(result.winner) + 1] for row in rows):
+        title += " (~ is from fewer questions)"
+    return Table(title, columns, rows, tuple(range(len(result.winner) + 1, len(columns))))
+
+
+def _by_cost(standing: Standing) -> tuple[float, float]:
+    return expense(costs_in(standing))
+
+
+def _marks(standing: Standing, result: SweepResult) -> list[str]:
+    marks = ["current"] if standing.current else []
+    if standing.status == "winner" and not standing.current:
+        marks.append("winner" if result.confirmed else "best found")
+    return marks or (["frontier"] if standing.frontier else [])
+
+
+def _score(standing: Standing, result: SweepResult) -> str:
+    if standing.n + standing.unscored == result.search_questions:
+        return number(standing.mean)
+    return f"~{number(standing.estimate)}" if standing.estimate is not None else number(None)
+
+
+def _standings(result: SweepResult, scored: Sequence[Standing]) -> Table:
+    costs = [name for name in _COSTS if name in costs_in(scored[0]) and name != result.metric]
+    rows = [
+        [
+            s.status + (" (current)" if s.current else ""),
+            *(value_text(s.point[key]) for key in result.winner),
+            _score(s, result),
+            "" if s.delta is None else f"{number(s.delta, True)} ±{number(s.margin)}",
+            f"{s.n:,}" + (f" and {s.unscored:,} unscored" if s.unscored else ""),
+            *(number(getattr(s, name)) for name in costs),
+        ]
+        for s in scored
     ]
-    finalists = sum(own.status != "dropped" for own in scored)
+    keys = short_names([*result.winner])
+    columns = ["", *keys, result.metric, "gap to the highest", "questions", *costs]
+    title = "Every point, with each gap taken on the questions that both were asked"
     numeric = tuple(range(len(keys) + 1, len(columns)))
-    title = "The search, with each gap taken on the questions that both were asked"
-    return Table(title, columns, rows, numeric, short=min(20, max(10, finalists)))
-
-
-def _status(own: Standing, result: SweepResult) -> str:
-    return "best found" if own.status == "winner" and not result.confirmed else own.status
+    return Table(title, columns, rows, numeric, short=20, detail=True)
 
 
 def _left_out(standings: Sequence[Standing]) -> list[Block]:
-    rows = [[own.status, label(own.point), own.reason] for own in standings if own.reason]
+    rows = [[s.status, label(s.point), s.reason] for s in standings if s.reason]
     title = f"{count(len(rows), 'configuration')} left out"
-    return [Table(title, ["", "configuration", "why"], rows, short=10)] if rows else []
+    return [Table(title, ["", "configuration", "why"], rows, short=3)] if rows else []
 
 
 def _rungs(rungs: Sequence[Rung], title: str = "Rungs") -> Table:
@@ -224,56 +286,61 @@ def _rungs(rungs: Sequence[Rung], title: str = "Rungs") -> Table:
     return Table(title, ["rung", "configurations", "questions", "calls"], rows, (0, 1, 2, 3))
 
 
-def _warnings(result: SweepResult) -> list[str]:
-    if cut := sum(rung.cut_by_budget for rung in result.rungs):
-        forced = f"sweep.budget cut {count(cut, 'configuration')} that the policy would have kept."
-        return [forced, *result.warnings]
-    return result.warnings
+def _effort(result: SweepResult, settings: Settings) -> list[Block]:
+    calls = count(result.evaluations, "call")
+    if result.resumed:
+        calls += f" ({result.resumed:,} before the interruption)"
+    if settings.runner.repeats > 1:
+        calls += f" of {settings.runner.repeats} trials each"
+    builds = count(result.index_builds, "index build")
+    order = "one index before the next" if result.order == "indexes" else "rung by rung"
+    times = (
+        f"{calls} took {result.asking_seconds:,.1f} s, and {builds} {result.build_seconds:,.1f} s"
+    )
+    grid = f"The sweep went {order}. The full grid takes {count(result.grid_evaluations, 'call')}."
+    return [Paragraph(f"{times}. See {settings.sweep.out}."), Paragraph(grid, detail=True)]
 
 
 def _rung_chart(result: SweepResult, scored: Sequence[Standing]) -> Chart:
-    shown = [own for at, own in enumerate(scored) if at < _MOST_LINES or own.current]
     series = [
         Series(
-            CURRENT if own.current else label(own.point),
-            [Point(end, mean, label=label(own.point)) for end, mean in own.means_by_rung],
+            CURRENT if standing.current else label(standing.point),
+            [Point(end, mean, label=label(standing.point)) for end, mean in standing.means_by_rung],
             joined=True,
         )
-        for own in shown
+        for at, standing in enumerate(scored)
+        if at < _MOST_LINES or standing.current
     ]
     return Chart("Rung by rung", "questions", result.metric, series, log_x=True)
 
 
 def _cost_charts(result: SweepResult, scored: Sequence[Standing]) -> list[Block]:
-    """Means over different questions don't compare, so each point is its gap to the best."""
-    first, sign = _status(scored[0], result), -1 if result.lower_is_better else 1
+    """One for each cost in which the points really differ."""
+    first, sign = (
+        "winner" if result.confirmed else "best found",
+        -1 if result.lower_is_better else 1,
+    )
     charts: list[Block] = []
-    for name, axis in _COSTS.items():
-        kinds: dict[str, list[Point]] = {first: [], CURRENT: [], "tied": [], "others": []}
-        for own in scored:
-            if (cost := getattr(own, name)) is not None:
-                kind = CURRENT if own.current else _status(own, result)
-                point = Point(cost, own.delta or 0, label=label(own.point))
-                kinds.get(kind, kinds["others"]).append(point)
-        points = sorted(
-            (p for own in kinds.values() for p in own), key=lambda p: (p.x, -sign * p.y)
-        )
-        if name == result.metric or not points or not differ(name, points[0].x, points[-1].x):
+    for name, noun in _COSTS.items():
+        kinds: dict[str, list[Point]] = {first: [], CURRENT: [], "others": []}
+        for standing in scored:
+            cost = getattr(standing, name)
+            if cost is not None and standing.estimate is not None:
+                kind = CURRENT if standing.current else first if standing is scored[0] else "others"
+                kinds[kind].append(Point(cost, standing.estimate, label=label(standing.point)))
+        points = sorted(chain(*kinds.values()), key=lambda point: (point.x, -sign * point.y))
+        if name == result.metric or not points:
             continue
-        front: list[Point] = []
+        if not differing_costs({name: points[0].x}, {name: points[-1].x}):
+            continue
+        frontier: list[Point] = []
         for point in points:
-            if not front or sign * point.y > sign * front[-1].y:
-                front.append(point)
-        series = [Series(kind, own) for kind, own in kinds.items() if own]
-        series += [Series("best at that cost", front, joined=True)] if front[1:] else []
-        charts.append(
-            Chart(
-                f"Quality against {axis.partition(' (')[0]}",
-                axis,
-                f"gap in {result.metric}",
-                series,
-            )
-        )
+            if not frontier or sign * point.y > sign * frontier[-1].y:
+                frontier.append(point)
+        series = [Series(kind, members) for kind, members in kinds.items() if members]
+        series += [Series("frontier", frontier, joined=True)] if frontier[1:] else []
+        axis = f"{noun} a question ({_UNITS[name]})"
+        charts.append(Chart(f"Quality against {noun}", axis, result.metric, series))
     return charts
 
 

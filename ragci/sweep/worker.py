@@ -1,17 +1,16 @@
-"""Runs a sweep's jobs, in the process that planned them or in any other."""
+"""Loads a sweep's configurations and asks them questions, in whichever process runs a job."""
 
 import dataclasses
 import secrets
 import socket
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import accumulate
 
 from msgspec.structs import replace
 
 from ragci.adapters.pipeline import Pipeline, constructor
-from ragci.config.settings import Settings
 from ragci.engine.dataset import Dataset
 from ragci.engine.evaluator import Configuration, Evaluator
 from ragci.engine.indexes import IndexCache
@@ -24,12 +23,20 @@ from ragci.errors import AdapterError, InputError, UntrustworthyError
 from ragci.io.files import STATE_DIR
 from ragci.io.secrets import redact
 from ragci.metrics.answers import ANSWER_METRICS, ANSWER_RATE
-from ragci.metrics.catalog import parse_cut
-from ragci.metrics.usage import AMOUNTS
+from ragci.metrics.catalog import full_name, parse_cut
 from ragci.model.run import Metric, Result
 from ragci.model.trace import Observation
 from ragci.record import fingerprint
-from ragci.sweep.records import Fault, Job, JobResult, Point, RankedChunks, TrialScore, Variant
+from ragci.sweep.records import (
+    COSTS,
+    Fault,
+    Job,
+    JobResult,
+    Point,
+    RankedChunks,
+    TrialScore,
+    Variant,
+)
 
 SWEEPING = STATE_DIR / "sweeping"
 _DECLINED = "It declined answerable questions, and a sweep scores those as 0."
@@ -55,18 +62,18 @@ class TrialLog:
 
 
 class Worker:
-    """Loads and evaluates variants. `compose` gives the settings with a point applied."""
+    """Loads and evaluates variants."""
 
-    def __init__(self, project: Project, compose: Callable[[Point], Settings]) -> None:
+    def __init__(self, project: Project) -> None:
         settings = project.settings
-        lean = replace(
-            settings,
-            metrics=replace(settings.metrics, names=list(AMOUNTS)),
-            gate=replace(settings.gate, metrics=[]),
-        )
-        self.project, self._compose = dataclasses.replace(project, settings=lean), compose
+        lean = replace(settings, metrics=replace(settings.metrics, names=list(COSTS)))
+        self.project = dataclasses.replace(project, settings=lean)
         self.name = secrets.token_hex(6)
         self.indexes = IndexCache(settings.sweep.cache_indexes, settings.sweep.cache_gb)
+        self.gated: list[Metric] = []
+        """Those of the gate's metrics that the sweep measures, the primary first."""
+        self.unmeasured: list[str] = []
+        """The others, which would cost answers or a judge that the primary doesn't need."""
         self._evaluator = Evaluator(settings.runner, self.indexes)
         self._configurations: dict[str, Configuration] = {}
         self._pipelines: dict[str, Pipeline] = {}
@@ -77,19 +84,14 @@ class Worker:
 
     def configuration(self, point: Point) -> Configuration:
         if (name := repr(point)) not in self._configurations:
-            own = self._compose(point) if point else self.project.settings
-            settings = replace(
-                self.project.settings, adapter=own.adapter, corpus=own.corpus, llm=own.llm
-            )
-            self._configurations[name] = self._load(
-                dataclasses.replace(self.project, settings=settings)
-            )
+            self._configurations[name] = self._load(point)
         return self._configurations[name]
 
     def variant(self, point: Point, listed: bool = False) -> Variant:
-        own = self.configuration(point)
-        key = fingerprint(own.key, listed)
-        return Variant(point, key, own.index_key if own.builds else key, self._inputs[own], listed)
+        configuration = self.configuration(point)
+        key = fingerprint(configuration.key, listed)
+        index = configuration.index_key if configuration.builds else key
+        return Variant(point, key, index, self._inputs[configuration], listed)
 
     def log(self, signature: str) -> TrialLog:
         if self._log is None:
@@ -99,70 +101,126 @@ class Worker:
         return self._log
 
     def run(self, job: Job) -> JobResult:
-        log, evaluator, builds = self.log(job.journal), self._evaluator, self.indexes.builds
-        started, building = time.perf_counter(), self.indexes.seconds
-        log.catch_up()
-        self.indexes.keep(set(job.wanted_indexes))
-        evaluator.spent, evaluator.max_cost = 0.0, job.max_cost
-        faults: dict[str, Fault] = {}
-        warnings: dict[str, list[str]] = {}
+        started, builds, building = time.perf_counter(), self.indexes.builds, self.indexes.seconds
+        log = self.log(job.journal) if job.journal else None
+        if log:
+            log.catch_up()
+        if self.indexes.evicted:
+            self.indexes.keep(set(job.wanted_indexes))
+        self._evaluator.spent, self._evaluator.max_cost = 0.0, job.max_cost
+        found = JobResult(worker=self.name)
+        for variant in job.variants:
+            known = log.trials[variant.key] if log else {}
+            found.trials[variant.key] = {id_: known[id_] for id_ in job.questions if id_ in known}
+        total = sum(len(job.questions) - len(trials) for trials in found.trials.values())
         # What is built goes first, before another build takes its place.
         variants = sorted(job.variants, key=lambda v: (v.index not in self.indexes, v.index))
-        todo = {v.key: [q for q in job.questions if q not in log.trials[v.key]] for v in variants}
-        with self.project.console.progress(job.label, sum(map(len, todo.values()))) as advance:
-            for variant in (variant for variant in variants if todo[variant.key]):
-                own = self._as_planned(variant)
-                try:
-                    evaluator.index(own)
-                except (InputError, AdapterError) as error:
-                    faults[variant.key] = fault_of(error)
-                    continue
-                questions = [own.dataset.by_id[id_] for id_ in todo[variant.key]]
-                declined = False
-                for seen, result in evaluator.evaluate(own, questions):
-                    declined |= result.scores.get(ANSWER_RATE, 1) < 1
-                    log.add(variant.key, {result.id: _trial_score(result, seen, own, variant)})
+        with self.project.console.progress(job.label, total) as advance:
+            for variant in variants:
+                for id_, trial in self._ask(variant, job.questions, found):
+                    found.trials[variant.key][id_] = trial
+                    if log:
+                        log.add(variant.key, {id_: trial})
                     advance()
-                try:
-                    zeroed = declined and _counts_declines(own.scoring.metrics[0])
-                    warnings[variant.key] = [*evaluator.warnings(own), *[_DECLINED] * zeroed]
-                except InputError as error:
-                    faults[variant.key] = fault_of(error)
-        scored = {
-            key: {q: t[q] for q in job.questions if q in t}
-            for key in todo
-            for t in [log.trials[key]]
-        }
-        builds, building = self.indexes.builds - builds, self.indexes.seconds - building
-        asking = time.perf_counter() - started - building
-        return JobResult(scored, faults, warnings, builds, self.name, building, asking)
+        building = self.indexes.seconds - building
+        return replace(
+            found,
+            index_builds=self.indexes.builds - builds,
+            build_seconds=building,
+            asking_seconds=time.perf_counter() - started - building,
+        )
 
-    def _load(self, project: Project) -> Configuration:
+    def _ask(
+        self, variant: Variant, ids: list[str], found: JobResult
+    ) -> Iterator[tuple[str, TrialScore]]:
+        """The questions that `found` lacks. The variant's fault or warnings are added to it."""
+        if not (ids := [id_ for id_ in ids if id_ not in found.trials[variant.key]]):
+            return
+        configuration = self.configuration(variant.point)
+        if self._inputs[configuration] != variant.inputs:
+            raise UntrustworthyError(
+                f"A worker on {socket.gethostname()} sees another golden set, corpus or adapter "
+                f"file in {self.project.root.folder} than the sweep began with."
+            )
+        try:
+            self._evaluator.index(configuration)
+        except (InputError, AdapterError) as error:
+            found.faults[variant.key] = fault_of(error)
+            return
+        questions, declined = [configuration.dataset.by_id[id_] for id_ in ids], False
+        for seen, result in self._evaluator.evaluate(configuration, questions):
+            declined |= result.scores.get(ANSWER_RATE, 1) < 1
+            yield result.id, self._trial_score(result, seen, configuration, variant.listed)
+        try:
+            found.warnings[variant.key] = warnings = self._evaluator.warnings(configuration)
+        except InputError as error:
+            found.faults[variant.key] = fault_of(error)
+            return
+        if declined and _counts_declines(self.gated[0]):
+            warnings.append(_DECLINED)
+
+    def _load(self, point: Point) -> Configuration:
         """Variants share their pipeline, their dataset and their scorers where they can."""
-        settings = project.settings
-        if (
-            built_from := fingerprint(constructor(settings.adapter), settings.llm)
-        ) not in self._pipelines:
+        swept = self.project.composer.checked(point).settings if point else self.project.settings
+        settings = replace(
+            self.project.settings, adapter=swept.adapter, corpus=swept.corpus, llm=swept.llm
+        )
+        project = dataclasses.replace(self.project, settings=settings)
+        built_from = fingerprint(constructor(settings.adapter), settings.llm)
+        if built_from not in self._pipelines:
             self._pipelines[built_from] = load_pipeline(project)
         if (corpus := fingerprint(settings.corpus)) not in self._datasets:
             self._datasets[corpus] = load_dataset(project)
         pipeline, dataset = self._pipelines[built_from], self._datasets[corpus]
         if self._scoring is None:
-            self._scoring = _deciding(
-                load_scoring(self.project, dataset.has_passages and pipeline.can_retrieve)
-            )
+            self._scoring = self._lean_scoring(dataset.has_passages and pipeline.can_retrieve)
+        if self.gated[0].needs == "passages" and not project.is_typed("runner.answers"):
+            settings = replace(settings, runner=replace(settings.runner, answers=False))
+            project = dataclasses.replace(project, settings=settings)
         loaded = Configuration(project, pipeline, dataset, self._scoring)
         files = map(file_digest, named_files(project.root, constructor(settings.adapter)))
         self._inputs[loaded] = fingerprint(dataset.fingerprints, list(files))
         return loaded
 
-    def _as_planned(self, variant: Variant) -> Configuration:
-        if self._inputs[own := self.configuration(variant.point)] != variant.inputs:
-            raise UntrustworthyError(
-                f"A worker on {socket.gethostname()} sees another golden set, corpus or adapter "
-                f"file in {self.project.root.folder} than the sweep began with."
-            )
-        return own
+    def _lean_scoring(self, has_retrieval: bool) -> Scoring:
+        """The primary metric, and what the gate reads besides as long as that costs nothing."""
+        scoring, settings = load_scoring(self.project, has_retrieval), self.project.settings
+        primary, names = scoring.metrics[0], [metric.name for metric in scoring.metrics]
+        gated = {primary.name, *(full_name(n, primary.name, names) for n in settings.gate.metrics)}
+
+        def is_wanted(metric: Metric) -> bool:
+            is_paid = metric.judge or (metric.needs == "answer" and primary.needs != "answer")
+            is_unread = metric.name in settings.metrics.custom and metric.name not in gated
+            return metric is primary or not (is_paid or is_unread)
+
+        scoring = scoring.only(is_wanted)
+        self.gated = [metric for metric in scoring.metrics if metric.name in gated]
+        self.unmeasured = sorted(gated - {metric.name for metric in self.gated})
+        return scoring
+
+    def _trial_score(
+        self, result: Result, seen: Observation, configuration: Configuration, listed: bool
+    ) -> TrialScore:
+        primary, scan = self.gated[0], configuration.dataset.scan
+        score = result.scores.get(primary.name)
+        if score and _counts_declines(primary):
+            score *= result.scores.get(ANSWER_RATE, 1)
+        costs = {name: result.scores[name] for name in COSTS if name in result.scores}
+        cut, chunks, listing = parse_cut(primary.name), None, None
+        if seen.match and seen.trace.retrieval:
+            ranked = seen.trace.retrieval.all_chunks
+            if cut and cut.in_chars and "context_chars" in costs:
+                costs["context_chars"] = min(costs["context_chars"], cut.size)
+                chunks = _chunks_read(primary, seen)
+            if listed and scan:
+                distractors = [c.doc_id is not None and c.doc_id not in scan.texts for c in ranked]
+                listing = RankedChunks(seen.match, [chunk.score for chunk in ranked], distractors)
+            if self.project.settings.runner.repeats == 1:
+                # Two points that agree on all that the metrics read can't differ by luck.
+                read = ranked[: max(_chunks_read(metric, seen) for metric in self.gated)]
+                digest = fingerprint([chunk.identity() for chunk in read])[:8]
+                result = replace(result, digests=result.digests | {"chunks": digest})
+        return TrialScore(result, score, result.unscored.get(primary.name), costs, chunks, listing)
 
 
 def fault_of(error: InputError | AdapterError) -> Fault:
@@ -173,34 +231,18 @@ def fault_of(error: InputError | AdapterError) -> Fault:
     return Fault("failed", " ".join([first, *rest[-1:]]))
 
 
-def _deciding(scoring: Scoring) -> Scoring:
-    """Only the primary metric and the amounts, so that no judge is paid for that doesn't decide."""
-    wanted = {scoring.primary, ANSWER_RATE, *AMOUNTS}
-    return scoring.only(lambda metric: metric.name in wanted)
-
-
 def _counts_declines(metric: Metric) -> bool:
     """Whether a wrong decline must be set to 0, since it could win on this metric."""
-    own = ANSWER_METRICS.get(metric.name)
-    is_safe = own is not None and own.reads == metric.reads and metric.name != "checks"
+    built_in = ANSWER_METRICS.get(metric.name)
+    is_safe = built_in is not None and built_in.reads == metric.reads and metric.name != "checks"
     return metric.needs == "answer" and not metric.lower_is_better and not is_safe
 
 
-def _trial_score(
-    result: Result, seen: Observation, own: Configuration, variant: Variant
-) -> TrialScore:
-    scores, primary, scan = result.scores, own.scoring.primary, own.dataset.scan
-    context_chars, cut = scores.get("context_chars"), parse_cut(primary)
-    chunks = listing = None
-    if cut and cut.in_chars and seen.match and context_chars is not None:
-        starts = [0, *accumulate(seen.match.chunk_chars)][:-1]
-        context_chars, chunks = min(context_chars, cut.size), sum(at < cut.size for at in starts)
-    if variant.listed and seen.match and seen.trace.retrieval and scan:
-        ranked = seen.trace.retrieval.all_chunks
-        distractors = [c.doc_id is not None and c.doc_id not in scan.texts for c in ranked]
-        listing = RankedChunks(seen.match, [chunk.score for chunk in ranked], distractors)
-    latency, cost = scores.get("latency_ms"), scores.get("cost_usd")
-    score, unscored = scores.get(primary), result.unscored.get(primary)
-    if score and _counts_declines(own.scoring.metrics[0]):
-        score *= scores.get(ANSWER_RATE, 1)
-    return TrialScore(score, unscored, latency, context_chars, cost, chunks, listing)
+def _chunks_read(metric: Metric, seen: Observation) -> int:
+    """How many of the retrieved chunks the metric looks at."""
+    sizes, cut = seen.match.chunk_chars if seen.match else (), parse_cut(metric.name)
+    if cut is None:
+        return len(sizes)
+    if not cut.in_chars:
+        return min(len(sizes), cut.size)
+    return sum(start < cut.size for start in [0, *accumulate(sizes)][:-1])

@@ -23,8 +23,7 @@ from ragci.metrics.catalog import builtin_scorers
 from ragci.model.golden_file import read_golden
 from ragci.model.trace import Trace
 from ragci.stats.groups import clusters
-from ragci.sweep.halving import Classic, Guarded, halve, halve_by_index
-from ragci.sweep.order import shuffled
+from ragci.sweep.halving import Classic, Guarded, halve, halve_by_index, shuffled
 from tests.support import DATA, numbered_cases, ragci, write, write_jsonl
 
 SEEDS = 300

@@ -30,6 +30,6 @@ def test_a_run_evaluate_and_a_sweep_of_one_point_agree(metric):
     assert 0 < mean < 1
     stored = json.loads(Path(".ragci/run.json").read_bytes())["results"]
     assert evaluation.scores(metric) == [result["scores"][metric] for result in stored]
-    (standing,) = sweep.json["standings"]
+    standing = sweep.json["standings"][0]
     assert standing["n"] == len(stored)
     assert standing["mean"] == pytest.approx(mean)

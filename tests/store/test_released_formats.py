@@ -14,7 +14,7 @@ from ragci.errors import InputError
 from ragci.golden.store import read_candidates
 from ragci.judges.labels import read_labels
 from ragci.judges.records import CALIBRATION
-from ragci.sweep.search import SWEEP
+from ragci.sweep.records import SWEEP
 from tests.judges.support import graded_project
 from tests.support import ROOT, ragci, read_jsonl, write
 

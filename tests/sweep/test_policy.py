@@ -4,8 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ragci.sweep.halving import FEWEST_QUESTIONS, Classic, Guarded, halve, standard_errors
-from ragci.sweep.order import shuffled
+from ragci.sweep.halving import FEWEST_QUESTIONS, Classic, Guarded, halve, shuffled, standard_errors
 
 
 def search(scores, policy, budget=None):

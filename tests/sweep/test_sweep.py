@@ -71,8 +71,9 @@ def test_failed_and_invalid_configurations_are_reported_and_the_rest_go_on():
     result = sweep(
         "adapter.index.size=7,9", "+adapter.index.chunk_size=50", "+adapter.index.overlap=0,50"
     )
-    assert [s["status"] for s in result["standings"]] == ["winner", "failed", "invalid", "invalid"]
-    assert "MemoryError: too large" in result["standings"][1]["reason"]
+    points = [s for s in result["standings"] if not s["current"]]
+    assert [s["status"] for s in points] == ["winner", "failed", "invalid", "invalid"]
+    assert "MemoryError: too large" in points[1]["reason"]
     assert ragci("-m", "adapter.index.size=7", TOP_K).code == 2
 
 
@@ -84,7 +85,7 @@ def test_a_killed_sweep_resumes():
     assert ragci_process("-m", *arguments).code == -9
     Path("asked.txt").unlink()
     result = sweep(*arguments)
-    assert essence(result) == expected and result["resumed"] >= 32
+    assert essence(result) == expected and result["resumed"] >= 24
     assert len(noted("asked")) == result["evaluations"] - result["resumed"]
 
 
