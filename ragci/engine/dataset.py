@@ -6,15 +6,13 @@ from functools import cached_property
 
 from ragci.engine.questions import prepare_questions
 from ragci.engine.scan import CorpusScan, scan_corpus
+from ragci.metrics.locating import Locator
 from ragci.metrics.matching import Matcher
 from ragci.model.case import Case, Question
 from ragci.model.protocols import Corpus
 from ragci.model.trace import Observation, Trace
 from ragci.record import fingerprint
-from ragci.text.folding import fold
-from ragci.text.names import DocumentIds
-
-_MOST_SEARCHED_CHARS = 100_000_000
+from ragci.text.names import DocumentNames
 
 
 @dataclass(frozen=True)
@@ -27,22 +25,15 @@ class Dataset:
         return self._matcher.observe(question, trace)
 
     @cached_property
-    def _matcher(self) -> Matcher:
-        named = [doc_id for question in self.questions for doc_id in question.documents]
-        if self.scan is None:
-            return Matcher(DocumentIds(named))
-        ids = DocumentIds([*named, *self.scan.doc_ids])
-        return Matcher(ids, self.scan.texts, lambda folded: folded in self._searchable)
+    def locator(self) -> Locator | None:
+        return Locator(self.scan.documents, self.scan.names) if self.scan else None
 
     @cached_property
-    def _searchable(self) -> str:
-        """The folded corpus, read only once a chunk without a doc_id has to be located in it."""
-        texts, size = [], 0
-        for document in self.corpus or ():
-            texts.append(fold(document.text))
-            if (size := size + len(texts[-1])) > _MOST_SEARCHED_CHARS:
-                break
-        return "\n".join(texts)
+    def _matcher(self) -> Matcher:
+        if self.scan:
+            return Matcher(self.scan.names, self.locator)
+        options = (option for q in self.questions for t in q.targets for option in t.options)
+        return Matcher(DocumentNames(filter(None, (option.doc_id for option in options))))
 
     @property
     def has_passages(self) -> bool:

@@ -1,8 +1,9 @@
 """Makes cases ready to score: finds their passages, and gives each its key and group."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from functools import cache, cached_property
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
+from unicodedata import normalize
 
 from msgspec.structs import replace
 
@@ -12,9 +13,9 @@ from ragci.model.case import PAGE, Case, Passage, Place, Question, Target
 from ragci.model.conversations import conversation_links
 from ragci.record import fingerprint
 from ragci.stats.groups import joined_by
-from ragci.text.folding import fold
+from ragci.text.aligning import stands_alone
+from ragci.text.folding import fold, letters
 from ragci.text.locate import copies, holds
-from ragci.text.names import lookalikes
 
 
 class _StaleError(Exception):
@@ -22,18 +23,18 @@ class _StaleError(Exception):
 
 
 def prepare_questions(cases: Sequence[Case], scan: CorpusScan | None) -> list[Question]:
-    locator = _PassageLocator(scan, cases) if scan else None
+    place = _PassageLocator(scan).target if scan else _as_given
     found: list[tuple[Target, ...]] = []
     stale: dict[str, str] = {}
     for case in cases:
         targets = []
         for passage in relevant_passages(case):
             try:
-                targets.append(locator.target(passage) if locator else _as_given(passage))
+                targets.append(_with_alternatives(passage, place))
             except _StaleError as error:
                 stale[case.id] = str(error)
                 targets.append(Target(passage))
-        found.append(tuple(targets))
+        found.append(_each_once(targets))
     return [
         Question(case, question_key(case), group, targets, stale.get(case.id))
         for case, targets, group in zip(cases, found, group_names(cases, found), strict=True)
@@ -53,6 +54,51 @@ def question_key(case: Case) -> str:
     return fingerprint(fold(case.question), passages)[:12]
 
 
+def _with_alternatives(passage: Passage, place: Callable[[Passage], Target]) -> Target:
+    """It is stale only if all its alternatives are too."""
+    if not passage.alternatives:
+        return place(passage)
+    options, errors = [], []
+    for option in passage.options:
+        try:
+            options.append(place(replace(option, grade=passage.grade, alternatives=())))
+        except _StaleError as error:
+            errors.append(error)
+    if not options:
+        raise errors[0]
+    return replace(options[0], alternatives=tuple(options[1:]))
+
+
+def _each_once(targets: list[Target]) -> tuple[Target, ...]:
+    """A passage or document that is labelled twice counts once, with its highest grade."""
+    if len(targets) < 2:
+        return tuple(targets)
+    kept: list[Target] = []
+    positions: dict[Hashable, int] = {}
+    for target in targets:
+        identities = _identities(target)
+        at = next((positions[each] for each in identities if each in positions), len(kept))
+        positions |= dict.fromkeys(identities, at)
+        if at == len(kept):
+            kept.append(target)
+            continue
+        first = kept[at]
+        passage = replace(first.passage, grade=max(first.passage.grade, target.passage.grade))
+        more = [option for option in target.alternatives if option not in first.alternatives]
+        kept[at] = Target(passage, first.places, (*first.alternatives, *more))
+    return tuple(kept)
+
+
+def _identities(target: Target) -> list[Hashable]:
+    """Two labels that share one of these are the same."""
+    if target.passage.is_whole_document:
+        return [normalize("NFC", target.doc_id or "")]
+    wanted = letters(target.passage.text or "")
+    if stands_alone(wanted):
+        return [*target.places[:1], (wanted,)]
+    return [*target.places[:1]] or [(target.doc_id, wanted)]
+
+
 def _as_given(passage: Passage) -> Target:
     if passage.doc_id is None or passage.char_start is None or passage.char_end is None:
         return Target(passage)
@@ -60,20 +106,18 @@ def _as_given(passage: Passage) -> Target:
 
 
 class _PassageLocator:
-    def __init__(self, scan: CorpusScan, cases: Sequence[Case]) -> None:
-        self._scan, self._cases = scan, cases
+    def __init__(self, scan: CorpusScan) -> None:
+        self._scan = scan
         self._places = cache(self._every_place)
 
-    @cached_property
-    def _respelt(self) -> dict[str, str]:
-        named = {p.doc_id for case in self._cases for p in case.required_passages if p.doc_id}
-        return dict(lookalikes(named - self._scan.texts.keys(), self._scan.doc_ids))
-
     def target(self, passage: Passage) -> Target:
+        if passage.doc_id in self._scan.renamed:
+            passage = replace(passage, doc_id=self._scan.renamed[passage.doc_id])
         texts, doc_id, quote = self._scan.texts, passage.doc_id, passage.text
         start, end = passage.char_start, passage.char_end
         if doc_id is not None and doc_id not in texts:
-            near = f", which has {self._respelt[doc_id]!r}" if doc_id in self._respelt else ""
+            namesakes = self._scan.names.namesakes(doc_id)
+            near = f", which has {namesakes[0]!r}" if namesakes else ""
             raise _StaleError(f"the document {doc_id!r} is not in the corpus{near}")
         if doc_id is not None:
             text = texts[doc_id].text

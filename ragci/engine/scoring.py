@@ -120,7 +120,7 @@ class Scoring:
             digests_of(observation),
             sizes_of(observation),
             match.chunk_text if match else None,
-            bool(match and match.coincidence),
+            near_miss=bool(match and match.near_miss),
             asked_with=_asked_with(question.case),
         )
 

@@ -1,33 +1,25 @@
 """Watches a run for set-ups that would give a quiet, wrong number."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Sequence
 
-from ragci.contract import RetrievalTrace
 from ragci.engine.scan import CorpusScan
 from ragci.errors import InputError
 from ragci.metrics.catalog import parse_cut
 from ragci.metrics.retrieval import ALL
-from ragci.model.case import Question
 from ragci.model.run import Metric
 from ragci.model.trace import Observation
-from ragci.text.folding import fold
-from ragci.text.names import lookalikes
-
-_TELLING_CHARS = 40
 
 
 class RunChecks:
     def __init__(self, metrics: Sequence[Metric], top_k: object, scan: CorpusScan | None) -> None:
         self._cuts = [cut for metric in metrics if (cut := parse_cut(metric.name))]
-        self._top_k, self._texts = top_k, scan.texts if scan else {}
-        self._corpus_ids = frozenset(scan.doc_ids if scan else ())
+        self._top_k, self._has_corpus = top_k, scan is not None
         self._budgets = {cut.size for cut in self._cuts if cut.in_chars}
         self._unfilled: Counter[int] = Counter()
         self._matched = self._most_chunks = self._textless = self._split = 0
         self._doubts: list[tuple[str, str]] = []
-        self._aliases: list[tuple[str, str]] = []
+        self._is_ever_found = False
         self._wanted: set[str | None] = set()
         self._returned: set[str | None] = set()
 
@@ -38,8 +30,7 @@ class RunChecks:
         self._matched += 1
         if match.doubtful_ids:
             self._doubts.append(next(iter(match.doubtful_ids.items())))
-        elif self._texts and not match.pieces:
-            self._aliases += islice(self._aliases_in(observation.question, retrieval), 1)
+        self._is_ever_found |= bool(match.pieces)
         self._most_chunks = max(self._most_chunks, len(match.chunk_chars))
         for budget in self._budgets:
             self._unfilled[budget] += sum(match.chunk_chars) < budget
@@ -56,20 +47,6 @@ class RunChecks:
                 self._returned.add(chunk.doc_id)
                 if not chunk.text and chunk.char_start is None:
                     self._textless += needs_text
-
-    def _aliases_in(
-        self, question: Question, retrieval: RetrievalTrace
-    ) -> Iterator[tuple[str, str]]:
-        """A labelled document, and an id that the corpus lacks but that came with its text."""
-        for chunk in retrieval.all_chunks:
-            if chunk.doc_id and chunk.doc_id not in self._corpus_ids:
-                for doc_id in filter(self._texts.__contains__, question.documents):
-                    is_its_text = len(text := fold(chunk.text)) >= _TELLING_CHARS and (
-                        text in self._texts[doc_id].folded
-                    )
-                    # One name in two folders is a copy, such as another version.
-                    if is_its_text and not lookalikes([doc_id], [chunk.doc_id]):
-                        yield doc_id, chunk.doc_id
 
     def warnings(self) -> list[str]:
         """Raises where the scores would be meaningless."""
@@ -102,22 +79,21 @@ class RunChecks:
 
     def _about_ids(self) -> list[str]:
         wanted, returned = set(filter(None, self._wanted)), set(filter(None, self._returned))
-        pairs = lookalikes(wanted - returned, returned.difference(wanted, self._corpus_ids))
-        doubts = [*self._doubts, *(pair for pair in self._aliases if pair[0] not in returned)]
+        doubts = self._doubts
         doubted = {doc_id for doc_id, _ in doubts}
         # One lookalike may be another document. A pattern of them is another spelling.
         is_pattern = len(doubts) >= 3 and (len(doubted) > 1 or doubted.isdisjoint(returned))
-        if pairs := sorted(doubts) or pairs:
+        if pairs := sorted(doubts):
             message = (
                 f"The pipeline says {pairs[0][1]!r} where the golden set says {pairs[0][0]!r}, so "
                 "their chunks can't match. Make the adapter return the golden set's doc_id."
             )
-            if not self._corpus_ids:
+            if not self._has_corpus:
                 message += " Or set corpus.path, which shows whether they are one document."
-            if is_pattern or wanted.isdisjoint(returned):
+            if is_pattern or not self._is_ever_found:
                 raise InputError(message)
             return [message]
-        if wanted and returned and wanted.isdisjoint(returned):
+        if wanted and returned and wanted.isdisjoint(returned) and not self._is_ever_found:
             return [
                 "The pipeline returned no document of the golden set. It has ids such as "
                 f"{min(returned)!r}; the golden set, such as {min(wanted)!r}."

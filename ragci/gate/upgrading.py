@@ -15,9 +15,9 @@ from ragci.gate.finding import Recording
 from ragci.io import git
 from ragci.metrics.answers import ANSWER_RATE, AnswerScorer
 from ragci.metrics.catalog import builtin_scorers
-from ragci.metrics.chunks import chunk_text
 from ragci.metrics.declines import Declines
 from ragci.metrics.digests import digests_of, label_digests, sizes_of
+from ragci.metrics.matching import chunk_text
 from ragci.model.case import Case
 from ragci.model.golden_file import case_from_row
 from ragci.model.item import NO_CLAIM

@@ -1,7 +1,8 @@
 """Turns quotes into passages, and follows passages whose documents have changed."""
 
+import dataclasses
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -9,17 +10,18 @@ from functools import cache
 from msgspec.structs import replace
 from rapidfuzz import fuzz, process
 
+from ragci.engine.questions import relevant_passages
+from ragci.engine.renames import find_renames, fingerprints, is_telling
 from ragci.engine.scan import scan_for
 from ragci.golden.approximate import Near, nearest
-from ragci.golden.catalog import Catalog
-from ragci.golden.page_labels import fingerprints, homes_by_answer, homes_by_fingerprint
+from ragci.golden.page_labels import homes_by_answer
 from ragci.golden.records import Candidate, Doubt, Placement, Suggestion
-from ragci.golden.renames import is_convincing, namesakes, new_name
 from ragci.golden.suggested import MARK
 from ragci.model.case import RENAMED_FROM, Case, Passage, Place
 from ragci.model.protocols import Corpus
-from ragci.text.folding import fold
+from ragci.text.folding import letters
 from ragci.text.locate import Span, copies, holds
+from ragci.text.names import DocumentNames
 from ragci.text.wording import some
 
 _CLOSE_ENOUGH = 0.88
@@ -83,14 +85,15 @@ def moved_to(passage: Passage, to: Suggestion) -> Passage:
     extra = {
         name: value for name, value in passage.extra.items() if name not in (MARK, RENAMED_FROM)
     }
-    return Passage(to.doc_id, to.char_start, to.char_end, to.text, passage.grade, extra)
+    place = to.doc_id, to.char_start, to.char_end, to.text
+    return Passage(*place, passage.grade, extra, passage.alternatives)
 
 
 class _Placer:
     """Reads the corpus once, again if some passage has moved, and again if one is nowhere."""
 
     def __init__(self, corpus: Corpus, cases: Sequence[Case], fresh: bool) -> None:
-        passages = [p for case in cases for p in case.required_passages if p.grade > 0]
+        passages = [p for case in cases for label in relevant_passages(case) for p in label.options]
         self._cases, self._fingerprinted = cases, fingerprints(cases).keys()
         scan = scan_for(corpus, passages)
         self._fresh, self._doc_ids = fresh, scan.doc_ids
@@ -100,7 +103,7 @@ class _Placer:
         self.renamed: dict[str, str] = {}
         self._fitting: dict[str, list[str]] = {}
         if lost := [p for p in passages if p.doc_id is not None and not self._is_at_home(p)]:
-            self._look_elsewhere(corpus, lost, {p.doc_id for p in passages if p.doc_id})
+            self._look_elsewhere(corpus, lost, scan.names)
         unfound = [p for p in passages if p.text is not None and not self._is_at_home(p)]
         self._near = nearest(corpus, dict.fromkeys((p.text or "", self._home(p)) for p in unfound))
         self._shifts = self._find_shifts(passages)
@@ -126,31 +129,23 @@ class _Placer:
             return home in self._texts
         return self._offsets_hold(passage) or bool(self._copies(home, passage.text))
 
-    def _look_elsewhere(self, corpus: Corpus, lost: list[Passage], named: set[str]) -> None:
-        same_name = namesakes(named - self._texts.keys(), self._doc_ids)
-        catalog = Catalog(corpus if self._fresh else None)
-        fits = {old: catalog.fitting(old) or catalog.named_in_part(old) for old in same_name}
-        self._fitting = {old: found for old, found in fits.items() if found}
-        same_name |= self._fitting
-        by_content = homes_by_fingerprint(self._cases, corpus, same_name)
-        nameless = [old for old in same_name if not same_name[old] and not self._fresh]
-        by_answer = homes_by_answer(self._cases, corpus, nameless) if nameless else {}
+    def _look_elsewhere(self, corpus: Corpus, lost: list[Passage], names: DocumentNames) -> None:
+        self.renamed = find_renames(self._cases, corpus, names)
+        missing = {p.doc_id for p in lost if p.doc_id} - names.doc_ids
+        if self._fresh:
+            # A source may know a document by its title or a part of its name.
+            quoted = {p.doc_id for p in lost if p.text}
+            for old in missing - self._fingerprinted:
+                fitting = self._fitting[old] = names.fitting(old) or names.named_in_part(old)
+                if len(fitting) == 1 and (old not in quoted or old not in self.renamed):
+                    self.renamed[old] = fitting[0]
+                elif fitting and old not in quoted:
+                    self.renamed.pop(old, None)
+        elif nameless := [old for old in missing - self.renamed.keys() if not names.namesakes(old)]:
+            self.renamed |= homes_by_answer(self._cases, corpus, nameless)
         wanted = [Passage(text=p.text) for p in lost if p.text]
-        wanted += [Passage(doc_id) for doc_ids in same_name.values() for doc_id in doc_ids]
-        wanted += [Passage(doc_id) for doc_id in (*by_content.values(), *by_answer.values())]
-        again = scan_for(corpus, wanted)
+        again = scan_for(corpus, [*wanted, *map(Passage, self.renamed.values())])
         self._texts, self._homes = again.texts | self._texts, self._homes | again.homes
-        quotes: dict[str | None, set[str]] = defaultdict(set)
-        for passage in lost:
-            quotes[passage.doc_id].update([passage.text] if passage.text else [])
-        for old in sorted(same_name):
-            fitting = self._fitting.get(old, [])
-            new = new_name(old, quotes[old], self._homes, same_name[old], named)
-            new = by_content.get(old) or new or by_answer.get(old)
-            if len(fitting) > 1 and not quotes[old] and old not in by_content:
-                continue
-            if new := new or (fitting[0] if len(fitting) == 1 else None):
-                self.renamed[old] = new
 
     def _find_shifts(self, passages: Sequence[Passage]) -> dict[str, list[tuple[int, int]]]:
         """For each edited document: where its unique passages started, and how far each moved."""
@@ -165,6 +160,20 @@ class _Placer:
         return shifts
 
     def place(self, passage: Passage) -> Placed:
+        """An alternative that can't be placed is kept as it is, and scoring passes over it."""
+        bare = replace(passage, alternatives=())
+        options = [self._place(option) for option in (bare, *passage.alternatives)]
+        first, others = options[0], options[1:]
+        # The passage comes first while it can be found, since baselines know the question by it.
+        if first.how == "unplaced" and any(other.how != "unplaced" for other in others):
+            first = Placed(bare, "exact" if self._fresh else "unchanged")
+        if first.how == "unchanged":
+            changes = (other.how for other in others if other.how not in ("unplaced", "unchanged"))
+            first = Placed(first.passage, next(changes, "unchanged"))
+        whole = replace(first.passage, alternatives=tuple(other.passage for other in others))
+        return dataclasses.replace(first, passage=whole)
+
+    def _place(self, passage: Passage) -> Placed:
         home, quote = self._home(passage), passage.text
         if home is not None and self._offsets_hold(passage):
             return self._at(passage, [Place(home, passage.char_start or 0, passage.char_end or 0)])
@@ -235,7 +244,7 @@ class _Placer:
         elsewhere = self._places(self._homes.get(quote, []), quote)
         edited_at_home = at_home and at_home[0].similarity >= _LOOKS_EDITED
         one_new_home = len({place.doc_id for place in elsewhere}) == 1
-        if one_new_home and is_convincing(quote) and not edited_at_home:
+        if one_new_home and is_telling(quote) and not edited_at_home:
             return self._at(replace(passage, char_start=None, char_end=None), elsewhere)
         was_anchored = not self._fresh and (passage.char_start is not None or MARK in passage.extra)
         rivals = at_home if home in self._texts else near
@@ -261,11 +270,15 @@ class _Placer:
 
 
 def _is_clear(quote: str, near: Sequence[Near]) -> bool:
-    if not near or near[0].similarity < _CLOSE_ENOUGH or not is_convincing(quote):
+    if not near or near[0].similarity < _CLOSE_ENOUGH or not is_telling(quote):
         return False
     best = near[0]
     # Last year's sentence is nearly this year's, and says something else.
     if len(quote) <= _NUMBERS_MATTER_UP_TO and _digits(quote) != _digits(best.text):
+        return False
+    # A long quote may have gained or lost a page number, but then no figure took another's place.
+    ours, theirs = Counter(_digits(quote)), Counter(_digits(best.text))
+    if ours - theirs and theirs - ours:
         return False
     return all(
         other.similarity <= best.similarity - _CLEAR_LEAD or _is_copy(other, best)
@@ -274,11 +287,11 @@ def _is_clear(quote: str, near: Sequence[Near]) -> bool:
 
 
 def _digits(text: str) -> list[str]:
-    return re.findall(r"\d", fold(text))
+    return re.findall(r"\d", letters(text))
 
 
 def _is_copy(one: Near, other: Near) -> bool:
-    return (one.doc_id, fold(one.text)) == (other.doc_id, fold(other.text))
+    return (one.doc_id, letters(one.text)) == (other.doc_id, letters(other.text))
 
 
 def _approximate(old: Passage, near: Sequence[Near]) -> Placed:

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from rapidfuzz.distance import Indel
 
 from ragci.contract import Document
-from ragci.golden.search import Needles
-from ragci.text.folding import FoldedText, fold
-from ragci.text.locate import Span
+from ragci.text.folding import FoldedText, Span, letters
+from ragci.text.locate import Needles
+from ragci.text.tokens import is_unspaced
 
 _MOST_PIECES = 48
 _SHORTLIST = 4
@@ -42,7 +42,7 @@ def nearest(
 ) -> dict[tuple[str, str | None], list[Near]]:
     """For each quote, with the document that should hold it: what resembles it, best first."""
     keys = list(wanted)
-    quotes = [fold(quote).lower() for quote, _ in keys]
+    quotes = [letters(quote) for quote, _ in keys]
     owners: dict[str, list[tuple[int, int]]] = defaultdict(list)
     fewest_votes = []
     for number, quote in enumerate(quotes):
@@ -56,7 +56,7 @@ def nearest(
     for document in corpus if keys else ():
         text = FoldedText(document.text)
         hits: dict[int, list[tuple[int, int]]] = defaultdict(list)
-        for piece, found_at in needles.found_in(text.folded.lower()):
+        for piece, found_at in needles.found_in(text.letters):
             for number, at in owners[piece]:
                 hits[number].append((found_at - at, at))
         for number, own in hits.items():
@@ -76,9 +76,7 @@ def nearest(
 def _pieces(quote: str) -> list[tuple[int, str]]:
     if len(quote) > _LONGEST_QUOTE:
         return []
-    # One Chinese character says about as much as three letters.
-    dense = len(quote.encode()) > 2.5 * len(quote)
-    size = 4 if dense else 12 if len(quote) > 200 else 8 if len(quote) > 40 else 5
+    size = 4 if is_unspaced(quote) else 12 if len(quote) > 200 else 8 if len(quote) > 40 else 5
     step = max(size // 2, len(quote) // _MOST_PIECES)
     pieces = [(at, quote[at : at + size]) for at in range(0, len(quote) - size + 1, step)]
     # A rule of dashes would match every position of every other rule.
@@ -111,7 +109,7 @@ def _agreeing(hits: list[tuple[int, int]], length: int, fewest: int) -> list[tup
 
 def _fit(quote: str, lead: _Lead) -> Near:
     offset = max(0, lead.start - len(quote))
-    window = lead.document.folded[offset : lead.start + 2 * len(quote)].lower()
+    window = lead.document.letters[offset : lead.start + 2 * len(quote)]
 
     def similarity(span: Span) -> float:
         if not 0 <= span[0] < span[1] <= len(window):
@@ -129,7 +127,7 @@ def _fit(quote: str, lead: _Lead) -> Near:
         else:
             step = step - 1 if step <= 8 else step // 2
     text = lead.document.text
-    start, end = _whole_words(text, lead.document.to_original(offset + span[0], offset + span[1]))
+    start, end = _whole_words(text, lead.document.span_of(offset + span[0], offset + span[1]))
     return Near(round(best, 3), lead.doc_id, start, end, text[start:end])
 
 
@@ -141,7 +139,8 @@ def _whole_words(text: str, span: Span) -> Span:
     def edge(positions: range) -> int:
         return next((at for at in positions if not inside_word(at)), positions[0])
 
-    return edge(range(span[0], span[0] - 20, -1)), edge(range(span[1], span[1] + 20))
+    start, end = edge(range(span[0], span[0] - 20, -1)), edge(range(span[1], span[1] + 20))
+    return start, end + (text[end : end + 1] in tuple(".!?。！？؟।"))
 
 
 def _distinct(found: Iterator[Near]) -> list[Near]:

@@ -117,9 +117,13 @@ def _unit(question: Question) -> tuple[bool, str]:
 
 def _loose(question: Question) -> Iterator[Remark]:
     id_ = question.case.id
-    for passage, target in zip(relevant_passages(question.case), question.targets, strict=True):
+    named = {p.doc_id for label in relevant_passages(question.case) for p in label.options}
+    for target in question.targets:
+        passage = target.passage
         if len(target.places) > 1:
             yield Remark(id_, "repeated", f"the quote occurs {len(target.places)} times")
+        elif passage.doc_id and passage.doc_id not in named:
+            yield Remark(id_, "moved", f"its document is now {passage.doc_id}")
         elif target.places and passage.char_start not in (None, target.places[0].start):
             yield Remark(id_, "moved", f"its offsets in {passage.doc_id} are out of date")
         if passage.extra.get(MARK) == "approximate" and not question.case.reviewed_at:

@@ -18,12 +18,9 @@ from ragci.adapters.builtin import Analyzer
 from ragci.contract import Document
 from ragci.model.case import Place
 from ragci.text.chunking import chunk_spans
-from ragci.text.locate import Span
+from ragci.text.folding import Span
+from ragci.text.tokens import sentence_spans
 
-_SENTENCE_END = re.compile(
-    r"(?<=[.!?؟।])(?<!\bal\.)(?<!\be\.g\.)(?<!\bi\.e\.)[\"”’')\]]*\s+"
-    r"|(?<=[。！？])|\n\s*\n|\n(?=\s*[#*|•-])"
-)
 _SHORTEST_SENTENCE, _LONGEST_SENTENCE = 20, 300
 _RUN, _AROUND = 3, 3
 _PAIR_WEIGHT, _QUESTION_WEIGHT, _AROUND_WEIGHT = 0.5, 0.4, 0.7
@@ -71,7 +68,7 @@ class EvidenceIndex:
             spans.extend([0, 0] * gap)
             self._homes += [""] * gap
             first = len(self._homes)
-            for start, end in sentence_spans(document.text):
+            for start, end in short_sentences(document.text):
                 for term in wanted.intersection(self._terms(document.text[start:end])):
                     holders[term].append(len(self._homes))
                 spans.extend((start, end))
@@ -184,12 +181,9 @@ def _added(answer: dict[str, float], asked: dict[str, float]) -> dict[str, float
     return {term: weight for term, weight in words.items() if term not in asked} or words
 
 
-def sentence_spans(text: str) -> Iterator[Span]:
-    """Without the whitespace around them. A short one joins the next, and a long one is cut."""
-    start = 0
-    for end in (*(found.end() for found in _SENTENCE_END.finditer(text)), len(text)):
-        if end - start >= _SHORTEST_SENTENCE or end == len(text):
-            for first, last in chunk_spans(text[start:end], _LONGEST_SENTENCE):
-                piece = text[start + first : start + last]
-                yield start + last - len(piece.lstrip()), start + first + len(piece.rstrip())
-            start = end
+def short_sentences(text: str) -> Iterator[Span]:
+    """The text's sentences, with a long one cut into parts."""
+    for start, end in sentence_spans(text, _SHORTEST_SENTENCE):
+        for first, last in chunk_spans(text[start:end], _LONGEST_SENTENCE):
+            piece = text[start + first : start + last]
+            yield start + last - len(piece.lstrip()), start + first + len(piece.rstrip())

@@ -1,44 +1,24 @@
-"""Lets a label that names only a document follow it when it is renamed.
+"""Keeps the fingerprints by which a label that names only a document follows a rename."""
 
-Such a label has no quote to look for. Its case keeps a fingerprint of the document instead: a hash
-of the whole text, then hashes of a few sentences that no other document had.
-"""
-
-import re
-import zlib
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from ragci.contract import Document
 from ragci.engine.questions import relevant_passages
+from ragci.engine.renames import fingerprints, hashes_of, text_hash
 from ragci.model.case import FINGERPRINTS, Case
 from ragci.model.protocols import Corpus
-from ragci.text.folding import fold
 
-_SENTENCE = re.compile(r"[^.!?。؟।|#*]{20,}")
 _SENTENCES_KEPT = 6
 # A test collection's pooled judgements would be buried under their fingerprints.
 _MOST_LABELS = 10
 
 
 def page_labels(case: Case) -> list[str]:
-    return [p.doc_id for p in relevant_passages(case) if p.doc_id and p.is_whole_document]
-
-
-def fingerprints(cases: Iterable[Case]) -> dict[str, str]:
-    """By doc_id."""
-    stored = (own for case in cases if isinstance(own := case.extra.get(FINGERPRINTS), dict))
-    return {doc_id: str(hashes) for own in stored for doc_id, hashes in own.items()}
-
-
-def _hash(text: str) -> str:
-    return f"{zlib.crc32(text.encode(errors='replace')):08x}"
-
-
-def _sentences(folded: str) -> set[str]:
-    return set(map(_hash, _SENTENCE.findall(folded)))
+    options = (option for passage in relevant_passages(case) for option in passage.options)
+    return [option.doc_id for option in options if option.doc_id and option.is_whole_document]
 
 
 def with_fingerprints(cases: Sequence[Case], corpus: Corpus) -> list[Case]:
@@ -48,12 +28,12 @@ def with_fingerprints(cases: Sequence[Case], corpus: Corpus) -> list[Case]:
     changed: dict[str, tuple[str, set[str]]] = {}
     for document in corpus if named else ():
         if document.doc_id in named:
-            whole = _hash(folded := fold(document.text))
+            whole, sentences = hashes_of(document)
             if not known.get(document.doc_id, "").startswith(whole):
-                changed[document.doc_id] = whole, _sentences(folded)
+                changed[document.doc_id] = whole, sentences
     wanted, holders = set().union(*(own for _, own in changed.values())), Counter[str]()
     for document in corpus if changed else ():
-        holders.update(wanted & _sentences(fold(document.text)))
+        holders.update(wanted & hashes_of(document)[1])
     for doc_id, (whole, sentences) in changed.items():
         unique = sorted(sentence for sentence in sentences if holders[sentence] == 1)
         known[doc_id] = ".".join([whole, *unique[:_SENTENCES_KEPT]])
@@ -67,22 +47,6 @@ def with_fingerprints(cases: Sequence[Case], corpus: Corpus) -> list[Case]:
         )
 
     return list(map(updated, cases, labels))
-
-
-def homes_by_fingerprint(
-    cases: Sequence[Case], corpus: Corpus, missing: Collection[str]
-) -> dict[str, str]:
-    """For a missing document, the one that has its whole text, or half of its own sentences."""
-    hashes = {old: own.split(".") for old, own in fingerprints(cases).items() if old in missing}
-    votes: dict[str, Counter[str]] = defaultdict(Counter)
-    for document in corpus if hashes else ():
-        whole, sentences = _hash(folded := fold(document.text)), _sentences(folded)
-        for old, (its_whole, *own) in hashes.items():
-            shared = len(sentences.intersection(own))
-            if whole == its_whole or (shared and 2 * shared >= len(own)):
-                votes[old][document.doc_id] = shared + (whole == its_whole)
-    leaders = {old: own.most_common(2) for old, own in votes.items()}
-    return {old: two[0][0] for old, two in leaders.items() if len({n for _, n in two}) == len(two)}
 
 
 def homes_by_answer(
@@ -121,6 +85,6 @@ def fingerprinted_by_baseline(
         Document(old, document.text)
         for document in (corpus if missing else ())
         for old in missing
-        if _hash(f"{old}\0{document.text}\0") == checksums[old]
+        if text_hash(f"{old}\0{document.text}\0") == checksums[old]
     ]
     return with_fingerprints(cases, found) if found else list(cases)

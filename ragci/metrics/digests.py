@@ -6,7 +6,7 @@ from msgspec import to_builtins
 from msgspec.structs import fields
 
 from ragci.contract import Chunk, RetrievalTrace
-from ragci.model.case import ANSWER_LABELS, FINGERPRINTS, Case, Turn
+from ragci.model.case import ANSWER_LABELS, FINGERPRINTS, Case, Passage, Turn
 from ragci.model.run import Result
 from ragci.model.trace import Observation
 from ragci.record import fingerprint
@@ -18,7 +18,7 @@ _NOT_LABELS = (
     *("group", "strata", "multi_hop", "provenance", "reviewed_at"),
 )
 _FIELDS = [field.name for field in fields(Case) if field.name not in _NOT_LABELS]
-LABELS = (*_FIELDS, "grades")
+LABELS = (*_FIELDS, "grades", "alternatives")
 """What a metric may read of a case. A field that is added to `Case` joins by itself."""
 PIPELINE_INPUTS = ("history", "inputs")
 """Editing one of these changes the question for every metric."""
@@ -32,10 +32,17 @@ def label_digests(case: Case) -> dict[str, str]:
     values["extra"] = {name: v for name, v in case.extra.items() if name != FINGERPRINTS}
     values["extra"] |= {name: to_builtins(values[name]) for name in _IN_EXTRA if values[name]}
     if graded := [p for p in case.required_passages if 0 < p.grade != 1]:
-        values["grades"] = sorted(
-            (fold(p.text or p.first_doc_id or ""), p.grade * 1.0) for p in graded
-        )
+        values["grades"] = sorted((_identity(p), p.grade * 1.0) for p in graded)
+    values["alternatives"] = sorted(
+        (_identity(p), sorted(map(_identity, p.alternatives)))
+        for p in case.required_passages
+        if p.alternatives and p.grade > 0
+    )
     return {name: _digest(value) for name, value in values.items() if value}
+
+
+def _identity(passage: Passage) -> str:
+    return fold(passage.text or passage.first_doc_id or "")
 
 
 def is_unlabelled(result: Result) -> bool:

@@ -1,276 +1,422 @@
-"""Lines a trace's chunks up with a question's passages. Text is the truth; offsets are a hint."""
+"""Lines a trace's chunks up with a question's passages: by place in the corpus, or else by text."""
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
+from http import HTTPStatus
+from typing import NamedTuple, get_args
 
 from msgspec.structs import replace
 
-from ragci.contract import Chunk
-from ragci.metrics.chunks import Texts, chunk_text, with_known_ids
-from ragci.model.case import Place, Question, Target
-from ragci.model.trace import Match, Observation, Piece, Trace
-from ragci.text.folding import FoldedText, fold
-from ragci.text.locate import (
-    CONVINCING_BYTES,
-    Overlap,
-    Span,
-    copies,
-    folded_copies,
-    holds,
-    overlaps,
-    union_length,
-)
-from ragci.text.names import DocumentIds
+from ragci.contract import Chunk, Step
+from ragci.metrics.locating import Located, Locator, Placement
+from ragci.model.case import Question, Target
+from ragci.model.trace import ChunkText, Match, Observation, Piece, Trace
+from ragci.text.aligning import Aligner, is_convincing, may_share, occurrences, stands_alone
+from ragci.text.folding import FoldedText, Span, letters_as_written
+from ragci.text.locate import cleaned_copies, union_length
+from ragci.text.names import DocumentNames, folders_agree
+from ragci.text.tokens import sentence_spans, words
 
 _FEW_PLACES = 8
-_NEIGHBOURING_CHARS = 8
+_SHORTEST_SENTENCE, _SENTENCE_REACH = 20, 400
+_SENTENCE_END = re.compile(r"[.!?。！？؟।]\W*$")
+_NEAR_MISS_SHARE, _STEM_LETTERS = 0.5, 5
+_WORST_FIRST: tuple[ChunkText, ...] = get_args(ChunkText)
+_PLACEHOLDER_CHARS = 300
+_ERROR_PAGE = re.compile(
+    r"^\W*(\w+ )?(not found|access denied)\b|"
+    + "|".join(rf"\b{code}\W+{code.phrase}" for code in HTTPStatus if code >= 400),
+    re.IGNORECASE,
+)
+_folded = lru_cache(4096)(FoldedText)
 
 
-@dataclass(frozen=True)
+class _Held(NamedTuple):
+    """A part of a passage in a chunk. One that isn't `sure` counts only if others complete it."""
+
+    start: int
+    end: int
+    chunk_offset: int
+    sure: bool = True
+
+
 class Matcher:
-    ids: DocumentIds
-    texts: Texts | None = None
-    """The documents that hold passages. None where there is no corpus."""
-    in_corpus: Callable[[str], bool] = lambda folded: False
-    """Whether any document holds this folded text."""
+    """`locator` is None where there is no corpus."""
+
+    def __init__(self, names: DocumentNames, locator: Locator | None = None) -> None:
+        self._names, self._locator = names, locator
+        self._same = lru_cache(None)(names.same)
+        self._may_be = lru_cache(None)(self._possible_ids)
 
     def observe(self, question: Question, trace: Trace) -> Observation:
-        texts = self.texts
-        trace, doubts = with_known_ids(question, trace, self.ids, texts)
+        trace = self._with_known_ids(trace)
         if trace.retrieval is None or question.stale or not question.targets:
             return Observation(_compact(question, ()), trace)
-        chunks, targets = trace.retrieval.all_chunks, question.targets
-        lengths = tuple(map(_length, targets))
-        coincidences: list[Chunk] = []
-        pieces = [
-            piece
-            for index, target in enumerate(targets)
-            for piece in self._pieces(index, target, lengths[index], chunks, coincidences)
-        ]
+        chunks, targets, locator = trace.retrieval.all_chunks, question.targets, self._locator
+        located = [locator.locate(chunk) for chunk in chunks] if locator else None
+        pieces: list[Piece] = []
+        near_miss = False
+        for index, target in enumerate(targets):
+            searches = [_Search(option, locator) for option in target.options]
+            for number, search in enumerate(searches):
+                pieces += [
+                    Piece(rank, index, held.start, held.end, held.chunk_offset, number)
+                    for rank, held in search.held_by(chunks, located, self._may_be)
+                ]
+            if not near_miss and not any(search.is_mostly_held for search in searches):
+                near_miss = any(search.was_rewritten() for search in searches)
         pieces.sort(key=lambda piece: piece.rank)
-        for piece in pieces if doubts else ():
-            doubts.pop(targets[piece.target].passage.doc_id or "", None)
         match = Match(
-            tuple([len(chunk.text) or _chars_of_textless(chunk, texts) for chunk in chunks]),
-            lengths,
-            tuple(pieces),
-            None if pieces or texts is not None else _lacking(targets, chunks),
-            chunk_text(targets, chunks, pieces, texts),
-            bool(coincidences),
-            doubts,
+            chunk_chars=tuple([each.chars for each in located] if located else map(_chars, chunks)),
+            target_chars=tuple([target.chars for target in targets]),
+            pieces=tuple(pieces),
+            impossible=None if pieces or locator else _lacking(targets, chunks),
+            chunk_text=chunk_text(targets, chunks, pieces, locator),
+            doubtful_ids=self._doubts(targets, chunks, located, pieces),
+            near_miss=near_miss,
         )
         return Observation(_compact(question, chunks), trace, match)
 
-    def _pieces(
+    def _possible_ids(self, name: str) -> frozenset[str]:
+        return frozenset(d for d in self._names.namesakes(name) if folders_agree(d, name))
+
+    def _with_known_ids(self, trace: Trace) -> Trace:
+        """The trace with its ids spelt as the corpus spells them, wherever that is certain."""
+        if trace.retrieval is None:
+            return trace
+        known, steps = self._names.doc_ids, trace.retrieval.steps
+        if not self._locator and all(c.doc_id in known for step in steps for c in step.chunks):
+            return trace
+        steps = [Step(step.query, list(map(self._respelt, step.chunks))) for step in steps]
+        if steps == trace.retrieval.steps:
+            return trace
+        answer = trace.answer and replace(
+            trace.answer, cited_chunks=list(map(self._respelt, trace.answer.cited_chunks))
+        )
+        return replace(trace, retrieval=replace(trace.retrieval, steps=steps), answer=answer)
+
+    def _respelt(self, chunk: Chunk) -> Chunk:
+        if (name := chunk.doc_id) is None:
+            return chunk
+        same = self._same(name)
+        home = self._locator.locate(chunk).doc_id if self._locator else same
+        # A copy from a folder outside the corpus keeps its id, which a rule may forbid.
+        if home is None or home == name or (home != same and home not in self._may_be(name)):
+            return chunk
+        return replace(chunk, doc_id=home)
+
+    def _doubts(
         self,
-        index: int,
-        target: Target,
-        length: int,
+        targets: Sequence[Target],
         chunks: Sequence[Chunk],
-        coincidences: list[Chunk],
-    ) -> list[Piece]:
-        doc_id = target.passage.doc_id
-        sure: list[Piece] = []
-        doubtful: list[Piece] = []
+        located: Sequence[Located] | None,
+        pieces: Sequence[Piece],
+    ) -> dict[str, str]:
+        """For a missed document, an id that may be its own, where no text can settle that."""
+        found = {piece.target for piece in pieces}
+        return {
+            doc_id: chunk.doc_id
+            for index, target in enumerate(targets)
+            if index not in found and (doc_id := target.doc_id)
+            for at, chunk in enumerate(chunks)
+            if chunk.doc_id and chunk.doc_id not in self._names.doc_ids
+            if not chunk.text or (located is None and target.passage.is_whole_document)
+            if not (located and located[at].doc_id) and doc_id in self._may_be(chunk.doc_id)
+        }
+
+
+class _Search:
+    """Looks for one passage, or one alternative to it, in a question's chunks."""
+
+    def __init__(self, target: Target, locator: Locator | None) -> None:
+        self._target, self._chars = target, target.chars
+        self._documents = locator.documents if locator else {}
+        self._passage = _folded(target.passage.text or "")
+        self._unplaced: list[Chunk] = []
+        self.is_mostly_held = False
+
+    def held_by(
+        self,
+        chunks: Sequence[Chunk],
+        located: Sequence[Located] | None,
+        may_be: Callable[[str], frozenset[str]],
+    ) -> list[tuple[int, _Held]]:
+        """By rank."""
+        target, found, is_whole = self._target, [], False
+        home = target.passage.doc_id
         for rank, chunk in enumerate(chunks, 1):
-            if doc_id is not None and chunk.doc_id is not None and chunk.doc_id != doc_id:
+            if target.passage.is_whole_document:
+                parts = self._in_document(chunk, located[rank - 1] if located else None)
+            elif located:
+                parts = self._in_corpus(chunk, located[rank - 1], copies_too=not is_whole)
+            elif home is None or chunk.doc_id in (None, home):
+                parts = self._by_offsets_or_text(chunk)
+            elif is_whole:
+                # A second copy would add nothing.
                 continue
-            shared = _by_position(target, length, chunk, self.texts)
-            if shared is None:
-                shared = _by_text(target, length, chunk)
-                if shared and self._is_in_its_document(target, chunk):
-                    continue
-                if shared and self._is_coincidence(target, chunk, shared[0]):
-                    coincidences.append(chunk)
-                    continue
-            for found in shared:
-                piece = Piece(rank, index, found.start, found.end, found.chunk_offset)
-                (sure if found.convincing else doubtful).append(piece)
-        if doubtful:
-            # A few shared letters prove nothing alone, but do where they complete the passage.
-            text = target.passage.text or ""
-            spans = [(piece.start, piece.end) for piece in sure + doubtful]
-            spaces = [(at, at + 1) for at, letter in enumerate(text) if letter.isspace()]
-            if union_length(spans + spaces) >= length:
-                return sure + doubtful
-        return sure
+            elif home in may_be(chunk.doc_id or ""):
+                parts = self._by_text(chunk)
+            else:
+                parts = self._as_a_copy(chunk)
+            for held in parts:
+                found.append((rank, held))
+                is_whole = is_whole or (held.sure and held.end - held.start == self._chars)
+        if not is_whole and any(not held.sure for _, held in found):
+            marks = [m.span() for m in re.finditer(r"[\W_]+", self._passage.shown)]
+            if union_length([*marks, *(held[:2] for _, held in found)]) >= self._chars:
+                found = [(rank, held._replace(sure=True)) for rank, held in found]
+        found = [(rank, held) for rank, held in found if held.sure]
+        self.is_mostly_held = is_whole or (
+            2 * union_length(held[:2] for _, held in found) >= self._chars
+        )
+        return found
 
-    def _is_in_its_document(self, target: Target, chunk: Chunk) -> bool:
-        """Such a chunk was located already, and it stands somewhere else than the passage."""
-        homes = _homes(target, target.places, self.texts) if self.texts else {}
-        folded = fold(chunk.text)
-        return any(folded in home.folded for home in homes.values())
+    def was_rewritten(self) -> bool:
+        """Whether a chunk that isn't the corpus's has most of the words, and no other figure."""
+        if not self._unplaced:
+            return False
+        wanted = words(self._needle[0].shown)
+        stems = {letters_as_written(word)[:_STEM_LETTERS] for word in wanted if _is_telling(word)}
+        for chunk in self._unplaced if len(stems) > 2 else ():
+            text = _folded(chunk.text)
+            if sum(stem in text.letters for stem in stems) >= _NEAR_MISS_SHARE * len(stems):
+                ours, theirs = ({*re.findall(r"\d+", t.shown)} for t in (self._passage, text))
+                if not (ours - theirs and theirs - ours):
+                    return True
+        return False
 
-    def _is_coincidence(self, target: Target, chunk: Chunk, shared: Overlap) -> bool:
-        """Whether a chunk has the passage's words, but comes from another place."""
-        text = target.passage.text or ""
-        is_short = len(text.encode()) < CONVINCING_BYTES and shared.convincing
-        if self.texts is None:
-            return is_short and not _holds_as_words(chunk.text, text)
-        if is_short and not _holds_with_neighbours(chunk.text, target.places, self.texts):
-            return True
-        return chunk.doc_id is None and shared.convincing and self.in_corpus(fold(chunk.text))
+    def _in_document(self, chunk: Chunk, located: Located | None) -> list[_Held]:
+        home = self._target.doc_id
+        if located is None:
+            return [_Held(0, 0, 0)] if chunk.doc_id == home else []
+        spans = next((p.spans for p in located.placements if p.doc_id == home), ())
+        if not spans and located.doc_id == home:
+            spans = ((0, len(chunk.text)),)
+        return [_Held(min(start, self._chars), min(end, self._chars), 0) for start, end in spans]
+
+    def _in_corpus(self, chunk: Chunk, located: Located, copies_too: bool) -> list[_Held]:
+        best: list[_Held] = []
+        for placement in located.placements:
+            for place in self._places_near(placement, copies_too):
+                held = list(_overlaps(place, placement.spans, self._chars))
+                best = max(best, held, key=_size)
+                if _size(best) == self._chars:
+                    return best
+        if best or not located.has_more or not chunk.text:
+            return best
+        if located.placements or located.doc_id not in (None, self._target.doc_id):
+            return self._as_a_copy(chunk)
+        return self._by_text(chunk)
+
+    def _places_near(self, placement: Placement, copies_too: bool) -> Iterator[Span]:
+        """The labelled places that the chunk may touch, and then the true copies."""
+        start, end = placement.spans[0][0], placement.spans[-1][1]
+        labelled = self._labelled.get(placement.doc_id, [])
+        first = bisect_right(labelled, start, key=lambda span: span[1])
+        yield from (span for span in labelled[first : first + _FEW_PLACES] if span[0] < end)
+        document, passage = self._documents[placement.doc_id], self._passage
+        size = len(passage.letters)
+        if not copies_too or not size:
+            return
+        low, high = document.letters_around(start, end)
+        for at in occurrences(document.letters, passage.letters, max(0, low - size), high + size):
+            needle, (offset, _) = self._needle
+            before = at - needle.letters_before(offset)
+            if before >= 0 and cleaned_copies(
+                document, needle, (before, before + len(needle.letters))
+            ):
+                yield from cleaned_copies(document, passage, (at, at + size))
+
+    @cached_property
+    def _labelled(self) -> dict[str, list[Span]]:
+        spans: dict[str, list[Span]] = {}
+        for place in self._target.places:
+            spans.setdefault(place.doc_id, []).append((place.start, place.end))
+        return spans
+
+    @cached_property
+    def _needle(self) -> tuple[FoldedText, Span]:
+        """The text that tells this passage from any other, and where the passage is in it."""
+        passage = self._passage
+        if not self._documents or not self._is_short:
+            return passage, (0, len(passage.text))
+        place = self._target.places[0]
+        origin = max(0, place.start - _SENTENCE_REACH)
+        text = self._documents[place.doc_id].text[origin : place.end + _SENTENCE_REACH]
+        start, end = place.start - origin, place.end - origin
+        touched = [
+            at
+            for s in sentence_spans(text, _SHORTEST_SENTENCE)
+            if s[0] < end and start < s[1]
+            for at in s
+        ]
+        first, last = min([start, *touched]), max([end, *touched])
+        return FoldedText(text[first:last]), (start - first, end - first)
+
+    @property
+    def _is_short(self) -> bool:
+        wanted = self._passage.letters
+        if not self._documents and _SENTENCE_END.search(self._passage.text[-5:]):
+            return not is_convincing(wanted)
+        return not stands_alone(wanted)
+
+    def _by_offsets_or_text(self, chunk: Chunk) -> list[_Held]:
+        """Without a corpus. Offsets count only as far as the two texts bear them out."""
+        target, start, end = self._target, chunk.char_start, chunk.char_end
+        if start is None or end is None or not target.places or chunk.doc_id is None:
+            return self._by_text(chunk)
+        place, text = target.places[0], self._passage.text
+        claimed = list(_overlaps((place.start, place.end), [(start, end)], self._chars))
+        if not chunk.text or not text:
+            return claimed
+        if not claimed:
+            return self._as_a_copy(chunk)
+        part = text[claimed[0].start : claimed[0].end]
+        if len(chunk.text) == end - start and chunk.text.startswith(part, claimed[0].chunk_offset):
+            return claimed
+        found = self._by_text(chunk)
+        wanted = self._passage.letters[slice(*map(self._letters_before, claimed[0][:2]))]
+        is_sliver = not is_convincing(wanted) and len(part) < len(text)
+        return claimed if wanted in _folded(chunk.text).letters and (found or is_sliver) else found
+
+    def _letters_before(self, offset: int) -> int:
+        return self._passage.letters_before(min(offset, len(self._passage.text)))
+
+    def _as_a_copy(self, chunk: Chunk) -> list[_Held]:
+        """Elsewhere, a part of the passage may begin a sentence that goes on otherwise."""
+        if not may_share(self._passage.letters, _folded(chunk.text).letters):
+            return []
+        if self._is_short and not self._documents:
+            return []
+        found = self._held_text(chunk)
+        return found if _size(found) == self._chars else [h._replace(sure=False) for h in found]
+
+    def _by_text(self, chunk: Chunk) -> list[_Held]:
+        found = self._held_text(chunk) if chunk.text and self._passage.text else []
+        if chunk.text and not any(held.sure for held in found):
+            self._unplaced.append(chunk)
+        return found
+
+    def _held_text(self, chunk: Chunk) -> list[_Held]:
+        needle, (start, end) = self._needle
+        size = end - start
+        return [
+            _Held(
+                (max(held.start, start) - start) * self._chars // size,
+                (min(held.end, end) - start) * self._chars // size,
+                held.chunk_offset + max(0, start - held.start),
+                held.sure,
+            )
+            for held in _shared_text(needle.text, chunk.text)
+            if held.start < end and start < held.end
+        ]
 
 
-def _holds_as_words(text: str, quote: str) -> bool:
-    letters = r"\s*".join(map(re.escape, "".join(quote.split())))
-    opening = "(?<![A-Za-z0-9])" if quote.strip()[:1].isalnum() else ""
-    closing = "(?![0-9])" if quote.strip()[-1:].isdigit() else ""
-    return not quote.isascii() or re.search(opening + letters + closing, text) is not None
+@lru_cache(4096)
+def _shared_text(passage_text: str, chunk_text: str) -> list[_Held]:
+    passage, chunk = _folded(passage_text), _folded(chunk_text)
+    if not passage.letters or not chunk.letters:
+        at = chunk_text.find(passage_text)
+        return [_Held(0, len(passage_text), at)] if at >= 0 else []
+    aligner, found = Aligner(passage, chunk), []
+    aligned = (
+        next(aligner.alignments(), None) if may_share(passage.letters, chunk.letters) else None
+    )
+    for runs in [aligned] if aligned else filter(aligner.is_unchanged, aligner.meetings()):
+        shared = "".join(passage.letters[run.source : run.source_end] for run in runs)
+        spans = aligner.spans(runs)
+        if len(shared) == len(passage.letters):
+            return [_Held(0, len(passage_text), spans[0][1][0])]
+        found += [_Held(*span, at, is_convincing(shared)) for span, (at, _) in spans]
+    return found
 
 
-def _holds_with_neighbours(text: str, places: Sequence[Place], texts: Texts) -> bool:
-    """Whether the text holds a passage together with what stands before or after it."""
-    letters, reach = FoldedText(text).letters, _NEIGHBOURING_CHARS
-    for place in places:
-        document = texts[place.doc_id].text
-        before = FoldedText(document[max(0, place.start - reach) : place.end]).letters
-        after = FoldedText(document[place.start : place.end + reach]).letters
-        alone = FoldedText(document[place.start : place.end]).letters
-        if any(side in letters for side in {before, after} - {alone} or {alone}):
-            return True
-    return False
+def _overlaps(place: Span, spans: Iterable[Span], chars: int) -> Iterator[_Held]:
+    before = 0
+    for span_start, span_end in spans:
+        start, end = max(place[0], span_start), min(place[1], span_end)
+        if start < end:
+            # Copies of one passage may differ in their markup, and so in length.
+            last = chars if end == place[1] else min(chars, end - place[0])
+            yield _Held(min(start - place[0], last), last, before + start - span_start)
+        before += span_end - span_start
+
+
+def _size(parts: list[_Held]) -> int:
+    return sum([held.end - held.start for held in parts])
+
+
+def _is_telling(word: str) -> bool:
+    return len(word.encode()) > 3 or word.isdigit()
+
+
+def _chars(chunk: Chunk) -> int:
+    """Without a corpus, plausible offsets give a chunk's length before it was cleaned."""
+    size, start, end = len(chunk.text), chunk.char_start, chunk.char_end
+    if start is None or end is None:
+        return size
+    return end - start if not size or size < 2 * (end - start) < 4 * size else size
 
 
 def _compact(question: Question, chunks: Sequence[Chunk]) -> Question:
     """For storing: of a passage's many copies, the first few and one in each retrieved document."""
-    if all(len(target.places) <= _FEW_PLACES for target in question.targets):
+    if all(len(t.places) <= _FEW_PLACES and not t.alternatives for t in question.targets):
         return question
-    retrieved, targets = {chunk.doc_id for chunk in chunks}, []
-    for target in question.targets:
+    retrieved = {chunk.doc_id for chunk in chunks}
+
+    def compact(target: Target) -> Target:
         first, rest = target.places[:_FEW_PLACES], target.places[_FEW_PLACES:]
         others = {place.doc_id: place for place in rest if place.doc_id in retrieved}
-        targets.append(replace(target, places=(*first, *others.values())))
-    return replace(question, targets=tuple(targets))
+        alternatives = tuple(map(compact, target.alternatives))
+        return Target(target.passage, (*first, *others.values()), alternatives)
+
+    return replace(question, targets=tuple(map(compact, question.targets)))
 
 
 def _lacking(targets: Sequence[Target], chunks: Sequence[Chunk]) -> str | None:
     def comparable(target: Target, chunk: Chunk) -> bool:
         if target.passage.is_whole_document:
             return chunk.doc_id is not None
-        by_offsets = target.places and chunk.doc_id is not None and _offsets(chunk)
+        by_offsets = target.places and None not in (chunk.doc_id, chunk.char_start, chunk.char_end)
         return bool(by_offsets or (target.passage.text and chunk.text))
 
-    if not chunks or any(comparable(target, chunk) for target in targets for chunk in chunks):
+    options = (option for target in targets for option in target.options)
+    if not chunks or any(comparable(option, chunk) for option in options for chunk in chunks):
         return None
     return "the chunks lack the doc_id, text or offsets that the labels use; set corpus.path"
 
 
-def _length(target: Target) -> int:
-    if target.places:
-        return target.places[0].end - target.places[0].start
-    return len(target.passage.text or "")
+def chunk_text(
+    targets: Sequence[Target],
+    chunks: Sequence[Chunk],
+    pieces: Sequence[Piece],
+    locator: Locator | None,
+) -> ChunkText | None:
+    """What the chunks that were credited by id or offsets really hold; the worst passage counts."""
+    best: dict[int, int] = {}
+    for piece in pieces:
+        option = targets[piece.target].options[piece.option]
+        level = _WORST_FIRST.index(_text_of(option, chunks[piece.rank - 1], chunks, locator))
+        best[piece.target] = max(level, best.get(piece.target, 0))
+    return _WORST_FIRST[min(best.values())] if best else None
 
 
-def _offsets(chunk: Chunk) -> Span | None:
-    start, end = chunk.char_start, chunk.char_end
-    return None if start is None or end is None else (start, end)
+def _text_of(
+    target: Target, chunk: Chunk, chunks: Sequence[Chunk], locator: Locator | None
+) -> ChunkText:
+    if not chunk.text or chunk.text.isspace():
+        return "none"
+    if target.passage.text or (locator and locator.locate(chunk).placements):
+        return "own"
+    likeness = locator.likeness(chunk.text, target.places[0].doc_id) if locator else "unchecked"
+    return "none" if likeness != "own" and _is_placeholder(chunk, chunks) else likeness
 
 
-def _chars_of_textless(chunk: Chunk, texts: Texts | None) -> int:
-    if span := _offsets(chunk):
-        return span[1] - span[0]
-    document = texts.get(chunk.doc_id or "") if texts else None
-    return len(document.text) if document else 0
-
-
-def _by_position(
-    target: Target, length: int, chunk: Chunk, texts: Texts | None
-) -> list[Overlap] | None:
-    """None where the chunk can't be placed, as when it gained a heading or lost its markup."""
-    if target.passage.is_whole_document:
-        return _in_whole_document(target, chunk, texts)
-    if texts is None:
-        span = _offsets(chunk)
-        if span and target.places and chunk.doc_id is not None:
-            return list(_shared(target.places[0], span, length))
-        return None
-    places: Sequence[Place] = target.places
-    if target.passage.doc_id is None:
-        places = [place for place in places if place.doc_id == chunk.doc_id] or places
-    homes = _homes(target, places, texts)
-    found = [
-        overlap
-        for place in (places if len(places) <= _FEW_PLACES else _touched(places, homes, chunk))
-        for span in _spans_near(homes[place.doc_id], place, chunk)
-        for overlap in _shared(place, span, length)
-    ]
-    if found:
-        return [max(found, key=lambda overlap: overlap.end - overlap.start)]
-    return [] if any(_true_offsets(home, chunk) for home in homes.values()) else None
-
-
-def _homes(target: Target, places: Sequence[Place], texts: Texts) -> Texts:
-    in_one = target.passage.doc_id is not None
-    return {place.doc_id: texts[place.doc_id] for place in (places[:1] if in_one else places)}
-
-
-def _touched(places: Sequence[Place], homes: Texts, chunk: Chunk) -> list[Place]:
-    """Of a passage's many copies, a few that the chunk overlaps. It is located only once."""
-    spans = {}
-    for doc_id, home in homes.items():
-        span = _true_offsets(home, chunk)
-        if found := [span] if span else copies(home, chunk.text):
-            spans[doc_id] = found
-    if not spans:
-        return []
-    if len(homes) == 1:
-        earliest = min(start for start, _ in spans[places[0].doc_id])
-        places = places[bisect_right(places, earliest, key=lambda place: place.end) :]
-    touched = (
-        place
-        for place in places
-        if any(
-            start < place.end and place.start < end for start, end in spans.get(place.doc_id, ())
-        )
-    )
-    return list(islice(touched, _FEW_PLACES))
-
-
-def _true_offsets(document: FoldedText, chunk: Chunk) -> Span | None:
-    span = _offsets(chunk)
-    if not chunk.text:
-        return None if chunk.doc_id is None else span or (0, len(document.text))
-    return span if span and holds(document.text, *span, chunk.text) else None
-
-
-def _spans_near(document: FoldedText, place: Place, chunk: Chunk) -> list[Span]:
-    if not chunk.text and chunk.doc_id != place.doc_id:
-        return []
-    if span := _true_offsets(document, chunk):
-        return [span]
-    near = copies(document, chunk.text, (place.start, place.end))
-    if near and (hint := chunk.char_start) is not None:
-        everywhere = folded_copies(document, chunk.text)
-        return [min(near + everywhere, key=lambda span: abs(span[0] - hint))]
-    return near
-
-
-def _shared(place: Place, span: Span, length: int) -> Iterator[Overlap]:
-    start, end = max(place.start, span[0]), min(place.end, span[1])
-    if start < end:
-        # Copies of one passage may differ in their whitespace, and so in length.
-        last = length if end == place.end else min(length, end - place.start)
-        yield Overlap(min(start - place.start, last), last, start - span[0], True)
-
-
-def _by_text(target: Target, length: int, chunk: Chunk) -> list[Overlap]:
-    text = target.passage.text or ""
-    return [
-        found._replace(start=found.start * length // len(text), end=found.end * length // len(text))
-        for found in overlaps(FoldedText(text), FoldedText(chunk.text))
-    ]
-
-
-def _in_whole_document(target: Target, chunk: Chunk, texts: Texts | None) -> list[Overlap]:
-    if texts is None:
-        return [] if chunk.doc_id is None else [Overlap(0, 0, 0, True)]
-    document = texts[target.places[0].doc_id]
-    span = _true_offsets(document, chunk) or next(iter(copies(document, chunk.text)), None)
-    if span is None and chunk.doc_id is None:
-        return []
-    start, end = span or (0, len(chunk.text))
-    return [Overlap(min(start, len(document.text)), min(end, len(document.text)), 0, True)]
+def _is_placeholder(chunk: Chunk, chunks: Sequence[Chunk]) -> bool:
+    """An error page, or a text that stands in for several documents."""
+    sharing = len({other.doc_id for other in chunks if other.text == chunk.text})
+    if len(chunk.text) > _PLACEHOLDER_CHARS:
+        return sharing > 2 and all(other.text == chunk.text for other in chunks)
+    return sharing > 1 or _ERROR_PAGE.search(chunk.text) is not None

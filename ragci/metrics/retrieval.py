@@ -20,17 +20,39 @@ ALL = 1 << 30
 def found_ranks(
     targets: Sequence[Target], match: Match, threshold: float, pieces: Sequence[Piece] | None = None
 ) -> list[int | None]:
-    """For each passage, the first rank by which the chunks together cover enough of it."""
+    """For each passage, the first rank by which the chunks together cover enough of it.
+
+    Enough of one of its alternatives counts too, but parts of several don't add up.
+    """
     ranks: list[int | None] = [None] * len(targets)
-    covered: dict[int, list[Span]] = {}
+    covered: dict[tuple[int, int], list[Span]] = {}
     for piece in match.pieces if pieces is None else pieces:
         if ranks[piece.target] is None:
-            spans = covered.setdefault(piece.target, [])
+            spans = covered.setdefault((piece.target, piece.option), [])
             spans.append((piece.start, piece.end))
-            enough = threshold * match.target_chars[piece.target] - 1e-9
-            if union_length(spans) >= enough or targets[piece.target].passage.is_whole_document:
+            if _share(targets[piece.target].options[piece.option], spans) >= threshold - 1e-9:
                 ranks[piece.target] = piece.rank
     return ranks
+
+
+def covered_share(targets: Sequence[Target], at: int, pieces: Sequence[Piece]) -> float:
+    """How much of one passage these pieces hold, or of the alternative that they hold most of."""
+    return _best_option(targets[at], [piece for piece in pieces if piece.target == at])[0]
+
+
+def _share(option: Target, spans: Sequence[Span]) -> float:
+    if option.passage.is_whole_document:
+        return float(bool(spans))
+    return union_length(spans) / max(1, option.chars)
+
+
+def _best_option(target: Target, pieces: Sequence[Piece]) -> tuple[float, int]:
+    """The share that is held, and the option's number. Of equals, the first to be met wins."""
+    spans: dict[int, list[Span]] = {}
+    for piece in pieces:
+        spans.setdefault(piece.option, []).append((piece.start, piece.end))
+    shares = [(_share(target.options[option], held), option) for option, held in spans.items()]
+    return max(shares, key=lambda pair: pair[0], default=(0.0, 0))
 
 
 class Window:
@@ -52,12 +74,14 @@ class Window:
         self.found = sorted((r, g) for r, g in zip(ranks, self.grades, strict=True) if r)
         """The rank and grade of each passage found."""
         self.retrieved = sum(match.chunk_chars[:size])
-        origins = _origins(targets)
+        if any(target.alternatives for target in targets):
+            targets, pieces = _as_chosen(targets, pieces)
+        origins, lengths = _origins(targets), [target.chars for target in targets]
         self.relevant: int | None = None
         """Characters in all passages; None where a document's length is unknown."""
-        if all(match.target_chars):
+        if all(lengths):
             self.relevant = union_length(
-                [(at, at + chars) for at, chars in zip(origins, match.target_chars, strict=True)]
+                [(at, at + chars) for at, chars in zip(origins, lengths, strict=True)]
             )
         self.covered = 0
         self.useful: set[int] = set()
@@ -70,10 +94,24 @@ class Window:
                 self.useful.add(piece.rank)
 
 
+def _as_chosen(
+    targets: Sequence[Target], pieces: Sequence[Piece]
+) -> tuple[list[Target], list[Piece]]:
+    """Each passage replaced by the option that the chunks hold most of, and that one's pieces."""
+    chosen = [
+        _best_option(target, [piece for piece in pieces if piece.target == at])[1]
+        for at, target in enumerate(targets)
+    ]
+    return (
+        [target.options[option] for target, option in zip(targets, chosen, strict=True)],
+        [piece for piece in pieces if piece.option == chosen[piece.target]],
+    )
+
+
 def within_budget(match: Match, budget: int) -> list[Piece]:
     chunk_starts = [0, *accumulate(match.chunk_chars)]
     return [
-        Piece(p.rank, p.target, p.start, min(p.end, p.start + room), p.chunk_offset)
+        Piece(p.rank, p.target, p.start, min(p.end, p.start + room), p.chunk_offset, p.option)
         for p in match.pieces
         if (room := budget - chunk_starts[p.rank - 1] - p.chunk_offset) > 0
     ]
@@ -161,9 +199,9 @@ class RetrievalScorer:
         self.metrics = [
             Metric(
                 str(cut),
-                f"1;threshold={threshold:g}",
+                f"2;threshold={threshold:g}",
                 "passages",
-                reads=("grades",) if cut.measure == "ndcg" else (),
+                reads=("alternatives", "grades") if cut.measure == "ndcg" else ("alternatives",),
                 grows_with=None if cut.in_chars or cut.measure == "iou" else "context",
             )
             for cut in cuts

@@ -36,6 +36,10 @@ class Passage(SparseRecord, frozen=True):
     """Other passages, any of which counts as finding this one."""
 
     @property
+    def options(self) -> "tuple[Passage, ...]":
+        return self, *self.alternatives
+
+    @property
     def is_whole_document(self) -> bool:
         return self.text is None and self.char_start is None
 
@@ -110,6 +114,18 @@ class Target(SparseRecord, frozen=True):
 
     passage: Passage
     places: tuple[Place, ...] = ()
+    alternatives: "tuple[Target, ...]" = ()
+
+    @property
+    def options(self) -> "tuple[Target, ...]":
+        return self, *self.alternatives
+
+    @property
+    def chars(self) -> int:
+        """Its length; 0 for a whole document where there is no corpus."""
+        if self.places:
+            return self.places[0].end - self.places[0].start
+        return len(self.passage.text or "")
 
     @property
     def doc_id(self) -> str | None:

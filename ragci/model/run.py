@@ -70,6 +70,8 @@ class ChunkPlace(SparseRecord, frozen=True, array_like=True, gc=False):
     doc_id: str | None
     start: int
     end: int
+    checksum: int = 0
+    """Of the text there, which tells whether the place still holds."""
 
 
 class Result(SparseRecord, frozen=True):
@@ -100,6 +102,8 @@ class Result(SparseRecord, frozen=True):
     """Each trial's score, where they differ or another trial has none. `scores` has their mean."""
     asked_with: str = ""
     """The case's inputs and previous question in brief, for reports. Empty in a baseline."""
+    near_miss: bool = False
+    """A passage was missed, but a chunk that seems rewritten has most of its words."""
     places: tuple[ChunkPlace, ...] = ()
     """In a baseline: where each chunk lies in the corpus, which stands in for its text."""
 

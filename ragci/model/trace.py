@@ -47,9 +47,11 @@ class Piece(SparseRecord, frozen=True, array_like=True, gc=False):
     """Which of the question's targets."""
     start: int
     end: int
-    """`start` and `end` count from the passage's first character."""
+    """`start` and `end` count from the first character of the passage, or of its alternative."""
     chunk_offset: int
-    """Where the piece begins in the chunk."""
+    """Where the piece begins in the chunk, as it was before any cleaning."""
+    option: int = 0
+    """Which of the target's `options` it is a part of: 0 for the passage itself."""
 
 
 class Match(SparseRecord, frozen=True):
@@ -64,10 +66,10 @@ class Match(SparseRecord, frozen=True):
     """Why these chunks could never match, so that 0 would say nothing of the retrieval."""
     chunk_text: ChunkText | None = None
     """What the chunks that count as relevant hold. None where no chunk counts."""
-    coincidence: bool = False
-    """A chunk from elsewhere has a passage's words. Version 1 counted that as found."""
     doubtful_ids: dict[str, str] = {}
     """For a document that wasn't found, a returned id that may be another spelling of it."""
+    near_miss: bool = False
+    """A passage was missed, but a chunk that isn't the corpus's text has most of its words."""
 
 
 class Observation(SparseRecord, frozen=True):

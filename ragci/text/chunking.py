@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ragci.text.locate import Span
+from ragci.text.folding import Span
 
 _BOUNDARIES = (
     ("\n\n",),

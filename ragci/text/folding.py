@@ -1,58 +1,168 @@
-"""Normalises text for matching, and maps offsets between the normalised text and the original."""
+"""Reduces a text to its letters and digits, which no cleaning changes, and maps offsets back."""
 
+import html
 import re
-from bisect import bisect_right
-from functools import cached_property
+import unicodedata
+from bisect import bisect_left, bisect_right
 from itertools import accumulate
-from unicodedata import normalize
+from typing import TypeAlias
 
+Span: TypeAlias = tuple[int, int]
+
+BLANK = "\0"
+"""Stands where markup was, so that offsets stay the same."""
+_BLOCK = 128
 # Soft hyphens, zero-width and direction marks, and what PDF readers leave at a broken word.
 _INVISIBLE = "\u00ad\u200b\u200e\u200f\u2060\ufeff\ufffe"
-_BLOCK = 128
+# Accents and optional vowels. The marks of Indic scripts, Thai and kana are part of the spelling.
+_IGNORED = re.compile("[\u02b0-\u036f\u0591-\u05c7\u0640\u064b-\u065f\u0670\ufe00-\ufe0f]")
+_VARIANTS = {"ı": "i", "œ": "oe", "æ": "ae", "ى": "ي", "ة": "ه", "ٱ": "ا"}
+
+_ENTITY = r"&(?:amp;)*#?\w{1,32};"
+_TAG = r"/?[A-Za-z][\w:-]*+(?:\s[^<>=]{0,200}+=[^<>]{0,2000}?)?\s*/?"
+# Each branch starts with a fixed character, which lets the engine skip the text between them.
+_MARKUP = re.compile(
+    "|".join(
+        [
+            r"<!--[\s\S]{0,2000}?-->",
+            rf"<{_TAG}>",
+            rf"&lt;{_TAG}&gt;",
+            _ENTITY,
+            r"\]\\?\((?:[^()\s]|\([^()\s]*+\))*+(?:\s+\"[^\"\n]*+\")?(?:\)|\Z)",  # a link's target
+            r"\\(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[nrt])",
+            r"```[\w+-]++(?=\s)",  # the language of a code block
+            r"\{[#.][\w #.-]{1,200}\}",  # a Markdown heading's attributes
+        ]
+    )
+)
+_LINE_BREAK = re.compile(r"\\n|</?(?:br|div|h\d|li|p|td|th|title|tr)\b", re.IGNORECASE)
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
+_ASCII_LOWER = bytes(range(256)).lower()
+_ASCII_MARKS = bytes(code for code in range(128) if not chr(code).isalnum())
+
+
+class _LetterTable(dict[int, str]):
+    """A table for `str.translate` that works out each character when it first meets it."""
+
+    def __missing__(self, code: int) -> str:
+        plain = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", chr(code)).casefold())
+        self[code] = "".join(
+            str(unicodedata.decimal(part)) if part.isdecimal() else _VARIANTS.get(part, part)
+            for part in _IGNORED.sub("", plain)
+            if unicodedata.category(part)[0] in "LMN"
+        )
+        return self[code]
+
+
+_LETTERS = _LetterTable()
 
 
 def fold(text: str) -> str:
-    """Equal for texts that differ only in whitespace, invisible marks or Unicode form."""
+    """Equal for texts that differ only in whitespace, invisible marks or Unicode form.
+
+    Stored keys are hashes of this, so it must never change. Matching uses `letters`.
+    """
     if not text.isascii():
-        text = normalize("NFKD", text)
+        text = unicodedata.normalize("NFKD", text)
         for mark in _INVISIBLE:
             text = text.replace(mark, "")
     return "".join(text.split())
 
 
+def letters(text: str) -> str:
+    """The letters and digits that a reader sees, in lower case and without accents."""
+    return letters_as_written(without_markup(text))
+
+
+def letters_as_written(text: str) -> str:
+    """Like `letters`, but those of tags and link targets count too."""
+    kept = text.encode(errors="ignore").translate(_ASCII_LOWER, _ASCII_MARKS).decode()
+    if kept.isascii():
+        return kept
+    return _NOT_ASCII.sub(lambda run: run[0].translate(_LETTERS), kept)
+
+
+def without_markup(text: str) -> str:
+    """A text of the same length, with entities and escapes read and other markup blanked."""
+    if "<" in text or "&" in text or "]" in text or "\\" in text or "`" in text or "{" in text:
+        return _MARKUP.sub(_as_shown, text)
+    return text
+
+
+def _as_shown(found: re.Match[str]) -> str:
+    markup, shown = found[0], ""
+    if _LINE_BREAK.match(markup):
+        shown = "\n"
+    elif markup.startswith("]"):
+        shown = "]"
+    elif markup.startswith(("\\u", "\\x")):
+        shown = chr(int(markup[2:], 16))
+    elif re.fullmatch(_ENTITY, markup):
+        shown = html.unescape(re.sub("^&(?:amp;)+(?=.)", "&", markup))
+    return shown.ljust(len(markup), BLANK)
+
+
 class FoldedText:
-    """Maps offsets both ways. The folded length of a text is the sum of its parts' lengths."""
+    """A text with its `letters`. Each part is worked out when it is first needed."""
+
+    __slots__ = ("_blocks", "_letters", "_shown", "text")
 
     def __init__(self, text: str) -> None:
         self.text = text
+        self._shown: str | None = None
+        self._letters: str | None = None
+        self._blocks: list[int] | None = None
 
-    @cached_property
-    def folded(self) -> str:
-        return fold(self.text)
+    @property
+    def shown(self) -> str:
+        """The text with its markup blanked."""
+        if self._shown is None:
+            self._shown = without_markup(self.text)
+        return self._shown
 
-    @cached_property
+    @property
     def letters(self) -> str:
-        """Only the letters and digits, in lower case."""
-        return re.sub(r"[\W_]+", "", self.folded.casefold())
+        if self._letters is None:
+            self._letters = letters_as_written(self.shown)
+        return self._letters
 
-    @cached_property
+    @property
     def _block_starts(self) -> list[int]:
-        blocks = (self.text[at : at + _BLOCK] for at in range(0, len(self.text), _BLOCK))
-        return [0, *accumulate(len(fold(block)) for block in blocks)]
+        if self._blocks is None:
+            blocks = (self.shown[at : at + _BLOCK] for at in range(0, len(self.text), _BLOCK))
+            self._blocks = [0, *accumulate(map(len, map(letters_as_written, blocks)))]
+        return self._blocks
 
-    def to_folded(self, offset: int) -> int:
+    def letters_before(self, offset: int) -> int:
         block = offset // _BLOCK
-        return self._block_starts[block] + len(fold(self.text[block * _BLOCK : offset]))
+        rest = self.shown[block * _BLOCK : offset]
+        return self._block_starts[block] + len(letters_as_written(rest))
 
-    def to_original(self, start: int, end: int) -> tuple[int, int]:
-        """The shortest span of the text that holds the folded span [start, end)."""
-        return self._source_of(start), self._source_of(end - 1) + 1
+    def letters_around(self, start: int, end: int) -> Span:
+        """A range of `letters` that holds this span of the text, and a little more."""
+        starts = self._block_starts
+        return starts[start // _BLOCK], starts[min(end // _BLOCK + 1, len(starts) - 1)]
 
-    def _source_of(self, position: int) -> int:
-        block = bisect_right(self._block_starts, position) - 1
-        first = block * _BLOCK
-        return first + bisect_right(
-            range(_BLOCK),
-            position - self._block_starts[block],
-            key=lambda last: len(fold(self.text[first : first + last + 1])),
-        )
+    def offsets_around(self, first: int, last: int) -> Span:
+        """A span of the text that holds this range of `letters`, and a little more."""
+        starts = self._block_starts
+        return max(0, bisect_left(starts, first) - 1) * _BLOCK, bisect_right(starts, last) * _BLOCK
+
+    def offset_of(self, letter: int) -> int:
+        """Where in the text the letter with this number stands."""
+        block = bisect_right(self._block_starts, letter) - 1
+        part = self.shown[block * _BLOCK : (block + 1) * _BLOCK]
+        counts = list(accumulate(map(len, map(_LETTERS.__getitem__, map(ord, part)))))
+        return block * _BLOCK + bisect_right(counts, letter - self._block_starts[block])
+
+    def span_of(self, first: int, last: int) -> Span:
+        """The shortest span of the text that holds `letters[first:last]`."""
+        return self.offset_of(first), self.offset_of(last - 1) + 1
+
+    def gap_at(self, letter: int) -> Span:
+        """What stands between this letter and the one before it: spaces, marks and markup."""
+        start = self.offset_of(letter - 1) + 1 if letter else 0
+        return start, self.offset_of(letter) if letter < len(self.letters) else len(self.text)
+
+    def marks_at(self, letter: int) -> str:
+        return self.shown[slice(*self.gap_at(letter))].replace(BLANK, "")

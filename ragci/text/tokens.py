@@ -1,8 +1,11 @@
-"""Splits text of any script into words."""
+"""Splits text of any script into words and sentences."""
 
 import re
 import unicodedata
+from collections.abc import Iterator
 from functools import cache
+
+from ragci.text.folding import Span
 
 _HAN_AND_KANA = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002ffff"
 _THAI_LAO_MYANMAR_KHMER = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
@@ -16,6 +19,10 @@ _SPELLING: dict[int, str | None] = {
     **dict.fromkeys(map(ord, "أإآٱ"), "ا"),
     **{0x0660 + digit: str(digit) for digit in range(10)},
 }
+_SENTENCE_END = re.compile(
+    r"(?<=[.!?؟।])(?<!\bal\.)(?<!\be\.g\.)(?<!\bi\.e\.)(?<!\bDr\.)(?<!\bMr\.)(?<!\bSt\.)"
+    r"[\"”’')\]]*\s+|(?<=[。！？])|\n\s*\n|\n(?=\s*[#*|•-])"
+)
 
 
 @cache
@@ -45,3 +52,22 @@ def words(text: str) -> list[str]:
 
 def _groups(run: str, size: int) -> list[str]:
     return [run[at : at + size] for at in range(len(run) - size + 1)]
+
+
+def is_unspaced(text: str) -> bool:
+    """Whether it is mostly in a script such as Chinese, where a character says much more."""
+    return not text.isascii() and len(text.encode(errors="replace")) > 2.5 * len(text)
+
+
+def sentence_spans(text: str, shortest: int = 0) -> Iterator[Span]:
+    """Without the whitespace around them. One of under `shortest` characters joins the next."""
+    start = 0
+    for end in (*(found.end() for found in _SENTENCE_END.finditer(text)), len(text)):
+        if end - start >= shortest or end == len(text):
+            if sentence := text[start:end].lstrip():
+                yield end - len(sentence), end - len(sentence) + len(sentence.rstrip())
+            start = end
+
+
+def sentences(text: str) -> list[str]:
+    return [text[start:end] for start, end in sentence_spans(text)]

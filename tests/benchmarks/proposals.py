@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 
 from ragci.contract import Document
 from ragci.engine.dataset import make_dataset
-from ragci.golden.evidence import Claim, EvidenceIndex, sentence_spans
+from ragci.golden.evidence import Claim, EvidenceIndex, short_sentences
 from ragci.io.corpus import FolderCorpus, file_names
 from ragci.io.corpus_rows import RowCorpus
 from ragci.model.case import Place
@@ -43,7 +43,7 @@ def stored(folder, prefix=""):
 def plain_match(corpus):
     places, holders = [], defaultdict(list)
     for document in corpus:
-        spans = list(sentence_spans(document.text))
+        spans = list(short_sentences(document.text))
         for at, (start, _) in enumerate(spans):
             end = spans[at : at + 3][-1][1]
             for word in set(words(document.text[start:end])):

@@ -1,0 +1,207 @@
+"""Finds where in the corpus a chunk comes from. Its text decides; its id and offsets are hints."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property, lru_cache
+from itertools import islice
+from typing import NamedTuple
+
+from ragci.contract import Chunk
+from ragci.model.trace import ChunkText
+from ragci.text.aligning import HEADING_LETTERS, Aligner, Run, is_convincing, occurrences
+from ragci.text.folding import FoldedText, Span, letters
+from ragci.text.locate import SeedIndex, holds
+from ragci.text.names import DocumentNames, folders_agree
+
+_MOST_PLACEMENTS = 16
+_REMEMBERED_CHUNKS = 20_000
+# In a longer document a chunk is looked up in the index, so that its length costs nothing.
+_SEARCHED_CHARS = 30_000
+_PROBE_LETTERS, _MOST_PROBES = 12, 40
+
+
+class Placement(NamedTuple):
+    doc_id: str
+    spans: tuple[Span, ...]
+    """More than one where the chunk leaves out some lines, such as a page's footer."""
+
+
+class Located(NamedTuple):
+    doc_id: str | None
+    """The document that it is from, as far as that can be told."""
+    chars: int
+    """Its length in the document, so that no cleaning changes it."""
+    placements: tuple[Placement, ...] = ()
+    """Several where its text repeats and no offsets choose. None where it isn't the corpus's."""
+    has_more: bool = True
+    """Whether it has text that the placements don't account for, such as a heading."""
+
+
+class Locator:
+    def __init__(self, documents: Mapping[str, FoldedText], names: DocumentNames) -> None:
+        self.documents, self.names = documents, names
+        self._search = lru_cache(_REMEMBERED_CHUNKS)(self._search_for)
+
+    def locate(self, chunk: Chunk) -> Located:
+        text, start = chunk.text, chunk.char_start
+        document = self.documents.get(doc_id := chunk.doc_id or "")
+        if document and text and start is not None and document.text.startswith(text, start):
+            return _verbatim([(doc_id, start % len(document.text))], len(text))
+        return self._search(chunk.doc_id, start, chunk.char_end, text)
+
+    def likeness(self, text: str, doc_id: str) -> ChunkText:
+        """For a text that has no place: whether it is an edit of this document's, or another."""
+        wanted, document = letters(text), self.documents[doc_id].letters
+        starts = range(0, len(wanted), max(_PROBE_LETTERS, len(wanted) // _MOST_PROBES))
+        starts = starts[:-1] or starts
+        shared = sum(wanted[at : at + _PROBE_LETTERS] in document for at in starts)
+        share = shared / max(1, len(starts))
+        return "own" if share >= 0.5 else "other" if share < 0.1 else "unchecked"
+
+    def _search_for(
+        self, name: str | None, start: int | None, end: int | None, text: str
+    ) -> Located:
+        named = None if name is None else self.names.same(name)
+        offsets = None if start is None or end is None else (start, end)
+        if not text.strip():
+            return self._without_text(named or self._only_fit(name), offsets, text)
+        if named is not None and named not in self.documents:
+            return Located(named, len(text))
+        chunk = _Chunk(FoldedText(text), offsets, self)
+        found = chunk.found_in([named]) if named else None
+        if found is None and name is not None:
+            # `index.md` may be `storage/index.md`, since frameworks give only a file's name.
+            namesakes = [d for d in self.names.namesakes(name) if d != named]
+            fitting = [d for d in namesakes if folders_agree(d, name)]
+            found = chunk.found_in(fitting) or chunk.found_in(namesakes)
+        if found is None and named is None:
+            found = chunk.found_in(None) if not name or is_convincing(chunk.text.letters) else None
+        if found is None and named is None:
+            only = self._only_fit(name) or ""
+            if only in self.documents and self.likeness(text, only) != "other":
+                named = only
+        return found or Located(named, len(text))
+
+    def _only_fit(self, name: str | None) -> str | None:
+        if name is None or "*" in name:
+            return None
+        fitting = [d for d in self.names.namesakes(name) if folders_agree(d, name)]
+        fitting = fitting if len(fitting) == 1 else self.names.fitting(name)
+        return fitting[0] if len(fitting) == 1 else None
+
+    def _without_text(self, doc_id: str | None, offsets: Span | None, text: str) -> Located:
+        if doc_id is None or doc_id not in self.documents or (text and not offsets):
+            return Located(doc_id, len(text) or (offsets[1] - offsets[0] if offsets else 0))
+        start, end = offsets or (0, len(self.documents[doc_id].text))
+        return Located(
+            doc_id, len(text) or end - start, (Placement(doc_id, ((start, end),)),), False
+        )
+
+    def starts(self, wanted: str) -> list[tuple[str, int]]:
+        """The documents, and their letters, at which a text with these letters may start."""
+        doc_ids, index = self._index
+        return [(doc_ids[number], start) for number, start in index.starts(wanted)]
+
+    @cached_property
+    def _index(self) -> tuple[list[str], SeedIndex]:
+        return list(self.documents), SeedIndex(list(self.documents.values()))
+
+
+class _Chunk:
+    """The search for one chunk."""
+
+    def __init__(self, text: FoldedText, offsets: Span | None, locator: Locator) -> None:
+        self.text, self._offsets, self._locator = text, offsets, locator
+        self._documents = locator.documents
+
+    def found_in(self, doc_ids: list[str] | None) -> Located | None:
+        """In these documents, or with None in any."""
+        text, offsets, documents = self.text.text, self._offsets, self._documents
+        for doc_id in doc_ids or () if offsets else ():
+            if offsets and doc_id in documents and holds(documents[doc_id].text, *offsets, text):
+                return Located(
+                    doc_id, offsets[1] - offsets[0], (Placement(doc_id, (offsets,)),), False
+                )
+        windows = self._windows(doc_ids)
+        if verbatim := self._nearest(list(islice(self._verbatim_in(windows), self._most))):
+            return _verbatim(verbatim, len(text))
+        if not self.text.letters:
+            return None
+        aligned = list(islice(self._aligned_in(windows), self._most))
+        if not aligned:
+            return None
+        most = max(size for size, _ in aligned)
+        starts = {(p.doc_id, p.spans[0][0]): p for size, p in aligned if size == most}
+        placements = tuple(starts[start] for start in self._nearest(list(starts)))
+        more = len(self.text.letters) - most
+        chars = sum(end - start for start, end in placements[0].spans)
+        chars = chars if more <= HEADING_LETTERS else len(text)
+        return Located(placements[0].doc_id, chars, placements, more > 0)
+
+    @property
+    def _most(self) -> int | None:
+        return None if self._offsets else _MOST_PLACEMENTS
+
+    def _nearest(self, starts: list[tuple[str, int]]) -> list[tuple[str, int]]:
+        if not self._offsets or not starts:
+            return starts
+        hint = self._offsets[0]
+        return [min(starts, key=lambda start: abs(start[1] - hint))]
+
+    def _windows(self, doc_ids: list[str] | None) -> list[tuple[str, Span | None]]:
+        """Where to look: whole documents, or ranges of their letters."""
+        documents = self._documents
+        if doc_ids is not None:
+            doc_ids = [doc_id for doc_id in doc_ids if doc_id in documents]
+            if sum(len(documents[doc_id].text) for doc_id in doc_ids) <= _SEARCHED_CHARS:
+                return [(doc_id, None) for doc_id in doc_ids]
+        wanted = self.text.letters
+        if len(wanted) < SeedIndex.SHORTEST:
+            whole = documents if doc_ids is None else doc_ids
+            return [(d, None) for d in whole if wanted in documents[d].letters]
+        allowed = documents.keys() if doc_ids is None else set(doc_ids)
+        starts = [start for start in self._locator.starts(wanted) if start[0] in allowed]
+        # The index lists only so many places of a text that repeats.
+        for doc_id in doc_ids[:1] if doc_ids and self._offsets else ():
+            hint = min(
+                max(0, self._offsets[0] if self._offsets else 0), len(documents[doc_id].text)
+            )
+            starts.append((doc_id, documents[doc_id].letters_before(hint)))
+        windows: list[tuple[str, Span | None]] = []
+        for doc_id, at in starts:
+            span = max(0, at - HEADING_LETTERS), at + len(wanted) + HEADING_LETTERS
+            if not any(d == doc_id and s and s[0] <= at <= s[1] - len(wanted) for d, s in windows):
+                windows.append((doc_id, span))
+        return windows
+
+    def _verbatim_in(self, windows: list[tuple[str, Span | None]]) -> Iterator[tuple[str, int]]:
+        for doc_id, window in windows:
+            document = self._documents[doc_id]
+            span = document.offsets_around(*window) if window else ()
+            yield from ((doc_id, at) for at in occurrences(document.text, self.text.text, *span))
+
+    def _aligned_in(
+        self, windows: list[tuple[str, Span | None]]
+    ) -> Iterator[tuple[int, Placement]]:
+        """With how many of the chunk's letters each placement accounts for."""
+        for doc_id, window in windows:
+            document = self._documents[doc_id]
+            aligner = Aligner(document, self.text, window)
+            for runs in aligner.alignments():
+                size = runs[-1].chunk_end - runs[0].chunk
+                # One line in common, such as a title, doesn't make it this document's.
+                if 2 * size >= len(self.text.letters) or size >= SeedIndex.SHORTEST:
+                    spans = tuple(span for span, _ in aligner.spans(runs))
+                    yield size, Placement(doc_id, self._by_offsets(document, runs) or spans)
+
+    def _by_offsets(self, document: FoldedText, runs: list[Run]) -> tuple[Span] | None:
+        """The chunk's offsets, if they are those of its text before it was cleaned."""
+        if not self._offsets or not 0 <= self._offsets[0] < self._offsets[1] <= len(document.text):
+            return None
+        claimed = tuple(map(document.letters_before, self._offsets))
+        is_whole = sum(run.size for run in runs) == claimed[1] - claimed[0]
+        return (self._offsets,) if is_whole and claimed[0] == runs[0].source else None
+
+
+def _verbatim(starts: list[tuple[str, int]], size: int) -> Located:
+    placements = tuple([Placement(doc_id, ((at, at + size),)) for doc_id, at in starts])
+    return Located(starts[0][0], size, placements, False)
