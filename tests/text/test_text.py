@@ -3,8 +3,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from ragci.text.chunking import chunk_spans
-from ragci.text.folding import FoldedText, fold
-from ragci.text.locate import copies, folded_copies
+from ragci.text.folding import FoldedText, letters
+from ragci.text.locate import copies
 from ragci.text.tokens import words
 
 awkward = st.text("ab. \n\r\t\u00a0\u00adéﬁ\u0301北京。مَّ\ufeff", min_size=1, max_size=400)
@@ -14,15 +14,14 @@ awkward = st.text("ab. \n\r\t\u00a0\u00adéﬁ\u0301北京。مَّ\ufeff", min_
 def test_any_part_of_a_text_is_found_where_it_stands(text, start, length):
     start %= len(text)
     quote = text[start : start + length]
-    assume(fold(quote) and fold(quote) in fold(text))
     assert (start, start + len(quote)) in copies(FoldedText(text), quote)
-    for at, end in folded_copies(FoldedText(text), quote):
-        assert fold(quote) in fold(text[max(0, at - 3) : end + 3]) or "َ" in quote
+    for at, end in copies(FoldedText(text), f"*{quote.upper()}*"):
+        assert letters(quote) in letters(text[at:end])
 
 
 @given(st.text(max_size=300), st.text(max_size=5))
 def test_the_locator_stays_inside_any_text(text, quote):
-    for start, end in copies(FoldedText(text), quote) + folded_copies(FoldedText(text), text[3:9]):
+    for start, end in copies(FoldedText(text), quote) + copies(FoldedText(text), text[3:9].swapcase()):
         assert 0 <= start < end <= len(text)
 
 
