@@ -42,3 +42,8 @@ class Catalog:
 
     def named_in_part(self, name: str) -> list[str]:
         return self._names.named_in_part(name)
+
+    def meaning(self, name: str) -> list[str]:
+        """The documents that the name fits, or else the only one that has its words."""
+        in_part = self.fitting(name) or self.named_in_part(name)
+        return self.fitting(name) or (in_part if len(in_part) == 1 else [])

@@ -179,7 +179,7 @@ def test_each_stratum_has_every_metric_with_its_denominator():
     assert first["ci_low"] < 0.8 < first["ci_high"]
 
 
-def test_ids_of_another_kind_on_the_right_text_are_refused():
+def test_ids_of_another_kind_are_settled_by_their_text():
     texts = [f"Valve {n} opens at {n} bar, and must be inspected every year." for n in range(8)]
     write_jsonl("docs.jsonl", [{"doc_id": f"d{n}", "text": text} for n, text in enumerate(texts)])
     write_jsonl("tests/golden.jsonl", numbered_cases(8))
@@ -187,8 +187,8 @@ def test_ids_of_another_kind_on_the_right_text_are_refused():
     chunks = [[{"doc_id": id_, "text": text}] for id_, text in zip(ids, texts, strict=True)]
     write_jsonl("replies.jsonl", [{"id": f"q{n}", "chunks": own} for n, own in enumerate(chunks)])
     done = ragci("run", "adapter.path=replies.jsonl", "corpus.path=docs.jsonl")
-    assert done.code == 64
-    assert "'3f9a-4' where the golden set says 'd4'" in done.text
+    assert done.code == 0
+    assert "finds 100%" in done.text
 
 
 def test_a_saved_run_keeps_the_steps_that_it_was_matched_with():

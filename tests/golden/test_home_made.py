@@ -63,11 +63,11 @@ def test_documents_are_taken_for_neither_answers_nor_quotes(content):
     assert "reference_answer" not in case
 
 
-def test_two_words_of_a_file_name_place_it_and_one_does_not():
+def test_whole_words_of_a_file_name_place_it():
     write("docs/iso_9001_2015_en.md", "Quality.")
     result = imported(source("question,doc\nA?,ISO 9001\nB?,ISO\nC?,ISO 900"))
-    assert passages() == [{"doc_id": "iso_9001_2015_en.md"}]
-    assert result["to_review"] == 2
+    assert passages() == [{"doc_id": "iso_9001_2015_en.md"}] * 2
+    assert result["to_review"] == 1
 
 
 @pytest.mark.parametrize(

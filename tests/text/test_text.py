@@ -21,7 +21,9 @@ def test_any_part_of_a_text_is_found_where_it_stands(text, start, length):
 
 @given(st.text(max_size=300), st.text(max_size=5))
 def test_the_locator_stays_inside_any_text(text, quote):
-    for start, end in copies(FoldedText(text), quote) + copies(FoldedText(text), text[3:9].swapcase()):
+    for start, end in copies(FoldedText(text), quote) + copies(
+        FoldedText(text), text[3:9].swapcase()
+    ):
         assert 0 <= start < end <= len(text)
 
 
