@@ -12,10 +12,10 @@ from ragci.engine.scoring import Scoring
 from ragci.errors import InputError
 from ragci.io.corpus import SampledCorpus
 from ragci.metrics.answers import ANSWER_METRICS, ANSWER_RATE
-from ragci.metrics.catalog import CustomScorer, builtin_scorers, full_name, parse_cut
+from ragci.metrics.catalog import AMOUNTS, builtin_scorers, full_name, parse_cut
+from ragci.metrics.custom import CustomScorer
 from ragci.metrics.declines import Declines
 from ragci.metrics.retrieval import MEASURES
-from ragci.metrics.usage import AMOUNTS
 from ragci.model.golden_file import read_golden
 from ragci.model.protocols import Scorer
 from ragci.model.run import Metric
@@ -97,7 +97,7 @@ def load_scoring(
     if ANSWER_METRICS.keys() & names or any(metric.needs == "answer" for metric in added):
         names += [ANSWER_RATE] if saved else [ANSWER_RATE, "checks"]
     declines = Declines.of_settings(settings.metrics)
-    scorers = builtin_scorers(names, settings.metrics.threshold, declines, recorded)
+    scorers = builtin_scorers(names, settings.metrics.threshold, declines)
     return Scoring(
         primary,
         [*scorers, *custom],

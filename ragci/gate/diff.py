@@ -73,7 +73,7 @@ def _metric(project: Project, before: Run, after: Run) -> Metric:
 
 def _scorers(project: Project, name: str, recorded: Sequence[Metric]) -> list[Scorer]:
     metrics = project.settings.metrics
-    return builtin_scorers([name], metrics.threshold, Declines.of_settings(metrics), recorded)
+    return builtin_scorers([name], metrics.threshold, Declines.of_settings(metrics))
 
 
 def _has(run: Run, metric: Metric) -> bool:

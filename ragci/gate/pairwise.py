@@ -126,7 +126,7 @@ def decide_pairwise(
         verdict=verdict,
         reasons=[*decision.reasons, *doubts, *(sway if swayed else [])],
         judge=name,
-        judge_version=metric.definition,
+        judge_version=metric.settings,
         a=a.info.id,
         b=b.info.id,
         win_rate=_win_rate([r for r in after.results if r.scores], name, settings.stats.cluster),

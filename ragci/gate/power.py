@@ -17,8 +17,7 @@ from ragci.gate.comparable import why_incomparable
 from ragci.gate.drills import Drill, drills_for_power
 from ragci.gate.finding import find_baseline, run_path
 from ragci.gate.pairing import Pairing, expand_slices, positions_by_name, slices_of
-from ragci.metrics.catalog import parse_cut
-from ragci.metrics.usage import AMOUNTS
+from ragci.metrics.catalog import AMOUNTS, parse_cut
 from ragci.model.run import Run, Variation
 from ragci.model.run_file import read_run
 from ragci.record import Record

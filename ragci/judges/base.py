@@ -16,7 +16,9 @@ from ragci.llm.schemas import BadReply, Schema, parse_reply
 from ragci.model.item import Item
 from ragci.model.run import Explained, Unscored
 from ragci.record import fingerprint
+from ragci.text.answers import without_thinking
 
+_CITING = "answer_with_citations"
 _NO_ANSWER = "Reference: the question has no answer here, so the right response is to decline."
 
 
@@ -33,10 +35,12 @@ class Template:
             raise InputError(f"{key}, line {error.lineno}: {error.message}") from error
         self.reads = meta.find_undeclared_variables(environment.parse(source))
         known = ["question", *answers, "context", "reference", "history", "inputs"]
+        if "answer" in answers:
+            known.append(_CITING)
         for name in sorted(self.reads.difference(known)):
             hint = did_you_mean(name, known) or f" There are: {', '.join(known)}."
             raise InputError(f"{key}: there is no variable {name!r}.{hint}")
-        for name in sorted(set(answers) - self.reads):
+        for name in sorted(set(answers) - {name.replace(_CITING, "answer") for name in self.reads}):
             raise InputError(f"{key} never shows the {name}. Put {{{{ {name} }}}} in it.")
 
     def render(self, item: Item) -> str:
@@ -52,9 +56,10 @@ class Template:
             return self._template.render(
                 told,
                 question="\n".join([*before, tagged("question", item.question)]),
-                answer=tagged("answer", item.answer),
-                answer_a=tagged("answer_a", item.answer),
-                answer_b=tagged("answer_b", item.answer_b or ""),
+                answer=tagged("answer", item.said),
+                answer_with_citations=tagged("answer", without_thinking(item.answer)),
+                answer_a=tagged("answer_a", item.said),
+                answer_b=tagged("answer_b", item.said_b),
                 context=numbered("chunk", item.context or ()) or "No text was retrieved.",
                 reference=_NO_ANSWER if item.unanswerable else reference,
             )

@@ -44,7 +44,7 @@ class Faithfulness(Judge):
         return grading._replace(declined=verdict is not None and not verdict["claims"])
 
     def asks_about(self, item: Item) -> bool:
-        return bool(item.answer.strip())
+        return bool(item.said.strip())
 
     def unscored(self, item: Item, why: Unscored) -> dict[str, Unscored]:
         return dict.fromkeys(self.metric_names if item.cited else [self.name], why)

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from ragci.judges.base import Judge
     from ragci.judges.scorer import JudgeScorer
 
+_METHOD = 2
+"""Raised when judges are shown an answer in another way."""
 _Task = TypeVar("_Task")
 _Value = TypeVar("_Value")
 
@@ -75,7 +77,14 @@ def metrics_of(project: Project, judge: "Judge") -> list[Metric]:
     verdicts = Verdicts(project.root / project.settings.calibrate.verdicts, name, version)
     reads = tuple(label for read in sorted(judge.reads) for label in _READ_AS.get(read, ()))
     return [
-        Metric(metric, version, "answer", judge=name, calibration=verdicts.of(metric), reads=reads)
+        Metric(
+            metric,
+            f"{_METHOD};{version}",
+            "answer",
+            judge=name,
+            calibration=verdicts.of(metric),
+            reads=reads,
+        )
         for metric in judge.metric_names
     ]
 

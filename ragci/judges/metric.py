@@ -3,7 +3,7 @@
 from typing import Any
 
 from ragci.judges.base import Grading, Judge
-from ragci.metrics.answers import ANSWER_METRICS
+from ragci.metrics.answers import ANSWER_METRICS, METHOD
 from ragci.metrics.declines import Declines
 from ragci.model.item import Item
 from ragci.model.run import Explained
@@ -26,7 +26,7 @@ _SHOWN = {"reference_answer": "reference", "chunks": "context"}
 
 class MetricJudge(Judge):
     def __init__(self, name: str, declines: Declines) -> None:
-        self.name, self.metric_names, self.version = name, [name], f"1{declines.definition}"
+        self.name, self.metric_names, self.version = name, [name], f"{METHOD}{declines.definition}"
         self._metric, self._declines = ANSWER_METRICS[name], declines
         self.levels = _LEVELS.get(name, _RIGHT)
         self.reads = {_SHOWN.get(label, label) for label in self._metric.reads}

@@ -30,7 +30,7 @@ class Pairwise(Judge):
         return "answer_b" if item.answer_b is None else super().lacking(item)
 
     def asks_about(self, item: Item) -> bool:
-        return item.answer != item.answer_b
+        return item.said != item.said_b
 
     def grade(self, item: Item, repeat: int = 0) -> Grading:
         if not self.asks_about(item):

@@ -2,20 +2,31 @@
 
 import re
 import unicodedata
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
-from msgspec.structs import replace
-
 from ragci.metrics.declines import Declines, plain
-from ragci.metrics.terms import Quantity, Term, Vocabulary, content_terms, terms
+from ragci.metrics.terms import (
+    NO,
+    Term,
+    Vocabulary,
+    content_terms,
+    has_negation,
+    says_yes,
+    stance_of,
+)
+from ragci.metrics.values import Notation, Value, asks_for_a_version, find_values, notation_of
 from ragci.model.item import Item, item_of
 from ragci.model.run import Explained, Metric, Score, Unscored
 from ragci.model.trace import Observation
+from ragci.text.answers import as_said, blanked, spans_aside, without_thinking
 from ragci.text.locate import Span
 from ragci.text.wording import some
 
+METHOD = 3
+"""Raised with any change to how answers are scored."""
 ANSWER_RATE = "answer_rate"
 SQUAD_METRICS = ("exact_match", "token_f1")
 _ARTICLES = frozenset({"a", "an", "the"})
@@ -24,6 +35,8 @@ _UNSPACED = re.compile("([\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff])")
 # So that `60 days` has less than half of `30 days`.
 _FIGURE_WEIGHT = 2
 _MOST_NAMED = 20
+_SENTENCE_END = re.compile(r"(?<=\w\w)[.!?;](?=\s)|[\n。！？]")
+_MARK_OR_ADDRESS = re.compile(r"[][【†/]|[^\W\d]\.[a-z]{2}|\(\w+:")
 _NO_TEXT = Unscored("pipeline", "the chunks have no text to find the answer's words in")
 
 
@@ -31,22 +44,74 @@ def answer_recall(item: Item, declines: Declines) -> float | None:
     """The share of the best-matching reference that the answer holds."""
     if item.unanswerable or not item.references:
         return None
-    said, asked = Vocabulary([item.answer]), Vocabulary([item.question])
-    if declines.of(item) and not any(map(declines, item.references)):
+    answer = as_said(item.answer, " ".join(item.references), addresses=False)
+    notation = _notation(item, answer)
+    said, asked = Vocabulary.of([answer], notation), Vocabulary.of([item.question], notation)
+    if NO in said.words and declines.of(item) and not any(map(declines, item.references)):
         # `I have no information` is not the answer `no`.
-        said.words.discard("no")
+        said.words.discard(NO)
+    reply = _Reply(answer, item.question, notation, said, asked)
+    best = 0.0
+    for reference in item.references:
+        if (best := max(best, _recall(as_said(reference, reference), reply))) == 1:
+            break
+    return best
 
-    def share(reference: str) -> float:
-        keys = {term.key for term in content_terms(reference)}
-        if not keys:
-            return float(plain(reference) in plain(item.answer))
-        # Repeating the question answers nothing.
-        new = {k for k in keys if isinstance(k, Quantity) or not asked.has(k, key_is_answer=False)}
-        weights = {key: _FIGURE_WEIGHT if isinstance(key, Quantity) else 1 for key in new or keys}
-        held = sum(weight for key, weight in weights.items() if said.has(key, key_is_answer=False))
-        return held / sum(weights.values())
 
-    return max(map(share, item.references))
+class _Reply(NamedTuple):
+    answer: str
+    question: str
+    notation: Notation
+    said: Vocabulary
+    asked: Vocabulary
+
+
+def _recall(reference: str, reply: _Reply) -> float:
+    answer, question, notation, said, asked = reply
+    if not (wanted := content_terms(reference, notation)):
+        return float(plain(reference) in plain(answer))
+    agreed = None
+    if (expects_yes := says_yes(reference)) is not None and says_yes(answer) is not None:
+        if says_yes(answer) != expects_yes:
+            return 0.0
+        agreed = wanted[0]
+    if asks_for_a_version(question):
+        wanted = [t._replace(key=t.key.as_version()) if type(t.key) is Value else t for t in wanted]
+    # Repeating the question answers nothing.
+    new = [term for term in wanted if isinstance(term.key, Value) or not asked.has(term.key)]
+    weights = {t.key: _FIGURE_WEIGHT if isinstance(t.key, Value) else 1 for t in new or wanted}
+    held = [term for term in new or wanted if term is agreed or said.has(term.key)]
+    if held and (disputed := _disputed(reference, answer, question, notation)):
+        ends = [end.end() for end in _SENTENCE_END.finditer(reference)]
+        lost = {bisect_right(ends, term.start) for term in disputed}
+        held = [term for term in held if bisect_right(ends, term.start) not in lost]
+    return sum(weights[key] for key in {term.key for term in held}) / sum(weights.values())
+
+
+def _disputed(reference: str, answer: str, question: str, notation: Notation) -> list[Term]:
+    """The reference's terms that it affirms and the answer only denies, or the reverse."""
+    if not has_negation(reference) and not has_negation(answer):
+        return []
+    # `Which did she not win?` is rightly answered `She did not win Wimbledon`.
+    reach = 1 if has_negation(question) else 3
+    ours, theirs = stance_of(reference, notation, reach), stance_of(answer, notation, reach)
+    affirmed, denied = (Vocabulary(term.key for term in side) for side in theirs)
+    also_affirmed, also_denied = (Vocabulary(term.key for term in side) for side in ours)
+    disputed = [
+        term
+        for term in ours.affirmed
+        if term.role == "content" and denied.has(term.key)
+        if not affirmed.has(term.key) and not also_denied.has(term.key)
+    ]
+    # An answer that negates anything may well say the same in other words.
+    if not has_negation(answer) and says_yes(answer) is not False:
+        disputed += [t for t in ours.denied if affirmed.has(t.key) and not also_affirmed.has(t.key)]
+    return disputed
+
+
+def _notation(item: Item, answer: str) -> Notation:
+    shown = notation_of(answer)
+    return notation_of(item.question) if shown == "unknown" else shown
 
 
 def word_support(item: Item, declines: Declines) -> float | Explained | None:
@@ -55,9 +120,10 @@ def word_support(item: Item, declines: Declines) -> float | Explained | None:
         return None
     if declines.of(item):
         return answered(item, declines)
-    if not (total := len({term.key for term in content_terms(item.answer)})):
+    said = _said_terms(item)
+    if not (total := len({term.key for term in said})):
         return 0.0
-    if not (missing := _unsupported(item)):
+    if not (missing := _unsupported(item, said)):
         return 1.0
     words = dict.fromkeys(item.answer[start:end] for start, end in _joined(missing))
     share = 1 - len({term.key for term in missing}) / total
@@ -66,12 +132,19 @@ def word_support(item: Item, declines: Declines) -> float | Explained | None:
 
 def unsupported_spans(item: Item) -> list[Span]:
     """Where the answer has words that `word_support` found in no source."""
-    return _joined(_unsupported(item))
+    return _joined(_unsupported(item, _said_terms(item)))
 
 
-def _unsupported(item: Item) -> list[Term]:
-    sources = Vocabulary([*(item.context or ()), item.question, *(t.content for t in item.history)])
-    return [t for t in content_terms(item.answer) if not sources.has(t.key, key_is_answer=True)]
+def _said_terms(item: Item) -> list[Term]:
+    """With their offsets in the answer as it was written."""
+    answer = blanked(item.answer, spans_aside(item.answer, addresses=False))
+    return content_terms(answer, _notation(item, answer))
+
+
+def _unsupported(item: Item, said: Sequence[Term]) -> list[Term]:
+    texts = [*(item.context or ()), item.question, *(turn.content for turn in item.history)]
+    sources = Vocabulary.of(texts, _notation(item, item.said))
+    return [term for term in said if not sources.has(term.key, key_is_answer=True)]
 
 
 def _joined(found: Sequence[Term]) -> list[Span]:
@@ -95,9 +168,17 @@ def checks(item: Item, _: Declines) -> float | Explained | None:
 def _has(answer: str, phrase: str) -> bool:
     """Whether the phrase is in the answer. `30` is not in `300`, and `$1,577` is in `$1577.00`."""
     text = plain(phrase)
-    match list(terms(text)):
-        case [Term(Quantity() as figure, 0, end)] if end == len(text) and re.search(r"\d", text):
-            if Vocabulary([answer]).has(figure, key_is_answer=False):
+    # A check may be about the citations, or about the thinking that must not show.
+    if without_thinking(f"{phrase} ").strip() == phrase.strip():
+        answer = without_thinking(answer) if _MARK_OR_ADDRESS.search(text) else as_said(answer)
+    notation = notation_of(answer)
+    for value, start, end, *_ in find_values(text, notation):
+        if (start, end) == (0, len(text)) and re.search(r"\d", text):
+            # `30 days` is not in `30 seats`, though `$30` is in `30`.
+            needs_unit = value.units and re.search(r"[^\W\d]", text)
+            found = find_values(answer, notation)
+            values = [v for f in found for v in (f.value, *f.parts) if v.units or not needs_unit]
+            if Vocabulary(values).has(value):
                 return True
     before = r"(?<!\d)(?<!\d[.,])" * text[:1].isdigit()
     after = r"(?![.,]?\d)" * text[-1:].isdigit()
@@ -120,16 +201,17 @@ def answer_rate(item: Item, declines: Declines) -> float | None:
 
 
 def exact_match(item: Item, _: Declines) -> float | None:
-    answer = _tokens(item.answer)
-    return max((float(answer == _tokens(text)) for text in item.references), default=None)
+    answer = _tokens(item.answer, item)
+    return max((float(answer == _tokens(text, item)) for text in item.references), default=None)
 
 
 def token_f1(item: Item, _: Declines) -> float | None:
-    answer = _tokens(item.answer)
-    return max((_f1(answer, _tokens(text)) for text in item.references), default=None)
+    answer = _tokens(item.answer, item)
+    return max((_f1(answer, _tokens(text, item)) for text in item.references), default=None)
 
 
-def _tokens(text: str) -> list[str]:
+def _tokens(text: str, item: Item) -> list[str]:
+    text = as_said(text, " ".join(item.references))
     text = unicodedata.normalize("NFKC", text).casefold()
     text = "".join(letter for letter in text if unicodedata.category(letter)[0] not in "PS")
     tokens = _UNSPACED.sub(r" \1 ", text).split()
@@ -171,31 +253,21 @@ ANSWER_METRICS = {
 
 
 class AnswerScorer:
-    """`recorded` are the metrics of the run or baseline that the scores will be compared with.
-
-    The first definition of SQuAD's metrics read `reference_answer` alone. It is kept for those.
-    """
-
-    def __init__(self, names: Sequence[str], declines: Declines, recorded: Sequence[Metric] = ()):
+    def __init__(self, names: Sequence[str], declines: Declines) -> None:
         self._declines = declines
-        self._first = {m.name for m in recorded if m.name in SQUAD_METRICS and m.definition == "1"}
         self.metrics = [self._metric(name) for name in names]
 
     def _metric(self, name: str) -> Metric:
         _, reads, _, grows_with = ANSWER_METRICS[name]
-        if name in self._first:
-            return Metric(name, "1", "answer", reads=("reference_answer",))
         phrases = self._declines.definition if "unanswerable" in reads else ""
-        definition = "2" if name in SQUAD_METRICS else f"1{phrases}"
-        return Metric(name, definition, "answer", reads=reads, grows_with=grows_with)
+        return Metric(name, f"{METHOD}{phrases}", "answer", reads=reads, grows_with=grows_with)
 
     def score(self, observation: Observation) -> dict[str, Score]:
         if (item := item_of(observation)) is None:
             return {}
         scores: dict[str, Score] = {}
         for name in (metric.name for metric in self.metrics):
-            shown = replace(item, accepted_answers=()) if name in self._first else item
-            if (score := ANSWER_METRICS[name].score(shown, self._declines)) is not None:
+            if (score := ANSWER_METRICS[name].score(item, self._declines)) is not None:
                 scores[name] = score
         retrieval = observation.trace.retrieval
         if "word_support" in scores and retrieval and retrieval.all_chunks and not item.context:

@@ -1,22 +1,15 @@
-"""From metric names to the scorers that compute them."""
+"""From metric names to the scorers that compute them, and what a question cost."""
 
-import inspect
-import math
 import re
-from collections.abc import Collection, Iterable, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from ragci.errors import InputError, did_you_mean
-from ragci.io.secrets import redact
 from ragci.metrics.answers import ANSWER_METRICS, AnswerScorer
 from ragci.metrics.declines import Declines
-from ragci.metrics.digests import LABELS
 from ragci.metrics.retrieval import ALL, MEASURES, TAKE_A_BUDGET, Cut, RetrievalScorer
-from ragci.metrics.usage import AMOUNTS, UsageScorer
 from ragci.model.protocols import Scorer
-from ragci.model.run import Metric, Score, Unscored
+from ragci.model.run import Metric, Score
 from ragci.model.trace import Observation
-from ragci.record import fingerprint
 
 _NAME = re.compile(r"([a-z_]+)@(?:([1-9][0-9]{0,8})(chars)?|all)")
 _K_WHERE_THE_PRIMARY_HAS_NONE = 5
@@ -59,15 +52,12 @@ def builtin_scorers(
     names: Iterable[str],
     threshold: float,
     declines: Declines | None = None,
-    recorded: Sequence[Metric] = (),
 ) -> list[Scorer]:
     """Scorers for those of the full names that ragci computes itself."""
     names = list(dict.fromkeys(names))
     scorers: list[Scorer] = [
         RetrievalScorer([cut for name in names if (cut := parse_cut(name))], threshold),
-        AnswerScorer(
-            [name for name in names if name in ANSWER_METRICS], declines or Declines(), recorded
-        ),
+        AnswerScorer([name for name in names if name in ANSWER_METRICS], declines or Declines()),
         UsageScorer([name for name in names if name in AMOUNTS]),
     ]
     return [scorer for scorer in scorers if scorer.metrics]
@@ -82,31 +72,36 @@ def _hint(name: str, others: Iterable[str]) -> str:
     )
 
 
-class CustomScorer:
-    """Wraps a user's own metric: a class with `score(case, trace)`."""
+def _context_chars(observation: Observation) -> float | None:
+    if (retrieval := observation.trace.whole_retrieval) is None:
+        return None
+    chars = [len(chunk.text) for chunk in retrieval.all_chunks]
+    # A TREC run names documents and has no text to count.
+    return None if chars and not any(chars) else sum(chars)
 
-    def __init__(self, name: str, metric: Any, config: object) -> None:
-        if not callable(getattr(metric, "score", None)):
-            raise InputError(f"metrics.custom.{name} needs a method score(case, trace).")
-        self._name, self._metric = name, metric
-        self._is_amount = bool(getattr(metric, "lower_is_better", False))
-        definition = fingerprint(inspect.getsource(type(metric)), config)
-        # It gets the whole case, so it may read any label that its file mentions.
-        words = re.findall(r"\w+", "".join(inspect.findsource(type(metric))[0]))
-        reads = tuple(label for label in LABELS if label in words)
-        needs: Literal["answer", "nothing"] = (
-            "answer" if getattr(metric, "needs_answer", False) else "nothing"
-        )
-        self.metrics = [Metric(name, definition, needs, self._is_amount, reads=reads)]
+
+def _searches(observation: Observation) -> float | None:
+    retrieval = observation.trace.whole_retrieval
+    return None if retrieval is None else len(retrieval.steps)
+
+
+AMOUNTS: dict[str, Callable[[Observation], float | None]] = {
+    "latency_ms": lambda observation: observation.trace.latency_ms,
+    "context_chars": _context_chars,
+    "searches": _searches,
+    "cost_usd": lambda observation: observation.trace.cost_usd,
+}
+
+
+class UsageScorer:
+    def __init__(self, names: Sequence[str]) -> None:
+        self.metrics = [
+            Metric(name, "1", lower_is_better=True, timed=name == "latency_ms") for name in names
+        ]
 
     def score(self, observation: Observation) -> dict[str, Score]:
-        try:
-            value = self._metric.score(observation.question.case, observation.trace)
-            if value is None:
-                return {}
-            value = float(value)
-        except (Exception, SystemExit) as error:
-            return {self._name: Unscored("scorer", redact(f"{type(error).__name__}: {error}"))}
-        if not math.isfinite(value) or not (self._is_amount or 0 <= value <= 1):
-            return {self._name: Unscored("scorer", f"{self._name} gave {value}, off its scale")}
-        return {self._name: value}
+        return {
+            metric.name: float(amount)
+            for metric in self.metrics
+            if (amount := AMOUNTS[metric.name](observation)) is not None
+        }

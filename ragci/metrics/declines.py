@@ -60,8 +60,8 @@ class Declines:
 
     def of(self, item: Item) -> bool:
         """The adapter's own mark counts before the text. An empty answer always declines."""
-        is_marked = item.declined is not None and item.answer.strip()
-        return bool(item.declined) if is_marked else self(item.answer)
+        is_marked = item.declined is not None and item.said.strip()
+        return bool(item.declined) if is_marked else self(item.said)
 
     def __call__(self, answer: str) -> bool:
         text = plain(answer)

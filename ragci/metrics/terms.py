@@ -1,19 +1,17 @@
-"""Splits text of any script into words and figures, and finds those of one text in another."""
+"""Splits text of any script into words and values, and tells which of them it denies."""
 
 import re
 import threading
 import unicodedata
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from decimal import Decimal
+from collections.abc import Hashable, Iterable, Iterator
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-_SMALL = (
-    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
-    "fifteen sixteen seventeen eighteen nineteen"
-)
-_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+from ragci.metrics.locales import folded, script_of
+from ragci.metrics.values import LETTERS, SYLLABLES, WORD, Notation, Value, find_values, plain_signs
+
 _STOP_WORDS = frozenset(
     """a an the this that these those i me my we us our you your he him his she her it its they them
     their there here who whom whose which what when where why how am is are was were be been being
@@ -23,157 +21,223 @@ _STOP_WORDS = frozenset(
     der das den dem des ein eine einen einer und ist sind von zu im mit für auf le la les un une
     du de et est en dans el los las del es que por para""".split()  # noqa: SIM905
 )
-_NUMBERS = {word: value for value, word in enumerate(_SMALL.split())}
-_NUMBERS |= {word: 20 + 10 * at for at, word in enumerate(_TENS.split())}
-_POWERS = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "bn": 9, "trillion": 12}
-_POWERS |= {"万": 4, "萬": 4, "亿": 8, "億": 8}
-# After a currency sign only: 5m is five metres.
-_MONEY_POWERS = {"k": 3, "m": 6, "b": 9}
-_UNITS = {"%": "%", "percent": "%", "per cent": "%", "€": "€", "euro": "€", "dollar": "$"}
 _STEMMERS = {"LATIN": "en", "ARABIC": "ar", "CYRILLIC": "ru", "GREEK": "el", "DEVANAGARI": "hi"}
-# Unlike Unicode normalisation, this keeps every offset.
-_PLAIN = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F) if code != 0xFF0C}
-_PLAIN |= str.maketrans("’−–٫٬٪", "'--.,%")
 _stemming = threading.Lock()
+_WORDS = re.compile(
+    rf"(?P<syllables>[{SYLLABLES}]+)|(?P<letters>[{LETTERS}]+)|(?:[a-z]\.){{2,}}"
+    rf"|(?:[a-z]+\d[a-z\d]*|{WORD})(?:'(?:s|t|re|ve|ll|d|m)\b|\+\+|\#(?!\w))?",
+    re.IGNORECASE,
+)
+_LIST_NUMBER = re.compile(r"\n[ \t]*\d{1,2}[.)](?= )|\A1[.)](?= .*\n\s*2[.)])")
 
-
-class Quantity(NamedTuple):
-    """`$1.5 million` has the value 1500000, is written as 1.5, and has the unit `$`."""
-
-    value: Decimal
-    written: Decimal
-    unit: str
+NO = "no"
+"""The one stem of English's negations."""
+_NEGATION = re.compile(
+    r"\b(?:not?|never|cannot|neither|nor|non|\w+n't|nicht|kein\w{0,2}|nie|niemals|pas|jamais"
+    r"|aucune?|nunca|não|niet|geen|nooit|ikke|inte|nem|tidak|bukan|не|нет|нельзя|δεν|لا|لم|لن|ليست?"
+    r"|غير)\b|不(?![同仅但过断久少到超列])|没有?|沒有?|并非|无法|ไม่"
+    r"|(?P<follows>\bdeğil|नहीं|ません|ではない|できない|않|없|아니|아닙)",
+    re.IGNORECASE,
+)
+# In Portuguese, `no` is `in the`.
+_PORTUGUESE = re.compile(
+    r"[ãõ]|\b(?:é|em|uma?|foi|da|na|os|ao|fica|nasceu|está no)\b|^[oa] \w+ \w+ no "
+)
+# `Not only`, `no more than` and `not until` affirm what follows.
+_AFFIRMS = re.compile(
+    r"\W*(?:only|just|until|till|before|after|beyond|without|unless|doubt|wonder|sure|certain"
+    r"|clear|exceed\w*|\w+ than|nur|seulement|s[oó]lo|только|只|仅)\b",
+    re.IGNORECASE,
+)
+_ENDS_A_DENIAL = re.compile(
+    r"(?:until|till|before|after|beyond|within|without|unless|except|since|exceed\w*|more|less)\Z"
+)
+_CLAUSE_END = re.compile(
+    r"[,;:.!?](?=\s|\Z)|[\n()—。，、；！？،؛؟]| - |但|而是"
+    r"|\b(?:but|however|although|though|because|whereas|sondern|aber|mais|pero|sino|но|لكن|بل)\b",
+    re.IGNORECASE,
+)
+_YES_OR_NO = re.compile(
+    r"\W*(?:(?P<yes>yes|yeah|ja|oui|s[íìi]|sim|tak|ano|evet|да|نعم|是的?|对|可以|はい|네|हाँ)"
+    r"|no|nope|nein|non|não|nee|nej|nei|nie|hayır|нет|لا|不是?|否|不可以|不能|いいえ|아니요|नहीं)"
+    r"[*_]*(?:\s*\Z|[,;:!。，、！،]|\.(?! ?\d)|\s*[—–]| - |\n)",
+    re.IGNORECASE,
+)
+_MOST_DENIED = 3
 
 
 class Term(NamedTuple):
-    key: str | Quantity
-    """A word's stem, or a figure."""
+    key: str | Value
+    """A word's stem, or a value."""
     start: int
     end: int
-    is_content: bool
+    role: Literal["content", "stop word", "part"]
+    """A part, such as a date's year, can be found in a text, but is never looked for."""
 
 
 class Vocabulary:
-    """The terms of some texts, for looking up those of another."""
+    """Some terms, for looking up those of another text."""
 
-    def __init__(self, texts: Iterable[str]) -> None:
+    def __init__(self, keys: Iterable[str | Value]) -> None:
         self.words: set[str] = set()
-        self._figures: dict[Decimal, list[Quantity]] = defaultdict(list)
-        for key in frozenset().union(*map(_keys, texts)):
+        self._values: dict[Hashable, list[Value]] = defaultdict(list)
+        for key in keys:
             if isinstance(key, str):
                 self.words.add(key)
             else:
-                for value in {key.value, key.written}:
-                    self._figures[value].append(key)
+                for reading in key.readings | key.unscaled:
+                    self._values[reading].append(key)
 
-    def has(self, key: str | Quantity, *, key_is_answer: bool) -> bool:
-        """Units must agree where both figures have one.
+    @classmethod
+    def of(cls, texts: Iterable[str], notation: Notation = "unknown") -> "Vocabulary":
+        return cls(frozenset().union(*(_keys(text, notation) for text in texts)))
 
-        An answer's `1,577 million` also matches a plain `1,577`, whose scale a table's heading or
-        the question may give.
+    def has(self, key: str | Value, *, key_is_answer: bool = False) -> bool:
+        """An answer's `1,577 million` also matches a plain `1,577`.
+
+        A table's heading or the question may give that one's scale.
         """
         if isinstance(key, str):
             return key in self.words
-        for own in (*self._figures.get(key.value, ()), *self._figures.get(key.written, ())):
-            said, source = (key, own) if key_is_answer else (own, key)
-            if source.value in said[:2] and len({key.unit, own.unit} - {""}) < 2:
-                return True
+        for reading in key.readings | key.unscaled:
+            for other in self._values.get(reading, ()):
+                said, source = (key, other) if key_is_answer else (other, key)
+                units_agree = not key.units or not other.units or key.units & other.units
+                if units_agree and source.readings & (said.readings | said.unscaled):
+                    return True
         return False
 
 
 @lru_cache(maxsize=1024)
-def _keys(text: str) -> frozenset[str | Quantity]:
+def _keys(text: str, notation: Notation) -> frozenset[str | Value]:
     """Cached, because one chunk is retrieved for many questions."""
-    return frozenset(term.key for term in terms(text))
+    return frozenset(term.key for term in terms(text, notation))
 
 
-def content_terms(text: str) -> list[Term]:
+def content_terms(text: str, notation: Notation = "unknown") -> list[Term]:
     """The terms that are not stop words, or all of them in a text such as `The Who`."""
-    every = list(terms(text))
-    return [term for term in every if term.is_content] or every
+    every = [term for term in terms(text, notation) if term.role != "part"]
+    return [term for term in every if term.role == "content"] or every
 
 
-def terms(text: str) -> Iterator[Term]:
-    """Citation marks such as `[2]` and the numbers of a list are no terms."""
-    for found in _pattern().finditer(text if text.isascii() else text.translate(_PLAIN)):
-        start, end = found.span()
-        if word := found["word"]:
-            stem, is_content = _stem(word)
-            yield Term(stem, start, end, is_content)
-        elif found["digits"] or found["spelt"]:
-            yield Term(_figure(found), start, end, found[0].lower() != "one")
-        elif run := found["syllables"] or found["letters"]:
-            # These scripts don't mark word ends, so short overlapping groups stand in for words.
-            for size in (1, 2) if found["syllables"] or len(run) == 1 else (2, 3):
-                for at in range(len(run) - size + 1):
-                    group = unicodedata.normalize("NFKC", run[at : at + size])
-                    yield Term(group, start + at, start + at + size, True)
+@lru_cache(maxsize=64)
+def terms(text: str, notation: Notation = "unknown") -> tuple[Term, ...]:
+    """In the order of the text. The numbers of a list are no terms."""
+    text = _LIST_NUMBER.sub(lambda number: " " * len(number[0]), plain_signs(text))
+    found, in_a_value = [], set[int]()
+    for value, start, end, parts, is_certain in find_values(text, notation):
+        found.append(Term(value, start, end, "content" if is_certain else "part"))
+        found += [Term(part, start, end, "part") for part in parts]
+        in_a_value.update(range(start, end) if is_certain else ())
+    for word in _words(text):
+        is_part = word.start in in_a_value or word.end - 1 in in_a_value
+        found.append(word._replace(role="part") if is_part else word)
+    return tuple(sorted(found, key=lambda term: term.start))
 
 
-@cache
-def _pattern() -> re.Pattern[str]:
-    syllables = "\u3040-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0002ffff"
-    letters = "\u0e01-\u0e4e\u0e81-\u0ecd\u1000-\u103f\u1780-\u17d3"
-    # `\w` leaves out combining marks, and would cut an Indic word at each vowel.
-    marks = "".join(c for c in map(chr, range(0x300, 0xE00)) if unicodedata.category(c)[0] == "M")
-    inside = rf"(?:[^\W_{syllables}{letters}]|[{marks}\u00ad\u200c\u200d])"
-    small, tens = "|".join(_SMALL.split()), "|".join(_TENS.split())
-    return re.compile(
-        rf"""\[\^?\d{{1,2}}(?:,\ ?\d{{1,2}})*\^?\] | \n[ \t]*\d{{1,2}}[.)](?=\ )
-        | \A1[.)](?=\ .*\n\s*2[.)])
-        | (?P<sign>(?<![a-z\d%)-])- | minus\ )? (?:(?:US)?(?P<money>[$€£¥₹])\ ?(?P<inner>-)?)?
-          (?: (?P<digits>\d{{1,3}}(?:(?:,\d\d)*[,'\u00a0\u202f\u2009]\d{{3}})+(?!\d)(?:[.,]\d+)?
-                | \d+(?:\.\d+)*(?:,\d+(?!,?\d))? | (?<![\w.])\.\d+) (?:(?:st|nd|rd|th|'?s)\b)?
-            | (?P<spelt>(?:{tens})(?:[ -](?:{small})\b)?|{small})(?!{inside}) )
-          (?:\ ?(?P<scale>{"|".join(_POWERS)}|(?(money)[kmb]|(?!)))(?![a-z]))?
-          (?:\s?(?P<unit>{"|".join(_UNITS).replace(" ", "[ ]")})s?(?![a-z\d]))?
-        | (?P<syllables>[{syllables}]+) | (?P<letters>[{letters}]+)
-        | (?P<word>(?:[a-z]\.){{2,}} | {inside}+(?:'(?:s|t|re|ve|ll|d|m)\b|\+\+|\#(?!\w))?)""",
-        re.VERBOSE | re.IGNORECASE,
-    )
+def _words(text: str) -> Iterator[Term]:
+    for found in _WORDS.finditer(text):
+        start, run = found.start(), found[0]
+        if not found.lastgroup:
+            stem, is_content = _stem(run)
+            yield Term(stem, start, found.end(), "content" if is_content else "stop word")
+            continue
+        # These scripts don't mark word ends, so short overlapping groups stand in for words.
+        for size in (1, 2) if found["syllables"] or len(run) == 1 else (2, 3):
+            for at in range(len(run) - size + 1):
+                group = unicodedata.normalize("NFKC", run[at : at + size])
+                yield Term(group, start + at, start + at + size, "content")
 
 
-def _figure(found: re.Match[str]) -> Quantity | str:
-    if found["spelt"]:
-        number = Decimal(sum(_NUMBERS[w] for w in re.split("[ -]", _folded(found["spelt"]))))
-    else:
-        digits = re.sub(r"[\s']", "", found["digits"])
-        if re.fullmatch(r"(?!0)\d{1,3}(,\d\d)*(,\d{3})+(\.\d+)?", digits):
-            digits = digits.replace(",", "")
-        elif re.fullmatch(r"\d{1,3}(\.\d{3})+(,\d+|\.\d{3})", digits):
-            digits = digits.replace(".", "")
-        if (digits := digits.replace(",", ".")).count(".") > 1 or len(digits) > 25:
-            return digits  # A version, a date or an id.
-        number = Decimal(digits)
-    if found["sign"] or found["inner"]:
-        number = -number
-    power = (_POWERS | _MONEY_POWERS).get(_folded(found["scale"] or ""), 0)
-    unit = found["money"] or _UNITS.get(_folded(found["unit"] or ""), "")
-    return Quantity(number.scaleb(power), number, unit)
+class Stance(NamedTuple):
+    """A term that is merely near a negation is in neither list."""
+
+    affirmed: list[Term]
+    denied: list[Term]
 
 
-def _folded(word: str) -> str:
-    """Lower case, without accents or invisible marks."""
-    letters = unicodedata.normalize("NFKD", word.casefold().replace("ı", "i"))
-    return "".join(c for c in letters if unicodedata.category(c) not in ("Mn", "Cf", "Lm"))
+def stance_of(text: str, notation: Notation, reach: int = _MOST_DENIED) -> Stance:
+    """A negation denies the next few content words of its clause, up to `reach` of them."""
+    every, text = terms(text, notation), plain_signs(text)
+    if not _NEGATION.search(text):
+        return Stance(list(every), [])
+    ends = [end.end() for end in _CLAUSE_END.finditer(text)]
+    clauses: dict[int, list[Term]] = defaultdict(list)
+    for term in every:
+        clauses[bisect_right(ends, term.start)].append(term)
+    denied, is_portuguese = [], bool(_PORTUGUESE.search(text.lower()))
+    affirming = dict(clauses)
+    for negation in _NEGATION.finditer(text):
+        start, end = negation.span()
+        affirming.pop(number := bisect_right(ends, start), None)
+        if _denies(negation, is_portuguese):
+            clause = clauses[number]
+            if negation["follows"]:
+                at = bisect_right(clause, start - 1, key=lambda term: term.start)
+                denied += _first_words(text, clause[max(0, at - 20) : at][::-1], reach)
+            else:
+                at = bisect_right(clause, end - 1, key=lambda term: term.start)
+                denied += _first_words(text, clause[at : at + 20], reach)
+    return Stance([term for clause in affirming.values() for term in clause], denied)
+
+
+def _denies(negation: re.Match[str], is_portuguese: bool) -> bool:
+    text, word = negation.string, negation[0]
+    before, after = text[: negation.start()][-20:], text[negation.end() :][:20]
+    opens_a_sentence = not re.search(r"[^\s.!?:*][\s*]*\Z", before)
+    is_in_a_title = word.istitle() or (word[0].isupper() and "'" in word)
+    if is_in_a_title and not opens_a_sentence:
+        return False
+    if word.lower() == "no" and (is_portuguese or re.match(r"\W*[A-Z\d]", after)):
+        return False
+    return not _AFFIRMS.match(after) and not before.lower().endswith(("whether or ", "if "))
+
+
+def _first_words(text: str, following: list[Term], reach: int) -> list[Term]:
+    """The first run of content words. A value counts only at its head: `not 30`."""
+    run: list[Term] = []
+    for term in (term for term in following if term.role != "part"):
+        word = text[term.start : term.end].lower()
+        is_value = isinstance(term.key, Value)
+        if term.role == "stop word" or word.endswith("ly") or word in ("think", "believe"):
+            if run and not word.endswith("ly"):
+                break
+            if term.role == "stop word" or term is not following[-1]:
+                continue
+        if _ENDS_A_DENIAL.match(word) or (is_value and run) or len(run) == reach:
+            break
+        # One character of Chinese is in too many words to tell anything.
+        if is_value or len(word) > 1 or word.isascii():
+            run.append(term)
+    return run
+
+
+def says_yes(text: str) -> bool | None:
+    """True or False where the text opens with a plain yes or no."""
+    opening = _YES_OR_NO.match(text)
+    return bool(opening["yes"]) if opening else None
+
+
+def has_negation(text: str) -> bool:
+    return bool(_NEGATION.search(plain_signs(text)))
 
 
 @lru_cache(maxsize=100_000)
 def _stem(word: str) -> tuple[str, bool]:
     """The stem, by the rules of the script's main language, and whether it is a content word."""
-    script = unicodedata.name(word[0], "").partition(" ")[0]
+    script = script_of(word)
     plain = unicodedata.normalize("NFKC", word).casefold()
     # In other scripts a mark makes another letter.
     if script in ("LATIN", "GREEK", "ARABIC", "HEBREW"):
-        plain = _folded(word).replace(".", "")
-    if plain in ("no", "not", "never", "cannot") or plain.endswith("n't"):
-        return "no", True
+        plain = folded(word).replace(".", "")
+    if plain in ("no", "not", "never", "cannot", "non") or plain.endswith("n't"):
+        return NO, True
     # In capitals it is a name, such as US or IT.
     is_content = plain.partition("'")[0] not in _STOP_WORDS or (word.isupper() and len(word) > 1)
     if language := _STEMMERS.get(script):
         with _stemming:
             plain = _stemmer(language).stemWord(plain)
-    return plain, is_content
+    return plain, is_content and plain != "one"
 
 
 @cache

@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias
 from ragci.model.case import Turn
 from ragci.model.trace import Observation, points_to
 from ragci.record import SparseRecord
+from ragci.text.answers import as_said
 
 Winner: TypeAlias = Literal["A", "B", "tie"]
 WIN_SCORES: dict[Winner, float] = {"B": 0.0, "tie": 0.5, "A": 1.0}
@@ -18,6 +19,7 @@ class Item(SparseRecord, frozen=True, kw_only=True):
     id: str = ""
     question: str = ""
     answer: str = ""
+    """As it was written."""
     answer_b: str | None = None
     """The other answer, for a pairwise judge."""
     context: tuple[str, ...] | None = None
@@ -33,6 +35,15 @@ class Item(SparseRecord, frozen=True, kw_only=True):
     must_not_contain: tuple[str, ...] = ()
     declined: bool | None = None
     """As the adapter marked the answer."""
+
+    @property
+    def said(self) -> str:
+        """The answer without thinking and citation marks, as it is scored."""
+        return as_said(self.answer, " ".join(self.references))
+
+    @property
+    def said_b(self) -> str:
+        return as_said(self.answer_b or "", " ".join(self.references))
 
     @property
     def references(self) -> list[str]:

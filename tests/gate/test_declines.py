@@ -136,25 +136,3 @@ def test_a_gain_from_much_longer_answers_is_not_an_improvement():
     done = ragci("gate", "adapter.query.answer=It is red or green or blue or yellow")
     assert done.out.startswith("PASS: Not blocked, but the gain took 4.0 times as much text")
     assert "as much text in the answers" in done.text
-
-
-def test_a_baseline_on_token_f1_keeps_its_metric_and_its_definition():
-    project()
-    ragci("baseline", "metrics.primary=token_f1")
-    as_released()
-    project(accepted_answers=lambda n: ["It is blue and a secret"])
-    decision = ragci("gate", "format=json").json
-    assert decision["comparisons"][0]["metric"] == "token_f1"
-    assert decision["comparisons"][0]["delta"] == 0
-    assert "answer_recall" in decision["notes"][-1]
-
-
-def test_a_custom_metric_keeps_a_name_that_ragci_now_has_too():
-    project()
-    done = ragci(
-        "run",
-        "+metrics.custom.answered._target_=qa.Polite",
-        "metrics.names=[answered]",
-        "format=json",
-    )
-    assert done.json["metrics"]["answered"]["mean"] == 0

@@ -46,6 +46,57 @@ def score(name, answer, **fields):
         ("दिल्ली", "राजधानी दिल्ली है"),
         ("+", "Press +."),
         ("no", "They aren't."),
+        ("12 500 €", "Le plafond est de 12500 €."),
+        ("12.500 €", "Es sind 12500 Euro."),
+        ("12500", "Das sind 12.500 Stück."),
+        ("3 Millionen Euro", "Es sind 3 Mio. €."),
+        ("3.000.000 €", "Es sind drei Millionen Euro."),
+        ("2,5 milliards d'euros", "2 500 M€"),
+        ("3 mil millones", "3.000 millones"),
+        ("5 млн рублей", "5 000 000 ₽"),
+        ("3 ملايين", "٣٠٠٠٠٠٠"),
+        ("14 días", "Son catorce días."),
+        ("十四天", "退货期限是14天。"),
+        ("三千五百万", "3500万人"),
+        ("1億2000万円", "120,000,000円"),
+        ("250", "two hundred and fifty"),
+        ("30 days", "There is a 30-day limit."),
+        ("30 days", "30"),
+        ("5 km", "It is five kilometres."),
+        ("USD 500", "$500"),
+        ("20 °C", "It is 20 degrees."),
+        ("2027-03-09", "It ends on 9 March 2027."),
+        ("2027-03-09", "It ends on Mar. 9th, 2027."),
+        ("09.03.2027", "Am 9. März 2027."),
+        ("2027-03-09", "El 9 de marzo de 2027."),
+        ("2027-03-09", "9 марта 2027 г."),
+        ("2027-03-09", "2027年3月9日"),
+        ("2027-03-09", "في 9 مارس 2027"),
+        ("9 March 2027", "03/09/2027"),
+        ("March 2027", "2027-03-09"),
+        ("2027", "On 9 March 2027."),
+        ("5 pm", "It closes at 17:00."),
+        ("17:30", "At 5:30 p.m."),
+        ("17:00", "Um 17 Uhr."),
+        ("17:30", "À 17h30."),
+        ("17:00", "下午5点"),
+        ("noon", "At 12:00."),
+        ("3.10", "You need v3.10."),
+        ("3.10.0", "Python 3.10"),
+        ("Lyon", "It is not Paris but Lyon."),
+        ("Paris", "Not only Paris."),
+        ("30 days", "Refunds are not possible after 30 days."),
+        ("30 days", "No more than 30 days."),
+        ("1972", "Not until 1972."),
+        ("Brasil", "Fica no Brasil."),
+        ("Tomorrow never dies", "It is Tomorrow Never Dies."),
+        ("It is not refundable.", "It is non-refundable."),
+        ("Refunds are not offered.", "No refunds are offered."),
+        ("Paris", "It is [Paris](https://example.com/lyon)."),
+        ("example.com/reset", "Use [this page](https://example.com/reset)."),
+        ("billing.md", "It is there [billing.md]."),
+        ("[1, 2]", "[1, 2]"),
+        ("Paris", "Hm, Lyon?</think>Paris"),
     ],
 )
 def test_the_same_answer_in_another_form(reference, answer):
@@ -71,10 +122,82 @@ def test_the_same_answer_in_another_form(reference, answer):
         ("北京", "南京"),
         ("no", "I have no information on that."),
         ("Paris", ""),
+        ("12 500 €", "Le plafond est de 500 € pour 12 mois."),
+        ("500 €", "12 500 €"),
+        ("1.250 €", "Es sind 1,25 €."),
+        ("3.142", "It is 3,142."),
+        ("3 Millionen Euro", "Es sind 3 Milliarden Euro."),
+        ("3 millones", "3 mil millones"),
+        ("5 млн", "5 млрд"),
+        ("十四天", "四十天"),
+        ("30 days", "30 weeks"),
+        ("30 Tage", "30 Monate"),
+        ("5 GB", "5 MB"),
+        ("3 million euros", "3 million dollars"),
+        ("2027-03-09", "It ends on 2027-09-03."),
+        ("9 March 2027", "9 May 2027"),
+        ("03/09/2027", "09/03/2027"),
+        ("5 pm", "5 am"),
+        ("17:00", "17:30"),
+        ("3.10", "You need version 3.1."),
+        ("3.1", "Use Python 3.10."),
+        ("refundable", "It is not refundable."),
+        ("not refundable", "It is refundable."),
+        ("Paris, France", "It is certainly not Paris, France."),
+        ("Italy", "certainly not Italy"),
+        ("30 days", "It isn't 30 days."),
+        ("Dogs are allowed.", "No dogs are allowed."),
+        ("erstattungsfähig", "Sie ist nicht erstattungsfähig."),
+        ("remboursable", "Il n'est pas remboursable."),
+        ("reembolsable", "No es reembolsable."),
+        ("可以退款", "不可以退款"),
+        ("No", "Yes, there is no charge."),
+        ("30 days", "<think>30 days?</think>Six weeks."),
+        ("30 days", "<think>It may be 30 days, or"),
+        ("4", "Nine【4:0†plans.pdf】."),
+        ("Lyon", "It is [Paris](https://example.com/lyon)."),
     ],
 )
 def test_another_answer(reference, answer):
     assert score("answer_recall", answer, reference=reference) < 0.5
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "<think>Perhaps I don't know. 4?</think>\n\nIt has nine seats.",
+        "It has nine seats【4:0†source】.",
+        "It has nine seats [doc1][doc2].",
+        "It has [1] nine seats [2, 3].",
+        "It has nine seats [^1].\n\n[^1]: The plans of 2024",
+        "It has nine seats ([source](https://example.com/plans-2024)).",
+        "It has [nine seats](https://example.com/Plan_(2024)).",
+        "It has nine seats (Source: plans.md, page 4).",
+        "It has nine seats. [Plans](https://example.com/plans)",
+        "It has nine seats.\n\n**Sources:**\n- Plans\n- [Help](https://example.com)",
+        "It has nine seats\ue200cite\ue202turn0search4\ue201.",
+    ],
+)
+def test_thinking_and_citation_marks_change_no_score(written):
+    plain = "It has nine seats."
+    assert Item(answer=written).said == plain
+    labels = {"reference": plain, "context": (plain,), "must_not_contain": ("4", "source")}
+    assert {score(name, written, **labels) for name in ANSWER_METRICS} == {1}
+
+
+def test_a_check_may_be_about_the_marks():
+    answer = "<think>Hm.</think>Nine [1], says [this](https://rival.com/x)."
+    assert score("checks", answer, must_contain=("[1]",)) == 1
+    assert score("checks", answer, must_not_contain=("rival.com",)) == 0
+    assert score("checks", answer, must_not_contain=("<think>",)) == 0
+
+
+def test_what_the_question_says_counts_in_a_denial_and_a_version():
+    asked = {"question": "Is the deposit refundable?", "reference": "The deposit is refundable."}
+    assert score("answer_recall", "The deposit is not refundable.", **asked) == 0
+    asked = {"question": "Which did she not win?", "reference": "Wimbledon"}
+    assert score("answer_recall", "She did not win Wimbledon.", **asked) == 1
+    assert score("answer_recall", "3.1", question="Which version?", reference="3.10") == 0
 
 
 def test_the_best_reference_counts_and_repeating_the_question_does_not():

@@ -1,7 +1,12 @@
+import sys
+from importlib import import_module
+from pathlib import Path
+
 import pytest
 
 from ragci.errors import InputError
 from ragci.metrics.catalog import full_name
+from ragci.metrics.custom import CustomScorer
 from tests.support import ragci, scripted_project, write
 
 
@@ -49,3 +54,61 @@ def test_a_users_metric_is_gated_and_its_failures_are_not_scores():
     assert (estimate["mean"], estimate["n"], estimate["unscored"]) == (1, 19, 1)
     gate = ragci("gate", *keys, "adapter.query.miss=[0,1,2,3,4,5,6,7]")
     assert (gate.code, gate.json["unscored_in_baseline"]) == (1, ["q19"])
+
+
+METRIC = """
+import helpers.text
+from ragci import Chunk
+
+LIMIT = 3
+UNUSED = 1
+
+
+class Short:
+    def score(self, case, trace):
+        from lazy import scale
+
+        return scale(float(helpers.text.size(case.reference_answer) < LIMIT))
+"""
+HELPER = """
+def _words(text):
+    return text.split()
+
+def size(text):
+    return len(_words(text))
+
+def other():
+    return 1
+"""
+FILES = {"m.py": METRIC, "helpers/text.py": HELPER, "lazy.py": "def scale(x): return x"}
+
+
+def defined(folder, files, monkeypatch):
+    for name, text in files.items():
+        write(f"{folder}/{name}", text)
+    with monkeypatch.context() as patch:
+        patch.syspath_prepend(Path(folder).resolve())
+        (metric,) = CustomScorer("short", import_module("m").Short(), {}).metrics
+    for name in ("m", "helpers", "helpers.text"):
+        del sys.modules[name]
+    return metric
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "is_another_metric"),
+    [
+        ("m.py", "LIMIT = 3", "LIMIT = 4", True),
+        ("helpers/text.py", "split()", "split(',')", True),
+        ("lazy.py", "return x", "return x / 2", True),
+        ("m.py", "class Short:", "class Short:  # must_contain\n    'Is it short?'", False),
+        ("m.py", "case, trace)", "case,\n trace: Chunk) -> float", False),
+        ("m.py", "UNUSED = 1", "UNUSED = 2", False),
+        ("helpers/text.py", "return 1", "return 2", False),
+    ],
+)
+def test_a_users_metric_is_the_code_that_it_runs(monkeypatch, file, old, new, is_another_metric):
+    before = defined("before", FILES, monkeypatch)
+    after = defined("after", FILES | {file: FILES[file].replace(old, new)}, monkeypatch)
+    assert (after.definition != before.definition) == is_another_metric
+    assert not after.supersedes(before)
+    assert after.reads == ("reference_answer",)

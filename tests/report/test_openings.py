@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from ragci.metrics.answers import ANSWER_METRICS
+from ragci.metrics.catalog import AMOUNTS
 from ragci.metrics.retrieval import MEASURES
-from ragci.metrics.usage import AMOUNTS
 from ragci.report.metric_words import WORDS, percent
 from tests.gate import test_declines
 from tests.hosts.repository import git

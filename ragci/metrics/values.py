@@ -1,0 +1,411 @@
+"""Reads a figure with its scale and unit, a date, a time or a version as one value."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from decimal import Decimal
+from functools import cache
+from itertools import islice
+from typing import Any, Literal, NamedTuple
+
+from ragci.metrics.locales import Lexicon, key_of, lexicon, number_words, script_of
+
+Notation = Literal["english", "decimal comma", "unknown"]
+
+SYLLABLES = "\u3040-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0002ffff"
+LETTERS = "\u0e01-\u0e4e\u0e81-\u0ecd\u1000-\u103f\u1780-\u17d3"
+"""The scripts that don't mark word ends."""
+# `\w` leaves out combining marks, and would cut an Indic word at each vowel.
+_MARKS = "".join(c for c in map(chr, range(0x300, 0xE00)) if unicodedata.category(c)[0] == "M")
+WORD = rf"(?:[^\W\d_{SYLLABLES}{LETTERS}]|[{_MARKS}\u00ad\u200c\u200d])+"
+# Unlike Unicode normalisation, this keeps every offset.
+_PLAIN = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F) if code != 0xFF0C}
+_PLAIN |= str.maketrans("’−–‑٫٬٪\u00a0\u202f\u2009", "'---.,%   ")
+
+_ENGLISH = re.compile(r"\b(?:the|and|with|it|that|this|from|you|what|which|who|when|how)\b", re.I)
+_DECIMAL_COMMA = re.compile(
+    r"\b(?:der|die|das|ist|sind|wie|le|la|les|est|el|los|es|de|di|il|um|uma|het|een|och|og|jest)\b"
+    r"|[а-яα-ωäöåøßéèçñãąłčřşğı]{1}"
+)
+_HAN_DIGIT, _HAN_SCALE = "[〇零一二两三四五六七八九]", "[十百千]"
+# Without one of these after it, a numeral is more often a part of a word, as 四 is in 四川.
+_COUNTER = re.compile("[个個次名位人种種岁歲元件条條项項年月日倍分场場座家本张張台回つ]")
+_DIGITS = re.compile(
+    r"\d{1,3}(?:(?:,\d\d)*[,' ]\d{3})+(?!\d)(?:[.,]\d+)?|\d+(?:\.\d+)*(?:,\d+(?!,?\d))?|\.\d+"
+)
+_SUFFIX = re.compile(r"(?:st|nd|rd|th|'?s)\b", re.IGNORECASE)
+_SIGN_AND_CURRENCY = re.compile(
+    r"(?P<sign>(?<![A-Za-z\d%)-])-|[Mm]inus )?"
+    r"(?:(?:(?:US)?(?P<symbol>[$£¥\u20a0-\u20c0])|\b(?P<code>[A-Z]{3})) ?(?P<inner>(?<! )-)?)?\Z"
+)
+_TOKEN = re.compile(rf"(?:[ /-]|(?<=\b\w)\. ?)?(?:{WORD}|[{SYLLABLES}{LETTERS}%°$£¥\u20a0-\u20c0])")
+_BEFORE_A_UNIT = re.compile(r"\.?(?: de(?= )| d'| of(?= )| di(?= ))?")
+_VERSION_WORD = re.compile(
+    r"\b(?:versi|versã|verz|wersj|верси|release|sürüm)|版本|バージョン|버전", re.I
+)
+_LIKE_A_VERSION = re.compile(r"[1-9]\d*\.(?!0\Z)\d\d?")
+_NAME_BEFORE = re.compile(r"\b(?:[vV]|[a-z]?[A-Z][\w.+#]*(?<!ly) )\Z")
+_NOT_A_NAME = re.compile(r"(?:About|Around|Only|Just|At|By|From|To|Over|Under|The|A|It's) ")
+
+_SMALL = r"(?:\d\d?|[一二三四五六七八九十]{1,3})"
+_DAY = r"(?P<day>\d\d?)(?!\d|[.,:]\d)(?:st|nd|rd|th|er|º)?"
+_MONTH, _YEAR = rf"(?P<name>{WORD}|[{LETTERS}]+)\.?", r"(?P<year>\d{4})(?!\d)"
+_DATES = [
+    re.compile(pattern)
+    for pattern in (
+        rf"{_YEAR}([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?)(?!\.?\d)",
+        rf"(?P<day>\d\d?)(?P<mark>[-/.]) ?(?P<month>\d\d?)(?P=mark) ?{_YEAR}",
+        rf"(?:(?P<year>\d{{4}}|{_HAN_DIGIT}{{4}}) ?[年년] ?)?(?P<month>{_SMALL}) ?[月월]"
+        rf"(?: ?(?P<day>{_SMALL}) ?[日号일])?",
+        rf"{_DAY}\.?[ -]?(?:de |d'|of )?{_MONTH}(?:,?[ -](?:del? )?{_YEAR})?",
+        rf"{_YEAR}(?:\.| m\.) {_MONTH} {_DAY}",
+    )
+]
+_MONTH_FIRST = re.compile(
+    rf"{_MONTH},? (?:the |of |del? )?(?:{_DAY}(?:,? ?(?=\d{{4}}))?)?(?:{_YEAR})?"
+)
+_WORD_BEFORE = re.compile(rf"{WORD}\.?,? (?:the |of |del? )?\Z")
+_TIME = re.compile(
+    rf"(?P<hour>{_SMALL})(?:(?P<mark>[:.h]| h )(?P<minute>[0-5]\d)(?::[0-5]\d)?(?!\d)"
+    rf"|(?P<hours> ?[时時시点點](?![間间간])|\ o'clock)(?: ?(?P<minutes>{_SMALL}|半)[分분]?)?)?"
+)
+_NAMED_HOURS = {"noon": 12, "midday": 12, "midnight": 0}
+_MOST_DIGITS, _NEARBY, _LONGEST_PHRASE = 25, 24, 6
+
+
+class Value(NamedTuple):
+    """Two values are the same if they share a reading, and a unit where both have any."""
+
+    readings: frozenset[Hashable]
+    """`1.577` may be a decimal, a whole number or a version."""
+    units: frozenset[str] = frozenset()
+    unscaled: frozenset[Hashable] = frozenset()
+    """The 1.5 of `1.5 million`."""
+
+    def as_version(self) -> "Value":
+        """The value where 3.10 is not 3.1."""
+        versions = frozenset(reading for reading in self.readings if isinstance(reading, str))
+        return Value(versions) if versions and not self.units else self
+
+
+class Found(NamedTuple):
+    value: Value
+    start: int
+    end: int
+    parts: tuple[Value, ...] = ()
+    """What else it says, such as a date's year."""
+    is_certain: bool = True
+    """False for what is as likely a word, such as `one`."""
+
+
+def plain_signs(text: str) -> str:
+    """The text with ASCII's digits, signs and spaces in place of their look-alikes."""
+    return text if text.isascii() else text.translate(_PLAIN)
+
+
+def notation_of(text: str) -> Notation:
+    if _ENGLISH.search(text):
+        return "english"
+    return "decimal comma" if _DECIMAL_COMMA.search(text.lower()) else "unknown"
+
+
+def asks_for_a_version(question: str) -> bool:
+    return bool(_VERSION_WORD.search(question))
+
+
+def find_values(text: str, notation: Notation = "unknown") -> list[Found]:
+    """`notation` says how to read `1.577` where the text itself doesn't show its language."""
+    return list(_Reader(plain_signs(text), notation).values())
+
+
+@cache
+def _number_pattern() -> re.Pattern[str]:
+    words = [word for word, number in number_words("en").items() if number < 20 or number % 10 == 0]
+    small, tens = "|".join(words[:20]), "|".join(words[20:-1])
+    return re.compile(
+        rf"(?P<digits>(?:(?<![a-z\d])|(?<=\bv)|(?<=\dt))\d|(?<![\w.])\.\d)"
+        rf"|\b(?P<words>(?:{tens})(?:[ -](?:{small})\b)?|{small}|noon|midday|midnight)\b"
+        rf"|(?P<han>{_HAN_DIGIT}+|(?={_HAN_SCALE}))",
+        re.IGNORECASE,
+    )
+
+
+class _Reader:
+    def __init__(self, text: str, notation: Notation) -> None:
+        self._text, shown = text, notation_of(text)
+        self._is_english = shown == "english"
+        self._notation = notation if shown == "unknown" else shown
+
+    def values(self) -> Iterator[Found]:
+        at = 0
+        for number in _number_pattern().finditer(self._text):
+            if number.start() < at:
+                continue
+            if (hour := _NAMED_HOURS.get(number[0].lower())) is not None:
+                found = Found(_value([("time", hour, 0)]), *number.span())
+            else:
+                found = self._date(number.start(), at) or self._time(number) or self._figure(number)
+            yield from self._in_other_words(at, found.start)
+            yield found
+            at = found.end
+        yield from self._in_other_words(at, len(self._text))
+
+    def _date(self, start: int, earliest: int) -> Found | None:
+        matches = [pattern.match(self._text, start) for pattern in _DATES]
+        if before := _WORD_BEFORE.search(self._text, max(earliest, start - _NEARBY), start):
+            matches.append(_MONTH_FIRST.match(self._text, before.start()))
+        for match in filter(None, matches):
+            fields = match.groupdict()
+            year, month, day = (_whole(fields.get(name)) for name in ("year", "month", "day"))
+            months = {month} if month else self._months(fields.get("name") or "", year)
+            dates, order = {(month, day) for month in months}, set()
+            if month and fields.get("mark") in ("/", "-"):
+                # Americans put the month first. Two dates in this notation must be written alike.
+                dates.add((day or 0, month))
+                order = {f"{day}/{month}"} if max(month, day or 0) <= 12 else set()
+            dates = {(m, d) for m, d in dates if 1 <= m <= 12 and (d is None or 1 <= d <= 31)}
+            if dates and match.end() > start:
+                parts = [_value(("date", year, m, None) for m, _ in dates)]
+                parts += [_value(("date", None, m, d) for m, d in dates)]
+                parts += [_value(("date", None, m, None) for m, _ in dates)]
+                parts += [_value([Decimal(number)]) for number in (year, day) if number]
+                value = _value((("date", year, m, d) for m, d in dates), order)
+                return Found(value, *match.span(), tuple(parts))
+        return None
+
+    def _months(self, name: str, year: int | None) -> set[int]:
+        key = "sep" if name.lower() == "sept" else key_of(name)
+        # In `5 may be` and `5 ago` there is no month.
+        is_doubtful = name.islower() and not year
+        for words in self._lexicons(name):
+            if key in words.months and not (is_doubtful and key == "may"):
+                return words.months[key]
+            if key in words.short_months and not is_doubtful:
+                return words.short_months[key]
+        return set()
+
+    def _time(self, number: re.Match[str]) -> Found | None:
+        start = number.start()
+        if match := _TIME.match(self._text, start):
+            fields, end = match.groupdict(), match.end()
+            hour, minute = _whole(fields["hour"]) or 0, fields["minute"] or fields["minutes"]
+        elif number["words"]:
+            fields, end, minute = {}, number.end(), None
+            hour = number_words("en").get(key_of(number[0]), 0)
+        else:
+            return None
+        periods, end = self._phrase(end, lambda words: words.periods)
+        if not periods and (fields.get("hours") or fields.get("mark") == ":"):
+            for first in range(max(0, start - 3), start):
+                before, last = self._phrase(first, lambda words: words.periods)
+                if (
+                    before
+                    and not self._text[last:start].strip()
+                    and not self._text[first].isascii()
+                ):
+                    periods, start = before, first
+        # 3点 is also three points.
+        has_hours = fields.get("hours") and (minute or hour > 12 or "点" not in fields["hours"])
+        if hour > 24 or not (periods or has_hours or fields.get("mark") in (":", "h", " h ")):
+            return None
+        if periods & {"am", "pm"} and hour <= 12:
+            hours = {hour % 12 + 12 * ("pm" in periods)}
+        else:
+            is_either = hour <= 12 and not periods and not number[0].startswith("0")
+            hours = {hour % 24, (hour + 12) % 24} if is_either else {hour % 24}
+        minutes = 30 if minute == "半" else _whole(minute) or 0
+        value = _value(("time", hour, minutes) for hour in hours)
+        return Found(value, start, end, (_value([Decimal(hour)]), _value([Decimal(minutes)])))
+
+    def _figure(self, number: re.Match[str]) -> Found:
+        text = self._text
+        written = (number["digits"] and _DIGITS.match(text, number.start())) or number
+        sign, units, start = self._sign_and_currency(number.start())
+        scales, end = self._scales(written.end(), bool(units), is_spelt=bool(number["words"]))
+        notation = self._notation
+        if number["digits"] and (suffix := _SUFFIX.match(text, written.end())):
+            scales, end = [], suffix.end()
+        elif not units:
+            units, end = self._unit(end, bool(scales))
+            # Those who put the currency last write `12.500 €`.
+            if notation == "unknown" and _has_currency(units):
+                notation = "decimal comma"
+        if number["digits"]:
+            amounts = _amounts(written[0], notation)
+        else:
+            amounts = {Decimal((_whole(written[0]) or 0) if written[0] else 1)}
+        readings: set[Hashable] = {sign * total for n in amounts for total in _totals(n, scales)}
+        if "duration-hour" in units:
+            readings.update(("time", hour, 0) for hour in amounts if 12 < hour < 24)
+        if not scales and sign > 0 and ("." in written[0] or not amounts):
+            readings.add(re.sub(r"(\.0)+$", "", written[0]))
+        unscaled = [sign * n for n in amounts] if scales and number["han"] is None else []
+        value = _value(readings, units, unscaled)
+        if _LIKE_A_VERSION.fullmatch(written[0]) and self._follows_a_name(start):
+            value = value.as_version()
+        # In a table, `12 500` may be two cells.
+        cells = written[0].split() if number["digits"] and " " in written[0] and not units else []
+        parts = tuple(_value(_amounts(cell, notation)) for cell in cells)
+        is_word = written[0].lower() == "one" or (number["han"] is not None and end - start < 2)
+        is_counted = units or scales[1:] or _COUNTER.match(text, end)
+        is_certain = not is_word or bool(is_counted) or len(text.strip(" .。")) == end - start
+        return Found(value, start, end, parts, is_certain)
+
+    def _sign_and_currency(self, at: int) -> tuple[int, set[str], int]:
+        """Of the number that starts there, and where they start."""
+        prefix = _SIGN_AND_CURRENCY.search(self._text, max(0, at - _NEARBY), at)
+        if not prefix or not prefix[0]:
+            return 1, set(), at
+        named = prefix["symbol"] or prefix["code"] or ""
+        currency = lexicon("English").units.get(key_of(named), set(prefix["symbol"] or ""))
+        if prefix["code"] and not _has_currency(currency):
+            return 1, set(), at
+        return -1 if prefix["sign"] or prefix["inner"] else 1, currency, prefix.start()
+
+    def _follows_a_name(self, start: int) -> bool:
+        """As in `version 3.10`, `v3.10` and `Python 3.10`."""
+        before = self._text[max(0, start - _NEARBY) : start]
+        if _VERSION_WORD.search(" ".join(before.split()[-1:])):
+            return True
+        name = _NAME_BEFORE.search(before)
+        return bool(name and not _NOT_A_NAME.fullmatch(name[0]))
+
+    def _scales(self, at: int, is_money: bool, is_spelt: bool) -> tuple[list[Any], int]:
+        """What follows a number, as in `two hundred and five`: sets of powers, and numbers."""
+        text, found = self._text, list[Any]()
+        while len(found) < _MOST_DIGITS:
+            if re.match(_HAN_SCALE, letter := text[at : at + 1]):
+                powers, end = {len(str(_whole(letter))) - 1}, at + 1
+            else:
+                powers, end = self._phrase(at, lambda words: words.scales, endings=2)
+            word = key_of(text[at:end])
+            # `5m` is five metres, `5 miles` and `5千米` are no thousands.
+            units, unit_end = self._unit(at, False)
+            if len(word) < 3 and word.isascii() and word not in ("k", "bn", "mn"):
+                is_scale = is_money or _has_currency(self._unit(end, True)[0])
+            else:
+                is_scale = not units or unit_end < end or (unit_end == end and word in ("k", "mil"))
+            if not powers or not is_scale:
+                break
+            found.append(powers)
+            at = end
+            following = re.compile(r" (?:and )?" if is_spelt else "").match(text, at)
+            more = following and _number_pattern().match(text, following.end())
+            if more and more[0] and (more["words"] if is_spelt else not word.isascii()):
+                digits = _DIGITS.match(text, more.start()) or more
+                if (whole := _whole(digits[0])) is not None:
+                    found.append(whole)
+                    at = digits.end()
+        return found, at
+
+    def _unit(self, at: int, after_a_scale: bool) -> tuple[set[str], int]:
+        link = _BEFORE_A_UNIT.match(self._text, at) if after_a_scale else None
+        units, end = self._phrase(link.end() if link else at, lambda words: words.units)
+        return units, end if units else at
+
+    def _in_other_words(self, start: int, end: int) -> Iterator[Found]:
+        """Figures such as `drei Millionen`. The word after the number tells its language."""
+        if self._is_english:
+            return
+        tokens = list(re.compile(WORD).finditer(self._text, start, end))
+        for at, token in enumerate(tokens):
+            if not at or token.start() < start:
+                continue
+            words, key = lexicon(script_of(token[0])), key_of(token[0])
+            if key not in words.units and key not in words.scales:
+                continue
+            for first in tokens[max(0, at - 3) : at]:
+                spelt = key_of(self._text[first.start() : token.start()])
+                numbers = {number_words(code).get(spelt) for code in words.languages[key]} - {None}
+                if numbers and first.start() >= start:
+                    scaled, last = self._scales(token.start() - 1, False, is_spelt=False)
+                    units, start = self._unit(last, bool(scaled))
+                    totals = (t for n in numbers for t in _totals(Decimal(n or 0), scaled))
+                    yield Found(_value(totals, units), first.start(), start)
+                    break
+
+    def _phrase(
+        self, at: int, table: Callable[[Lexicon], Mapping[str, set[Any]]], endings: int = 0
+    ) -> tuple[set[Any], int]:
+        """What the longest phrase from `at` means, and where it ends.
+
+        A long word may have up to `endings` more letters, for a case that CLDR lacks.
+        """
+        tokens = list(islice(self._tokens(at), _LONGEST_PHRASE))
+        if not tokens:
+            return set(), at
+        forms = [(key_of(self._text[at : token.end()]), token.end()) for token in tokens[::-1]]
+        word, end = forms[-1]
+        forms += [(word[:-n], end) for n in range(1, endings + 1) if len(word) - n > 5]
+        tables = [table(words) for words in self._lexicons(tokens[0][0].lstrip(" ./-"))]
+        found = ((known[key], end) for key, end in forms for known in tables if key in known)
+        return next(found, (set(), at))
+
+    def _tokens(self, at: int) -> Iterator[re.Match[str]]:
+        while token := _TOKEN.match(self._text, at):
+            yield token
+            at = token.end()
+
+    def _lexicons(self, word: str) -> Iterator[Lexicon]:
+        """English comes first, where `billion` is not the French one."""
+        if word:
+            yield lexicon("English")
+        if word[:1].isalpha() and not (self._is_english and word.isascii()):
+            yield lexicon(script_of(word))
+
+
+def _value(
+    readings: Iterable[Hashable], units: Iterable[str] = (), unscaled: Iterable[Hashable] = ()
+) -> Value:
+    return Value(frozenset(readings), frozenset(units), frozenset(unscaled))
+
+
+def _has_currency(units: Iterable[str]) -> bool:
+    """ISO's codes are in capitals, and CLDR's units are not."""
+    return any(map(str.isupper, units))
+
+
+def _amounts(digits: str, notation: Notation) -> set[Decimal]:
+    """The numbers that the digits may stand for: none for a version such as 3.11.2, or an id."""
+    digits = re.sub(r"[ ']", "", digits)
+    forms = [digits.replace(",", ".")]
+    if re.fullmatch(r"(?!0)\d{1,3}(,\d\d)*(,\d{3})+(\.\d+)?", digits):
+        forms = [digits.replace(",", ""), *(forms if notation == "decimal comma" else ())]
+    elif re.fullmatch(r"(?!0)\d{1,3}(\.\d{3})+(,\d+)?", digits):
+        grouped = digits.replace(".", "").replace(",", ".")
+        if notation == "decimal comma" or forms[0].count(".") > 1:
+            forms = [grouped]
+        elif notation == "unknown":
+            forms.append(grouped)
+    return {Decimal(form) for form in forms if form.count(".") < 2 and len(form) <= _MOST_DIGITS}
+
+
+def _totals(number: Decimal, scaled: list[Any]) -> set[Decimal]:
+    """A scale multiplies all that is smaller before it. Languages differ on some, such as `mil`."""
+    totals = set()
+    for choose in (min, max):
+        sums = [number]
+        for step in scaled:
+            if isinstance(step, int):
+                sums.append(Decimal(step))
+                continue
+            scale, part = 10 ** choose(step), sums.pop()
+            while sums and sums[-1] < scale:
+                part += sums.pop()
+            sums.append(part * scale)
+        totals.add(sum(sums, Decimal()))
+    return totals
+
+
+def _whole(number: str | None) -> int | None:
+    """A whole number in digits, in English words, or in Han numerals up to 千."""
+    if not number or len(number) > _MOST_DIGITS:
+        return None
+    if number.isdecimal():
+        return int(number)
+    if not re.match(f"{_HAN_DIGIT}|{_HAN_SCALE}", number):
+        return number_words("en").get(key_of(number))
+    tens, ten, ones = number.partition("十")
+    if ten:
+        return 10 * (_whole(tens) or 1) + (_whole(ones) or 0)
+    return int("".join(f"{unicodedata.numeric(letter, 2):.0f}" for letter in number))
