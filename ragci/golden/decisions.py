@@ -1,180 +1,196 @@
-"""The rules of a review, for terminal and page alike, and the file that the page saves."""
+"""What a reviewer decides about a question, and how two versions of a question differ."""
 
-from collections.abc import Sequence
-from datetime import UTC, datetime
-from functools import partial
-from pathlib import Path
+import re
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal, TypeAlias
 
+from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
+from rapidfuzz.distance import Postfix, Prefix
 
-from ragci.golden.anchoring import anchor
-from ragci.golden.records import EDITED_FROM, Candidate
-from ragci.golden.store import GoldenSet
-from ragci.golden.suggested import MARK
+from ragci.golden.records import EDITED_FROM, UPDATE
+from ragci.golden.suggested import MARK, PROPOSED, is_proposed
+from ragci.judges.ratings import Rating
 from ragci.model.case import PAGE, RENAMED_FROM, Case, Passage
-from ragci.model.formats import Format
+from ragci.model.formats import Format, Json
 from ragci.model.golden_file import case_from_row, case_to_row
-from ragci.model.protocols import Corpus
-from ragci.record import Record, SparseRecord
-from ragci.report.decisions import Applied, Conflict
-from ragci.text.wording import shortened
+from ragci.record import Record
+from ragci.text.folding import fold
 
-Ruling: TypeAlias = Literal["accepted", "rejected", "edited"]
-"""An `edited` case still waits for review."""
-_OF_A_PLACE = (MARK, "similarity", "quoted", RENAMED_FROM, PAGE)
+Ruling: TypeAlias = Literal["accepted", "rejected", "removed", "edited"]
+"""`rejected` turns down a new question or a change, and never touches the golden file. Only
+`removed` takes a question out of it. An `edited` question still waits for review."""
+RULES = {
+    "accepted_answers": "Other right answers",
+    "must_contain": "The answer must contain",
+    "must_not_contain": "The answer must not contain",
+    "forbidden_documents": "Documents that must never come back",
+    "must_pass": "It alone blocks a merge if it gets worse",
+}
+_EDITABLE = {
+    "question": "Question",
+    "reference_answer": "Answer",
+    "unanswerable": "The documents don't answer it",
+    "required_passages": "Passages",
+    **RULES,
+}
+_DECIDED_ON = _EDITABLE | {"history": "Earlier turns", "inputs": "Inputs"}
+"""Tags, such as strata, may change without making a decision stale."""
+LABELLED_BY = "labelled_by"
+"""The field of a passage that names the model which chose it, and calls it model-labelled."""
+OF_A_PLACE = (MARK, "similarity", "support", "quoted", "model", LABELLED_BY, RENAMED_FROM, PAGE)
+"""The fields of a passage that go when other text takes its place."""
+_TELLING_WORD = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d_]{4,}")
+_CONTEXT_CHARS = 40
 
 
-class Edit(SparseRecord, frozen=True):
-    """What a reviewer changed. None leaves a field as it is."""
+class Decision(Record, frozen=True):
+    """It says all that its reviewer saw, so it means the same in any clone."""
 
-    question: str | None = None
-    answer: str | None = None
-    unanswerable: bool | None = None
-    passages: dict[int, Passage | None] = {}
-    """New places by position. None removes the passage, and a position past the end adds one."""
-
-
-class CaseDecision(Record, frozen=True):
     case: dict[str, Any]
-    """The case as the page showed it, which tells whether it has changed since."""
+    """The question as it was shown."""
     decision: Ruling
-    edit: Edit = Edit()
+    edit: dict[str, Any] = {}
+    """The fields that the reviewer changed, as in a golden file."""
+    accepted_as: dict[str, Any] | UnsetType | None = UNSET
+    """What the golden file held then: null for a new question. Without it, the decision applies
+    only where the question waits for review."""
+    results: tuple[Rating, ...] = ()
+    """The results that were shown to be rated."""
+    settles: str = ""
+    """The conflict that it settles."""
+
+    @property
+    def shown(self) -> Case:
+        return case_from_row("the decision", self.case)
+
+    def wanted(self, where: str = "the edit") -> Case:
+        """The question with the reviewer's edits. An impossible edit is refused."""
+        edit = {name: value for name, value in self.edit.items() if name in _EDITABLE}
+        return with_edits_of(case_from_row(where, self.case | edit), self.shown)
 
 
 class ReviewFile(Record, frozen=True):
-    decisions: list[CaseDecision]
+    decisions: list[Decision]
+    reviewer: str = ""
+    golden: str | None = None
+    """The file name of the golden set that was reviewed."""
 
 
-REVIEW = Format("review", 1, ReviewFile, "Save it from the page of `ragci golden review`.")
+def _with_whole_fields(file: Json) -> Json:
+    """Version 1 edited passages by position, and had one word for rejecting and removing."""
+    for decision in file["decisions"]:
+        case, old = decision["case"], decision.get("edit") or {}
+        passages = dict(enumerate(case.get("required_passages", [])))
+        is_change = UPDATE in case or "suggested" in case
+        is_change |= any(passage.get(MARK) == PROPOSED for passage in passages.values())
+        if decision["decision"] == "rejected" and not is_change:
+            decision["decision"] = "removed"
+        edit: Json = {"question": (old.get("question") or "").strip() or case["question"]}
+        for position, place in sorted((int(k), v) for k, v in old.get("passages", {}).items()):
+            stale = (*OF_A_PLACE, "doc_id", "char_start", "char_end", "text")
+            staying = {k: v for k, v in passages.get(position, {}).items() if k not in stale}
+            passages[position] = place and staying | place
+            if place:
+                edit["unanswerable"] = False
+        kept = [] if old.get("unanswerable") else [each for each in passages.values() if each]
+        given = {"reference_answer": old.get("answer"), "unanswerable": old.get("unanswerable")}
+        given = {name: value for name, value in given.items() if value is not None}
+        decision["edit"] = edit | given | {"required_passages": kept}
+    return file
 
 
-def edited(candidate: Candidate, edit: Edit) -> Candidate:
-    case = candidate.case
-    if (question := (edit.question or "").strip()) and question != case.question.strip():
-        case = replace(case, question=question, extra={EDITED_FROM: case.question} | case.extra)
-    if edit.answer not in (None, case.reference_answer or ""):
-        case = replace(case, reference_answer=(edit.answer or "").strip() or None)
-    passages = {} if edit.unanswerable else dict(enumerate(case.required_passages))
-    for at, place in sorted(() if edit.unanswerable else edit.passages.items()):
-        if place is None:
-            passages.pop(at, None)
-        else:
-            old = passages.get(at, Passage())
-            # The grade and the user's own fields stay; what described the old place goes.
-            extra = {name: value for name, value in old.extra.items() if name not in _OF_A_PLACE}
-            passages[at] = replace(place, grade=old.grade, extra=extra)
-            case = replace(case, unanswerable=False)
-    if edit.unanswerable is not None:
-        case = replace(case, unanswerable=edit.unanswerable)
-    doubts = tuple(
-        replace(doubt, passage=list(passages).index(doubt.passage))
-        for doubt in candidate.doubts
-        if doubt.passage in passages and doubt.passage not in edit.passages
-    )
-    case = replace(case, required_passages=tuple(passages.values()))
-    return replace(candidate, case=case, doubts=doubts)
+REVIEW = Format(
+    "review",
+    2,
+    ReviewFile,
+    "Save it from the page of `ragci golden review`.",
+    {1: _with_whole_fields},
+)
 
 
-def record(golden: GoldenSet, candidate: Candidate, decision: Ruling) -> None:
-    if decision == "accepted":
-        now = datetime.now(UTC).isoformat(timespec="seconds")
-        golden.accept(replace(candidate.case, reviewed_at=now))
-    elif decision == "rejected":
-        golden.reject(candidate.case)
+def with_edits_of(edited: Case, case: Case) -> Case:
+    """`case`, with every field that a reviewer can edit taken from `edited`."""
+    fields = {name: getattr(edited, name) for name in _EDITABLE}
+    fields["reference_answer"] = (edited.reference_answer or "").strip() or None
+    if edited.question.strip() == case.question.strip():
+        fields["question"] = case.question
     else:
-        golden.candidates[candidate.case.id] = candidate
+        fields["extra"] = {EDITED_FROM: case.question} | case.extra
+    return replace(case, **fields)
 
 
-def reviewable(golden: GoldenSet, id_: str) -> Candidate:
-    """The version of a case that a reviewer is shown."""
-    candidate, case = golden.candidates.get(id_), golden.cases.get(id_)
-    if candidate is None or (case and candidate.rejected):
-        return Candidate(golden.cases[id_])
-    # A stale case may have been mended by hand in the golden file since it was queued.
-    is_stale = candidate.doubts and not golden.is_change(candidate.case)
-    return Candidate(case) if case and is_stale else replace(candidate, rejected=False)
+def edit_between(shown: Case, wanted: Case) -> dict[str, Any]:
+    before, after = case_to_row(shown), case_to_row(wanted)
+    return {name: after.get(name) for name in _EDITABLE if before.get(name) != after.get(name)}
 
 
-def anchored(candidates: Sequence[Candidate], corpus: Corpus | None) -> list[Candidate]:
-    """The candidates with their passages placed in the documents as these are now."""
-    if corpus is None or not candidates:
-        return list(candidates)
-    found = anchor([candidate.case for candidate in candidates], corpus, fresh=False).cases
-    return [
-        replace(old, case=new.candidate.case, doubts=new.candidate.doubts)
-        for old, new in zip(candidates, found, strict=True)
-    ]
+def in_place_of(old: Passage, place: Passage) -> Passage:
+    """The passage at a new place, with its grade, its alternatives and the user's own fields."""
+    extra = {name: value for name, value in old.extra.items() if name not in OF_A_PLACE}
+    return replace(place, grade=old.grade, extra=extra, alternatives=old.alternatives)
 
 
-def apply_decisions(
-    golden: GoldenSet, corpus: Corpus | None, paths: Sequence[Path], overrule: bool
-) -> Applied:
-    """Apply each decision whose case is still open, and still as its reviewer saw it."""
-    applied = Applied()
-    for path in paths:
-        known, triples, decisions = golden.known, [], REVIEW.read(path).decisions
-        for number, own in enumerate(decisions, 1):
-            shown = case_from_row(where := f"{path}, decision {number}", own.case)
-            now = reviewable(golden, shown.id) if shown.id in known else Candidate(shown)
-            doubts = now.doubts if _content(now.case) == _content(shown) else ()
-            wanted = edited(Candidate(shown, doubts), own.edit)
-            case_from_row(where, case_to_row(wanted.case))  # Refuses an impossible passage.
-            triples += [Candidate(shown), wanted, now]
-        placed = iter(anchored(triples, corpus))
-        for own, seen, wanted, now in zip(decisions, placed, placed, placed, strict=True):
-            # Edits don't outlast a rejection, so they can't change what it rejects.
-            wanted = now if own.decision == "rejected" else _onto(now, wanted)
-            state = _state(golden, seen.case, now.case)
-            is_same = _content(wanted.case) == _content(now.case)
-            decided = f"{own.decision}: {_in_brief(wanted.case)}"
-            conflict = partial(Conflict, str(path), seen.case.id, seen.case.question, decided)
-            # Accepting what is there now is sound, whatever the reviewer started from.
-            is_open = state == "open" or (state == "edited" and is_same and wanted is not now)
-            if state is None:
-                applied.conflicts.append(conflict("It is no longer in the golden set.", False))
-            elif is_same and own.decision in (state, "edited"):
-                applied.repeated += 1
-            elif not (is_open or overrule):
-                reason = f"It has been {state} since: {_in_brief(now.case)}"
-                applied.conflicts.append(conflict(reason))
-            elif own.decision == "accepted" and wanted.doubts:
-                record(golden, wanted, "edited")
-                reason = f"It still waits for review, because {wanted.doubts[0].reason}."
-                applied.conflicts.append(conflict(reason, False))
-            else:
-                record(golden, wanted, own.decision)
-                applied.decisions.append(own.decision)
-    return applied
+def every_passage(case: Case | None) -> list[Passage]:
+    """The passages that are relevant, each followed by its alternatives."""
+    relevant = [passage for passage in case.required_passages if passage.grade > 0] if case else []
+    return [each for passage in relevant for each in (passage, *passage.alternatives)]
 
 
-def _state(golden: GoldenSet, seen: Case, now: Case) -> Ruling | Literal["open"] | None:
-    """What has become of a case since a reviewer saw it."""
-    candidate, case = golden.candidates.get(seen.id), golden.cases.get(seen.id)
-    has_changed = _content(seen) != _content(now)
-    if candidate and candidate.rejected and (case is None or has_changed):
-        return "rejected"
-    if (candidate and not candidate.rejected) or (case and not case.reviewed_at):
-        return "edited" if has_changed else "open"
-    return "accepted" if case else None
+def content(case: Case | None) -> dict[str, object] | None:
+    """What a reviewer decides on. It stays the same when a passage moves in its document."""
+    if case is None:
+        return None
+    fields = {name: getattr(case, name) or None for name in _DECIDED_ON}
+    return fields | {"required_passages": [_passage_content(p) for p in case.required_passages]}
 
 
-def _content(case: Case) -> Case:
-    """What a reviewer decides on. Tags may change without making a decision stale."""
-    passages = tuple(replace(passage, extra={}) for passage in case.required_passages)
-    untagged = replace(case, group=None, strata={}, provenance=None, reviewed_at=None, extra={})
-    return replace(untagged, required_passages=passages)
+def _passage_content(passage: Passage) -> object:
+    place = passage.first_doc_id, passage.char_start, passage.char_end
+    alternatives = [_passage_content(each) for each in passage.alternatives]
+    return fold(passage.text or "") or place, float(passage.grade), alternatives
 
 
-def _onto(now: Candidate, wanted: Candidate) -> Candidate:
-    """The case as it is now, with the fields that a reviewer can edit taken from `wanted`."""
-    names = ("question", "reference_answer", "unanswerable", "required_passages")
-    extra = {k: v for k, v in wanted.case.extra.items() if k == EDITED_FROM} | now.case.extra
-    case = replace(now.case, extra=extra, **{name: getattr(wanted.case, name) for name in names})
-    return replace(now, case=case, doubts=wanted.doubts)
+def differences(one: Case, other: Case) -> Iterator[tuple[str, str, str]]:
+    """Each field that differs, with both values. Only text that they share is left out."""
+    first, second = content(one) or {}, content(other) or {}
+    for name, label in _DECIDED_ON.items():
+        if first[name] != second[name]:
+            texts = [_in_words(getattr(case, name)) for case in (one, other)]
+            start = max(0, Prefix.similarity(texts[0], texts[1]) - _CONTEXT_CHARS)
+            shared_end = Postfix.similarity(texts[0][start:], texts[1][start:])
+            end = max(0, shared_end - _CONTEXT_CHARS)
+            before, after = "…" if start else "", "…" if end else ""
+            left, right = (before + text[start : len(text) - end] + after for text in texts)
+            yield label, left, right
 
 
-def _in_brief(case: Case) -> str:
-    answer = "unanswerable" if case.unanswerable else case.reference_answer or "no answer"
-    passages = (f"«{shortened(p.text or p.doc_id or '', 120)}»" for p in case.required_passages)
-    return " / ".join([case.question, shortened(answer, 300), *passages])
+def _in_words(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, Passage):
+        text = f"«{' '.join(value.text.split())}»" if value.text else f"all of {value.doc_id}"
+        grade = "" if value.grade == 1 else f" (grade {value.grade:g})"
+        return " or ".join([text + grade, *map(_in_words, value.alternatives)])
+    if isinstance(value, tuple) and value:
+        return "; ".join(_in_words(getattr(each, "content", each)) for each in value)
+    return str(value or "(none)")
+
+
+def earlier_words(cases: Iterable[Case | None]) -> list[str]:
+    """The words of the passages that these versions of a question had people's approval for."""
+    passages = [each for case in cases for each in every_passage(case) if not is_proposed(each)]
+    texts = [f"{passage.text or ''} {passage.extra.get('quoted', '')}" for passage in passages]
+    return sorted(_words(texts))
+
+
+def unsupported_words(case: Case, earlier: Iterable[str]) -> list[str]:
+    """The words of the answer that an earlier passage had, and that none has now."""
+    if not (now := [passage.text for passage in every_passage(case) if passage.text]):
+        return []
+    answers = [case.reference_answer or "", *case.accepted_answers, *case.must_contain]
+    return sorted(_words(answers).intersection(earlier) - _words(now))
+
+
+def _words(texts: Iterable[str]) -> set[str]:
+    return {word for text in texts for word in _TELLING_WORD.findall(text.lower())}

@@ -1,153 +1,505 @@
-"""A review: the candidates that wait, which of them is shown, and how to undo a step."""
+"""What waits for review, and the one way in which a decision reaches the files.
 
-from collections import Counter
-from collections.abc import Iterable
-from itertools import chain
-from typing import Literal, NamedTuple, TypeVar
+The terminal and the page both make decisions. One is carried out if the question is still as its
+reviewer saw it. Otherwise it is kept as a conflict, which is one more item to review.
+"""
 
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, NamedTuple, TypeVar
+
+from msgspec import UnsetType
+from msgspec.structs import replace
+
+from ragci.engine.project import Project
 from ragci.engine.scan import scan_for
-from ragci.golden.decisions import Edit, Ruling, anchored, edited, record, reviewable
-from ragci.golden.records import Candidate
-from ragci.golden.store import GoldenSet, GoldenStore, rebased
-from ragci.golden.suggested import has_proposal, suggested
+from ragci.errors import InputError
+from ragci.golden.anchoring import anchor
+from ragci.golden.decisions import (
+    LABELLED_BY,
+    REVIEW,
+    Decision,
+    Ruling,
+    content,
+    differences,
+    earlier_words,
+    edit_between,
+    every_passage,
+    with_edits_of,
+)
+from ragci.golden.files import golden_store
+from ragci.golden.records import Candidate, Doubt
+from ragci.golden.store import GoldenSet
+from ragci.golden.suggested import MARK, PROPOSED, suggested
+from ragci.judges.ratings import Rating, Ratings, located, passage_hash, question_hash
 from ragci.model.case import Case, Passage
+from ragci.model.formats import Format
+from ragci.model.golden_file import case_from_row, case_to_row
 from ragci.model.protocols import Corpus
-from ragci.record import Record
-from ragci.report.decisions import Applied, Conflict
+from ragci.record import Record, SparseRecord, fingerprint
+from ragci.report.forms import Applied, Conflict
+from ragci.text.folding import FoldedText, fold
+from ragci.text.locate import copies
 
+REVIEWED_BY = "reviewed_by"
 _T = TypeVar("_T")
 
 
-class Reviewed(Record, frozen=True):
-    accepted: int
-    rejected: int
-    to_review: int
-    questions: int
-    """In the golden set now."""
-    edited: int
-    """Changed by a decisions file, and still to review."""
-    already_applied: int
-    conflicts: list[Conflict]
+class Entry(SparseRecord, frozen=True):
+    """One decision in a question's history."""
+
+    digest: str
+    seen: str
+    """A hash of what its reviewer saw."""
+    by: str
+    ruling: Ruling
+    conflict: Decision | None = None
+    """The decision itself, until someone settles its conflict."""
+    is_applied: bool = True
 
 
-class _Step(NamedTuple):
-    """What undo restores. `accepted` and `stored` are the case's line and entry in each file."""
-
-    decision: str
-    position: int
-    shown: Candidate
-    accepted: tuple[int, Case] | None
-    stored: tuple[int, Candidate] | None
+class History(Record, frozen=True):
+    entries: dict[str, list[Entry]]
+    """By the question's id, oldest first."""
 
 
-class Review:
-    """Every change is on disk before its method returns."""
+HISTORY = Format("decided", 1, History, "Delete it, and apply the decisions files again.")
 
-    def __init__(self, store: GoldenStore, corpus: Corpus | None, with_unreviewed: bool) -> None:
-        self._store, self.corpus = store, corpus
-        golden = store.read()
-        self._at_the_start = golden.cases
-        ids = [i for i, case in golden.cases.items() if with_unreviewed and not case.reviewed_at]
-        ids += [candidate.case.id for candidate in golden.waiting]
-        self.queue = anchored([reviewable(golden, id_) for id_ in dict.fromkeys(ids)], corpus)
-        self.changes = {own.case.id for own in self.queue if golden.is_change(own.case)}
-        self._steps: list[_Step] = []
-        self._unseen: list[str] = []
-        self.position = 0
-        self.texts: dict[str, str] = {}
-        self._load_texts(self.queue)
+
+class Item(NamedTuple):
+    """A question as a reviewer is shown it."""
+
+    case: Case
+    """What accepting it would store."""
+    accepted: Case | None
+    """What the golden file holds."""
+    is_change: bool = False
+    doubts: tuple[Doubt, ...] = ()
+    results: Mapping[Rating, Passage] = MappingProxyType({})
+    """What a pipeline returned, to be rated."""
+    notes: Sequence[tuple[str, str]] = ()
+    """What a conflict or a change is about, each line with its heading."""
+    conflict: Entry | None = None
 
     @property
-    def current(self) -> Candidate:
-        return self.queue[self.position]
+    def rulings(self) -> list[tuple[str, Ruling, str]]:
+        """What may be decided, each with its key and its label."""
+        if self.conflict and self.conflict.conflict:
+            by = self.conflict.by
+            keep: tuple[str, Ruling, str] = ("r", "rejected", "Keep what is there")
+            if _outcome(self.conflict.conflict) is None:
+                return [("x", "removed", f"Drop the question, as {by} did"), keep]
+            return [("a", "accepted", f"Take {by}'s version"), keep]
+        accept: tuple[str, Ruling, str] = ("a", "accepted", "Accept")
+        if self.accepted is None:
+            return [accept, ("r", "rejected", "Reject")]
+        remove: tuple[str, Ruling, str] = ("x", "removed", "Remove the question")
+        if self.is_change or self.results:
+            return [accept, ("r", "rejected", "Keep it as it was"), remove]
+        return [accept, ("r", *remove[1:])]
 
-    def result(self, applied: Applied) -> Reviewed:
-        golden, own = self._store.read(), [step.decision for step in self._steps] + self._unseen
-        decided = own.count("accepted") + own.count("rejected")
-        counts = Counter(own + applied.decisions)
-        return Reviewed(
-            counts["accepted"],
-            counts["rejected"],
-            max(len(self.queue) - decided, len(golden.waiting)),
-            len(golden.cases),
-            applied.decisions.count("edited"),
-            applied.repeated,
-            applied.conflicts,
+    @property
+    def earlier_words(self) -> list[str]:
+        return earlier_words([self.accepted, self.case])
+
+    def decided(self, ruling: Ruling, wanted: Case | None = None) -> Decision:
+        return Decision(
+            case_to_row(self.case),
+            ruling,
+            edit_between(self.case, wanted or self.case),
+            case_to_row(self.accepted) if self.accepted else None,
+            tuple(self.results),
+            self.conflict.digest if self.conflict else "",
         )
 
-    def documents(self, most_chars: int) -> dict[str, str]:
-        """Those that the candidates name, and then the others if a passage has yet to be found."""
-        lacking = any(
-            c.doubts or has_proposal(c.case) or not c.case.required_passages for c in self.queue
+
+@dataclass(frozen=True)
+class Snapshot:
+    """All that is stored of one question."""
+
+    case: Case | None
+    candidate: Candidate | None
+    ratings: dict[tuple[str, str], Rating]
+    history: list[Entry]
+    positions: tuple[int, int] = field(compare=False)
+    """Where the case and the candidate stand in their files."""
+
+
+@contextmanager
+def opened(project: Project, corpus: Corpus | None, save: bool = True) -> Iterator["Review"]:
+    """Lock and read the files of a review, and save what the caller changed."""
+    store = golden_store(project)
+    path = store.candidates_path.with_suffix(".decided.json")
+    with store.editing(save) as golden:
+        before = HISTORY.read(path).entries if path.exists() else {}
+        ratings = Ratings(project.root, project.settings.golden.path)
+        review = Review(golden, ratings, dict(before), corpus)
+        yield review
+    # The labels are saved first: after a kill, a result is rated again, and no label is lost.
+    if save:
+        ratings.save()
+        if review.history != before:
+            HISTORY.write(path, History(review.history))
+
+
+@dataclass
+class Review:
+    golden: GoldenSet
+    ratings: Ratings
+    history: dict[str, list[Entry]]
+    corpus: Corpus | None
+
+    def waiting(self) -> list[str]:
+        """The ids of the conflicts, the candidates, and the questions with results to rate."""
+        ids = [id_ for id_ in self.history if self._conflict(id_)]
+        ids += [candidate.case.id for candidate in self.golden.waiting]
+        return list(dict.fromkeys([*ids, *self.waiting_for_ratings()]))
+
+    def waiting_for_ratings(self) -> list[str]:
+        return [id_ for id_, case in self.golden.cases.items() if self._to_rate(case)]
+
+    def unreviewed(self, every: bool) -> list[str]:
+        """Accepted questions that nobody has reviewed: all, or those that still need a passage."""
+        return [
+            id_
+            for id_, case in self.golden.cases.items()
+            if not case.reviewed_at and (every or (self.corpus is not None and _lacks_quote(case)))
+        ]
+
+    def items(self, ids: Iterable[str]) -> list[Item]:
+        """The questions that exist, with their passages placed in the documents as these are."""
+        known = self.golden.cases.keys() | self.golden.candidates.keys()
+        ids = [id_ for id_ in ids if id_ in known or self._conflict(id_)]
+        cases = [self.golden.cases[id_] for id_ in ids if id_ in self.golden.cases]
+        texts = self.texts(Passage(each.doc_id) for case in cases for each in self._to_rate(case))
+        items = [self._item(id_, texts) for id_ in ids]
+        placed = self.placed([Candidate(item.case, item.doubts) for item in items])
+        return [
+            item._replace(case=candidate.case, doubts=candidate.doubts)
+            for item, candidate in zip(items, placed, strict=True)
+        ]
+
+    def texts(self, passages: Iterable[Passage]) -> dict[str, str]:
+        named = [passage for passage in passages if passage.doc_id]
+        if self.corpus is None or not named:
+            return {}
+        return {doc_id: each.text for doc_id, each in scan_for(self.corpus, named).texts.items()}
+
+    def placed(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        if self.corpus is None or not candidates:
+            return list(candidates)
+        cases = [candidate.case for candidate in candidates]
+        return [each.candidate for each in anchor(cases, self.corpus, fresh=False).cases]
+
+    def _candidate(self, id_: str) -> Candidate | None:
+        candidate = self.golden.candidates.get(id_)
+        return None if candidate is None or candidate.rejected else candidate
+
+    def _conflict(self, id_: str) -> Entry | None:
+        return next((entry for entry in self.history.get(id_, ()) if entry.conflict), None)
+
+    def _to_rate(self, case: Case | None) -> list[Rating]:
+        return [rating for rating in self.ratings.of(case) if rating.waiting] if case else []
+
+    def _item(self, id_: str, texts: Mapping[str, str]) -> Item:
+        accepted, candidate = self.golden.cases.get(id_), self._candidate(id_)
+        if (entry := self._conflict(id_)) and entry.conflict:
+            decision = entry.conflict
+            notes = self._account(decision, entry.by)
+            case = _outcome(decision) or accepted or decision.shown
+            return Item(case, accepted, True, notes=notes, conflict=entry)
+        results = located(self._to_rate(accepted), texts)
+        candidate = candidate or (Candidate(accepted) if accepted else self.golden.candidates[id_])
+        # A reviewer's edit has the labels that they kept.
+        last = self._last_applied(id_)
+        is_edited = last is not None and last.ruling == "edited" and id_ in self.golden.candidates
+        case = candidate.case if is_edited else with_labels(candidate.case, results)
+        if accepted is None:
+            return Item(case, None, doubts=candidate.doubts)
+        notes = [(f"{label}, so far", old) for label, old, _ in differences(accepted, case)]
+        is_change = bool(notes) or self.golden.is_change(case)
+        return Item(case, accepted, is_change, candidate.doubts, results, () if results else notes)
+
+    def snapshot(self, id_: str) -> Snapshot:
+        cases, candidates = self.golden.cases, self.golden.candidates
+        return Snapshot(
+            cases.get(id_),
+            candidates.get(id_),
+            dict(self.ratings.by_id.get(id_, {})),
+            self.history.get(id_, []),
+            ([*cases, id_].index(id_), [*candidates, id_].index(id_)),
         )
-        others = ((d.doc_id, d.text) for d in (self.corpus or () if lacking else ()))
-        kept = {}
-        for doc_id, text in chain(self.texts.items(), others):
-            if doc_id not in kept and len(text) <= most_chars:
-                kept[doc_id] = text
-                most_chars -= len(text)
-        return kept
 
-    def accept_all(self) -> None:
-        """Accept every candidate that has no doubt, without marking it as reviewed."""
-        with self._store.editing() as golden:
-            for candidate in (self._up_to_date(golden, own) for own in self.queue):
-                if candidate.doubts:
-                    golden.candidates[candidate.case.id] = candidate
-                else:
-                    golden.accept(candidate.case)
-                    self._unseen.append("accepted")
+    def restore(self, id_: str, old: Snapshot) -> None:
+        golden = self.golden
+        golden.cases = _put(golden.cases, id_, old.case, old.positions[0])
+        golden.candidates = _put(golden.candidates, id_, old.candidate, old.positions[1])
+        self.ratings.by_id[id_], self.history[id_] = dict(old.ratings), old.history
 
-    def decide(self, decision: Ruling | Literal["skipped"]) -> None:
-        self._save(decision, self.current)
-        self.position += 1
+    def accept_unseen(self, items: Iterable[Item]) -> int:
+        """Accept what is in no doubt or conflict, without marking it as reviewed."""
+        accepted = 0
+        for item in items:
+            if item.conflict or (item.results and not item.is_change):
+                continue
+            if item.doubts:
+                self.golden.candidates[item.case.id] = Candidate(item.case, item.doubts)
+                continue
+            self.golden.accept(item.case)
+            accepted += 1
+            for rating in item.results:
+                self.ratings.add(replace(rating, waiting=not rating.quote))
+        return accepted
 
-    def edit(self, edit: Edit) -> None:
-        """A new passage needs only its text, which is looked up in the corpus."""
-        if (candidate := edited(self.current, edit)) != self.current:
-            (candidate,) = anchored([candidate], self.corpus if edit.passages else None)
-            self._load_texts([candidate] if edit.passages else [])
-            self._save("edited", candidate)
-            self.queue[self.position] = candidate
+    def apply_files(self, paths: Sequence[Path], golden_name: str, overrule: bool) -> Applied:
+        applied = Applied()
+        for path in paths:
+            file = REVIEW.read(path)
+            if file.golden not in (None, golden_name):
+                raise InputError(
+                    f"{path} is a review of {file.golden}, not of {golden_name}. "
+                    "Use the command that its page shows."
+                )
+            wanted = [
+                Candidate(decision.wanted(f"{path}, decision {number}"))
+                for number, decision in enumerate(file.decisions, 1)
+            ]
+            live = {*self.waiting(), *self.unreviewed(every=True)}
+            items = self.items(live.intersection(each.case.id for each in wanted))
+            by_id = {item.case.id: item for item in items}
+            for decision, placed in zip(file.decisions, self.placed(wanted), strict=True):
+                item = by_id.pop(placed.case.id, None)
+                by = file.reviewer or path.name
+                self._apply(decision, placed, item, by, path, overrule, applied)
+        return applied
 
-    def undo(self) -> None:
-        if not self._steps:
+    def _apply(
+        self,
+        decision: Decision,
+        wanted: Candidate,
+        item: Item | None,
+        by: str,
+        path: Path,
+        overrule: bool,
+        applied: Applied,
+    ) -> None:
+        case, ruling = wanted.case, decision.decision
+        history = self.history.get(case.id, [])
+        earlier = next((each for each in history if each.digest == fingerprint(decision)), None)
+        is_open = self._is_open(decision, item, by)
+        # A decision that lost a conflict, or was followed by another, is not raised again.
+        is_over = earlier and not earlier.conflict and earlier is not self._last_applied(case.id)
+        if not is_open and (self._is_in_force(decision, case) or (is_over and not overrule)):
+            applied.repeated += 1
             return
-        step = self._steps.pop()
-        with self._store.editing() as golden:
-            golden.cases = _restored(golden.cases, step.shown.case.id, step.accepted)
-            golden.candidates = _restored(golden.candidates, step.shown.case.id, step.stored)
-        self.position, self.queue[step.position] = step.position, step.shown
+        # A question that was deleted comes back only if a person, who is told so, takes it.
+        is_gone = decision.accepted_as is not None and case.id not in self.golden.known
+        decided = f"{by} {ruling} it"
+        if not is_open and (is_gone or not overrule):
+            (_, reason), *details = self._account(decision, by)
+            conflict = Conflict(str(path), case.id, case.question, decided, reason, not is_gone)
+            applied.conflicts.append(replace(conflict, differences=details[1:]))
+            entry = Entry(fingerprint(decision), _seen(decision), by, ruling, decision, False)
+            self.history[case.id] = [*(each for each in history if each is not earlier), entry]
+        elif ruling == "accepted" and wanted.doubts:
+            self.carry_out(replace(decision, decision="edited"), wanted, by)
+            reason = f"It still waits for review, because {wanted.doubts[0].reason}."
+            conflict = Conflict(str(path), case.id, case.question, decided, reason, False)
+            applied.conflicts.append(conflict)
+        else:
+            if ruling == "rejected" and not is_open:
+                self._go_back(decision)
+            self.carry_out(decision, wanted, by)
+            applied.decisions.append(ruling)
 
-    def _save(self, decision: Ruling | Literal["skipped"], candidate: Candidate) -> None:
-        id_ = candidate.case.id
-        with self._store.editing() as golden:
-            accepted, stored = _entry(golden.cases, id_), _entry(golden.candidates, id_)
-            if decision != "skipped":
-                record(golden, self._up_to_date(golden, candidate), decision)
-        self._steps.append(_Step(decision, self.position, self.current, accepted, stored))
+    def _last_applied(self, id_: str) -> Entry | None:
+        return next((each for each in reversed(self.history.get(id_, ())) if each.is_applied), None)
 
-    def _up_to_date(self, golden: GoldenSet, candidate: Candidate) -> Candidate:
-        """The golden file may be edited while the review is open."""
-        id_ = candidate.case.id
-        return rebased(candidate, self._at_the_start.get(id_), golden.cases.get(id_))
+    def _is_open(self, decision: Decision, item: Item | None, by: str) -> bool:
+        """Whether nothing has happened to the question since its reviewer saw it."""
+        shown = decision.shown
+        is_as_shown = item is not None and content(item.case) == content(shown)
+        if isinstance(decision.accepted_as, UnsetType):
+            # Accepting what waits now is sound, whatever the reviewer started from.
+            takes_it = item and content(item.case) == content(decision.wanted())
+            return is_as_shown or bool(takes_it and decision.decision == "accepted")
+        now, then = self.golden.cases.get(shown.id), _base(decision)
+        if content(now) != content(then) or (now and then and now.reviewed_at != then.reviewed_at):
+            return False
+        last = self._last_applied(shown.id)
+        if last and last.seen == _seen(decision):
+            # People save part of the way through, and go on from there.
+            is_unfinished = last.ruling == "edited" and last.by == by
+            return is_unfinished and last.digest != fingerprint(decision)
+        if item is not None and (item.is_change or item.accepted is None):
+            return is_as_shown or item.conflict is not None
+        return now is not None or shown.id not in self.golden.candidates
 
-    def _load_texts(self, candidates: Iterable[Candidate]) -> None:
-        wanted: list[Passage] = []
-        for candidate in candidates:
-            wanted += [*candidate.case.required_passages, *suggested(candidate.case).passages]
-            wanted += [Passage(s.doc_id) for doubt in candidate.doubts for s in doubt.suggestions]
-        if self.corpus is not None and wanted:
-            named = [passage for passage in wanted if passage.doc_id]
-            self.texts |= {d: text.text for d, text in scan_for(self.corpus, named).texts.items()}
+    def _is_in_force(self, decision: Decision, wanted: Case) -> bool:
+        now, candidate = self.golden.cases.get(wanted.id), self._candidate(wanted.id)
+        if decision.decision == "accepted":
+            return now is not None and bool(now.reviewed_at) and content(now) == content(wanted)
+        if decision.decision == "edited":
+            return content(candidate.case if candidate else now) == content(wanted)
+        if candidate is not None:
+            return False
+        if now is None or decision.decision == "removed" or decision.accepted_as is None:
+            return now is None
+        # A change stays rejected through edits by hand, but not once someone has accepted it.
+        if (then := _base(decision)) is None:
+            return not now.reviewed_at
+        is_taken = now.reviewed_at != then.reviewed_at or content(now) == content(decision.shown)
+        return content(now) == content(then) or not is_taken
+
+    def _go_back(self, decision: Decision) -> None:
+        """Let a rejection win over the acceptance that came before it."""
+        id_ = decision.shown.id
+        if decision.accepted_as is None:
+            self.golden.cases.pop(id_, None)
+        elif (then := _base(decision)) and (now := self.golden.cases.get(id_)):
+            self.golden.cases[id_] = with_edits_of(then, now)
+
+    def _account(self, decision: Decision, by: str) -> list[tuple[str, str]]:
+        """What has become of the question, what was decided against that, and what differs."""
+        id_, then = decision.shown.id, _base(decision)
+        now, candidate = self.golden.cases.get(id_), self._candidate(id_)
+        last = self._last_applied(id_)
+        if candidate is not None:
+            editor = last.by if last and last.ruling == "edited" else None
+            what = f"{editor} edited it." if editor else "Another version of it waits for review."
+        elif last and last.ruling != "accepted" and (now is None or last.seen == _seen(decision)):
+            what = f"{last.by} {last.ruling} it."
+        elif now is None and (then or last):
+            what = "It was deleted from the golden set, or given another id."
+        elif now is None:
+            is_rejected = id_ in self.golden.candidates
+            what = "It was rejected." if is_rejected else "This clone has no such question."
+        elif now.reviewed_at and now.reviewed_at != (then.reviewed_at if then else None):
+            reviewer = now.extra.get(REVIEWED_BY, "Someone")
+            what = f"{reviewer} accepted it on {now.reviewed_at[:10]}."
+        else:
+            what = "The golden file holds another version of it."
+        lines = [("Conflict", what), ("Against that", f"{by} {decision.decision} it.")]
+        there, theirs = candidate.case if candidate else now, _outcome(decision)
+        for label, old, new in differences(there, theirs) if there and theirs else ():
+            lines += [(f"{label}, as it stands", old), (f"{label}, as {by} has it", new)]
+        return lines
+
+    def carry_out(self, decision: Decision, wanted: Candidate, by: str) -> None:
+        golden, id_, ruling = self.golden, wanted.case.id, decision.decision
+        accepted, candidate = golden.cases.get(id_), self._candidate(id_)
+        # Tags may have changed since the question was shown, and stay as they are now.
+        case = wanted.case
+        if latest := (candidate.case if candidate else accepted):
+            case = replace(with_edits_of(case, latest), history=case.history, inputs=case.inputs)
+        if ruling == "accepted":
+            now = datetime.now(UTC).isoformat(timespec="seconds")
+            golden.accept(replace(case, reviewed_at=now, extra=case.extra | {REVIEWED_BY: by}))
+        elif ruling == "edited":
+            golden.candidates[id_] = Candidate(case, wanted.doubts)
+        elif ruling == "removed":
+            golden.cases.pop(id_, None)
+            golden.candidates[id_] = Candidate(latest or case, rejected=True)
+        elif not decision.settles and (candidate or accepted is None):
+            golden.candidates[id_] = Candidate(latest or case, rejected=True)
+        if ruling != "edited" and (standing := golden.cases.get(id_)):
+            self._rate(decision.results, standing, by)
+        digest = fingerprint(decision)
+        history = [
+            replace(each, conflict=None) if each.digest == decision.settles else each
+            for each in self.history.get(id_, ())
+            if each.digest != digest
+        ]
+        self.history[id_] = [*history, Entry(digest, _seen(decision), by, ruling)]
+
+    def _rate(self, results: Sequence[Rating], case: Case, by: str) -> None:
+        """A result answers the question if the reviewer left a passage in it."""
+        texts = self.texts(Passage(rating.doc_id) for rating in results)
+        quotes = [passage.text for passage in every_passage(case) if passage.text]
+        for rating, result in located(results, texts).items():
+            text = fold(result.text or "")
+            held = (quote for quote in quotes if fold(quote) in text or text in fold(quote))
+            verdict: dict[str, Any] = {"quote": next(held, ""), "stands_for": "", "waiting": False}
+            self.ratings.by_id.get(case.id, {}).pop(rating.key, None)
+            asked = question_hash(case)
+            self.ratings.add(replace(rating, asked=asked, rater="person", by=by, **verdict))
 
 
-def _entry(entries: dict[str, _T], id_: str) -> tuple[int, _T] | None:
-    return (list(entries).index(id_), entries[id_]) if id_ in entries else None
+def with_labels(case: Case, results: Mapping[Rating, Passage]) -> Case:
+    """The case with each rating's quote as its first passage, or as an alternative."""
+    passages = list(case.required_passages)
+    for rating, result in results.items():
+        label = _label(rating, result)
+        known = [_place(each) for old in passages for each in (old, *old.alternatives)]
+        if not rating.quote or _place(label) in known:
+            continue
+        relevant = [at for at, passage in enumerate(passages) if passage.grade > 0]
+        named = [at for at in relevant if passage_hash(passages[at]) == rating.stands_for]
+        if not relevant:
+            passages.append(label)
+        elif len(homes := named if rating.stands_for else relevant) == 1:
+            old = passages[homes[0]]
+            passages[homes[0]] = replace(old, alternatives=(*old.alternatives, label))
+    return replace(case, required_passages=tuple(passages))
 
 
-def _restored(entries: dict[str, _T], id_: str, entry: tuple[int, _T] | None) -> dict[str, _T]:
-    items = [item for item in entries.items() if item[0] != id_]
-    if entry is not None:
-        items.insert(entry[0], (id_, entry[1]))
-    return dict(items)
+def _place(passage: Passage) -> tuple[str | None, int | None, str]:
+    return passage.doc_id, passage.char_start, fold(passage.text or "")
+
+
+def _label(rating: Rating, result: Passage) -> Passage:
+    extra: dict[str, Any] = {MARK: PROPOSED}
+    if rating.rater == "model":
+        extra = {LABELLED_BY: f"model-labelled by {rating.by}"}
+    spans = copies(FoldedText(result.text or ""), rating.quote)
+    if result.char_start is None or not spans:
+        return Passage(result.doc_id, text=rating.quote, extra=extra)
+    (start, end), offset = spans[0], result.char_start
+    text = (result.text or "")[start:end]
+    return Passage(result.doc_id, offset + start, offset + end, text, extra=extra)
+
+
+def documents_of(items: Iterable[Item]) -> list[Passage]:
+    """Passages that name every document which these items show."""
+    named: list[Passage] = []
+    for item in items:
+        named += [*every_passage(item.case), *suggested(item.case).passages, *item.results.values()]
+        named += [Passage(each.doc_id) for doubt in item.doubts for each in doubt.suggestions]
+    return named
+
+
+def _lacks_quote(case: Case) -> bool:
+    passages = every_passage(case)
+    if case.unanswerable or not all(passage.is_whole_document for passage in passages):
+        return False
+    return not passages or bool(case.reference_answer)
+
+
+def _base(decision: Decision) -> Case | None:
+    row = decision.accepted_as
+    return case_from_row("the decision", row) if isinstance(row, dict) else None
+
+
+def _outcome(decision: Decision) -> Case | None:
+    """The version that the decision wants in the golden set."""
+    if decision.decision == "removed":
+        return None
+    return _base(decision) if decision.decision == "rejected" else decision.wanted()
+
+
+def _seen(decision: Decision) -> str:
+    base = _base(decision)
+    results = [rating.digest for rating in decision.results]
+    accepted = content(base), base.reviewed_at if base else None
+    return fingerprint(accepted, content(decision.shown), results, decision.settles)
+
+
+def _put(entries: dict[str, _T], id_: str, value: _T | None, position: int) -> dict[str, _T]:
+    others = [entry for entry in entries.items() if entry[0] != id_]
+    if value is not None:
+        others.insert(position, (id_, value))
+    return dict(others)

@@ -1,16 +1,15 @@
 """Collects people's grades for a random sample of answers."""
 
 import random
+import re
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
 import msgspec
-from filelock import FileLock, Timeout
 from msgspec.structs import replace
 
 from ragci.errors import InputError
-from ragci.io.files import STATE_DIR, Root
 from ragci.io.rows import TABLE_SUFFIXES, json_rows, write_rows
 from ragci.io.tables import column_name
 from ragci.judges.base import Judge
@@ -18,23 +17,14 @@ from ragci.judges.labels import drawn_labels_path, read_labels
 from ragci.judges.metric import MetricJudge
 from ragci.judges.pairwise import Pairwise, swapped
 from ragci.model.formats import Format
-from ragci.model.item import WIN_SCORES, Item
+from ragci.model.item import WIN_SCORES, Item, Label
 from ragci.record import Record, fingerprint
-from ragci.report.decisions import Applied, Conflict
+from ragci.report.forms import Applied, Conflict
 
 # The unlabelled answers narrow the corrected mean; past this many they add little.
 _MOST_DRAWN = 1000
 _SWAPPED = {"A": "B", "B": "A"}
-
-
-class Labelled(Record, frozen=True):
-    """The result of `judge label`."""
-
-    path: str
-    labelled: int
-    rows: int
-    already_applied: int
-    conflicts: list[Conflict]
+_TEMPLATE_TAG = re.compile(r"\{\{.*?\}\}|\{%.*?%\}|\{#.*?#\}", re.DOTALL)
 
 
 class GradeDecision(Record, frozen=True):
@@ -42,12 +32,15 @@ class GradeDecision(Record, frozen=True):
     shown: str
     """A hash of the texts as the page showed them."""
     grade: str
+    settles: bool = False
+    """The page showed two people's grades, and asked for the one that stands."""
 
 
 class GradesFile(Record, frozen=True):
     metric: str
     scale: list[str]
     decisions: list[GradeDecision]
+    reviewer: str = ""
 
 
 GRADES = Format("grades", 1, GradesFile, "Save it from the page of `ragci judge label`.")
@@ -57,13 +50,6 @@ def labels_path(named: str | None, metric: str) -> Path:
     if (path := Path(named or drawn_labels_path(metric))).suffix.lower() in TABLE_SUFFIXES:
         raise InputError(f"`judge label` writes JSONL, not {path}. Set another calibrate.labels.")
     return path
-
-
-def lock_labels(root: Root, path: Path) -> AbstractContextManager[object]:
-    try:
-        return FileLock(root / STATE_DIR / f"{fingerprint(str(path.resolve()))}.lock").acquire(0)
-    except Timeout as error:
-        raise InputError(f"Another `ragci judge label` is writing {path}.") from error
 
 
 def draw_answers(items: Iterable[Item], judge: Judge, sample: int, seed: int) -> list[Item]:
@@ -79,11 +65,28 @@ def draw_answers(items: Iterable[Item], judge: Judge, sample: int, seed: int) ->
     return [replace(item, context=None, cited=()) for item in drawn]
 
 
+def task_of(judge: Judge, metric: str) -> list[tuple[str, str]]:
+    """What the judge is asked, so that a person answers the same question."""
+    if isinstance(judge, MetricJudge):
+        return [("Your task", "Choose what is true of the answer.")]
+    task = [("Your task", " ".join(_TEMPLATE_TAG.sub("", judge.settings.prompt).split()))]
+    criterion = metric.removeprefix(f"{judge.name}_")
+    if meaning := getattr(judge.settings, "criteria", {}).get(criterion):
+        task.append((f"Grade only this: {criterion}", meaning))
+    return task
+
+
 class Labelling:
-    """A labels file, and which of its rows to grade next. Rows are named by their position."""
+    """A labels file, and which of its rows to grade next. Rows are named by their position.
+
+    Besides `human`, a row has `graded_by`. A second opinion goes in `other_grades`, by person, and
+    makes the row `disputed` until someone grades it again.
+    """
 
     def __init__(self, path: Path, judge: Judge, metric: str, sample: int, seed: int) -> None:
         self.path, self.metric, self._sample = path, metric, sample
+        self.task = task_of(judge, metric)
+        self._earlier: dict[int, tuple[dict[str, Any], Label]] = {}
         self._reads, self._pairwise = judge.reads, isinstance(judge, Pairwise)
         self.labels = read_labels(path, judge.levels, self._pairwise)
         self._rows = [row for _, row in json_rows(path)]
@@ -101,7 +104,16 @@ class Labelling:
 
     def queue(self) -> list[int]:
         unlabelled = [at for at in self._order if self.labels[at].human is None]
-        return unlabelled[: max(0, self._sample - self.labelled)]
+        disputed = [at for at in self._order if self._rows[at].get("disputed")]
+        return [*disputed, *unlabelled[: max(0, self._sample - self.labelled)]]
+
+    def dispute(self, at: int) -> list[tuple[str, str]]:
+        """Who gave which grade, as the row is shown."""
+        if not self._rows[at].get("disputed"):
+            return []
+        grades = [(self._grader(at), self._grade_of(at)), *self._others(at).items()]
+        said = "; ".join(f"{by} gave {self._as_shown(at, grade)}" for by, grade in grades)
+        return [("Conflict", f"{said}. Your grade will stand.")]
 
     def shown(self, at: int, swap: bool | None = None) -> list[tuple[str, str]]:
         """The texts that the judge reads, each with its heading, and nothing more."""
@@ -123,55 +135,83 @@ class Labelling:
             return [*parts, ("Answer", item.answer)]
         return [*parts, ("Answer A", item.answer), ("Answer B", item.answer_b)]
 
-    def grade(self, at: int, grade: str | None) -> None:
-        """Save a grade for the row as it was shown. None takes a grade back."""
-        self._set(at, _SWAPPED.get(grade, grade) if grade and at in self._swapped else grade)
+    def grade(self, at: int, grade: str, by: str) -> None:
+        """Save a grade for the row as it was shown."""
+        self._earlier[at] = self._rows[at], self.labels[at]
+        self._set(at, self._as_shown(at, grade), by)
+        write_rows(self.path, self._rows)
+
+    def take_back(self, at: int) -> None:
+        self._rows[at], self.labels[at] = self._earlier.pop(at)
         write_rows(self.path, self._rows)
 
     def apply(self, paths: Sequence[Path], overrule: bool) -> Applied:
         """Take each grade whose answer is still as it was shown, and has no other grade."""
-        applied = Applied()
+        applied, before = Applied(), list(self._rows)
         rows = {
             (label.id, fingerprint(self.shown(at, swap))): (at, swap)
             for at, label in enumerate(self.labels)
             for swap in {False, self._pairwise}
         }
-        for path, own in [(file, line) for file in paths for line in self._read(file)]:
-            if (own.id, own.shown) not in rows:
+        files = {path: self._read(path) for path in paths}
+        for path, line in [(name, each) for name in files for each in files[name].decisions]:
+            by = files[path].reviewer or path.name
+            if (line.id, line.shown) not in rows:
                 reason = f"{self.path} doesn't hold the answer that was graded."
-                applied.conflicts.append(Conflict(str(path), own.id, "", own.grade, reason, False))
+                conflict = Conflict(str(path), line.id, "", line.grade, reason, False)
+                applied.conflicts.append(conflict)
                 continue
-            at, swap = rows[own.id, own.shown]
-            label = self.labels[at]
-            grade = _SWAPPED.get(own.grade, own.grade) if swap else own.grade
-            if label.human == self._scores[grade]:
-                applied.repeated += 1
-            elif label.human is None or overrule:
-                self._set(at, grade)
+            at, swap = rows[line.id, line.shown]
+            label, is_disputed = self.labels[at], self._rows[at].get("disputed")
+            grade = _SWAPPED.get(line.grade, line.grade) if swap else line.grade
+            is_same = label.human == self._scores[grade]
+            if label.human is None or (line.settles and is_disputed) or (overrule and not is_same):
+                self._set(at, grade, by)
                 applied.decisions.append(grade)
+            elif is_same or (self._others(at).get(by) == grade and not is_disputed):
+                applied.repeated += 1
             else:
-                names = {score: name for name, score in self._scores.items()}
-                reason = f"It has been graded {names.get(label.human, label.human)} already."
-                applied.conflicts.append(Conflict(str(path), own.id, label.question, grade, reason))
-        if applied.decisions:
+                others = self._others(at) | {by: grade}
+                self._rows[at] = self._rows[at] | {"other_grades": others, "disputed": True}
+                reason = f"It has been graded {self._grade_of(at)} already, by {self._grader(at)}."
+                decided = f"{by} gave {grade}"
+                conflict = Conflict(str(path), line.id, label.question, decided, reason)
+                applied.conflicts.append(conflict)
+        if self._rows != before:
             write_rows(self.path, self._rows)
         return applied
 
-    def _read(self, path: Path) -> list[GradeDecision]:
+    def _as_shown(self, at: int, grade: str) -> str:
+        return _SWAPPED.get(grade, grade) if at in self._swapped else grade
+
+    def _grade_of(self, at: int) -> str:
+        human = self.labels[at].human
+        return next((name for name, score in self._scores.items() if score == human), f"{human}")
+
+    def _grader(self, at: int) -> str:
+        return str(self._rows[at].get("graded_by") or "someone")
+
+    def _others(self, at: int) -> dict[str, str]:
+        others = self._rows[at].get("other_grades")
+        return others if isinstance(others, dict) else {}
+
+    def _read(self, path: Path) -> GradesFile:
         file = GRADES.read(path)
         if (file.metric, file.scale) != (self.metric, list(self.grades)):
             raise InputError(
                 f"{path} grades {file.metric} on the scale {', '.join(file.scale)}, and not "
                 f"{self.metric} on {', '.join(self.grades)}. Use the command that its page shows."
             )
-        for own in file.decisions:
-            if own.grade not in self.grades:
-                raise InputError(f"{path}: the grade {own.grade!r} of {own.id} is off the scale.")
-        return file.decisions
+        for line in file.decisions:
+            if line.grade not in self.grades:
+                raise InputError(f"{path}: the grade {line.grade!r} of {line.id} is off the scale.")
+        return file
 
-    def _set(self, at: int, grade: str | None) -> None:
-        row = {key: value for key, value in self._rows[at].items() if column_name(key) != "human"}
-        if grade is not None:
-            row["human"] = grade if self._pairwise else msgspec.json.decode(grade)
-        self._rows[at] = row
-        self.labels[at] = replace(self.labels[at], human=self._scores.get(grade or ""))
+    def _set(self, at: int, grade: str, by: str) -> None:
+        replaced = ("human", "disputed")
+        row = {k: value for k, value in self._rows[at].items() if column_name(k) not in replaced}
+        if self.labels[at].human is not None:
+            row["other_grades"] = self._others(at) | {self._grader(at): self._grade_of(at)}
+        human = grade if self._pairwise else msgspec.json.decode(grade)
+        self._rows[at] = row | {"human": human, "graded_by": by}
+        self.labels[at] = replace(self.labels[at], human=self._scores[grade])

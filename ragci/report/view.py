@@ -152,7 +152,6 @@ class Questions(Record, frozen=True, tag=True):
 class Form(Record, frozen=True, tag=True):
     """A page on which someone decides on each item. It takes the place of the HTML report."""
 
-    kind: Literal["review", "grading"]
     title: str
     instructions: str
     file: str
@@ -162,8 +161,8 @@ class Form(Record, frozen=True, tag=True):
     header: dict[str, Any]
     """The file's fields besides `decisions`."""
     data: dict[str, Any]
-    """What the script of this kind shows."""
-    script: str = ""
+    """What the script shows."""
+    script: str
     """The feature's JavaScript, which draws the items."""
 
 

@@ -6,6 +6,7 @@ from tests.support import ragci, read_jsonl, write
 
 REFUNDS = "Refunds reach your card within fourteen days of the return."
 PARCELS = "Parcels over twenty kilograms travel by rail and take a week."
+MISQUOTED = "Parcels over twenty kilograms must be flown overnight."
 CONFIG = "Settings live in [/etc/app], and arr[i] holds each of them."
 GOLDEN = Path("tests/golden.jsonl")
 

@@ -2,8 +2,6 @@ from pathlib import Path
 
 import pytest
 
-from ragci.golden.decisions import Edit
-from ragci.golden.reviewing import Review
 from ragci.golden.store import GoldenStore
 from ragci.golden.suggested import suggested
 from ragci.io.files import Root
@@ -108,19 +106,6 @@ class TestAHandEditOutlastsAWaitingProposal:
         golden(*command)
         assert [passage["text"] for passage in passages()] == [PARCELS]
         assert not store().read().waiting
-
-
-@pytest.mark.usefixtures("proposal")
-def test_edits_in_review_and_by_hand_are_both_kept():
-    Review(store(), None, False).edit(Edit(answer="Two weeks"))
-    edit_by_hand(question="When is a refund paid?")
-    review = Review(store(), None, False)
-    edit_by_hand(group="refunds")
-    review.decide("accepted")
-    assert cases()[0]["reference_answer"] == "Two weeks"
-    assert cases()[0]["question"] == "When is a refund paid?"
-    assert cases()[0]["group"] == "refunds"
-    assert REFUNDS in passages()[0]["text"]
 
 
 def test_the_reviewer_is_offered_the_runner_up():

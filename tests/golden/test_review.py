@@ -10,6 +10,7 @@ from ragci.model.golden_file import write_golden
 from tests.golden.support import (
     CONFIG,
     GOLDEN,
+    MISQUOTED,
     PARCELS,
     REFUNDS,
     assert_anchored,
@@ -23,7 +24,7 @@ from tests.support import PROGRAM, ragci, write_jsonl
 def review(*overrides):
     environment = os.environ | {"TERM": "xterm", "PYTHONUTF8": "1", "PROMPT_TOOLKIT_NO_CPR": "1"}
     arguments = [*PROGRAM[1:], "golden", "review", *overrides]
-    return pexpect.spawn(PROGRAM[0], arguments, 60, env=environment, encoding="utf-8")
+    return pexpect.spawn(PROGRAM[0], arguments, 25, env=environment, encoding="utf-8")
 
 
 def press(terminal, keys, then):
@@ -34,7 +35,12 @@ def press(terminal, keys, then):
 
 def write_candidates():
     write_documents()
-    quotes = [[REFUNDS, PARCELS, CONFIG], [REFUNDS], [PARCELS[:32] + "go by air."], [CONFIG]]
+    quotes = [
+        [REFUNDS, PARCELS, CONFIG],
+        [REFUNDS],
+        [MISQUOTED],
+        [CONFIG],
+    ]
     rows = [
         {"id": f"q{n}", "question": f"Question {n}?", "provenance": "written by support"}
         | {"required_passages": [{"text": text} for text in own]}
@@ -48,7 +54,9 @@ def test_each_key_and_a_kill_that_loses_nothing():
         screen = press(terminal, "", "q quit")
         assert all(f"«{text[:20]}" in screen for text in (REFUNDS, PARCELS, CONFIG))
         assert "[/etc/app], and arr[i]" in screen and "We take cards." in screen
-        assert "Question 1?" in press(terminal, "r", "q quit")
+        # A word that is typed by mistake, and a key that is tapped twice, decide nothing unseen.
+        press(terminal, "Harvard", "q quit")
+        assert "Question 1?" in press(terminal, "rr", "q quit")
         assert "Question 0?" in press(terminal, "u", "q quit")
         press(terminal, "a", "q quit")
         press(terminal, "e", "Question:")
@@ -69,29 +77,42 @@ def test_each_key_and_a_kill_that_loses_nothing():
     assert_anchored()
 
 
-def test_a_suggestion_a_typed_quote_and_no_answer():
+def test_picks_rules_and_an_undo_that_spares_a_hand_edit():
     write_documents()
     offered = Suggested((Passage("shipping.md", text=PARCELS),), "By rail", "From production")
     write_golden(GOLDEN, [with_suggestions(Case(name, name), offered) for name in "AB"])
     with review(f"golden.source={GOLDEN}") as terminal:
         assert "By rail" in press(terminal, "", "q quit")
+        press(terminal, "s", "q quit")
+        write_jsonl(GOLDEN, [cases()[0] | {"question": "By hand?"}, cases()[1]])
+        assert "By hand?" in press(terminal, "u", "q quit")
         for key in "1c":
             press(terminal, key, "q quit")
         press(terminal, "t", "Quote:")
-        for key in ("We take cards.\r", "a", "1", "n"):
+        press(terminal, "We take cards.\r", "Its number")
+        assert "Alternative 1.1" in press(terminal, "1\r", "q quit")
+        press(terminal, "l", "Its number")
+        for key in ("5\r", "a", "1", "n"):
             press(terminal, key, "q quit")
         press(terminal, "a", "q finish")
-        press(terminal, "q", "Accepted 2")
+        write_jsonl(GOLDEN, [cases()[0], cases()[1] | {"question": "Also by hand?"}])
+        press(terminal, "u", "q quit")
+        press(terminal, "q", "Accepted")
     first, second = cases()
-    assert first["reference_answer"] == "By rail"
-    assert [own["text"] for own in first["required_passages"]] == [PARCELS, "We take cards."]
-    assert second.keys() == {"id", "question", "unanswerable", "reviewed_at"}
+    assert (first["question"], first["reference_answer"]) == ("By hand?", "By rail")
+    assert first["must_pass"]
+    (passage,) = first["required_passages"]
+    assert (passage["text"], passage["alternatives"][0]["text"]) == (PARCELS, "We take cards.")
+    assert second["question"] == "Also by hand?"
+    assert second["unanswerable"]
+    assert "required_passages" not in second
     assert_anchored()
 
 
 def test_without_a_terminal_only_an_explicit_key_accepts():
     source = write_candidates()
     done = ragci("golden", "review", source)
-    assert (done.code, "golden.accept_all=true" in done.text) == (64, True)
+    assert done.code == 64
+    assert "golden.accept_all=true" in done.text
     result = golden("review", "golden.accept_all=true")
     assert (result["accepted"], result["to_review"]) == (3, 1)

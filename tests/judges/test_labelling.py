@@ -1,5 +1,6 @@
 """Applying the file that the grading page saves."""
 
+import io
 from pathlib import Path
 
 from tests.support import ROOT, ragci, read_jsonl, write_jsonl
@@ -22,10 +23,29 @@ def test_the_sample_applies_once():
 
 def test_another_persons_grade_stays_unless_it_is_overruled():
     write_labels(human=2)
-    assert "graded 2 already" in ragci(*LABEL, SAMPLE).out
+    done = ragci(*LABEL, SAMPLE)
+    assert done.code == 2
+    assert "graded 2 already" in done.out
     assert read_jsonl("labels.jsonl")[0]["human"] == 2
     ragci(*LABEL, SAMPLE, "review.overrule=true")
     assert read_jsonl("labels.jsonl")[0]["human"] == 4
+
+
+def test_a_conflict_is_kept_until_someone_grades_the_answer_again(monkeypatch):
+    write_labels(human=2, graded_by="Ana")
+    ragci(*LABEL, SAMPLE)
+    monkeypatch.setattr("sys.stdin", io.StringIO("3\n"))
+    assert "Ana gave 2; grades.json gave 4" in ragci(*LABEL).text
+    assert ragci(*LABEL, SAMPLE).code == 0
+    assert read_jsonl("labels.jsonl")[0]["human"] == 3
+
+
+def test_the_page_asks_what_the_judge_is_asked():
+    write_labels()
+    ragci("judge", "label", "judge=quality", LABEL[-1], "report=html")
+    page = Path(".ragci/report.html").read_text(encoding="utf-8")
+    assert "Grade this answer on each criterion" in page
+    assert "How good it is as a whole." in page
 
 
 def test_a_grade_never_reaches_another_answer_or_metric():

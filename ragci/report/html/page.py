@@ -24,8 +24,8 @@ _VERDICT = re.compile(r"([A-Z][A-Z ]{3,})[:.] (.+)")
 def render_html(view: View, max_trace_bytes: int) -> str:
     for form in view.blocks:
         if isinstance(form, Form):
-            scripts = "form.js", f"{form.kind}.js"
-            return _render("form.html", scripts, ("form.css",), title=form.title, form=form)
+            script = _assets("form.js") + form.script
+            return _render("form.html", script, ("form.css",), title=form.title, form=form)
     blocks = [block for block in view.blocks if not getattr(block, "text_only", False)]
     opening = next(
         (at for at, b in enumerate(blocks) if not isinstance(b, Paragraph | Commands | Tally)),
@@ -36,7 +36,7 @@ def render_html(view: View, max_trace_bytes: int) -> str:
     headline, stop, findings = headline.partition(". ")
     return _render(
         "page.html",
-        ("page.js",),
+        _assets("page.js"),
         (),
         title=view.title,
         view=view,
@@ -50,7 +50,7 @@ def render_html(view: View, max_trace_bytes: int) -> str:
     )
 
 
-def _render(template: str, scripts: Sequence[str], styles: Sequence[str], **values: object) -> str:
+def _render(template: str, script: str, styles: Sequence[str], **values: object) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_assets),
         autoescape=True,
@@ -63,7 +63,7 @@ def _render(template: str, scripts: Sequence[str], styles: Sequence[str], **valu
     environment.globals |= {"question_data": question_data, "trace_data": trace_data}
     environment.globals |= {"plots": plots, "wording": wording, "verdicts": verdicts}
     environment.globals["kind"] = lambda block: type(block).__name__
-    script = _assets("text.js", *scripts)
+    script = _assets("text.js") + script
     return environment.get_template(template).render(
         style=Markup(_assets("page.css", *styles)),
         script=Markup(script),
