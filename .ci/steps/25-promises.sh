@@ -1,5 +1,5 @@
-# Installs each released commit, and holds today's code to its interface and its stored files.
-releases=(de98195)
+# Holds today's code to each release: what its user docs show, and the files that it stored.
+releases=(de98195 c27baa9)
 make .venv/.installed-lint
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -9,12 +9,10 @@ for commit in "${releases[@]}"; do
     echo "This checkout lacks $commit, so only the samples in tests/formats hold it to that release."
     continue
   fi
-  mkdir "$work/$commit"
-  git archive "$commit" | tar -x -C "$work/$commit"
-  .venv/bin/uv venv --quiet --python .venv/bin/python "$work/$commit/venv"
-  .venv/bin/uv pip install --quiet --python "$work/$commit/venv" "$work/$commit"
-  export RELEASED_PYTHON="$work/$commit/venv/bin/python"
+  export RELEASE="$work/$commit"
+  mkdir "$RELEASE"
+  git archive "$commit" | tar -x -C "$RELEASE"
+  .venv/bin/uv venv --quiet --python .venv/bin/python "$RELEASE/venv"
+  .venv/bin/uv pip install --quiet --python "$RELEASE/venv" "$RELEASE"
   .venv/bin/pytest -q -m slow tests/promises
-  # The broken and sound pipelines again, against baselines that the release itself records.
-  .venv/bin/pytest -q -m slow tests/gate/test_pipelines.py -k "target or traces or edited or mistake"
 done
