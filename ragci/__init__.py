@@ -4,7 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ragci.api import Project, compare, evaluate
+    from ragci.api import (
+        AcceptResult,
+        CustomMetric,
+        Evaluation,
+        GateResult,
+        Plan,
+        Project,
+        RunResult,
+        compare,
+        evaluate,
+    )
     from ragci.contract import (
         Answer,
         Chunk,
@@ -15,17 +25,36 @@ if TYPE_CHECKING:
         TokenUsage,
         adapter,
     )
+    from ragci.errors import AdapterError, InputError, RagciError, UntrustworthyError
+    from ragci.model.case import Case
+    from ragci.model.run import Estimate
+    from ragci.model.trace import Trace
+    from ragci.stats.rule import Comparison
 
 __version__ = "0.2.0"
 __all__ = [
+    "AcceptResult",
+    "AdapterError",
     "Answer",
+    "Case",
     "Chunk",
+    "Comparison",
+    "CustomMetric",
     "Document",
+    "Estimate",
+    "Evaluation",
+    "GateResult",
+    "InputError",
     "ParamSpec",
+    "Plan",
     "Project",
+    "RagciError",
     "RetrievalTrace",
+    "RunResult",
     "Step",
     "TokenUsage",
+    "Trace",
+    "UntrustworthyError",
     "adapter",
     "compare",
     "evaluate",
@@ -33,8 +62,12 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    # Loaded on first use, so that `ragci --help` imports nothing heavy.
+    # Loaded on first use, the lightest first, so that `ragci --help` imports nothing heavy.
     if name not in __all__:
         raise AttributeError(f"module 'ragci' has no attribute {name!r}")
-    home = "ragci.api" if name in ("Project", "compare", "evaluate") else "ragci.contract"
-    return getattr(import_module(home), name)
+    homes = (import_module(f"ragci.{home}") for home in ("contract", "errors", "api"))
+    return next(getattr(home, name) for home in homes if hasattr(home, name))
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,24 +1,23 @@
 """ragci from Python. Defaults are those of the command line."""
 
 import io
-import json
 import logging
 import os
 import threading
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import lru_cache
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, cast
+from types import SimpleNamespace
+from typing import Any, Literal, Protocol, TypeVar, cast
 
 import msgspec
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from ragci.adapters.pipeline import Pipeline, declared_by, first_values
 from ragci.cli.arguments import parse
-from ragci.cli.dispatch import dispatch, report_failure
-from ragci.cli.exits import EXIT_CODES
+from ragci.cli.dispatch import dispatch, exit_code, report_failure
 from ragci.config.compose import Composer
 from ragci.config.settings import Settings
 from ragci.engine.components import Components
@@ -28,10 +27,14 @@ from ragci.engine.project import Project as LoadedProject
 from ragci.engine.provenance import describe_run
 from ragci.engine.summary import summarise
 from ragci.errors import InputError, RagciError
+from ragci.gate.recording import Accepted
+from ragci.gate.records import Decision
 from ragci.io.files import Root
 from ragci.io.secrets import masked, redact
 from ragci.judges.loading import load_judge_scorers
-from ragci.model.run import Estimate, Problem, Result, Run
+from ragci.model.case import Case
+from ragci.model.run import Estimate, Problem, Result, Run, Summary
+from ragci.model.trace import Trace
 from ragci.record import Record
 from ragci.report.console import CollectingConsole, QuietConsole
 from ragci.report.terminal import print_view
@@ -44,21 +47,12 @@ _LOG = logging.getLogger("ragci")
 _LOG.setLevel(_LOG.level or logging.INFO)
 
 
-class _Fields(dict[str, Any]):
-    """A JSON object whose keys are also attributes."""
+class _Printed:
+    """True where the exit code is 0. pytest and notebooks show it as the command would print it."""
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in self:
-            raise AttributeError(f"There is no field {name!r}, only: {', '.join(self)}.")
-        return self[name]
-
-
-class CommandResult:
-    """Has the fields of the command's JSON output as attributes. True where `exit_code` is 0."""
-
-    def __init__(self, fields: _Fields, exit_code: int, text: str) -> None:
-        vars(self).update(fields)
-        self.exit_code, self.text = exit_code, text
+    __slots__ = ()
+    exit_code: int
+    text: str
 
     def __bool__(self) -> bool:
         return self.exit_code == 0
@@ -66,9 +60,39 @@ class CommandResult:
     def __repr__(self) -> str:
         return self.text
 
-    if TYPE_CHECKING:
 
-        def __getattr__(self, name: str) -> Any: ...
+class RunResult(_Printed, Summary, frozen=True, kw_only=True):
+    """What `Project.run` and `Project.baseline` return."""
+
+    exit_code: int
+    text: str
+
+
+class GateResult(_Printed, Decision, frozen=True, kw_only=True):
+    """What `Project.gate` returns."""
+
+    exit_code: int
+    text: str
+
+
+class AcceptResult(_Printed, Accepted, frozen=True, kw_only=True):
+    """What `Project.accept` returns."""
+
+    exit_code: int
+    text: str
+
+
+class Plan(_Printed, SimpleNamespace):
+    """What `Project.plan` returns. Its other attributes are those of the dry run's JSON."""
+
+
+class CustomMetric(Protocol):
+    """It may also have the attributes `lower_is_better` and `needs_answer`."""
+
+    def score(self, case: Case, trace: Trace, /) -> float | None: ...
+
+
+_Result = TypeVar("_Result", bound=_Printed)
 
 
 class Project:
@@ -83,20 +107,23 @@ class Project:
         if not self._root.folder.is_dir():
             raise InputError(f"There is no folder at {folder}.")
 
-    def run(self, *overrides: str) -> CommandResult:
-        return self._command("run", overrides)
+    def run(self, *overrides: str) -> RunResult:
+        return self._command("run", overrides, RunResult)
 
-    def baseline(self, *overrides: str) -> CommandResult:
-        return self._command("baseline", overrides)
+    def baseline(self, *overrides: str) -> RunResult:
+        return self._command("baseline", overrides, RunResult)
 
-    def gate(self, *overrides: str) -> CommandResult:
-        return self._command("gate", overrides)
+    def gate(self, *overrides: str) -> GateResult:
+        return self._command("gate", overrides, GateResult)
 
-    def accept(self, reason: str, *overrides: str) -> CommandResult:
-        return self._command("accept", [*overrides, f"reason={reason}"])
+    def accept(self, reason: str, *overrides: str) -> AcceptResult:
+        return self._command("accept", [*overrides, f"reason={reason}"], AcceptResult)
 
-    def _command(self, name: str, overrides: Sequence[str]) -> CommandResult:
+    def plan(self, command: Literal["run", "baseline", "gate", "accept"], *overrides: str) -> Plan:
+        """What the command would do and cost, as with `--dry-run`."""
+        return self._command(command, [*overrides, "dry_run=true"], Plan)
 
+    def _command(self, name: str, overrides: Sequence[str], kind: type[_Result]) -> _Result:
         with _ONE_COMMAND_AT_A_TIME:
             arguments = [name, *self._overrides, *overrides]
             try:
@@ -109,8 +136,10 @@ class Project:
         print_view(outcome.view, text := io.StringIO(), plain=True)
         # pytest shortens a repr, but shows the log of a failed test in full.
         _LOG.info("%s", text.getvalue())
-        fields = json.loads(msgspec.json.encode(outcome.data), object_hook=_Fields)
-        return CommandResult(fields, EXIT_CODES[outcome.status], text.getvalue().strip())
+        printed = {"exit_code": exit_code(outcome), "text": text.getvalue().strip()}
+        if isinstance(outcome.data, msgspec.Struct):
+            return kind(**asdict(outcome.data) | printed)
+        return cast(_Result, Plan(**msgspec.to_builtins(outcome.data) | printed))
 
 
 class Evaluation(Record, frozen=True):
@@ -180,16 +209,20 @@ def evaluate(
     retries: int | None = None,
     repeats: int | None = None,
     judges: Iterable[str] | Mapping[str, Mapping[str, Any]] = (),
-    custom_metrics: Mapping[str, object] | None = None,
+    custom_metrics: Mapping[str, CustomMetric | Callable[[Case, Trace], float | None]]
+    | None = None,
     overrides: Iterable[str] = (),
 ) -> Evaluation:
     """Run an adapter object on a golden set. It reads no `ragci.yaml`, and writes no file.
 
     The first of `metrics` is the primary. `config` is laid over the adapter's own defaults.
     `judges` are packaged judges' names, or each judge's keys by its name. `custom_metrics` are
-    objects with `score(case, trace)`. `overrides` set any other key, such as `llm=openai`.
+    functions of a case and a trace, or objects with such a method `score`.
+    `overrides` set any other key, such as `llm=openai`.
     """
     spec, names = declared_by(adapter), _listed(metrics or ())
+    custom_metrics = custom_metrics or {}
+    has_functions = not all(hasattr(metric, "score") for metric in custom_metrics.values())
     keys: dict[str, object] = {
         "metrics.primary": names[0] if names else spec.primary_metric,
         "metrics.names": names[1:] if names else None,
@@ -200,6 +233,8 @@ def evaluate(
         "golden.path": _literal(golden),
         "corpus.path": corpus and _literal(corpus),
         "adapter": "python",
+        # A function can't say whether it reads the answer.
+        "runner.answers": (has_functions and hasattr(adapter, "answer")) or None,
     }
     if isinstance(judges, Mapping):
         keys |= {f"judge.{name}": dict(node) for name, node in judges.items()}
@@ -210,9 +245,10 @@ def evaluate(
         # As they are: nothing in them is built, or needs to be JSON.
         parameters = {**first_values(spec), **(config or {}), "_recursive_": False}
         project.settings.adapter["query"] |= parameters
-        for name, metric in (custom_metrics or {}).items():
+        for name, metric in custom_metrics.items():
             project.settings.metrics.custom[name] = {}
-            project.build.given[f"metrics.custom.{name}"] = metric
+            scorer = metric if hasattr(metric, "score") else SimpleNamespace(score=metric)
+            project.build.given[f"metrics.custom.{name}"] = scorer
         return _evaluated(project, adapter)
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import ragci
+from tests.llm.server import server  # noqa: F401
 from tests.support import numbered_cases, write_jsonl
 
 
@@ -35,3 +36,32 @@ def test_a_failure_cannot_slip_into_a_comparison():
     assert (evaluation.failed, evaluation.metrics["hit@1"].n) == (1, 4)
     with pytest.raises(ValueError, match="q2 has no hit@1: TimeoutError"):
         evaluation.scores("hit@1")
+
+
+def test_evaluate_takes_judges_and_custom_metrics(server):  # noqa: F811
+    class Answering(Rag):
+        def answer(self, query, trace, config):
+            return "Even." if int(query.split()[1]) % 2 == 0 else "That is odd."
+
+    class Words:
+        lower_is_better = needs_answer = True
+
+        def score(self, case, trace):
+            return len(trace.answer.text.split())
+
+    server.reply = lambda asked: {"explanation": ".", "score": 5 if "Even" in str(asked) else 1}
+    golden = write_jsonl("golden.jsonl", numbered_cases(4))
+    custom = {"words": Words(), "even": lambda case, trace: trace.answer.text == "Even."}
+    tone = {"prompt": "Is it kind? {{ answer }}", "scale": {1: "No.", 5: "Yes."}}
+    for judges, name in ((["helpfulness"], "helpfulness"), ({"tone": tone}, "tone")):
+        evaluation = ragci.evaluate(
+            Answering, golden, judges=judges, custom_metrics=custom, overrides=server.overrides()
+        )
+        assert evaluation.scores(name) == [1, 0.2, 1, 0.2]
+    assert evaluation.scores("words") == [1, 3, 1, 3]
+    assert evaluation.scores("even") == [1, 0, 1, 0]
+    assert list(Path().iterdir()) == [golden]
+
+
+def test_every_public_name_exists():
+    assert all(getattr(ragci, name) for name in ragci.__all__)

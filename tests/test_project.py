@@ -34,7 +34,7 @@ def test_each_project_has_its_own_files_and_code_and_sees_edits():
     here, path = Path.cwd(), list(sys.path)
     one, other = helped_project("one", 10), helped_project("other", 20)
     assert one.baseline().metrics["recall@5"].mean == 0.75
-    assert other.run().metrics["recall@5"]["mean"] == 0.5
+    assert other.run().metrics["recall@5"].mean == 0.5
     assert one.gate("report=markdown")
     write("one/helper.py", "MISSES = 30")
     blocked = one.gate()
@@ -54,9 +54,12 @@ def test_a_result_has_the_fields_of_the_json_output():
     result = api.Project(overrides=[numbers("fail", range(9))]).gate()
     printed = ragci("gate", numbers("fail", range(9)), "format=json")
     assert result.exit_code == printed.code == 2
-    assert set(printed.json) <= set(vars(result))
+    assert isinstance(result, api.GateResult)
+    assert all(hasattr(result, field) for field in printed.json)
+    assert repr(result) == result.text
+    assert api.Project().plan("gate").dry_run
     assert result.missing[0].ids == printed.json["missing"][0]["ids"]
-    with pytest.raises(ValueError, match="min_effect"):
+    with pytest.raises(api.InputError, match="min_effect"):
         api.Project().gate("gate.min_efect=1")
 
 

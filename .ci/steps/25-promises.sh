@@ -14,5 +14,10 @@ for commit in "${releases[@]}"; do
   git archive "$commit" | tar -x -C "$RELEASE"
   .venv/bin/uv venv --quiet --python .venv/bin/python "$RELEASE/venv"
   .venv/bin/uv pip install --quiet --python "$RELEASE/venv" "$RELEASE"
-  .venv/bin/pytest -q -m slow tests/promises
+  .venv/bin/pytest -q -m "" tests/promises
+  if [ "$commit" = de98195 ]; then
+    # Its baselines are of format 1, and are migrated: the broken and sound pipelines run on them.
+    RELEASED_PYTHON="$RELEASE/venv/bin/python" .venv/bin/pytest -q -m slow \
+      tests/gate/test_pipelines.py -k "target or traces or edited or mistake"
+  fi
 done

@@ -12,6 +12,7 @@ import yaml
 from omegaconf import OmegaConf
 
 from ragci.cli.arguments import Request, output_arguments
+from ragci.cli.exits import EXIT_CODES
 from ragci.cli.table import COMMANDS
 from ragci.config.compose import Composer
 from ragci.config.packaged import CONF, packaged_config
@@ -122,6 +123,10 @@ def _output_config(root: Root, overrides: list[str]) -> dict[str, Any]:
             reports: Any = OmegaConf.to_container(config.report, resolve=True)
             return {"format": config.format, "report": dict(reports)}
     return {}
+
+
+def exit_code(outcome: Outcome) -> int:
+    return EXIT_CODES[outcome.status] or outcome.warn_code
 
 
 def print_outcome(outcome: Outcome, style: str, out: TextIO) -> None:

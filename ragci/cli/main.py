@@ -73,7 +73,6 @@ def _start(arguments: Sequence[str]) -> int:
 
 def _respond(arguments: Sequence[str], out: TextIO) -> int:
     from ragci.cli.arguments import parse
-    from ragci.cli.exits import EXIT_CODES
 
     request = parse(arguments)
     if "help" in request.switches:
@@ -86,7 +85,7 @@ def _respond(arguments: Sequence[str], out: TextIO) -> int:
         print(f"ragci {__version__}", file=out)
         return 0
 
-    from ragci.cli.dispatch import dispatch, print_outcome
+    from ragci.cli.dispatch import dispatch, exit_code, print_outcome
     from ragci.report.console import MaskingStream, StderrConsole
 
     stream = cast(TextIO, MaskingStream(sys.stderr))
@@ -95,7 +94,7 @@ def _respond(arguments: Sequence[str], out: TextIO) -> int:
     # `ragci gate | head` still exits with the verdict.
     with suppress(BrokenPipeError):
         print_outcome(outcome, style, out)
-    return EXIT_CODES[outcome.status] or outcome.warn_code
+    return exit_code(outcome)
 
 
 def _fail(arguments: Sequence[str], out: TextIO, error: BaseException) -> int:

@@ -80,6 +80,11 @@ class Composer:
         with config_errors():
             raw: Any = OmegaConf.to_container(config)
             remember_config(raw)
+            if missing := [key for key, value in flatten(raw) if value == "???"]:
+                raise InputError(
+                    f"{', '.join(missing)}: `???` stands for a value that you must give. "
+                    f"Type {missing[0]}=VALUE, or for a secret '{missing[0]}=${{oc.env:NAME}}'."
+                )
             resolved: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
         resolved.pop("declared", None)
         remember_config(resolved)

@@ -7,8 +7,9 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import BinaryIO, TextIO, cast
 
 from ragci.errors import InputError
 
@@ -23,6 +24,7 @@ IGNORE_RULES = """\
 !calibration/*.json
 """
 """They ignore their own file until `let_git_see`: git won't check out over an untracked one."""
+_LFS_POINTER = b"version https://git-lfs"
 _DRAFT_LIFE_SECONDS = 3600
 
 
@@ -51,6 +53,11 @@ def open_text(path: Path, newline: str | None = None) -> Iterator[TextIO]:
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from error
     with file:
+        if cast(BufferedReader, file.buffer).peek(len(_LFS_POINTER)).startswith(_LFS_POINTER):
+            raise InputError(
+                f"{path} is a Git LFS pointer, not the file. "
+                "Install git-lfs and run `git lfs pull`."
+            )
         try:
             yield file
         except UnicodeDecodeError as error:

@@ -229,6 +229,8 @@ def test_a_mistake_exits_64_before_any_question_runs(arguments, message):
         ("<<<<<<< HEAD\nseed: 1", "merge conflict"),
         ("Gate: {min_effect: 0.1}", "Did you mean gate.min_effect?"),
         ("gate: 3", "gate"),
+        ("adapter:\n  query:\n    api_key: ???", "adapter.query.api_key"),
+        ("version https://git-lfs.github.com/spec/v1", "git lfs pull"),
         ("adapter: 3", "adapter"),
         ("seed: ${nothing", "ragci.yaml"),
         ("defaults: [{adaptr: python}]", "adaptr"),

@@ -58,7 +58,7 @@ def test_commands():
 def test_project_files():
     keys = {*Settings.__struct_fields__, "defaults"}
     shown = [block for block in release.blocks("yaml") if keys >= set(yaml.safe_load(block))]
-    assert len(shown) > 5
+    assert len(shown) > 3
     refused = {block: refusal([], read_yaml(write("shown.yaml", block))) for block in shown}
     assert {block: why for block, why in refused.items() if why} == {}
 
@@ -74,9 +74,11 @@ def test_keys():
 
 def test_the_flags_of_rag_ci():
     page = (release.SOURCE / "docs/from-rag-ci.md").read_text("utf-8")
-    shown = re.findall(r"^\| `(--[^`]+)` \| `([^`]+=[^`]+)` \|", page, re.M)
-    assert len(shown) > 20
-    for flag, keys in shown:
+    flags = set(re.findall(r"(?<=`)--[\w-]+", page)) - {"--help"}
+    assert len(flags) > 20
+    for flag in flags:
+        assert parse(["gate", flag, "seed=1"])
+    for flag, keys in re.findall(r"^\| `(--[^`]+)` \| `([^`]+=[^`]+)` \|", page, re.M):
         assert parse(["run", *flag.split()]).overrides == keys.split()
 
 

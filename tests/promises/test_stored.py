@@ -62,7 +62,7 @@ def test_a_project_of_the_release(monkeypatch, tmp_path):
 
 def test_a_call_log_and_an_imported_golden_set(server):  # noqa: F811
     server.reply = lambda _: {"explanation": "Fine.", "score": 4}
-    judged = " ".join(["run judge=helpfulness", *server.overrides()])
+    judged = " ".join(["run adapter=builtin judge=helpfulness", *server.overrides()])
     write("more.csv", "question,document\nWhich plans are there?,billing.md\n")
     commands = "init", "golden import golden.source=more.csv", judged, "judge log"
     *_, (_, run), (_, log) = release.run(*commands)
