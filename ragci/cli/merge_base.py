@@ -194,6 +194,8 @@ class OtherSide:
                 settings.runner, answers=self._job.answers, out=str(self._folder / "run.json")
             ),
         )
+        # They are applied. One may be for a parameter that only the branch's adapter reads.
+        project.composer.arguments.clear()
         return dataclasses.replace(project, settings=settings, primary_is_default=False)
 
 

@@ -20,6 +20,7 @@ from ragci.config.settings import RunnerSettings
 from ragci.engine.dataset import Dataset
 from ragci.engine.indexes import IndexCache
 from ragci.engine.journal import Journal
+from ragci.engine.parameters import takes
 from ragci.engine.project import Project
 from ragci.engine.scoring import Scoring
 from ragci.engine.warnings import RunChecks
@@ -66,6 +67,11 @@ class Configuration:
     def parameters(self) -> dict[str, Any]:
         """What the adapter gets as `config`."""
         return self.project.build.arguments("adapter", parameters(self.project.settings.adapter))
+
+    @cached_property
+    def top_k(self) -> int | None:
+        """None where the adapter doesn't take it, so that no report names a setting in vain."""
+        return self.parameters.get("top_k") if takes(self.pipeline, "top_k") else None
 
     @cached_property
     def answers(self) -> bool:
@@ -154,8 +160,8 @@ class Evaluator:
         """Each trial as it is scored. Nothing more is asked once the caller stops reading."""
         dataset, scan = configuration.dataset, configuration.dataset.scan
         if configuration not in self._checks:
-            top_k, metrics = configuration.parameters.get("top_k"), configuration.scoring.metrics
-            self._checks[configuration] = RunChecks(metrics, top_k, scan)
+            metrics = configuration.scoring.metrics
+            self._checks[configuration] = RunChecks(metrics, configuration.top_k, scan)
         checks = self._checks[configuration]
 
         def observations() -> Iterator[Observation]:

@@ -7,6 +7,7 @@ from functools import partial
 from ragci.adapters.pipeline import Pipeline, constructor
 from ragci.engine.dataset import Dataset, make_dataset
 from ragci.engine.evaluator import Configuration
+from ragci.engine.parameters import require_read
 from ragci.engine.project import Project
 from ragci.engine.scoring import Scoring
 from ragci.errors import InputError
@@ -32,6 +33,7 @@ def load_configuration(project: Project, pipeline: Pipeline | None = None) -> Co
     configuration = Configuration(project, pipeline, dataset, scoring)
     if not only_compared or not pipeline.can_retrieve or scoring.needs_answers:
         configuration.check()
+    require_read(project, [pipeline])
     return configuration
 
 

@@ -86,7 +86,7 @@ def extrapolate(
     try:
         sample = sample_of(planner, winner, target)
         cut = parse_cut(planner.metric.name)
-        top_k = configuration.project.settings.adapter["query"].get("top_k")
+        top_k = configuration.top_k
         if cut and isinstance(top_k, int) and top_k <= DEPTH:
             model = TailModel(cut, settings.metrics.threshold, top_k, settings.seed)
             known = scores_of(scheduler.trials(winner, planner.ids[: planner.search]))

@@ -10,6 +10,7 @@ import numpy as np
 
 from ragci.contract import Answer, RetrievalTrace
 from ragci.engine.evaluator import Configuration
+from ragci.engine.parameters import require_read
 from ragci.engine.provenance import resume_signature
 from ragci.engine.scoring import strata_of
 from ragci.errors import AdapterError, InputError, UntrustworthyError
@@ -53,6 +54,8 @@ class SweepPlanner:
         self.variants: list[Variant] = []
         self.excluded: list[tuple[Point, Fault]] = []
         self._admit(grid(request.space))
+        pipelines = {worker.configuration(variant.point).pipeline for variant in self.variants}
+        require_read(worker.project, pipelines, request.space)
         current = self._variant({})
         twins = (v for v in self.variants if isinstance(current, Variant) and v.key == current.key)
         self.current = next(twins, current)

@@ -139,7 +139,7 @@ def test_an_interrupted_run_resumes_where_it_was(sent, code):
 def test_a_run_with_other_settings_is_not_resumed():
     pipeline("pass")
     ragci("run", "runner.max_cost=6", "runner.concurrency=1")
-    assert "Resumed: 0" in ragci("run", "--resume", "adapter.query.top_k=2").err
+    assert "Resumed: 0" in ragci("run", "--resume", "seed=2").err
 
 
 def test_ids_that_differ_by_a_folder_are_not_a_quiet_zero():

@@ -80,3 +80,20 @@ def test_judged(server, api):
     assert "Made 0 model calls" in done[3].err
     assert done[5].json["verdict"] == "regression"
     assert done[6].json["totals"]["calls"] == len(server.requests) and not server.rejections
+
+
+def test_prompts(server):
+    def reply(request):
+        is_able = request.body["model"] == "gpt-4o" or "short sentence" in request.system
+        return {"answer": request.text.split("\n")[1] if is_able else "It depends."}
+
+    server.reply = reply
+    plan, sweep, adopted = (ragci(*command) for command in commands_of("prompts"))
+    assert sweep.code == 0, sweep.text
+    assert plan.json["evaluations"] >= len(server.requests) - 36
+    assert sweep.json["advantage"] == "cheaper"
+    assert sweep.json["winner"] == {
+        "adapter.query.prompt": "prompts/brief.txt",
+        "adapter.query.model": "gpt-4o-mini",
+    }
+    assert adopted.json["metrics"]["answer_recall"]["mean"] > 0.7

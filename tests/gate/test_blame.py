@@ -207,5 +207,5 @@ def test_it_explains_a_gate_that_blocked_on_declines():
     write("rag.py", "def answer(query, trace, config):\n    return 'Yes.' * (1 - config['b'])\n")
     write("ragci.yaml", "adapter: {file: rag.py, query: {a: 0, b: 0}}\nmetrics.primary: checks")
     ragci("baseline")
-    assert ragci("gate", "adapter.query.a=1", "adapter.query.b=1").code == 1
+    assert ragci("gate", "adapter.query.b=1").code == 1
     assert ragci("blame", "format=json").json["culprits"] == ["adapter.query.b"]

@@ -165,7 +165,7 @@ def test_against_needs_no_baseline_and_caches_the_merge_bases_run(project):
 
 def test_overrides_are_words_and_not_code(project, tmp_path):
     text = f"$(touch {tmp_path}/ran); `touch {tmp_path}/ran` *"
-    project.inputs(name="docs", overrides=f"seed=1 '+adapter.query.note=\"{text}\"'\nformat=text")
+    project.inputs(name="docs", overrides=f"seed=1 'adapter.query.fail=[\"{text}\"]'\nformat=text")
     assert project.pipeline() == "green"
     assert text in project.artifact("run.json").read_text(encoding="utf-8")
     assert project.note.startswith("<!-- ragci: docs -->")

@@ -1,5 +1,6 @@
 """The order in which indexes are built, and what the result tells a team to do."""
 
+import time
 from pathlib import Path
 
 import pytest
@@ -10,12 +11,14 @@ from tests.sweep.support import ADAPTER, graded_project, noted, sweep
 SIZES = "adapter.index.size=1,2,3,4,5,6,8,9"
 SHARED = ADAPTER.replace("independent_indexes = True", "")
 SLOW = SHARED.replace(
-    'note("builds.txt"', '__import__("time").sleep(0.1)\n        note("builds.txt"'
+    'note("builds.txt"', '__import__("time").ahead += 1000\n        note("builds.txt"'
 )
 EQUAL = ADAPTER.replace("index[0] / 10", "0.6")
 
 
-def test_slow_builds_that_overwrite_each_other_are_made_once():
+def test_slow_builds_that_overwrite_each_other_are_made_once(monkeypatch):
+    monkeypatch.setattr(time, "ahead", 0, raising=False)
+    monkeypatch.setattr(time, "perf_counter", lambda: time.monotonic() + time.ahead)
     graded_project(adapter=SLOW)
     result = sweep(SIZES, "adapter.query.top_k=4,5", "runner.concurrency=1")
     assert result["order"] == "indexes"

@@ -67,7 +67,7 @@ def test_a_cache_limit_forces_rebuilds_and_says_so():
 
 
 def test_failed_and_invalid_configurations_are_reported_and_the_rest_go_on():
-    graded_project(40)
+    graded_project(40, ADAPTER.replace("fuse = ", "dict(config)\n        fuse = "))
     result = sweep(
         "adapter.index.size=7,9", "+adapter.index.chunk_size=50", "+adapter.index.overlap=0,50"
     )
