@@ -10,6 +10,7 @@ from rapidfuzz.distance import Prefix
 
 from ragci.engine.project import Project
 from ragci.errors import InputError
+from ragci.golden.coverage import lands_uncovered
 from ragci.golden.files import command_line, golden_store, other_source
 from ragci.golden.importing import import_source
 from ragci.golden.records import Change, ImportResult, SourceRead
@@ -51,8 +52,15 @@ def execute(project: Project, save: bool = True) -> Outcome:
         )
     model, warn = proposing_model(project, save), project.console.warn
     is_sampled = project.is_typed("golden.count")
+    uncovered = partial(lands_uncovered, project) if save else None
     result = import_source(
-        project.root, project.settings, warn, save, model=model, is_sampled=is_sampled
+        project.root,
+        project.settings,
+        warn,
+        save,
+        model=model,
+        is_sampled=is_sampled,
+        uncovered=uncovered,
     )
     return import_outcome(project, result, save)
 

@@ -1,0 +1,75 @@
+"""`ragci golden pool`, which lies here because it needs the gate's baseline."""
+
+from ragci.contract import RetrievalTrace, Step
+from ragci.engine.dataset import Dataset
+from ragci.engine.evaluator import Evaluator
+from ragci.engine.loading import load_configuration, load_dataset
+from ragci.engine.places import chunks_from_places
+from ragci.engine.project import Project
+from ragci.engine.recordings import Recording, open_recording, run_path
+from ragci.errors import InputError
+from ragci.gate.finding import find_baseline
+from ragci.golden.pool import Pool, Side
+from ragci.golden.pool_command import Pooled, plan_pooling, pool_sides
+from ragci.judges.ratings import Ratings, question_hash
+from ragci.model.case import Case
+from ragci.model.trace import Trace
+from ragci.report.outcome import Outcome
+from ragci.text.wording import count
+
+OUTPUT = Pooled
+
+
+def execute(project: Project) -> Outcome:
+    return pool_sides(project, *_sides(project))
+
+
+def plan(project: Project) -> Outcome:
+    return plan_pooling(project, *_sides(project))
+
+
+def _sides(project: Project) -> tuple[Pool, list[Side]]:
+    dataset, name = load_dataset(project), run_path(project)
+    settings = project.settings
+    has_run = (project.root / name).exists() or project.settings.gate.run
+    run, baseline = open_recording(project, name) if has_run else None, find_baseline(project)
+    latest = dict(side_of(run, dataset)) if run else {}
+    unasked = [each.case for each in dataset.questions if each.case.id not in latest]
+    if unasked and project.has_pipeline and not (settings.gate.run or settings.dry_run):
+        latest |= _ask(project, unasked)
+    elif run is None:
+        raise InputError(f"There is no run at {name}. Make one with `ragci run`.")
+    elif unasked:
+        project.console.warn(f"{name} lacks {count(len(unasked), 'question')} of the golden set.")
+    recording = baseline or run
+    primary = recording.run.info.primary if recording else project.settings.metrics.primary
+    pool = Pool(project, dataset, Ratings(project.root, project.settings.golden.path), primary)
+    return pool, [latest, side_of(baseline, dataset) if baseline else {}]
+
+
+def _ask(project: Project, cases: list[Case]) -> Side:
+    """What the pipeline returns for questions that are newer than the latest run."""
+    traces, evaluator = {}, Evaluator(project.settings.runner)
+    with project.console.progress("Questions", len(cases)) as advance:
+        for case, trace in evaluator.ask(load_configuration(project), cases):
+            traces[case.id] = trace
+            advance()
+    if errors := [trace.error for trace in traces.values() if trace.error]:
+        failed = count(len(errors), "question")
+        project.console.warn(f"The pipeline failed on {failed}, such as with: {errors[0]}")
+    return traces
+
+
+def side_of(recording: Recording, dataset: Dataset) -> Side:
+    side = {}
+    if recording.stored:
+        for seen in recording.stored.observations(dataset.by_id):
+            case = seen.question.case
+            if question_hash(case) == question_hash(dataset.by_id[case.id].case):
+                side[case.id] = seen.trace
+        return side
+    for result in recording.run.results:
+        chunks = [chunk for chunk in chunks_from_places(dataset, result.places) if chunk]
+        if chunks and result.id in dataset.by_id:
+            side[result.id] = Trace(RetrievalTrace([Step("", chunks)]))
+    return side
