@@ -8,7 +8,7 @@ packages='import sysconfig; print(sysconfig.get_path("purelib"))'
 printf '%s\n' "$("$PWD/.venv/bin/python" -c "$packages")" "$PWD" \
   > "$("$venv/bin/python" -c "$packages")/borrowed.pth"
 "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
-  haystack-ai==3.4.1 langchain==1.7.1 \
+  haystack-ai==3.4.1 langchain==1.7.1 langchain-classic==1.1.0 \
   -r examples/langchain/requirements.txt -r examples/llamaindex/requirements.txt \
   -r tests/golden/traces/requirements.txt
 "$venv/bin/python" -m pytest -q -m slow tests/examples tests/adapters/test_frameworks.py \

@@ -1,7 +1,6 @@
 """The built-in pipeline: BM25 over chunks of the corpus."""
 
 import math
-import re
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -13,7 +12,7 @@ import numpy as np
 from ragci.contract import Answer, Chunk, Document, RetrievalTrace
 from ragci.errors import InputError
 from ragci.text.chunking import chunk_spans
-from ragci.text.tokens import words
+from ragci.text.tokens import sentences, words
 
 
 class Analyzer:
@@ -54,23 +53,22 @@ class Analyzer:
 
 
 DECLINED = "The documents don't answer this."
-_SENTENCE_END = re.compile(r"(?<=[.!?؟।])\s+|(?<=[。！？])|\n\s*\n|\n(?=\s*[#*|-])")
 
 
 def extract_answer(query: str, chunks: Sequence[Chunk], analyzer: Analyzer) -> Answer:
     wanted = set(analyzer.terms(query))
-    sentences = [
-        (sentence.strip(), chunk, shared)
+    candidates = [
+        (sentence, chunk, shared)
         for chunk in chunks
-        for sentence in _SENTENCE_END.split(chunk.text)
+        for sentence in sentences(chunk.text)
         if (shared := wanted.intersection(analyzer.terms(sentence)))
     ]
-    if not sentences:
+    if not candidates:
         return Answer(DECLINED, declined=True)
     # A term that most sentences have says little about which one answers.
-    spread = Counter(term for _, _, shared in sentences for term in shared)
+    spread = Counter(term for _, _, shared in candidates for term in shared)
     text, chunk, _ = max(
-        sentences, key=lambda s: math.fsum(math.log1p(len(sentences) / spread[t]) for t in s[2])
+        candidates, key=lambda s: math.fsum(math.log1p(len(candidates) / spread[t]) for t in s[2])
     )
     return Answer(text, [chunk])
 

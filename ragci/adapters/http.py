@@ -15,6 +15,7 @@ from jmespath.exceptions import JMESPathError
 
 from ragci import __version__
 from ragci.adapters.pipeline import Responder
+from ragci.adapters.streams import events_in, streamed_reply
 from ragci.errors import InputError, QuestionError, did_you_mean
 from ragci.io.retries import BusyError, retry_after
 from ragci.io.secrets import redact, remember
@@ -23,6 +24,8 @@ from ragci.model.case import Case
 _METHODS = ("POST", "PUT", "GET")
 _PUBLIC_HEADERS = ("accept", "content-type", "user-agent")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_ACCEPT = "application/json, */*;q=0.5"
+_END_OF_STREAM = re.compile(rb"data: ?\[DONE\]\s*\Z")
 _QUOTED_CHARS = 200
 _INPUT = re.compile(r"\$(inputs\.\w+)")
 
@@ -76,11 +79,15 @@ class Http(Responder):
             body = self._fetch(self._built(case, config))
         except httpx2.HTTPError as error:
             raise QuestionError(f"the request failed: {type(error).__name__}: {error}") from error
-        try:
-            document = json.loads(body)
-        except (ValueError, RecursionError):
-            raise QuestionError(f"the reply is not JSON: {_opening(body)}") from None
-        reply = {key: _found(key, path, document) for key, path in self._paths.items()}
+        if (events := events_in(body)) is not None:
+            reply = streamed_reply(events, self._paths)
+            document = events[-1].data if events else None
+        else:
+            try:
+                document = json.loads(body)
+            except (ValueError, RecursionError):
+                raise QuestionError(f"the reply is not JSON: {_opening(body)}") from None
+            reply = {key: _found(key, path, document) for key, path in self._paths.items()}
         if isinstance(document, dict) and isinstance(document.get("declined"), bool):
             reply.setdefault("declined", document["declined"])
         if "chunks" in reply:
@@ -131,6 +138,9 @@ class Http(Responder):
                     )
                 if time.monotonic() > deadline:
                     raise QuestionError(f"timed out after {self._timeout:g} s (adapter.timeout)")
+                # A service may leave the connection open after its last event.
+                if _END_OF_STREAM.search(body[-20:]):
+                    break
         finally:
             response.close()
         if response.is_success:
@@ -170,7 +180,7 @@ def _checked_url(url: str | None) -> str:
 
 
 def _checked_headers(given: dict[str, str | int]) -> httpx2.Headers:
-    headers = httpx2.Headers({"Accept": "application/json", "User-Agent": f"ragci/{__version__}"})
+    headers = httpx2.Headers({"Accept": _ACCEPT, "User-Agent": f"ragci/{__version__}"})
     for name, typed in given.items():
         value = str(typed).strip()
         if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):

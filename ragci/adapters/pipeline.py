@@ -2,15 +2,14 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from threading import current_thread, main_thread
 from typing import Any
 
 from ragci.adapters.builtin import Builtin
 from ragci.adapters.replies import to_answer, to_retrieval
-from ragci.adapters.signatures import asking, context_taken
-from ragci.adapters.user_code import describe, user_code
+from ragci.adapters.user_code import Method, describe, user_code, wait_for
 from ragci.contract import AdapterSpec, Answer, RetrievalTrace, Step
 from ragci.errors import InputError, QuestionError, RagciError, UntrustworthyError
 from ragci.io.retries import Retrier, Retry, pause_asked_by
@@ -18,6 +17,8 @@ from ragci.model.case import Case
 from ragci.model.protocols import Corpus
 from ragci.model.trace import Trace, points_to
 
+_ARGUMENTS = ("question", "index", "config")
+"""`answer` gets the trace in the index's place."""
 _LONGEST_PAUSE = 300
 
 
@@ -74,7 +75,7 @@ class Pipeline:
             self.require_answers("metrics.steps=cited")
             self.can_retrieve = True
         methods = [name for name in ("retrieve", "answer") if hasattr(adapter, name)]
-        self._methods = {name: asking(getattr(adapter, name)) for name in methods}
+        self._methods = {name: Method(getattr(adapter, name), _ARGUMENTS) for name in methods}
         self._is_live = not isinstance(adapter, Responder) or adapter.timed
         self._retrier = Retrier(_retry_for, retries if self._is_live else 0)
 
@@ -90,7 +91,7 @@ class Pipeline:
             advice = "The built-in adapter takes no inputs."
             advice = "Set adapter.query.history_turns." if "history" in unused else advice
         else:
-            taken = {n for m in self._methods for n in context_taken(getattr(self.adapter, m))}
+            taken = {name for method in self._methods.values() for name in method.context}
             unused = sorted({name.partition(".")[0] for name in names} - taken)
             advice = f"Give its retrieve or answer a parameter named {' and one '.join(unused)}."
         lost = f"The golden set has {', '.join(unused)}, which the adapter doesn't take"
@@ -106,9 +107,10 @@ class Pipeline:
         """The adapter gets `config` itself, and may change it."""
         if not hasattr(self.adapter, "build_index"):
             return None
+        build = Method(self.adapter.build_index, ("corpus", "config"))
         lacking = "" if corpus is not None else ", with corpus=None because corpus.path is not set,"
         with user_code(f"The adapter's build_index{lacking}"):
-            return _finished(self.adapter.build_index(corpus, config), None)
+            return wait_for(build(corpus, config), None)
 
     def ask(self, case: Case, index: object, config: Mapping[str, Any], answers: bool) -> Trace:
         """A failure is part of the trace. Only a RagciError, which ends the command, is raised."""
@@ -138,20 +140,24 @@ class Pipeline:
     def close(self) -> None:
         if callable(close := getattr(self.adapter, "close", None)):
             with user_code("The adapter's close"):
-                _finished(close(), self._timeout)
+                wait_for(close(), self._timeout)
 
     def _call(
         self, case: Case, index: object, config: dict[str, Any], answers: bool
     ) -> tuple[RetrievalTrace | None, Answer | None]:
         retrieval, query = None, case.question
         if "retrieve" in self._methods:
-            reply = _finished(self._methods["retrieve"](case, index, config), self._timeout)
+            reply = wait_for(
+                self._methods["retrieve"](query, index, config, **case.context), self._timeout
+            )
             retrieval = to_retrieval(reply, query)
             if not answers:
                 return retrieval, None
         # A copy, so that an `answer` that reorders its chunks can't change what is scored.
         given = to_retrieval(retrieval, query) if retrieval else RetrievalTrace()
-        reply = _finished(self._methods["answer"](case, given, config), self._timeout)
+        reply = wait_for(
+            self._methods["answer"](query, given, config, **case.context), self._timeout
+        )
         return retrieval, to_answer(reply)
 
     def _respond(
@@ -200,11 +206,3 @@ def _to_score(
         chunks = retrieval.all_chunks
         cited = [chunk for citation in cited for chunk in chunks if points_to(citation, chunk)]
     return RetrievalTrace([Step(query, cited)])
-
-
-def _finished(reply: Any, timeout: float | None) -> Any:
-    if not isinstance(reply, Awaitable):
-        return reply
-    from ragci.adapters.awaiting import wait_for
-
-    return wait_for(reply, timeout)

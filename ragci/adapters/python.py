@@ -3,13 +3,11 @@
 import importlib.util
 import inspect
 import sys
-from collections.abc import Callable, Mapping
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from ragci.adapters.signatures import taking_what_it_needs
 from ragci.adapters.user_code import user_code
 from ragci.errors import InputError, did_you_mean
 from ragci.record import fingerprint
@@ -35,21 +33,23 @@ def find_adapter(file: str, name: str | None) -> Any:
             )
         named = getattr(module, name)
         if inspect.isfunction(named):
-            return _of_functions({"retrieve" if name == "retrieve" else "answer": named})
+            return SimpleNamespace(**{"retrieve" if name == "retrieve" else "answer": named})
         return named
     classes = list(dict.fromkeys(filter(inspect.isclass, vars(module).values())))
     able = [cls for cls in classes if any(hasattr(cls, method) for method in _METHODS)]
-    own = [cls for cls in able if cls.__module__ == module.__name__]
+    defined_here = [cls for cls in able if cls.__module__ == module.__name__]
     decorated = [cls for cls in able if hasattr(cls, "__ragci_spec__")]
     functions = {
         method: function
         for method in (*_METHODS, "build_index")
         if inspect.isfunction(function := getattr(module, method, None))
     }
-    retrieving = [cls for cls in own if hasattr(cls, "retrieve")]
-    found = [cls for cls in decorated if cls in own] or decorated or retrieving or own
+    retrieving = [cls for cls in defined_here if hasattr(cls, "retrieve")]
+    found = (
+        [cls for cls in decorated if cls in defined_here] or decorated or retrieving or defined_here
+    )
     if not found and functions:
-        return _of_functions(functions)
+        return SimpleNamespace(**functions)
     found = found or able
     found = [cls for cls in found if not any(cls in other.__mro__[1:] for other in found)]
     if len(found) == 1:
@@ -58,10 +58,6 @@ def find_adapter(file: str, name: str | None) -> Any:
         names = ", ".join(cls.__name__ for cls in found)
         raise InputError(f"{file} has several adapters: {names}. Choose one with adapter.name.")
     raise InputError(f"{file} has no class with a method retrieve(query, index, config).")
-
-
-def _of_functions(functions: Mapping[str, Callable[..., Any]]) -> SimpleNamespace:
-    return SimpleNamespace(**{name: taking_what_it_needs(f) for name, f in functions.items()})
 
 
 def _import(path: Path) -> ModuleType:

@@ -1,12 +1,14 @@
 """Turns whatever a pipeline returned into ragci's records, or says why it can't."""
 
+import json
 import math
 import re
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from msgspec.structs import astuple
 
+from ragci.adapters.streams import drained, final_state, graph_value
 from ragci.contract import Answer, Chunk, RetrievalTrace, Step, TokenUsage
 from ragci.errors import QuestionError
 
@@ -28,17 +30,41 @@ _DEEPEST_ANSWER = 6
 
 
 def to_retrieval(reply: object, query: str) -> RetrievalTrace:
+    if type(reply) is not list:
+        reply = _whole_retrieval(reply)
     steps = _field(reply, "steps")
     if steps is None:
-        chunks = reply if type(reply) is list else _output(reply, _CHUNKS)
+        chunks = _chunks_in(reply)
         steps = [Step(query, reply if chunks is None else chunks)]  # type: ignore[arg-type]
         if chunks is None and isinstance(messages := _field(reply, "messages"), list):
-            steps = _searches_in(_this_turn(messages))
+            steps = _searches_in(_this_turn(messages), _field(reply, "structured_response"))
     return RetrievalTrace(
         [Step(_text(_field(s, "query") or query), _chunks(_field(s, "chunks"))) for s in steps],
         tokens=_tokens(reply),
         cost_usd=_number(_field(reply, "cost_usd"), "cost_usd"),
     )
+
+
+def _whole_retrieval(reply: object) -> object:
+    """A generator gives chunks one by one, or is the stream of a chain or an agent."""
+    if (pieces := drained(reply)) is None:
+        return graph_value(reply)
+    opening = pieces[0] if pieces else None
+    is_a_chunk = isinstance(opening, dict) and _first([opening], (*_TEXT, *_DOC_ID, "node"))
+    state = None if is_a_chunk else final_state(pieces)
+    return pieces if state is None else state
+
+
+def _chunks_in(reply: Any) -> Any:
+    """None where the reply has no field for them."""
+    # Haystack's answers hold the documents that they were made from.
+    answers = reply if type(reply) is list else _output(reply, ("answers",))
+    if isinstance(answers, list) and answers and _field(answers[0], "query") is not None:
+        if (documents := _field(answers[0], "documents")) is not None:
+            return documents
+        if hasattr(answers[0], "document"):
+            return [answer.document for answer in answers if answer.document]
+    return reply if type(reply) is list else _output(reply, _CHUNKS)
 
 
 def _this_turn(messages: list[Any]) -> list[Any]:
@@ -52,9 +78,12 @@ def _role(message: object) -> object:
     return getattr(role, "value", role)
 
 
-def _searches_in(messages: list[Any]) -> list[Step]:
+def _searches_in(messages: list[Any], structured: object) -> list[Step]:
     """A LangChain agent's tool calls that returned documents as their artifact."""
     results = [message for message in messages if _role(message) == "tool"]
+    # With `ToolStrategy`, the structured answer is one more tool call, whose result comes last.
+    if structured is not None and results and results[-1] is messages[-1]:
+        results.pop()
     found = [result for result in results if isinstance(_field(result, "artifact"), list)]
     if results and not found:
         raise QuestionError(
@@ -71,13 +100,12 @@ def _unwrapped(reply: Any) -> Any:
     # LlamaIndex's streams have a `response` too, which is empty until they have been read.
     if hasattr(reply, "response_gen") or hasattr(reply, "async_response_gen"):
         return _first([reply], ("response_txt", "response")) or _stream_of(reply)
-    if isinstance(reply, AsyncIterator):
-        from ragci.adapters.awaiting import collected
-
-        reply = iter(collected(reply))
-    if isinstance(reply, Iterator):
-        pieces = [piece if isinstance(piece, str) else _unwrapped(piece) for piece in reply]
-        return "".join(pieces) if all(isinstance(piece, str) for piece in pieces) else None
+    if (pieces := drained(reply)) is not None:
+        return _text_of_pieces(pieces)
+    if (structured := _field(reply, "structured_response")) is not None:
+        return _structured_text(structured)
+    if isinstance(reply, list) and reply and _field(reply[0], "query") is not None:
+        return reply[0]
     if isinstance(reply, list):
         blocks = [block.get("text") for block in reply if type(block) is dict and "type" in block]
         return "".join(filter(None, blocks)) if any(blocks) else None
@@ -93,6 +121,23 @@ def _unwrapped(reply: Any) -> Any:
     return text[-1] if type(text) is tuple else text
 
 
+def _text_of_pieces(pieces: list[Any]) -> str | None:
+    texts = [piece if isinstance(piece, str) else _unwrapped(piece) or "" for piece in pieces]
+    is_text = all(isinstance(text, str) for text in texts)
+    return "".join(texts) if is_text and (any(texts) or not pieces or "" in pieces) else None
+
+
+def _structured_text(structured: Any) -> str:
+    """The field that is named like an answer, or a lone text, or else all of it as JSON."""
+    fields = structured if isinstance(structured, dict) else getattr(structured, "__dict__", {})
+    texts = {name: value for name, value in fields.items() if isinstance(value, str)}
+    if (named := _first([texts], ("answer", *_ANSWER))) is not None:
+        return str(named)
+    if len(texts) == len(fields) == 1:
+        return next(iter(texts.values()))
+    return json.dumps(fields or structured, ensure_ascii=False, default=str)
+
+
 def _stream_of(reply: Any) -> Any:
     if _field(reply, "achat_stream") is None and (stream := _field(reply, "response_gen")):
         return stream
@@ -100,6 +145,9 @@ def _stream_of(reply: Any) -> Any:
 
 
 def to_answer(reply: object) -> Answer:
+    if (pieces := drained(reply)) is not None:
+        reply = final_state(pieces) or _text_of_pieces(pieces)
+    reply = graph_value(reply)
     text: Any = reply
     # Frameworks wrap the text: a pipeline's output holds replies, which hold a message.
     for _ in range(_DEEPEST_ANSWER):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ragci.adapters.signatures import asking
+from ragci.adapters.user_code import Method
 from ragci.engine.questions import prepare_questions
 from ragci.model.case import Case, Turn
 from tests.adapters import test_command, test_http
@@ -15,6 +15,11 @@ from tests.support import DATA, numbered_cases, ragci, write, write_jsonl
 HISTORY = [{"role": "user", "content": "Install?"}, {"role": "assistant", "content": "On $id."}]
 INPUTS = {"tenant": "a&b"}
 CASE = Case("q", "And?", history=tuple(Turn(**turn) for turn in HISTORY), inputs=INPUTS)
+
+
+def asking(function):
+    method = Method(function, ("question", "index", "config"))
+    return lambda case, *usual: method(case.question, *usual, **case.context)
 
 
 @pytest.fixture(autouse=True)
@@ -30,6 +35,9 @@ def golden():
         (lambda q, i, c, history: [i, c, history], ["index", "config", HISTORY]),
         (lambda q, history, config: [history, config], [HISTORY, "config"]),
         (lambda q, *, inputs=None: inputs, INPUTS),
+        (lambda q, config: config, "config"),
+        (lambda q, k=5: k, 5),
+        (lambda *all: all, ("And?", "index", "config")),
         (lambda inputs, i, c: inputs, "And?"),
     ],
 )

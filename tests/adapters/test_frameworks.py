@@ -1,5 +1,7 @@
 """The real libraries' objects, returned as they are. `.ci/steps/72-examples.sh` installs them."""
 
+from typing import TypedDict
+
 import pytest
 
 import ragci
@@ -130,7 +132,7 @@ def test_haystack_pipelines():
     assert {to_answer(reply).text for reply in replies} == {"yes"}
 
 
-def langchain_agent(*replies):
+def langchain_agent(*replies, **options):
     from langchain.agents import create_agent
     from langchain_core.documents import Document
     from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
@@ -145,7 +147,9 @@ def langchain_agent(*replies):
         """Search the documents."""
         return query, [Document(f"about {query}", metadata={"source": f"{query}.md"})]
 
-    return create_agent(Scripted(messages=iter(replies)), [search])
+    return create_agent(
+        Scripted(messages=iter(replies), disable_streaming=True), [search], **options
+    )
 
 
 def test_langchain_agents():
@@ -186,7 +190,7 @@ def test_llamaindex_streams_and_agents(is_async):
     from llama_index.core.chat_engine import ContextChatEngine, SimpleChatEngine
     from llama_index.core.llms import ChatMessage, MockLLM
 
-    from ragci.adapters.awaiting import wait_for
+    from ragci.adapters.user_code import wait_for
 
     llm = MockLLM(max_tokens=3)
     index = SummaryIndex.from_documents([Document(text="red fox", id_="a.md")])
@@ -221,3 +225,105 @@ def test_haystack_agents():
     assert [to_answer(reply).text for reply in replies] == ["yes", "yes"]
     with pytest.raises(QuestionError, match="before it answered"):
         to_answer({"last_message": asked["messages"][0]})
+
+
+ASKED = {"messages": [("user", "Is it?")]}
+STREAM_MODES = [None, "values", "messages", ["updates", "messages", "custom"]]
+
+
+def calling(name, **arguments):
+    from langchain_core.messages import AIMessage
+
+    return AIMessage("", tool_calls=[{"name": name, "args": arguments, "id": name}])
+
+
+def assert_is_whole(call, found="about fox"):
+    assert to_answer(call()).text == "yes it is"
+    assert [text for text, *_ in chunks(call())] == [found]
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("mode", STREAM_MODES)
+def test_an_agents_stream_is_what_it_would_return(mode, version):
+    def agent():
+        return langchain_agent(calling("search", query="fox"), "yes it is")
+
+    assert_is_whole(lambda: agent().invoke(ASKED, version=version))
+    assert_is_whole(lambda: agent().stream(ASKED, stream_mode=mode, version=version))
+    assert_is_whole(lambda: agent().stream(ASKED, stream_mode=mode, subgraphs=True))
+    assert_is_whole(lambda: agent().astream(ASKED, stream_mode=mode, version=version))
+    assert_is_whole(lambda: agent().astream_events(ASKED))
+
+
+def test_an_agents_tokens_are_joined():
+    from langchain.agents import create_agent
+    from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
+
+    agent = create_agent(GenericFakeChatModel(messages=iter(["yes it is"])))
+    assert to_answer(agent.stream(ASKED, stream_mode="messages")).text == "yes it is"
+
+
+@pytest.mark.parametrize("mode", ["values", "updates"])
+def test_a_graph_of_ones_own(mode):
+    from langchain_core.documents import Document
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.graph import StateGraph
+    from langgraph.types import interrupt
+
+    class State(TypedDict):
+        question: str
+        context: list
+        answer: str
+
+    def graph(write, **options):
+        steps = [("find", lambda _: {"context": [Document("about fox")]}), ("write", write)]
+        return StateGraph(State).add_sequence(steps).set_entry_point("find").compile(**options)
+
+    answering = graph(lambda _: {"answer": "yes it is"})
+    assert_is_whole(lambda: answering.stream({"question": "q"}, stream_mode=mode))
+    assert_is_whole(lambda: answering.invoke({"question": "q"}, version="v2"))
+    waiting = graph(lambda _: interrupt("May I?"), checkpointer=InMemorySaver())
+    for call in (waiting.invoke, waiting.stream):
+        with pytest.raises(QuestionError, match="interrupted"):
+            to_answer(call({"question": "q"}, {"thread_id": 1}, version="v2"))
+
+
+def test_a_retrieval_chains_stream():
+    from langchain_classic.chains import create_retrieval_chain
+    from langchain_classic.chains.combine_documents import create_stuff_documents_chain
+    from langchain_core.documents import Document
+    from langchain_core.language_models.fake_chat_models import FakeListChatModel
+    from langchain_core.prompts import ChatPromptTemplate
+    from langchain_core.runnables import RunnableLambda
+
+    prompt = ChatPromptTemplate.from_template("{context} {input}")
+    writer = create_stuff_documents_chain(FakeListChatModel(responses=["yes it is"]), prompt)
+    chain = create_retrieval_chain(RunnableLambda(lambda _: [Document("about fox")]), writer)
+    assert_is_whole(lambda: chain.stream({"input": "q"}))
+    assert_is_whole(lambda: chain.astream({"input": "q"}))
+
+
+def test_an_agent_with_a_structured_answer():
+    from langchain.agents.structured_output import ToolStrategy
+    from pydantic import BaseModel
+
+    class Reply(BaseModel):
+        answer: str
+        confidence: float
+
+    def agent(*searches):
+        reply = calling("Reply", answer="yes it is", confidence=1)
+        return langchain_agent(*searches, reply, response_format=ToolStrategy(Reply))
+
+    assert_is_whole(lambda: agent(calling("search", query="fox")).invoke(ASKED))
+    assert_is_whole(lambda: agent(calling("search", query="fox")).stream(ASKED))
+    assert chunks(agent().invoke(ASKED)) == []
+
+
+def test_haystacks_answer_builder():
+    from haystack import Document
+    from haystack.components.builders import AnswerBuilder
+
+    built = AnswerBuilder().run("q", ["yes it is"], documents=[Document(content="about fox")])
+    for reply in (built, {"answer_builder": built}, built["answers"], built["answers"][0]):
+        assert_is_whole(lambda reply=reply: reply)

@@ -1,10 +1,15 @@
 import gzip
 import json
 import threading
+from contextlib import closing
+from itertools import accumulate
 from pathlib import Path
 
 import pytest
 
+from ragci.adapters.http import Http
+from ragci.errors import QuestionError
+from ragci.model.case import Case
 from tests.hosts.loopback import serving
 from tests.support import numbered_cases, ragci, write, write_jsonl
 
@@ -143,7 +148,7 @@ def test_a_service_that_only_answers():
     write_jsonl("tests/golden.jsonl", [{"id": "a", "question": "Sky?", "reference_answer": "blue"}])
     with serving(lambda request: (200, {"answer": "Blue"})) as server:
         done = run(server, "adapter.chunks=null")
-    assert done.json["metrics"]["token_f1"]["mean"] == 1
+    assert done.json["metrics"]["answer_recall"]["mean"] == 1
 
 
 @pytest.mark.parametrize(
@@ -163,3 +168,74 @@ def test_mistakes_are_named_before_any_request(override, message):
         done = run(server, override)
     assert (done.code, server.requests) == (64, [])
     assert message in done.text
+
+
+SOURCES = [{"doc_id": "d1", "text": "Fifty-five\u2028days"}]
+
+
+def sent(*events):
+    """Server-sent events, from data or from pairs of a name and data."""
+    pairs = [event if isinstance(event, tuple) else ("message", event) for event in events]
+    texts = [(name, d if isinstance(d, str) else json.dumps(d)) for name, d in pairs]
+    return ": ping\r\n\r\n" + "".join(f"event: {n}\r\ndata: {d}\r\n\r\n" for n, d in texts)
+
+
+def lines(*events):
+    return "\n".join(json.dumps(event, ensure_ascii=False) for event in events)
+
+
+def streamed(body, answer="answer", chunks="chunks"):
+    keys = {"method": "POST", "request": None, "headers": {}, "cost_usd": None, "timeout": 5}
+    with (
+        serving(lambda request: (200, body.encode())) as server,
+        closing(Http(server.url, chunks=chunks, answer=answer, max_reply_bytes=9999, **keys)) as to,
+    ):
+        return to.respond(Case("q", "?"), None, {})
+
+
+PIECES = ["5", "5", " días", " [1]"]
+WHOLE = "".join(PIECES)
+NEW = [{"answer": piece} for piece in PIECES]
+FOUND = {"chunks": SOURCES}
+
+
+@pytest.mark.parametrize(
+    ("body", "paths"),
+    [
+        (lines(FOUND, *NEW, {"done": True}), ()),
+        (sent(FOUND, *NEW, "[DONE]"), ()),
+        (sent(FOUND, *NEW, FOUND | {"answer": WHOLE}).rstrip(), ()),
+        (sent(*({"answer": text} | FOUND for text in accumulate(PIECES))), ()),
+        (sent(("chunks", SOURCES), *PIECES, ("end", "bye")), ()),
+        (
+            sent(("doc", SOURCES[0]), ("think", {"t": "Hm"}), *(("say", {"t": p}) for p in PIECES)),
+            ("say.t", "doc"),
+        ),
+        (
+            sent({"choices": [], **FOUND}, *({"choices": [{"delta": n}]} for n in NEW)),
+            ("choices[0].delta.answer",),
+        ),
+        (
+            lines({"kind": "think", "answer": "Hm", **FOUND}, *({"kind": "say"} | n for n in NEW)),
+            ("[?kind=='say'].answer",),
+        ),
+    ],
+)
+def test_a_stream_is_one_reply(body, paths):
+    assert streamed(body, *paths) == {"chunks": SOURCES, "answer": WHOLE}
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        (sent(FOUND, *NEW, ("error", "overloaded")), "overloaded"),
+        (lines(FOUND, *NEW, {"error": {"message": "overloaded"}}), "overloaded"),
+        (sent(FOUND, *NEW).rstrip()[:-3], "cut off"),
+        (lines(FOUND, *NEW)[:-3], "cut off"),
+        (lines(FOUND, {"answer": "5", "done": False}), "cut off"),
+        (sent(*NEW), "finds no list"),
+    ],
+)
+def test_half_a_stream_is_a_failure(body, reason):
+    with pytest.raises(QuestionError, match=reason):
+        streamed(body)

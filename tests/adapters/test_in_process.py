@@ -96,7 +96,7 @@ def test_replay_counts_an_absent_result_as_a_failure():
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("```json", "must be one JSON object"),
+        ("""{"id": "q0", "chunks": [""", "JSON"),
     ],
 )
 def test_a_replay_file_that_is_not_jsonl_names_the_cause(text, cause):
