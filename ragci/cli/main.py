@@ -72,12 +72,10 @@ def _start(arguments: Sequence[str]) -> int:
 
 
 def _respond(arguments: Sequence[str], out: TextIO) -> int:
-    from ragci.cli.arguments import parse
+    from ragci.cli.arguments import help_text, parse
 
     request = parse(arguments)
     if "help" in request.switches:
-        from ragci.cli.help import help_text
-
         with suppress(BrokenPipeError):
             print(help_text(request.words), file=out, flush=True)
         return 0
