@@ -192,7 +192,8 @@ class Composer:
         for choices, values in (*self._project, *experiment, typed):
             keys = dict(flatten(values)).keys() - earlier_keys
             implied = [kind for key, kind in _ADAPTER_IMPLIED_BY.items() if key in keys]
-            if implied and not self.groups.written_in("adapter", adapter):
+            is_users_option = adapter and self.groups.written_in("adapter", adapter)
+            if implied and not is_users_option:
                 choices = {"adapter": implied[0]} | choices
             layers.append(Layer(choices, values))
             adapter = choices.get("adapter", adapter)

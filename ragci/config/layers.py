@@ -157,7 +157,7 @@ class Groups:
         """The choices in Hydra's words."""
         names = {group: self._name_in_hydra(group, option) for group, option in choices.items()}
         return [
-            f"{group}=[{','.join(name)}]" if isinstance(name, list) else f"{group}={name or 'null'}"
+            f"{group}=[{','.join(name)}]" if isinstance(name, list) else f"{group}={name}"
             for group, name in names.items()
         ]
 
@@ -198,8 +198,10 @@ class Groups:
         """A user's file is stored on the way, under a name that no packaged file has."""
         if isinstance(option, list):
             return [self._name_in_hydra(group, each) for each in option]
+        if option is None and group not in _SEVERAL_AT_ONCE:
+            raise InputError(f"{group} can't be left out. Name one of its options.")
         if option is None or group not in self.names:
-            return [] if option is None and group in _SEVERAL_AT_ONCE else option
+            return option or []
         if (path := self._find(group, option)).is_relative_to(CONF):
             return path.stem
         name = "user_" + re.sub(r"[^A-Za-z0-9_-]", lambda odd: f"{ord(odd[0]):x}", str(path))

@@ -200,6 +200,7 @@ def test_lists_need_no_quoting():
         ("seed=1,2", "-m"),
         ("gate -m seed=1,2", "can't take -m"),
         ("run ~gate.alpha", "alpha"),
+        ("run ~gate", "can't be left out"),
         ("run adapter.query=3", "adapter.query"),
         ("run adapter._target_=no.such.Class", "no module"),
         ("run =3", "not an override"),
