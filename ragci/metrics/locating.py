@@ -32,8 +32,8 @@ class Located(NamedTuple):
     """Its length in the document, so that no cleaning changes it."""
     placements: tuple[Placement, ...] = ()
     """Several where its text repeats and no offsets choose. None where it isn't the corpus's."""
-    has_more: bool = True
-    """Whether it has text that the placements don't account for, such as a heading."""
+    rest: int = 0
+    """How many of its letters a placement doesn't account for, such as those of a heading."""
 
 
 class Locator:
@@ -92,9 +92,7 @@ class Locator:
         if doc_id is None or doc_id not in self.documents or (text and not offsets):
             return Located(doc_id, len(text) or (offsets[1] - offsets[0] if offsets else 0))
         start, end = offsets or (0, len(self.documents[doc_id].text))
-        return Located(
-            doc_id, len(text) or end - start, (Placement(doc_id, ((start, end),)),), False
-        )
+        return Located(doc_id, len(text) or end - start, (Placement(doc_id, ((start, end),)),))
 
     def starts(self, wanted: str) -> list[tuple[str, int]]:
         """The documents, and their letters, at which a text with these letters may start."""
@@ -118,9 +116,7 @@ class _Chunk:
         text, offsets, documents = self.text.text, self._offsets, self._documents
         for doc_id in doc_ids or () if offsets else ():
             if offsets and doc_id in documents and holds(documents[doc_id].text, *offsets, text):
-                return Located(
-                    doc_id, offsets[1] - offsets[0], (Placement(doc_id, (offsets,)),), False
-                )
+                return Located(doc_id, offsets[1] - offsets[0], (Placement(doc_id, (offsets,)),))
         windows = self._windows(doc_ids)
         if verbatim := self._nearest(list(islice(self._verbatim_in(windows), self._most))):
             return _verbatim(verbatim, len(text))
@@ -135,7 +131,7 @@ class _Chunk:
         more = len(self.text.letters) - most
         chars = sum(end - start for start, end in placements[0].spans)
         chars = chars if more <= HEADING_LETTERS else len(text)
-        return Located(placements[0].doc_id, chars, placements, more > 0)
+        return Located(placements[0].doc_id, chars, placements, more)
 
     @property
     def _most(self) -> int | None:
@@ -204,4 +200,4 @@ class _Chunk:
 
 def _verbatim(starts: list[tuple[str, int]], size: int) -> Located:
     placements = tuple([Placement(doc_id, ((at, at + size),)) for doc_id, at in starts])
-    return Located(starts[0][0], size, placements, False)
+    return Located(starts[0][0], size, placements)

@@ -13,13 +13,22 @@ from ragci.contract import Chunk, Step
 from ragci.metrics.locating import Located, Locator, Placement
 from ragci.model.case import Question, Target
 from ragci.model.trace import ChunkText, Match, Observation, Piece, Trace
-from ragci.text.aligning import Aligner, is_convincing, may_share, occurrences, stands_alone
+from ragci.text.aligning import (
+    HEADING_LETTERS,
+    Aligner,
+    is_convincing,
+    may_share,
+    occurrences,
+    stands_alone,
+)
 from ragci.text.folding import FoldedText, Span, letters_as_written
 from ragci.text.locate import cleaned_copies, union_length
 from ragci.text.names import DocumentNames, folders_agree
 from ragci.text.tokens import sentence_spans, words
 
 _FEW_PLACES = 8
+# In letters. A long one is a summary that a model wrote of the document.
+_SHORT_HEADING, _LONG_HEADING = 80, 600
 _SHORTEST_SENTENCE, _SENTENCE_REACH = 20, 400
 _SENTENCE_END = re.compile(r"[.!?。！？؟।]\W*$")
 _NEAR_MISS_SHARE, _STEM_LETTERS = 0.5, 5
@@ -146,9 +155,13 @@ class _Search:
         """By rank."""
         target, found, is_whole = self._target, [], False
         home = target.passage.doc_id
+        has_text = any([chunk.text for chunk in chunks])
         for rank, chunk in enumerate(chunks, 1):
             if target.passage.is_whole_document:
                 parts = self._in_document(chunk, located[rank - 1] if located else None)
+            elif has_text and not chunk.text and chunk.char_start is None:
+                # Among chunks with text this is an empty page, and not a whole document.
+                continue
             elif located:
                 parts = self._in_corpus(chunk, located[rank - 1], copies_too=not is_whole)
             elif home is None or chunk.doc_id in (None, home):
@@ -204,9 +217,10 @@ class _Search:
                 best = max(best, held, key=_size)
                 if _size(best) == self._chars:
                     return best
-        if best or not located.has_more or not chunk.text:
+        if best or (located.placements and not located.rest) or not chunk.text:
             return best
-        if located.placements or located.doc_id not in (None, self._target.doc_id):
+        is_placed = located.placements and located.rest <= HEADING_LETTERS
+        if is_placed or located.doc_id not in (None, self._target.doc_id):
             return self._as_a_copy(chunk)
         return self._by_text(chunk)
 
@@ -329,7 +343,14 @@ def _shared_text(passage_text: str, chunk_text: str) -> list[_Held]:
         spans = aligner.spans(runs)
         if len(shared) == len(passage.letters):
             return [_Held(0, len(passage_text), spans[0][1][0])]
-        found += [_Held(*span, at, is_convincing(shared)) for span, (at, _) in spans]
+        # Any sentence may begin or end with a few of the passage's words.
+        heading = runs[0].chunk if runs[0].source else 0
+        is_cut = runs[-1].source_end < len(passage.letters)
+        footer = len(chunk.letters) - runs[-1].chunk_end if is_cut else 0
+        is_much = stands_alone(shared) or 2 * len(shared) >= len(passage.letters)
+        most = (_LONG_HEADING, HEADING_LETTERS) if is_much else (_SHORT_HEADING, 0)
+        sure = is_convincing(shared) and heading <= most[0] and footer <= most[1]
+        found += [_Held(*span, at, sure) for span, (at, _) in spans]
     return found
 
 

@@ -28,7 +28,7 @@ _STRONG_BREAK = re.compile(r"\n|[.!?](?=\s)|[。！？؟।]")
 _BREAK = re.compile(rf"{_STRONG_BREAK.pattern}|[:：>|\])】—–…]| - |\.\.\.")
 _OPTIONAL = re.compile(
     r"(?:(?<=\n)|(?<=[.:;] ))[\s>*\0]*(?:\d{1,3}|[a-z]|[ivx]{2,4})\\?[.)](?=\s)"  # a list's number
-    r"|\[\^?\d{1,3}\\?\]|!\[[^\]\n]*\]|https?://\S+"  # a footnote mark, an image, an address
+    r"|\[[^\]\n]{1,20}\](?!\0)|!\[[^\]\n]*\]|https?://\S+"  # a mark such as [1], an image, an address
 )
 _MINUS = re.compile(r"[\s(][-−–][$€£¥₹]?$")
 _DASH, _CURRENCY = re.compile(r"[-−–—‐‑]"), re.compile(r"[$€£¥₹₩₽%]")
@@ -110,7 +110,7 @@ class Aligner:
             # Only the longest is tried: a shorter one would be a part of a changed sentence.
             if anchor.size == seeds[0].size:
                 runs = self._without_headings(self._chain(anchor, seeds))
-                if runs and self.is_unchanged(runs):
+                if runs and not _goes_on(runs, seeds) and self.is_unchanged(runs):
                     yield runs
 
     def meetings(self) -> Iterator[list[Run]]:
@@ -234,12 +234,14 @@ class Aligner:
             size = min(len(in_source), len(in_chunk))
             if Indel.normalized_similarity(in_source[:size], in_chunk[:size]) >= _RESEMBLES:
                 return None
-            # Where the source has the same break, "Basic: nine seats" became "Plus: nine seats".
-            is_replaced = mark[0] in self._source.marks_at(run.source + at) and (
-                mark.re is _BREAK
-                or not is_convincing(in_source)
-                or (in_source[0] + in_chunk[0]).isdigit()
-            )
+            # "Basic: nine seats" and "Plus: nine seats" part ways at a break too.
+            has_the_break = mark[0] in self._source.marks_at(run.source + at)
+            if is_convincing(in_source):
+                is_replaced = has_the_break and (
+                    mark.re is _BREAK or (in_source[0] + in_chunk).isdigit()
+                )
+            else:
+                is_replaced = has_the_break or forwards or (in_source[0] + in_chunk[0]).isdigit()
             if not is_replaced:
                 return inwards
         return None
@@ -310,7 +312,8 @@ class Aligner:
         """The offsets of an end of a run, with the spaces and marks that both have beyond it."""
         source, chunk, step = self._source, self._chunk, 1 if forwards else -1
         gap, chunk_gap = source.gap_at(in_source), chunk.gap_at(in_chunk)
-        marks = chunk.text[slice(*chunk_gap)]
+        has_markup = BLANK in source.shown[slice(*gap)]
+        marks = chunk.text[slice(*chunk_gap)] if has_markup else chunk.marks_at(in_chunk)
         if 0 < in_chunk < len(chunk.letters):
             if not 0 < in_source < len(source.letters):
                 return gap[::step][1], chunk_gap[::step][0] + step * min(
@@ -327,6 +330,17 @@ class Aligner:
             gap[::step][0] + step * taken,
             chunk_gap[::step][0] + step * min(taken, len(marks)),
         )
+
+
+def _goes_on(runs: list[Run], seeds: list[Run]) -> bool:
+    """Whether the texts agree again, a few words past where they parted."""
+    first, last = runs[0], runs[-1]
+    for seed in seeds:
+        before = first.source - seed.source_end, first.chunk - seed.chunk_end
+        after = seed.source - last.source_end, seed.chunk - last.chunk_end
+        if any(min(gaps) >= 0 and max(gaps) <= _COMPARED_LETTERS for gaps in (before, after)):
+            return True
+    return False
 
 
 def _end_that_begins(first: str, second: str) -> int:

@@ -20,6 +20,8 @@ _VARIANTS = {"ı": "i", "œ": "oe", "æ": "ae", "ى": "ي", "ة": "ه", "ٱ": "�
 
 _ENTITY = r"&(?:amp;)*#?\w{1,32};"
 _TAG = r"/?[A-Za-z][\w:-]*+(?:\s[^<>=]{0,200}+=[^<>]{0,2000}?)?\s*/?"
+# A converter may wrap an address at a hyphen, and a chunk may end inside one.
+_LINK_TARGET = r'\]\\?\((?:-\n|[^()\s]|\([^()\s]*+\))*+(?:\s+"[^"]{0,200}+"?)?\s*(?:\)|\Z)'
 # Each branch starts with a fixed character, which lets the engine skip the text between them.
 _MARKUP = re.compile(
     "|".join(
@@ -28,7 +30,7 @@ _MARKUP = re.compile(
             rf"<{_TAG}>",
             rf"&lt;{_TAG}&gt;",
             _ENTITY,
-            r"\]\\?\((?:[^()\s]|\([^()\s]*+\))*+(?:\s+\"[^\"\n]*+\")?(?:\)|\Z)",  # a link's target
+            _LINK_TARGET,
             r"\\(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[nrt])",
             r"```[\w+-]++(?=\s)",  # the language of a code block
             r"\{[#.][\w #.-]{1,200}\}",  # a Markdown heading's attributes
