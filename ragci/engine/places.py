@@ -22,7 +22,7 @@ def locate(dataset: Dataset, chunk: Chunk) -> ChunkPlace:
     located = dataset.locator.locate(chunk)
     if not located.placements:
         return ChunkPlace(located.doc_id, 0, 0)
-    doc_id, spans = located.placements[0]
+    doc_id, spans = located.placements[0].doc_id, located.placements[0].spans
     text = dataset.locator.documents[doc_id].text
     start, end = (min(max(0, at), len(text)) for at in (spans[0][0], spans[-1][1]))
     return ChunkPlace(doc_id, start, end, _checksum(text[start:end]))

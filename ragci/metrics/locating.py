@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
 from itertools import islice
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from ragci.contract import Chunk
 from ragci.model.trace import ChunkText
@@ -19,13 +20,13 @@ _SEARCHED_CHARS = 30_000
 _PROBE_LETTERS, _MOST_PROBES = 12, 40
 
 
-class Placement(NamedTuple):
+class Placement(Struct, frozen=True, gc=False):
     doc_id: str
     spans: tuple[Span, ...]
     """More than one where the chunk leaves out some lines, such as a page's footer."""
 
 
-class Located(NamedTuple):
+class Located(Struct, frozen=True, gc=False):
     doc_id: str | None
     """The document that it is from, as far as that can be told."""
     chars: int
@@ -45,7 +46,8 @@ class Locator:
         text, start = chunk.text, chunk.char_start
         document = self.documents.get(doc_id := chunk.doc_id or "")
         if document and text and start is not None and document.text.startswith(text, start):
-            return _verbatim([(doc_id, start % len(document.text))], len(text))
+            start %= len(document.text)
+            return Located(doc_id, len(text), (Placement(doc_id, ((start, start + len(text)),)),))
         return self._search(chunk.doc_id, start, chunk.char_end, text)
 
     def likeness(self, text: str, doc_id: str) -> ChunkText:
@@ -119,7 +121,8 @@ class _Chunk:
                 return Located(doc_id, offsets[1] - offsets[0], (Placement(doc_id, (offsets,)),))
         windows = self._windows(doc_ids)
         if verbatim := self._nearest(list(islice(self._verbatim_in(windows), self._most))):
-            return _verbatim(verbatim, len(text))
+            placements = tuple(Placement(d, ((at, at + len(text)),)) for d, at in verbatim)
+            return Located(placements[0].doc_id, len(text), placements)
         if not self.text.letters:
             return None
         aligned = list(islice(self._aligned_in(windows), self._most))
@@ -196,8 +199,3 @@ class _Chunk:
         claimed = tuple(map(document.letters_before, self._offsets))
         is_whole = sum(run.size for run in runs) == claimed[1] - claimed[0]
         return (self._offsets,) if is_whole and claimed[0] == runs[0].source else None
-
-
-def _verbatim(starts: list[tuple[str, int]], size: int) -> Located:
-    placements = tuple([Placement(doc_id, ((at, at + size),)) for doc_id, at in starts])
-    return Located(starts[0][0], size, placements)

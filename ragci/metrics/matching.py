@@ -2,11 +2,12 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from http import HTTPStatus
-from typing import NamedTuple, get_args
+from typing import get_args
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ragci.contract import Chunk, Step
@@ -23,10 +24,11 @@ from ragci.text.aligning import (
 )
 from ragci.text.folding import FoldedText, Span, letters_as_written
 from ragci.text.locate import cleaned_copies, union_length
-from ragci.text.names import DocumentNames, folders_agree
+from ragci.text.names import DocumentNames
 from ragci.text.tokens import sentence_spans, words
 
 _FEW_PLACES = 8
+_SHORT_DOCUMENT = 5000
 # In letters. A long one is a summary that a model wrote of the document.
 _SHORT_HEADING, _LONG_HEADING = 80, 600
 _SHORTEST_SENTENCE, _SENTENCE_REACH = 20, 400
@@ -42,13 +44,17 @@ _ERROR_PAGE = re.compile(
 _folded = lru_cache(4096)(FoldedText)
 
 
-class _Held(NamedTuple):
+class _Held(Struct, frozen=True, gc=False):
     """A part of a passage in a chunk. One that isn't `sure` counts only if others complete it."""
 
     start: int
     end: int
     chunk_offset: int
     sure: bool = True
+
+    @property
+    def span(self) -> Span:
+        return self.start, self.end
 
 
 class Matcher:
@@ -57,14 +63,20 @@ class Matcher:
     def __init__(self, names: DocumentNames, locator: Locator | None = None) -> None:
         self._names, self._locator = names, locator
         self._same = lru_cache(None)(names.same)
-        self._may_be = lru_cache(None)(self._possible_ids)
 
     def observe(self, question: Question, trace: Trace) -> Observation:
-        trace = self._with_known_ids(trace)
-        if trace.retrieval is None or question.stale or not question.targets:
-            return Observation(_compact(question, ()), trace)
-        chunks, targets, locator = trace.retrieval.all_chunks, question.targets, self._locator
+        targets, locator = question.targets, self._locator
+        chunks = trace.retrieval.all_chunks if trace.retrieval else []
         located = [locator.locate(chunk) for chunk in chunks] if locator else None
+        names = [chunk.doc_id for chunk in chunks]
+        if located:
+            is_respelt = names != [each.doc_id for each in located]
+        else:
+            is_respelt = any(self._same(name) not in (name, None) for name in names if name)
+        if is_respelt and (respelt := self._with_known_ids(trace)) != trace:
+            return self.observe(question, respelt)
+        if trace.retrieval is None or question.stale or not targets:
+            return Observation(_compact(question, ()), trace)
         pieces: list[Piece] = []
         near_miss = False
         for index, target in enumerate(targets):
@@ -72,7 +84,7 @@ class Matcher:
             for number, search in enumerate(searches):
                 pieces += [
                     Piece(rank, index, held.start, held.end, held.chunk_offset, number)
-                    for rank, held in search.held_by(chunks, located, self._may_be)
+                    for rank, held in search.held_by(chunks, located, self._names)
                 ]
             if not near_miss and not any(search.is_mostly_held for search in searches):
                 near_miss = any(search.was_rewritten() for search in searches)
@@ -88,19 +100,11 @@ class Matcher:
         )
         return Observation(_compact(question, chunks), trace, match)
 
-    def _possible_ids(self, name: str) -> frozenset[str]:
-        return frozenset(d for d in self._names.namesakes(name) if folders_agree(d, name))
-
     def _with_known_ids(self, trace: Trace) -> Trace:
         """The trace with its ids spelt as the corpus spells them, wherever that is certain."""
         if trace.retrieval is None:
             return trace
-        known, steps = self._names.doc_ids, trace.retrieval.steps
-        if not self._locator and all(c.doc_id in known for step in steps for c in step.chunks):
-            return trace
-        steps = [Step(step.query, list(map(self._respelt, step.chunks))) for step in steps]
-        if steps == trace.retrieval.steps:
-            return trace
+        steps = [Step(s.query, list(map(self._respelt, s.chunks))) for s in trace.retrieval.steps]
         answer = trace.answer and replace(
             trace.answer, cited_chunks=list(map(self._respelt, trace.answer.cited_chunks))
         )
@@ -112,7 +116,7 @@ class Matcher:
         same = self._same(name)
         home = self._locator.locate(chunk).doc_id if self._locator else same
         # A copy from a folder outside the corpus keeps its id, which a rule may forbid.
-        if home is None or home == name or (home != same and home not in self._may_be(name)):
+        if home is None or home == name or (home != same and not self._names.may_mean(name, home)):
             return chunk
         return replace(chunk, doc_id=home)
 
@@ -124,7 +128,8 @@ class Matcher:
         pieces: Sequence[Piece],
     ) -> dict[str, str]:
         """For a missed document, an id that may be its own, where no text can settle that."""
-        found = {piece.target for piece in pieces}
+        if len(found := {piece.target for piece in pieces}) == len(targets):
+            return {}
         return {
             doc_id: chunk.doc_id
             for index, target in enumerate(targets)
@@ -132,7 +137,7 @@ class Matcher:
             for at, chunk in enumerate(chunks)
             if chunk.doc_id and chunk.doc_id not in self._names.doc_ids
             if not chunk.text or (located is None and target.passage.is_whole_document)
-            if not (located and located[at].doc_id) and doc_id in self._may_be(chunk.doc_id)
+            if not (located and located[at].doc_id) and self._names.may_mean(chunk.doc_id, doc_id)
         }
 
 
@@ -143,6 +148,9 @@ class _Search:
         self._target, self._chars = target, target.chars
         self._documents = locator.documents if locator else {}
         self._passage = _folded(target.passage.text or "")
+        self._labelled: dict[str, list[Span]] = {}
+        for place in target.places if locator else ():
+            self._labelled.setdefault(place.doc_id, []).append((place.start, place.end))
         self._unplaced: list[Chunk] = []
         self.is_mostly_held = False
 
@@ -150,12 +158,12 @@ class _Search:
         self,
         chunks: Sequence[Chunk],
         located: Sequence[Located] | None,
-        may_be: Callable[[str], frozenset[str]],
+        names: DocumentNames,
     ) -> list[tuple[int, _Held]]:
         """By rank."""
         target, found, is_whole = self._target, [], False
         home = target.passage.doc_id
-        has_text = any([chunk.text for chunk in chunks])
+        has_text = any(chunk.text for chunk in chunks)
         for rank, chunk in enumerate(chunks, 1):
             if target.passage.is_whole_document:
                 parts = self._in_document(chunk, located[rank - 1] if located else None)
@@ -169,7 +177,7 @@ class _Search:
             elif is_whole:
                 # A second copy would add nothing.
                 continue
-            elif home in may_be(chunk.doc_id or ""):
+            elif names.may_mean(chunk.doc_id or "", home):
                 parts = self._by_text(chunk)
             else:
                 parts = self._as_a_copy(chunk)
@@ -178,11 +186,11 @@ class _Search:
                 is_whole = is_whole or (held.sure and held.end - held.start == self._chars)
         if not is_whole and any(not held.sure for _, held in found):
             marks = [m.span() for m in re.finditer(r"[\W_]+", self._passage.shown)]
-            if union_length([*marks, *(held[:2] for _, held in found)]) >= self._chars:
-                found = [(rank, held._replace(sure=True)) for rank, held in found]
+            if union_length([*marks, *(held.span for _, held in found)]) >= self._chars:
+                found = [(rank, replace(held, sure=True)) for rank, held in found]
         found = [(rank, held) for rank, held in found if held.sure]
         self.is_mostly_held = is_whole or (
-            2 * union_length(held[:2] for _, held in found) >= self._chars
+            2 * union_length(held.span for _, held in found) >= self._chars
         )
         return found
 
@@ -212,6 +220,10 @@ class _Search:
     def _in_corpus(self, chunk: Chunk, located: Located, copies_too: bool) -> list[_Held]:
         best: list[_Held] = []
         for placement in located.placements:
+            if placement.doc_id not in self._labelled and not self._may_be_in(
+                placement, copies_too
+            ):
+                continue
             for place in self._places_near(placement, copies_too):
                 held = list(_overlaps(place, placement.spans, self._chars))
                 best = max(best, held, key=_size)
@@ -223,6 +235,13 @@ class _Search:
         if is_placed or located.doc_id not in (None, self._target.doc_id):
             return self._as_a_copy(chunk)
         return self._by_text(chunk)
+
+    def _may_be_in(self, placement: Placement, copies_too: bool) -> bool:
+        """A quick test for a short document, which most chunks of a large corpus come from."""
+        document = self._documents[placement.doc_id]
+        if len(document.text) > _SHORT_DOCUMENT or not copies_too:
+            return copies_too
+        return self._passage.letters in document.letters
 
     def _places_near(self, placement: Placement, copies_too: bool) -> Iterator[Span]:
         """The labelled places that the chunk may touch, and then the true copies."""
@@ -242,13 +261,6 @@ class _Search:
                 document, needle, (before, before + len(needle.letters))
             ):
                 yield from cleaned_copies(document, passage, (at, at + size))
-
-    @cached_property
-    def _labelled(self) -> dict[str, list[Span]]:
-        spans: dict[str, list[Span]] = {}
-        for place in self._target.places:
-            spans.setdefault(place.doc_id, []).append((place.start, place.end))
-        return spans
 
     @cached_property
     def _needle(self) -> tuple[FoldedText, Span]:
@@ -291,7 +303,7 @@ class _Search:
         if len(chunk.text) == end - start and chunk.text.startswith(part, claimed[0].chunk_offset):
             return claimed
         found = self._by_text(chunk)
-        wanted = self._passage.letters[slice(*map(self._letters_before, claimed[0][:2]))]
+        wanted = self._passage.letters[slice(*map(self._letters_before, claimed[0].span))]
         is_sliver = not is_convincing(wanted) and len(part) < len(text)
         return claimed if wanted in _folded(chunk.text).letters and (found or is_sliver) else found
 
@@ -305,7 +317,7 @@ class _Search:
         if self._is_short and not self._documents:
             return []
         found = self._held_text(chunk)
-        return found if _size(found) == self._chars else [h._replace(sure=False) for h in found]
+        return found if _size(found) == self._chars else [replace(h, sure=False) for h in found]
 
     def _by_text(self, chunk: Chunk) -> list[_Held]:
         found = self._held_text(chunk) if chunk.text and self._passage.text else []

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from itertools import accumulate
 from math import log2
 from typing import NamedTuple
@@ -58,8 +59,6 @@ def _best_option(target: Target, pieces: Sequence[Piece]) -> tuple[float, int]:
 class Window:
     """What the first k chunks, or the first so many characters, hold of a question's passages."""
 
-    __slots__ = ("covered", "found", "grades", "k", "relevant", "retrieved", "slots", "useful")
-
     def __init__(
         self, targets: Sequence[Target], match: Match, threshold: float, size: int, in_chars: bool
     ) -> None:
@@ -74,6 +73,17 @@ class Window:
         self.found = sorted((r, g) for r, g in zip(ranks, self.grades, strict=True) if r)
         """The rank and grade of each passage found."""
         self.retrieved = sum(match.chunk_chars[:size])
+        self._targets, self._pieces = targets, pieces
+
+    @cached_property
+    def text(self) -> "RelevantText":
+        return RelevantText(self._targets, self._pieces)
+
+
+class RelevantText:
+    """How many of the passages' characters some pieces hold."""
+
+    def __init__(self, targets: Sequence[Target], pieces: Sequence[Piece]) -> None:
         if any(target.alternatives for target in targets):
             targets, pieces = _as_chosen(targets, pieces)
         origins, lengths = _origins(targets), [target.chars for target in targets]
@@ -155,10 +165,15 @@ def _average_precision(window: Window) -> float:
     return sum(precisions) / len(window.grades)
 
 
+def _coverage(window: Window) -> float | None:
+    return window.text.covered / window.text.relevant if window.text.relevant else None
+
+
 def _iou(window: Window) -> float | None:
-    if not window.relevant:
+    text = window.text
+    if not text.relevant:
         return None
-    return window.covered / (window.relevant + max(0, window.retrieved - window.covered))
+    return text.covered / (text.relevant + max(0, window.retrieved - text.covered))
 
 
 MEASURES: dict[str, Callable[[Window], float | None]] = {
@@ -168,8 +183,8 @@ MEASURES: dict[str, Callable[[Window], float | None]] = {
     "mrr": lambda window: 1 / window.found[0][0] if window.found else 0.0,
     "ndcg": _ndcg,
     "map": _average_precision,
-    "precision": lambda window: len(window.useful) / window.slots,
-    "coverage": lambda window: window.covered / window.relevant if window.relevant else None,
+    "precision": lambda window: len(window.text.useful) / window.slots,
+    "coverage": _coverage,
     "iou": _iou,
 }
 TAKE_A_BUDGET = ("recall", "all_passages_recall", "hit", "coverage")

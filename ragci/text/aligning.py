@@ -28,7 +28,8 @@ _STRONG_BREAK = re.compile(r"\n|[.!?](?=\s)|[。！？؟।]")
 _BREAK = re.compile(rf"{_STRONG_BREAK.pattern}|[:：>|\])】—–…]| - |\.\.\.")
 _OPTIONAL = re.compile(
     r"(?:(?<=\n)|(?<=[.:;] ))[\s>*\0]*(?:\d{1,3}|[a-z]|[ivx]{2,4})\\?[.)](?=\s)"  # a list's number
-    r"|\[[^\]\n]{1,20}\](?!\0)|!\[[^\]\n]*\]|https?://\S+"  # a mark such as [1], an image, an address
+    r"|\[[^\]\n]{1,20}\](?!\0)"  # a mark such as [1] or [edit]
+    r"|!\[[^\]\n]*\]|https?://\S+"  # an image, an address
 )
 _MINUS = re.compile(r"[\s(][-−–][$€£¥₹]?$")
 _DASH, _CURRENCY = re.compile(r"[-−–—‐‑]"), re.compile(r"[$€£¥₹₩₽%]")
@@ -114,12 +115,14 @@ class Aligner:
                     yield runs
 
     def meetings(self) -> Iterator[list[Run]]:
-        """Where one text ends as the other begins, even if in a few letters."""
+        """Where one ends as the other begins, or its second line does, even if in a few letters."""
         source, chunk = self._source.letters, self._chunk.letters
         if size := _end_that_begins(chunk, source):
             yield [Run(0, len(chunk) - size, size)]
-        if size := _end_that_begins(source, chunk):
-            yield [Run(len(source) - size, 0, size)]
+        heading = self._chunk.shown[: max(0, self._chunk.shown.find("\n", 0, HEADING_LETTERS))]
+        for start in sorted({0, len(letters_as_written(heading))} - {len(chunk)}):
+            if size := _end_that_begins(source, chunk[start:]):
+                yield [Run(len(source) - size, start, size)]
 
     def _seeds(self) -> list[Run]:
         """Runs that are too long for chance, each as long as it goes; the longest first."""

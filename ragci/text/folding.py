@@ -38,7 +38,7 @@ _MARKUP = re.compile(
     )
 )
 _LINE_BREAK = re.compile(r"\\n|</?(?:br|div|h\d|li|p|td|th|title|tr)\b", re.IGNORECASE)
-_NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
+_ASCII = bytes(range(128))
 _ASCII_LOWER = bytes(range(256)).lower()
 _ASCII_MARKS = bytes(code for code in range(128) if not chr(code).isalnum())
 
@@ -78,10 +78,16 @@ def letters(text: str) -> str:
 
 def letters_as_written(text: str) -> str:
     """Like `letters`, but those of tags and link targets count too."""
-    kept = text.encode(errors="ignore").translate(_ASCII_LOWER, _ASCII_MARKS).decode()
+    encoded = text.encode(errors="ignore").translate(_ASCII_LOWER, _ASCII_MARKS)
+    kept = encoded.decode()
     if kept.isascii():
         return kept
-    return _NOT_ASCII.sub(lambda run: run[0].translate(_LETTERS), kept)
+    if len(encoded) > 1.1 * len(kept):
+        return kept.translate(_LETTERS)
+    # English has a few quotation marks and dashes, and replacing them is ten times as fast.
+    for character in set(encoded.translate(None, _ASCII).decode()):
+        kept = kept.replace(character, _LETTERS[ord(character)])
+    return kept
 
 
 def without_markup(text: str) -> str:

@@ -40,12 +40,19 @@ class DocumentNames:
 
     def namesakes(self, name: str) -> list[str]:
         """The ids with this file name, whatever their folder, extension or letter case."""
-        if self._is_another_part(plain := _plain(name)):
+        if self._is_another_part(_plain(name)):
             return []
-        for spelling in (name, _whole(plain), _POSSIBLE_PART.sub("", _whole(plain))):
-            if found := self._by_name.get(_paths(spelling)[0][-1]):
+        for file_name in _file_names(name):
+            if found := self._by_name.get(file_name):
                 return list(dict.fromkeys(doc_id for _, doc_id in found))
         return []
+
+    def may_mean(self, name: str, doc_id: str) -> bool:
+        """Whether only a chunk's text could tell that the name is not this document's."""
+        if name in self.doc_ids:
+            return name == doc_id or doc_id.endswith(f"/{name}")
+        is_namesake = any(path[-1] in _file_names(name) for path in _paths(doc_id))
+        return is_namesake and folders_agree(name, doc_id) and doc_id in self.namesakes(name)
 
     def fitting(self, name: str) -> list[str]:
         """The documents that an id, a path, a URL, a title or a pattern such as `*fares*` fits."""
@@ -158,6 +165,14 @@ def _words(text: str) -> list[str]:
 
 def _holds(words: list[str], part: list[str]) -> bool:
     return any(words[at : at + len(part)] == part for at in range(len(words)))
+
+
+@lru_cache(4096)
+def _file_names(name: str) -> list[str]:
+    """Its file name as it is, and without what may name a part of the file."""
+    whole = _whole(_plain(name))
+    spellings = dict.fromkeys([name, whole, _POSSIBLE_PART.sub("", whole)])
+    return [_paths(spelling)[0][-1] for spelling in spellings]
 
 
 @lru_cache(4096)

@@ -85,7 +85,7 @@ def main(paths):
         for tool, chunks in conversions(path):
             for corpus in (True, False):
                 for kind, passages, source in (("same", same, text), ("changed", changed, edited)):
-                    flags = found(passages, corpus and Document("d", source) or None, chunks)
+                    flags = found(passages, Document("d", source) if corpus else None, chunks)
                     counts[tool, corpus, kind, "found"] += sum(flags)
                     counts[tool, corpus, kind, "all"] += len(flags)
                     for passage, flag in zip(passages, flags, strict=True):

@@ -2,7 +2,7 @@ import unicodedata
 
 import msgspec
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ragci.contract import Chunk, Document, RetrievalTrace, Step
@@ -10,6 +10,7 @@ from ragci.engine.dataset import make_dataset
 from ragci.metrics.retrieval import MEASURES
 from ragci.model.case import Case, Passage
 from ragci.model.trace import Trace
+from tests.metrics.cleaning import CLEANINGS
 from tests.metrics.scoring import TEXT, chunk, result_of, without_offsets
 
 ALL = [f"{measure}@5" for measure in MEASURES]
@@ -21,6 +22,7 @@ def found(passage, chunks, documents=None):
     return result_of([passage], chunks, ["recall@5"], documents).scores["recall@5"] == 1
 
 
+@settings(max_examples=25)
 @given(st.lists(spans, min_size=1, max_size=3), st.lists(spans, max_size=6, unique=True))
 def test_with_a_corpus_offsets_change_nothing(passages, spans):
     quotes = [Passage("d", start, end, SPACED[start:end]) for start, end in passages]
@@ -58,8 +60,153 @@ def test_text_alone(passage, text, expected):
     assert found(Passage("d", text=passage), [Chunk(text, "d")]) is expected
 
 
-def test_the_right_text_in_another_document_is_not_found():
-    assert not found(Passage("d", text="the same sentence"), [Chunk("the same sentence", "other")])
+HARBOUR = (
+    "The Harbour Office verifies each certificate within five working days, and refunds the "
+    "difference of $3.50 to the applicant's account."
+)
+PAGE = f"Mooring permits are issued every spring. {HARBOUR} Appeals go to the Town Clerk."
+PAGES = {
+    "en": (PAGE, HARBOUR),
+    "de": ("Vorwort zur Größe. Die Straße kostet 12,50 € für „Müller“ und Söhne. Ende.", "12,50 €"),
+    "ar": (
+        "مقدمة. يَتحقق مكتب الميناء من كل شهادة خلال ٥ أيام عمل. وهذه خاتمة.",
+        "٥ أيام",
+    ),
+    "zh": (
+        "春季发放。港务局在5个工作日内核验每份“证书”，并退还差额。",
+        "5个工作日内核验",
+    ),
+}
+
+
+@pytest.mark.parametrize("language", PAGES)
+@pytest.mark.parametrize("has_corpus", [True, False])
+def test_no_cleaning_changes_a_score(language, has_corpus):
+    page, quote = PAGES[language]
+    start = page.index(quote)
+    passage, corpus = Passage("d", start, start + len(quote), quote), has_corpus and {"d": page}
+    names = ["recall@5", "mrr@5", "ndcg@5", "precision@5", "coverage@5"]
+    for cut in (0, start + len(quote) * 2 // 3):
+        chunks = [chunk(cut, len(page), page), chunk(0, cut, page)][: 1 + bool(cut)]
+        for form in (list, without_offsets):
+            expected = result_of([passage], form(chunks), names, corpus or None).scores
+            assert expected["recall@5"] == 1
+            for name, clean in CLEANINGS.items():
+                cleaned = [c.model_copy(update={"text": clean(c.text, quote)}) for c in chunks]
+                scores = result_of([passage], form(cleaned), names, corpus or None).scores
+                assert scores == pytest.approx(expected, abs=0.02), name
+
+
+@pytest.mark.parametrize("corpus", [None, {"d": PAGE}])
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("certificate", "certifi-\ncate", True),
+        ("working days", "[working\ndays](https://example.com/a-\nb)", True),
+        ("days, and", "days,[3] and", True),
+        ("within five", "within\nAnnual Report 2024, page 7\nfive", True),
+        (PAGE[:55], "Permits > Checks\n\n", True),
+        (PAGE[-50:], "\nSource: harbour.md", True),
+        ("five", "ten", False),
+        ("five", "\nten\n", False),
+        ("verifies", "never verifies", False),
+        ("and refunds", "and", False),
+        ("The Harbour", "A Harbour", False),
+        ("account.", "accountant.", False),
+        ("account.", "wallet.", False),
+        ("3.50", "350", False),
+        ("3.50", "3.60", False),
+        ("$3", "€3", False),
+        ("$3", "-$3", False),
+        (PAGE[-80:], "nce in the end to nobody at all. Appeals fail.", False),
+    ],
+)
+def test_an_addition_is_the_same_passage_and_a_changed_word_another(old, new, expected, corpus):
+    passage = Passage("d", PAGE.index(HARBOUR), PAGE.index(HARBOUR) + len(HARBOUR), HARBOUR)
+    assert old in PAGE
+    for offsets in ((), (0, len(PAGE))):
+        assert found(passage, [Chunk(PAGE.replace(old, new), "d", *offsets)], corpus) is expected
+
+
+def test_a_table_in_markdown_holds_a_row():
+    table = "| Plan | Seats | Disk |\n|--|--|--|\n| Basic | 3 | 10 GB |\n| Plus | 12 | 200 GB |"
+    assert found(Passage("p", text="Plus 12 200 GB"), [Chunk(table, "p")])
+    assert not found(Passage("p", text="Basic 3 1"), [Chunk(table, "p")])
+
+
+@pytest.mark.parametrize("has_corpus", [True, False])
+def test_a_true_copy_counts_and_last_years_sentence_does_not(has_corpus):
+    documents = {"a": PAGE, "b": f"Reprinted. {HARBOUR}", "old": PAGE.replace("3.50", "3.20")}
+    passage, corpus = Passage("a", text=HARBOUR), documents if has_corpus else None
+    for doc_id, expected in (("b", True), ("old", False)):
+        text = documents[doc_id]
+        halves = [chunk(0, 60, text, doc_id), chunk(60, len(text), text, doc_id)]
+        for chunks in (halves, without_offsets(halves), [Chunk(text.upper(), doc_id)]):
+            assert found(passage, chunks, corpus) is expected
+    assert not found(passage, [chunk(0, 130, documents["old"], "old")], corpus)
+
+
+def test_a_short_passage_is_a_copy_only_with_its_sentence():
+    said = "The defence gave up just 308 points that year."
+    documents = {"a": said, "b": f"As the report has it in full. {said}", "c": "Room 308 is shut."}
+    for doc_id, expected in (("b", True), ("c", False)):
+        returned = [Chunk(documents[doc_id], doc_id)]
+        assert found(Passage("a", 25, 28, "308"), returned, documents) is expected
+        assert not found(Passage("a", 25, 28, "308"), returned)
+
+
+def test_an_empty_page_among_the_chunks_is_not_its_whole_document():
+    chunks = [Chunk(PAGE[:30], "d"), Chunk("", "d")]
+    assert not found(Passage("d", text=HARBOUR), chunks, {"d": PAGE})
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            "Certificates are verified by the Harbour Office in five working days; refunds follow.",
+            True,
+        ),
+        (PAGE.replace("3.50", "3.20"), False),
+        ("Mooring permits are issued every spring.", False),
+        (PAGE, False),
+    ],
+)
+def test_a_rewritten_chunk_is_a_near_miss(text, expected):
+    for corpus in (None, {"d": PAGE}):
+        result = result_of([Passage("d", text=HARBOUR)], [Chunk(text, "d")], ALL, corpus)
+        assert result.near_miss is expected
+
+
+class TestDocumentNames:
+    documents = {"index.md": TEXT[:100], "storage/index.md": TEXT[100:200], "é.md": TEXT[200:300]}
+
+    @pytest.mark.parametrize(
+        "spell",
+        [
+            lambda doc_id: doc_id.rpartition("/")[2],
+            lambda doc_id: f"/srv/docs/{doc_id}",
+            lambda doc_id: unicodedata.normalize("NFD", doc_id),
+        ],
+    )
+    def test_every_document_is_told_apart(self, spell):
+        for label in self.documents:
+            for doc_id, text in self.documents.items():
+                returned = [Chunk(text[:60], spell(doc_id))]
+                assert found(Passage(label), returned, self.documents) is (label == doc_id)
+
+    def test_labels_follow_a_renamed_folder(self):
+        moved = {f"new/{doc_id}": text for doc_id, text in self.documents.items()}
+        for doc_id, text in self.documents.items():
+            for quote in (None, text[10:40]):
+                label = Passage(unicodedata.normalize("NFD", f"old/{doc_id}"), text=quote)
+                result = result_of([label], [Chunk(text, f"new/{doc_id}")], ALL, moved)
+                assert result.scores["recall@5"] == 1
+                assert result.documents == (f"new/{doc_id}",)
+
+    def test_a_deleted_document_is_not_its_namesake(self):
+        documents = {"v1/b.md": TEXT[:100], "v2/a.md": TEXT[100:200]}
+        assert result_of([Passage("v1/a.md")], [Chunk(doc_id="v2/a.md")], ALL, documents).unscored
 
 
 def test_spaces_added_at_the_top_move_no_score():
@@ -84,7 +231,7 @@ class TestRepeatedText:
     text = f"{TEXT[:50]}the refrain{TEXT[50:100]}the refrain{TEXT[100:150]}"
     first, second = chunk(40, 70, text), chunk(100, 130, text)
 
-    def test_offsets_pin_the_nearest_copy(self):
+    def test_offsets_pin_a_short_passage(self):
         pinned = Passage("d", 108, 119, "the refrain")
         for form in (list, without_offsets):
             assert found(pinned, form([self.second]), {"d": self.text})

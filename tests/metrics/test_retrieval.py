@@ -78,3 +78,44 @@ def test_whole_document_metrics_equal_trec_evals():
         passages = [Passage(doc_id, grade=grade) for doc_id, grade in grades.items()]
         result = result_of(passages, [Chunk(doc_id=d) for d in ranking], list(expected))
         assert result.scores == pytest.approx(expected, abs=1e-9)
+
+
+def passage(start, end, *alternatives, doc_id="d"):
+    return Passage(doc_id, start, end, TEXT[start:end], alternatives=alternatives)
+
+
+EVERY = [*(f"{measure}@5" for measure in MEASURES), "coverage@60chars"]
+
+
+@pytest.mark.parametrize("documents", [None, {"d": TEXT}])
+def test_an_alternative_scores_as_if_it_were_the_label(documents):
+    first, second, other = passage(0, 40), passage(100, 190), passage(300, 330)
+    either = passage(0, 40, second)
+    for chunks, found in (([chunk(500, 520), chunk(90, 170)], second), ([chunk(0, 50)], first)):
+        expected = result_of([found, other], chunks, EVERY[:-1], documents)
+        result = result_of([either, other], chunks, EVERY[:-1], documents)
+        assert result.scores == pytest.approx(expected.scores)
+        assert result.ranks == expected.ranks
+
+
+def test_parts_of_two_alternatives_do_not_add_up_and_both_count_once():
+    either = passage(0, 100, passage(200, 300))
+    parts = result_of([either], [chunk(0, 30), chunk(260, 300)], EVERY, {"d": TEXT}).scores
+    assert (parts["recall@5"], parts["coverage@5"]) == (0, 0.4)
+    both = result_of([either], [chunk(0, 100), chunk(200, 300)], EVERY, {"d": TEXT}).scores
+    assert (both["recall@5"], both["ndcg@5"], both["precision@5"]) == (1, 1, 0.2)
+
+
+def test_a_passage_is_stale_only_with_all_its_alternatives():
+    either = Passage("gone", text="nowhere to be found", alternatives=(Passage("d"),))
+    assert result_of([either], [chunk(0, 9)], EVERY, {"d": TEXT}).scores["recall@5"] == 1
+
+
+@pytest.mark.parametrize("documents", [None, {"d": TEXT[:500], "e": TEXT[500:]}])
+@pytest.mark.parametrize("twice", [Passage("d"), passage(0, 40), Passage("d", text=TEXT[:8])])
+def test_a_label_that_is_there_twice_counts_once(twice, documents):
+    once = result_of([twice, Passage("e")], [chunk(0, 50)], EVERY, documents)
+    assert (
+        result_of([twice, Passage("e"), twice], [chunk(0, 50)], EVERY, documents).scores
+        == once.scores
+    )
