@@ -37,10 +37,10 @@ def _sides(project: Project) -> tuple[Pool, list[Side]]:
     unasked = [each.case for each in dataset.questions if each.case.id not in latest]
     if unasked and project.has_pipeline and not (settings.gate.run or settings.dry_run):
         latest |= _ask(project, unasked)
-    elif run is None:
+    elif run is None and not project.has_pipeline:
         raise InputError(f"There is no run at {name}. Make one with `ragci run`.")
     elif unasked:
-        project.console.warn(f"{name} lacks {count(len(unasked), 'question')} of the golden set.")
+        project.console.warn(f"Left out: {count(len(unasked), 'question')} that {name} lacks.")
     recording = baseline or run
     primary = recording.run.info.primary if recording else project.settings.metrics.primary
     pool = Pool(project, dataset, Ratings(project.root, project.settings.golden.path), primary)

@@ -290,7 +290,10 @@ def _view(project: Project, result: Coverage, chart: Chart) -> View:
     if result.unplaced:
         text = f"For {result.unplaced:.0%}, the first result lies in no known document. "
         blocks.append(Paragraph(f"{text}Give chunks a doc_id, or set corpus.path.", "warning"))
+    blocks.append(chart)
     if result.areas:
+        sampled = f"golden.source={source}", f"golden.count={project.settings.golden.count}"
+        step = command_line(project, "golden import", *project.typed("adapter"), *sampled)
         rows = [
             [
                 _name(area.doc_id, area.char_start, area.char_end),
@@ -304,7 +307,7 @@ def _view(project: Project, result: Coverage, chart: Chart) -> View:
         blocks += [
             Table(title, columns, rows, (1,), _AREAS_SHOWN, left_out=left_out),
             Paragraph("An import takes its questions from those areas first:"),
-            Commands([command_line(project, "golden import", f"golden.source={source}")]),
+            Commands([step]),
         ]
     title = f"{result.uncovered:.0%} of the traffic lands where no golden question does"
-    return View(title, "warning" if result.uncovered else "good", [*blocks, chart])
+    return View(title, "warning" if result.uncovered else "good", blocks)

@@ -239,7 +239,8 @@ function drawCase(item, state, { change, decide }) {
 
   let nextKey = 1;
   function option(place, pick, body = excerpt(place)) {
-    const isTaken = everyPassage(row).some((each) => !doubtOf(each) && each.text && each.doc_id === place.doc_id && place.text?.includes(each.text));
+    const isTaken = everyPassage(row).some((each) => !doubtOf(each) && each.text && each.doc_id === place.doc_id
+      && place.text?.includes(each.text) && !(each.char_start < place.char_start || each.char_end > place.char_end));
     const key = nextKey < 10 && `${nextKey++}`;
     return element("div", "option",
       element("div", "actions", keyed(key, button("", pick, "Pick")), element("bdi", "faint", place.doc_id), showButton(place),
@@ -305,7 +306,7 @@ function drawCase(item, state, { change, decide }) {
       field("Its answer", offeredAnswer),
       offeredAnswer && element("div", "", keyed("c", button("", () => amend({ reference_answer: offeredAnswer }), "Copy its answer"))),
       ...offered.map((place) => option(place, () => use(placeOf(place))))),
-    element("div", "actions decide",
+    element("div", `actions decide ${item.results.length ? "last" : ""}`,
       ...item.rulings.map(([key, decision, label]) => Object.assign(
         deciding(keyed(key, button(decision === "accepted" ? "good" : "bad", () => rule(decision), label)), decision !== "accepted" || !doubted),
         { ariaPressed: state().decision === decision })),

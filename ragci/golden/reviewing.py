@@ -407,7 +407,7 @@ class Review:
         elif not decision.settles and (candidate or accepted is None):
             golden.candidates[id_] = Candidate(latest or case, rejected=True)
         if ruling != "edited" and (standing := golden.cases.get(id_)):
-            self._rate(decision.results, standing, by)
+            self._rate(decision.results, _base(decision), standing, by)
         digest = fingerprint(decision)
         history = [
             replace(each, conflict=None) if each.digest == decision.settles else each
@@ -416,17 +416,25 @@ class Review:
         ]
         self.history[id_] = [*history, Entry(digest, _seen(decision), by, ruling)]
 
-    def _rate(self, results: Sequence[Rating], case: Case, by: str) -> None:
-        """A result answers the question if the reviewer left a passage in it."""
+    def _rate(self, results: Sequence[Rating], old: Case | None, case: Case, by: str) -> None:
+        """A result answers the question if the reviewer gave the question a new passage in it."""
         texts = self.texts(Passage(rating.doc_id) for rating in results)
-        quotes = [passage.text for passage in every_passage(case) if passage.text]
+        known = {(passage.doc_id, passage.text) for passage in every_passage(old)}
+        new = [each for each in every_passage(case) if (each.doc_id, each.text) not in known]
         for rating, result in located(results, texts).items():
-            text = fold(result.text or "")
-            held = (quote for quote in quotes if fold(quote) in text or text in fold(quote))
-            verdict: dict[str, Any] = {"quote": next(held, ""), "stands_for": "", "waiting": False}
+            quote = next((each.text or "" for each in new if _meet(each, result)), "")
             self.ratings.by_id.get(case.id, {}).pop(rating.key, None)
-            asked = question_hash(case)
-            self.ratings.add(replace(rating, asked=asked, rater="person", by=by, **verdict))
+            rated = replace(
+                rating, rater="person", by=by, quote=quote, stands_for="", waiting=False
+            )
+            self.ratings.add(replace(rated, asked=question_hash(case)))
+
+
+def _meet(passage: Passage, result: Passage) -> bool:
+    if passage.char_end is None or result.char_end is None:
+        return fold(passage.text or "") in fold(result.text or "")
+    start = max(passage.char_start or 0, result.char_start or 0)
+    return passage.doc_id == result.doc_id and start < min(passage.char_end, result.char_end)
 
 
 def with_labels(case: Case, results: Mapping[Rating, Passage]) -> Case:

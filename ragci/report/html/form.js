@@ -158,6 +158,9 @@ function work({ draw, verdict, entry, inOrder = false }, reviewer) {
     if (key.length === 1 && (!target || event.repeat || pause.isOn())) return pause.start();
     if (!target) return;
     event.preventDefault();
+    // A key decides only once all that comes before its button has been on the screen.
+    const isBelow = target.getBoundingClientRect().top > innerHeight;
+    if (isBelow && scope === document && "decides" in target.dataset) return scrollBy(0, innerHeight * 0.7);
     target.matches("button") ? target.click() : target.focus();
   }
 
