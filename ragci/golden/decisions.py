@@ -1,20 +1,21 @@
-"""What a reviewer decides about a question, and how two versions of a question differ."""
+"""What a reviewer is shown and decides, and how two versions of a question differ."""
 
 import re
-from collections.abc import Iterable, Iterator
-from typing import Any, Literal, TypeAlias
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 from rapidfuzz.distance import Postfix, Prefix
 
-from ragci.golden.records import EDITED_FROM, UPDATE
+from ragci.golden.records import EDITED_FROM, UPDATE, Doubt
 from ragci.golden.suggested import MARK, PROPOSED, is_proposed
 from ragci.judges.ratings import Rating
 from ragci.model.case import PAGE, RENAMED_FROM, Case, Passage
 from ragci.model.formats import Format, Json
 from ragci.model.golden_file import case_from_row, case_to_row
-from ragci.record import Record
+from ragci.record import Record, SparseRecord, fingerprint
 from ragci.text.folding import fold
 
 Ruling: TypeAlias = Literal["accepted", "rejected", "removed", "edited"]
@@ -64,10 +65,89 @@ class Decision(Record, frozen=True):
     def shown(self) -> Case:
         return case_from_row("the decision", self.case)
 
+    @property
+    def base(self) -> Case | None:
+        row = self.accepted_as
+        return case_from_row("the decision", row) if isinstance(row, dict) else None
+
+    @property
+    def outcome(self) -> Case | None:
+        """The version that the decision wants in the golden set."""
+        if self.decision == "removed":
+            return None
+        return self.base if self.decision == "rejected" else self.wanted()
+
+    @property
+    def seen(self) -> str:
+        """A hash of what the reviewer saw."""
+        accepted = content(base := self.base), base.reviewed_at if base else None
+        results = [rating.digest for rating in self.results]
+        return fingerprint(accepted, content(self.shown), results, self.settles)
+
     def wanted(self, where: str = "the edit") -> Case:
         """The question with the reviewer's edits. An impossible edit is refused."""
         edit = {name: value for name, value in self.edit.items() if name in _EDITABLE}
         return with_edits_of(case_from_row(where, self.case | edit), self.shown)
+
+
+class Entry(SparseRecord, frozen=True):
+    """One decision in a question's history."""
+
+    digest: str
+    seen: str
+    """A hash of what its reviewer saw."""
+    by: str
+    ruling: Ruling
+    conflict: Decision | None = None
+    """The decision itself, until someone settles its conflict."""
+    is_applied: bool = True
+
+
+class Item(NamedTuple):
+    """A question as a reviewer is shown it."""
+
+    case: Case
+    """What accepting it would store."""
+    accepted: Case | None
+    """What the golden file holds."""
+    is_change: bool = False
+    doubts: tuple[Doubt, ...] = ()
+    results: Mapping[Rating, Passage] = MappingProxyType({})
+    """What a pipeline returned, to be rated."""
+    notes: Sequence[tuple[str, str]] = ()
+    """What a conflict or a change is about, each line with its heading."""
+    conflict: Entry | None = None
+
+    @property
+    def rulings(self) -> list[tuple[str, Ruling, str]]:
+        """What may be decided, each with its key and its label."""
+        if self.conflict and self.conflict.conflict:
+            by = self.conflict.by
+            keep: tuple[str, Ruling, str] = ("r", "rejected", "Keep what is there")
+            if self.conflict.conflict.outcome is None:
+                return [("x", "removed", f"Drop the question, as {by} did"), keep]
+            return [("a", "accepted", f"Take {by}'s version"), keep]
+        accept: tuple[str, Ruling, str] = ("a", "accepted", "Accept")
+        if self.accepted is None:
+            return [accept, ("r", "rejected", "Reject")]
+        remove: tuple[str, Ruling, str] = ("x", "removed", "Remove the question")
+        if self.is_change or self.results:
+            return [accept, ("r", "rejected", "Keep it as it was"), remove]
+        return [accept, ("r", *remove[1:])]
+
+    @property
+    def earlier_words(self) -> list[str]:
+        return earlier_words([self.accepted, self.case])
+
+    def decided(self, ruling: Ruling, wanted: Case | None = None) -> Decision:
+        return Decision(
+            case_to_row(self.case),
+            ruling,
+            edit_between(self.case, wanted or self.case),
+            case_to_row(self.accepted) if self.accepted else None,
+            tuple(self.results),
+            self.conflict.digest if self.conflict else "",
+        )
 
 
 class ReviewFile(Record, frozen=True):

@@ -6,7 +6,7 @@ a hash, and as the corpus has them, so nothing tells which pipeline returned whi
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 from msgspec.structs import replace
 
@@ -15,7 +15,8 @@ from ragci.engine.dataset import Dataset, make_dataset
 from ragci.engine.places import document_text, locate
 from ragci.engine.project import Project
 from ragci.errors import UntrustworthyError
-from ragci.golden.reviewing import with_labels
+from ragci.golden.decisions import LABELLED_BY
+from ragci.golden.suggested import MARK, PROPOSED
 from ragci.io.pool import concurrently
 from ragci.judges.loading import load_judge, metrics_of
 from ragci.judges.ratings import (
@@ -33,7 +34,7 @@ from ragci.model.case import Case, Passage, Question
 from ragci.model.item import Item
 from ragci.model.trace import Trace
 from ragci.record import fingerprint
-from ragci.text.folding import FoldedText
+from ragci.text.folding import FoldedText, fold
 from ragci.text.locate import copies
 from ragci.text.tokens import sentences, words
 
@@ -193,6 +194,40 @@ class Pool:
     def _located(self, ratings: Sequence[Rating]) -> dict[Rating, Passage]:
         doc_ids = {rating.doc_id or "" for rating in ratings}
         return located(ratings, {id_: document_text(self.dataset, id_) or "" for id_ in doc_ids})
+
+
+def with_labels(case: Case, results: Mapping[Rating, Passage]) -> Case:
+    """The case with each rating's quote as its first passage, or as an alternative."""
+    passages = list(case.required_passages)
+    for rating, result in results.items():
+        label = _label(rating, result)
+        known = [_place(each) for old in passages for each in (old, *old.alternatives)]
+        if not rating.quote or _place(label) in known:
+            continue
+        relevant = [at for at, passage in enumerate(passages) if passage.grade > 0]
+        named = [at for at in relevant if passage_hash(passages[at]) == rating.stands_for]
+        if not relevant:
+            passages.append(label)
+        elif len(homes := named if rating.stands_for else relevant) == 1:
+            old = passages[homes[0]]
+            passages[homes[0]] = replace(old, alternatives=(*old.alternatives, label))
+    return replace(case, required_passages=tuple(passages))
+
+
+def _place(passage: Passage) -> tuple[str | None, int | None, str]:
+    return passage.doc_id, passage.char_start, fold(passage.text or "")
+
+
+def _label(rating: Rating, result: Passage) -> Passage:
+    extra: dict[str, Any] = {MARK: PROPOSED}
+    if rating.rater == "model":
+        extra = {LABELLED_BY: f"model-labelled by {rating.by}"}
+    spans = copies(FoldedText(result.text or ""), rating.quote)
+    if result.char_start is None or not spans:
+        return Passage(result.doc_id, text=rating.quote, extra=extra)
+    (start, end), offset = spans[0], result.char_start
+    text = (result.text or "")[start:end]
+    return Passage(result.doc_id, offset + start, offset + end, text, extra=extra)
 
 
 def load_rater(project: Project) -> "Rater":

@@ -9,57 +9,39 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from types import MappingProxyType
-from typing import Any, NamedTuple, TypeVar
+from typing import TypeVar
 
 from msgspec import UnsetType
 from msgspec.structs import replace
 
 from ragci.engine.project import Project
-from ragci.engine.scan import scan_for
 from ragci.errors import InputError
 from ragci.golden.anchoring import anchor
 from ragci.golden.decisions import (
-    LABELLED_BY,
     REVIEW,
     Decision,
-    Ruling,
+    Entry,
+    Item,
     content,
     differences,
-    earlier_words,
-    edit_between,
     every_passage,
     with_edits_of,
 )
 from ragci.golden.files import golden_store
-from ragci.golden.records import Candidate, Doubt
+from ragci.golden.pool import with_labels
+from ragci.golden.records import Candidate
 from ragci.golden.store import GoldenSet
-from ragci.golden.suggested import MARK, PROPOSED, suggested
-from ragci.judges.ratings import Rating, Ratings, located, passage_hash, question_hash
+from ragci.golden.suggested import suggested
+from ragci.judges.ratings import Rating, Ratings, located, question_hash
 from ragci.model.case import Case, Passage
 from ragci.model.formats import Format
-from ragci.model.golden_file import case_from_row, case_to_row
 from ragci.model.protocols import Corpus
-from ragci.record import Record, SparseRecord, fingerprint
+from ragci.record import Record, fingerprint
 from ragci.report.forms import Applied, Conflict
-from ragci.text.folding import FoldedText, fold
-from ragci.text.locate import copies
+from ragci.text.folding import fold
 
 REVIEWED_BY = "reviewed_by"
 _T = TypeVar("_T")
-
-
-class Entry(SparseRecord, frozen=True):
-    """One decision in a question's history."""
-
-    digest: str
-    seen: str
-    """A hash of what its reviewer saw."""
-    by: str
-    ruling: Ruling
-    conflict: Decision | None = None
-    """The decision itself, until someone settles its conflict."""
-    is_applied: bool = True
 
 
 class History(Record, frozen=True):
@@ -68,53 +50,6 @@ class History(Record, frozen=True):
 
 
 HISTORY = Format("decided", 1, History, "Delete it, and apply the decisions files again.")
-
-
-class Item(NamedTuple):
-    """A question as a reviewer is shown it."""
-
-    case: Case
-    """What accepting it would store."""
-    accepted: Case | None
-    """What the golden file holds."""
-    is_change: bool = False
-    doubts: tuple[Doubt, ...] = ()
-    results: Mapping[Rating, Passage] = MappingProxyType({})
-    """What a pipeline returned, to be rated."""
-    notes: Sequence[tuple[str, str]] = ()
-    """What a conflict or a change is about, each line with its heading."""
-    conflict: Entry | None = None
-
-    @property
-    def rulings(self) -> list[tuple[str, Ruling, str]]:
-        """What may be decided, each with its key and its label."""
-        if self.conflict and self.conflict.conflict:
-            by = self.conflict.by
-            keep: tuple[str, Ruling, str] = ("r", "rejected", "Keep what is there")
-            if _outcome(self.conflict.conflict) is None:
-                return [("x", "removed", f"Drop the question, as {by} did"), keep]
-            return [("a", "accepted", f"Take {by}'s version"), keep]
-        accept: tuple[str, Ruling, str] = ("a", "accepted", "Accept")
-        if self.accepted is None:
-            return [accept, ("r", "rejected", "Reject")]
-        remove: tuple[str, Ruling, str] = ("x", "removed", "Remove the question")
-        if self.is_change or self.results:
-            return [accept, ("r", "rejected", "Keep it as it was"), remove]
-        return [accept, ("r", *remove[1:])]
-
-    @property
-    def earlier_words(self) -> list[str]:
-        return earlier_words([self.accepted, self.case])
-
-    def decided(self, ruling: Ruling, wanted: Case | None = None) -> Decision:
-        return Decision(
-            case_to_row(self.case),
-            ruling,
-            edit_between(self.case, wanted or self.case),
-            case_to_row(self.accepted) if self.accepted else None,
-            tuple(self.results),
-            self.conflict.digest if self.conflict else "",
-        )
 
 
 @dataclass(frozen=True)
@@ -152,6 +87,7 @@ class Review:
     ratings: Ratings
     history: dict[str, list[Entry]]
     corpus: Corpus | None
+    _texts: dict[str, str] = field(default_factory=dict)
 
     def waiting(self) -> list[str]:
         """The ids of the conflicts, the candidates, and the questions with results to rate."""
@@ -184,10 +120,12 @@ class Review:
         ]
 
     def texts(self, passages: Iterable[Passage]) -> dict[str, str]:
-        named = [passage for passage in passages if passage.doc_id]
-        if self.corpus is None or not named:
-            return {}
-        return {doc_id: each.text for doc_id, each in scan_for(self.corpus, named).texts.items()}
+        """The documents of these passages. The corpus is read again only for new ones."""
+        named = {passage.doc_id for passage in passages if passage.doc_id}
+        if unread := named - self._texts.keys():
+            self._texts |= dict.fromkeys(unread, "")
+            self._texts |= {d.doc_id: d.text for d in self.corpus or () if d.doc_id in unread}
+        return {doc_id: self._texts[doc_id] for doc_id in sorted(named) if self._texts[doc_id]}
 
     def placed(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         if self.corpus is None or not candidates:
@@ -210,7 +148,7 @@ class Review:
         if (entry := self._conflict(id_)) and entry.conflict:
             decision = entry.conflict
             notes = self._account(decision, entry.by)
-            case = _outcome(decision) or accepted or decision.shown
+            case = decision.outcome or accepted or decision.shown
             return Item(case, accepted, True, notes=notes, conflict=entry)
         results = located(self._to_rate(accepted), texts)
         candidate = candidate or (Candidate(accepted) if accepted else self.golden.candidates[id_])
@@ -303,7 +241,7 @@ class Review:
             (_, reason), *details = self._account(decision, by)
             conflict = Conflict(str(path), case.id, case.question, decided, reason, not is_gone)
             applied.conflicts.append(replace(conflict, differences=details[1:]))
-            entry = Entry(fingerprint(decision), _seen(decision), by, ruling, decision, False)
+            entry = Entry(fingerprint(decision), decision.seen, by, ruling, decision, False)
             self.history[case.id] = [*(each for each in history if each is not earlier), entry]
         elif ruling == "accepted" and wanted.doubts:
             self.carry_out(replace(decision, decision="edited"), wanted, by)
@@ -327,11 +265,11 @@ class Review:
             # Accepting what waits now is sound, whatever the reviewer started from.
             takes_it = item and content(item.case) == content(decision.wanted())
             return is_as_shown or bool(takes_it and decision.decision == "accepted")
-        now, then = self.golden.cases.get(shown.id), _base(decision)
+        now, then = self.golden.cases.get(shown.id), decision.base
         if content(now) != content(then) or (now and then and now.reviewed_at != then.reviewed_at):
             return False
         last = self._last_applied(shown.id)
-        if last and last.seen == _seen(decision):
+        if last and last.seen == decision.seen:
             # People save part of the way through, and go on from there.
             is_unfinished = last.ruling == "edited" and last.by == by
             return is_unfinished and last.digest != fingerprint(decision)
@@ -350,7 +288,7 @@ class Review:
         if now is None or decision.decision == "removed" or decision.accepted_as is None:
             return now is None
         # A change stays rejected through edits by hand, but not once someone has accepted it.
-        if (then := _base(decision)) is None:
+        if (then := decision.base) is None:
             return not now.reviewed_at
         is_taken = now.reviewed_at != then.reviewed_at or content(now) == content(decision.shown)
         return content(now) == content(then) or not is_taken
@@ -360,18 +298,18 @@ class Review:
         id_ = decision.shown.id
         if decision.accepted_as is None:
             self.golden.cases.pop(id_, None)
-        elif (then := _base(decision)) and (now := self.golden.cases.get(id_)):
+        elif (then := decision.base) and (now := self.golden.cases.get(id_)):
             self.golden.cases[id_] = with_edits_of(then, now)
 
     def _account(self, decision: Decision, by: str) -> list[tuple[str, str]]:
         """What has become of the question, what was decided against that, and what differs."""
-        id_, then = decision.shown.id, _base(decision)
+        id_, then = decision.shown.id, decision.base
         now, candidate = self.golden.cases.get(id_), self._candidate(id_)
         last = self._last_applied(id_)
         if candidate is not None:
             editor = last.by if last and last.ruling == "edited" else None
             what = f"{editor} edited it." if editor else "Another version of it waits for review."
-        elif last and last.ruling != "accepted" and (now is None or last.seen == _seen(decision)):
+        elif last and last.ruling != "accepted" and (now is None or last.seen == decision.seen):
             what = f"{last.by} {last.ruling} it."
         elif now is None and (then or last):
             what = "It was deleted from the golden set, or given another id."
@@ -384,7 +322,7 @@ class Review:
         else:
             what = "The golden file holds another version of it."
         lines = [("Conflict", what), ("Against that", f"{by} {decision.decision} it.")]
-        there, theirs = candidate.case if candidate else now, _outcome(decision)
+        there, theirs = candidate.case if candidate else now, decision.outcome
         for label, old, new in differences(there, theirs) if there and theirs else ():
             lines += [(f"{label}, as it stands", old), (f"{label}, as {by} has it", new)]
         return lines
@@ -407,14 +345,14 @@ class Review:
         elif not decision.settles and (candidate or accepted is None):
             golden.candidates[id_] = Candidate(latest or case, rejected=True)
         if ruling != "edited" and (standing := golden.cases.get(id_)):
-            self._rate(decision.results, _base(decision), standing, by)
+            self._rate(decision.results, decision.base, standing, by)
         digest = fingerprint(decision)
         history = [
             replace(each, conflict=None) if each.digest == decision.settles else each
             for each in self.history.get(id_, ())
             if each.digest != digest
         ]
-        self.history[id_] = [*history, Entry(digest, _seen(decision), by, ruling)]
+        self.history[id_] = [*history, Entry(digest, decision.seen, by, ruling)]
 
     def _rate(self, results: Sequence[Rating], old: Case | None, case: Case, by: str) -> None:
         """A result answers the question if the reviewer gave the question a new passage in it."""
@@ -437,40 +375,6 @@ def _meet(passage: Passage, result: Passage) -> bool:
     return passage.doc_id == result.doc_id and start < min(passage.char_end, result.char_end)
 
 
-def with_labels(case: Case, results: Mapping[Rating, Passage]) -> Case:
-    """The case with each rating's quote as its first passage, or as an alternative."""
-    passages = list(case.required_passages)
-    for rating, result in results.items():
-        label = _label(rating, result)
-        known = [_place(each) for old in passages for each in (old, *old.alternatives)]
-        if not rating.quote or _place(label) in known:
-            continue
-        relevant = [at for at, passage in enumerate(passages) if passage.grade > 0]
-        named = [at for at in relevant if passage_hash(passages[at]) == rating.stands_for]
-        if not relevant:
-            passages.append(label)
-        elif len(homes := named if rating.stands_for else relevant) == 1:
-            old = passages[homes[0]]
-            passages[homes[0]] = replace(old, alternatives=(*old.alternatives, label))
-    return replace(case, required_passages=tuple(passages))
-
-
-def _place(passage: Passage) -> tuple[str | None, int | None, str]:
-    return passage.doc_id, passage.char_start, fold(passage.text or "")
-
-
-def _label(rating: Rating, result: Passage) -> Passage:
-    extra: dict[str, Any] = {MARK: PROPOSED}
-    if rating.rater == "model":
-        extra = {LABELLED_BY: f"model-labelled by {rating.by}"}
-    spans = copies(FoldedText(result.text or ""), rating.quote)
-    if result.char_start is None or not spans:
-        return Passage(result.doc_id, text=rating.quote, extra=extra)
-    (start, end), offset = spans[0], result.char_start
-    text = (result.text or "")[start:end]
-    return Passage(result.doc_id, offset + start, offset + end, text, extra=extra)
-
-
 def documents_of(items: Iterable[Item]) -> list[Passage]:
     """Passages that name every document which these items show."""
     named: list[Passage] = []
@@ -485,25 +389,6 @@ def _lacks_quote(case: Case) -> bool:
     if case.unanswerable or not all(passage.is_whole_document for passage in passages):
         return False
     return not passages or bool(case.reference_answer)
-
-
-def _base(decision: Decision) -> Case | None:
-    row = decision.accepted_as
-    return case_from_row("the decision", row) if isinstance(row, dict) else None
-
-
-def _outcome(decision: Decision) -> Case | None:
-    """The version that the decision wants in the golden set."""
-    if decision.decision == "removed":
-        return None
-    return _base(decision) if decision.decision == "rejected" else decision.wanted()
-
-
-def _seen(decision: Decision) -> str:
-    base = _base(decision)
-    results = [rating.digest for rating in decision.results]
-    accepted = content(base), base.reviewed_at if base else None
-    return fingerprint(accepted, content(decision.shown), results, decision.settles)
 
 
 def _put(entries: dict[str, _T], id_: str, value: _T | None, position: int) -> dict[str, _T]:
