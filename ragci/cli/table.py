@@ -135,6 +135,20 @@ COMMANDS = {
         ("", "report=html", "review.decisions=review.json"),
         ("review", "golden", "corpus"),
     ),
+    "golden pool": CommandInfo(
+        "gate.pool",
+        "Have the results of missed and unlabelled questions rated.",
+        ("", "golden.propose=model golden.accept_all=true"),
+        ("golden", "corpus", "llm"),
+        "if_configured",
+    ),
+    "golden coverage": CommandInfo(
+        "golden.coverage",
+        "Say where real questions land that the golden set doesn't test.",
+        ("golden.source=traces.json", "golden.source=log.csv report=html"),
+        ("golden", "corpus"),
+        "if_configured",
+    ),
     "judge calibrate": CommandInfo(
         "judges.calibrate",
         "Test a judge against known examples, itself and people's labels.",
