@@ -112,9 +112,16 @@ class Probe(SparseRecord, frozen=True):
     """Whether the pipeline can bring back one part of the corpus."""
 
     id: str
-    """A hash of the part's text."""
+    """A hash of the question that brought it back. Empty if none did."""
     doc_id: str
     reached: bool
+    tries: int = 1
+    line: int = 1
+    """Where the part starts in its document."""
+    missed: tuple[str, ...] = ()
+    """For a part that wasn't reached: a hash of each question that it was asked with."""
+    failed: bool = False
+    """Too many of its calls failed to tell."""
 
 
 class DocumentList(SparseRecord, frozen=True):

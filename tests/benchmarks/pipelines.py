@@ -100,7 +100,7 @@ def token_vectors():
 
 def cleaned(text):
     """What a typical loader leaves: lower case, no markup or links, and single spaces."""
-    text = re.sub(r"<[^>]+>|https?://\S+|[#*_`|=\[\]]", " ", text)
+    text = re.sub(r"</?[A-Za-z][^<>]{0,200}>|https?://\S+|[#*_`|=\[\]]", " ", text)
     return " ".join(text.lower().split())
 
 
