@@ -1,17 +1,18 @@
 """What the calls to a model would cost, for dry runs."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from ragci.engine.evaluator import Configuration
 from ragci.engine.project import Project
 from ragci.engine.runs import LiveRun, SavedRun
 from ragci.model.case import Question
-from ragci.model.item import Item
+from ragci.model.item import Item, item_of
 from ragci.model.protocols import Scorer
 from ragci.text.wording import count
 
 if TYPE_CHECKING:
+    from ragci.judges.scorer import JudgeScorer
     from ragci.llm.model import Forecast
 
 _ANSWER_CHARS, _CHUNK_CHARS, _CHUNKS = 500, 800, 10
@@ -19,8 +20,6 @@ _ANSWER_CHARS, _CHUNK_CHARS, _CHUNKS = 500, 800, 10
 
 def estimate_run(project: Project, source: LiveRun | SavedRun) -> tuple[int, "CostEstimate | None"]:
     """How many questions the pipeline would be asked, and what any model calls would cost."""
-    from ragci.model.item import item_of
-
     judges = source.scoring.judges
     if isinstance(source, SavedRun):
         items = filter(None, map(item_of, source.stored.observations(source.to_score)))
@@ -88,11 +87,10 @@ def estimate_cost(project: Project, forecasts: Iterable["Forecast"]) -> CostEsti
 
 
 def _judging(scorers: Sequence[Scorer], item: Item) -> Iterator["Forecast"]:
-    from ragci.judges.scorer import JudgeScorer
-
     for scorer in scorers:
-        if isinstance(scorer, JudgeScorer) and not scorer.judge.lacking(item):
-            yield from scorer.judge.forecast(item)
+        judge = cast("JudgeScorer", scorer).judge
+        if not judge.lacking(item):
+            yield from judge.forecast(item)
 
 
 def _whole(value: object, usual: int) -> int:

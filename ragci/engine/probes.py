@@ -162,7 +162,7 @@ class _Prober:
             return located.doc_id == part.doc_id
         if any(placement.doc_id != part.doc_id for placement in located.placements):
             return False
-        spans = ((spans[0][0], spans[-1][1]) for _, spans in located.placements)
+        spans = ((place.spans[0][0], place.spans[-1][1]) for place in located.placements)
         return any(
             2 * (min(end, part.end) - max(start, part.start))
             >= min(end - start, part.end - part.start)
