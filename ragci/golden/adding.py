@@ -281,8 +281,8 @@ def _made_of(row: Row, role: str, column: str) -> str:
         options = options[max(int(number[1]) - 1, 0) :][:1] if number else options
         texts = (" OR ".join(str(p[key]) for p in each if key in p) for each in options)
         return " | ".join(filter(None, texts))
-    if role in ("strata", "source_fields", "inputs") and column != role:
-        values = row.get(role, row)
+    if role in ("strata", "source_fields", "assertions", "inputs") and column != role:
+        values = row.get("source_fields" if role == "assertions" else role, row)
         return str(values.get(column, values.get(leaf(column), "")))
     return shown(row, FIELD_OF.get(role, role))
 

@@ -216,7 +216,7 @@ def _case(cells: dict[str, str], source: Source) -> Case:
     if stored.get("version", VERSION) != VERSION:
         raise BadRowError("it was exported by a newer ragci. Upgrade ragci")
     # A row that was copied and given another id is a new question.
-    if not (is_exported := as_cell(str(row.get("id", "\0"))) == cells.get("id")):
+    if not (is_exported := "id" in row and as_cell(str(row["id"])) == cells.get("id", "")):
         row = {}
     passages = row.setdefault("required_passages", [])
     numbers = [int(found[2] or 1) for name in cells if (found := _PASSAGE_HEADING.fullmatch(name))]

@@ -133,6 +133,17 @@ def test_conversations_keep_their_history(content):
         ({"must_contain": "May 5, 2020"}, {"must_contain": ["May 5, 2020"]}),
         ({"must_not_contain": "re:(an|the) fee"}, {"must_not_contain": ["re:(an|the) fee"]}),
         ({"checks": {"must_include": ["card"]}}, {"must_contain": ["card"]}),
+        (
+            {"must_include_keywords": ["a"], "expect_values": [310.5], "forbid_terms": ["b"]},
+            {"must_contain": ["a", "310.5"], "must_not_contain": ["b"], "reference_answer": None},
+        ),
+        ({"answer": A, "keywords": ["two weeks"]}, {"must_contain": ["two weeks"]}),
+        ({"answer": A, "keywords": ["billing"]}, {"must_contain": None}),
+        ({"__expected": 'contains-all: "2,400",card'}, {"must_contain": ["2,400", "card"]}),
+        (
+            {"Must pass": "yes", "Forbidden documents": "hr/**; *.key"},
+            {"must_pass": True, "forbidden_documents": ["hr/**", "*.key"]},
+        ),
         ({"generation_gt": [A]}, {"reference_answer": A}),
         ({"expected_points": ["Soon.", "By card."]}, {"reference_answer": "Soon.\nBy card."}),
         ({"expectedOutput": json.dumps(A)}, {"reference_answer": A}),
@@ -154,6 +165,11 @@ def test_answers_and_checks(content, expected):
         ({"answer": "This is not covered in the provided documents."}, True),
         ({"should_refuse": True}, True),
         ({"in_domain": "no"}, True),
+        ({"require_refusal": True}, True),
+        ({"answer_type": "abstention", "answer": "Não sei."}, True),
+        ({"tags": ["hard", "unanswerable"]}, True),
+        ({"answer": "Negative"}, False),
+        ({"sentiment": "negative"}, False),
         ({"type": "Negative interest"}, False),
         ({"type": "negative", "answerable": "yes"}, False),
         ({"type": "negative", "quote": PARCELS}, False),
@@ -181,6 +197,45 @@ def test_the_first_hint_works_when_followed(content, field, wanted):
     if field == "required_passages":
         found = [{name: passage[name] for name in wanted[0]} for passage in found]
     assert found == wanted
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"quote": f"{REFUNDS}\nOR\n{PARCELS}", "document": "billing.md OR shipping.md"},
+        {"quote": f"{REFUNDS} OR {PARCELS}"},
+        {"evidence_any": BOTH},
+        {"quote": REFUNDS, "Alternative quote": PARCELS},
+        {"evidence": [{"text": REFUNDS, "alternatives": [{"text": PARCELS}]}]},
+    ],
+)
+def test_any_of_these(fields):
+    imported(source({"question": Q} | fields))
+    (passage,) = passages()
+    assert [each["text"] for each in (passage, *passage["alternatives"])] == BOTH
+
+
+def test_a_pattern_is_every_document_that_has_its_word():
+    for name in ("2024 north", "2025 north", "Northwind"):
+        write(f"docs/{name}.md", name)
+    imported(source("question,source_docs\nA?,*north*"))
+    assert [passage["doc_id"] for passage in passages()] == ["2024 north.md", "2025 north.md"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("q.csv", "question,answer\nWho?,We\nWhy?,So"),
+        ("q.md", "| Question | Answer |\n|---|---|\n| Who? | We |\n| Why? | So |"),
+        ("q.txt", "1. Who?\n2. Why?"),
+        ("q.json", '[\n{"q": "Who?"},\n{"q": "Why?"}\n]'),
+        ("q.yaml", "- question: Who?\n- question: Why?"),
+    ],
+)
+def test_a_markdown_fence_is_no_question(name, text):
+    after = "" if name.endswith(("json", "yaml")) else "Shall I write more?\n"
+    imported(write(name, f"```{name[2:]}\n{text}\n```\n{after}"))
+    assert [case["question"] for case in cases()] == ["Who?", "Why?"]
 
 
 def test_a_column_of_distinct_values_is_no_stratum():

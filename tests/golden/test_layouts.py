@@ -299,6 +299,16 @@ def test_the_mapping_is_reported():
     }
     assert read["left_out"] == ["notes"]
     assert read["with_answers"] == 1
+    assert read["examples"].items() >= {"prompt": Q, "gold_answer": A, "area": "eu"}.items()
+
+
+def test_the_last_line_is_the_next_step_and_proposals_count_as_passages():
+    path = source(f"question,answer\n{Q},Within fourteen days")
+    done = ragci("golden", "import", f"golden.source={path}")
+    assert "can't be scored" in done.out
+    done = ragci(*shlex.split(done.out.strip().splitlines()[-1])[1:])
+    assert "can't be scored" not in done.out
+    assert done.out.strip().splitlines()[-1].split()[:3] == ["ragci", "golden", "review"]
 
 
 def test_columns_of_unequal_length_are_refused():

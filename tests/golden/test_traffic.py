@@ -9,6 +9,8 @@ import pytest
 
 from ragci.golden.store import GoldenStore
 from ragci.golden.suggested import suggested
+from ragci.golden.traffic import Asked
+from ragci.golden.traffic.sampling import sample_of
 from ragci.golden.traffic.wording import QuestionIndex, QuestionWords, masked
 from ragci.io.files import Root
 from ragci.model.case import Turn
@@ -44,6 +46,93 @@ def assert_read(path, has_text=True):
 @pytest.mark.parametrize("name", EXPORTS)
 def test_what_the_real_instrumentation_wrote(name):
     assert_read(RECORDED / f"{name}.jsonl", has_text=name != "genai")
+
+
+@pytest.mark.parametrize(
+    "name", ["mlflow.csv", "mlflow.json", "mlflow.jsonl", "langfuse", "langsmith_page.json"]
+)
+def test_a_session_with_a_thumbs_down_as_each_vendor_writes_it(name):
+    assert_read(RECORDED / name)
+    assert [case.provenance.get("rated") for case in waiting().values()] == ["poorly", None]
+
+
+def test_spans_as_the_console_prints_them():
+    assert_read(RECORDED / "langfuse_spans.jsonl")
+
+
+def span(trace, name, kind, parent=None, **attributes):
+    attributes = {key.replace("__", "."): value for key, value in attributes.items()}
+    attributes["openinference.span.kind"] = kind
+    return {"traceId": trace, "spanId": name, "parentSpanId": parent, "name": name} | {
+        "attributes": [{"key": k, "value": {"stringValue": v}} for k, v in attributes.items()]
+    }
+
+
+def test_only_what_a_user_asked_is_a_question():
+    talk = [{"role": "user", "content": "Hello"}, {"role": "user", "content": "Parcels?"}]
+    first = {"llm.input_messages.0.message.role": "user"}
+    first["llm.input_messages.0.message.content"] = "Hello"
+    rows = [
+        span("a", "graph", "CHAIN", input__value=json.dumps({"messages": talk}), **first),
+        span("a", "find", "RETRIEVER", "graph", output__value='["<NodeWithScore(node=x)>"]'),
+        span("b", "build", "CHAIN", input__value='{"nodes": []}'),
+        span("b", "cut", "CHAIN", "build", input__value=json.dumps({"text": PARCELS})),
+    ]
+    imported(write_jsonl("t.jsonl", rows))
+    assert list(waiting()) == ["Parcels?"]
+    assert not suggested(waiting()["Parcels?"]).passages
+
+
+KEY = "sk-proj-Zx81kQp0Lm3Vb7Ns5Tt2Yw9R"
+ASKED = ["Any jobs?", *["Where is my parcel?"] * 3, *[f"Is {KEY} or ann@example.com mine?"] * 2]
+LOGS = {
+    "q.csv": "Timestamp,Query\n"
+    + "".join(f"2026-01-05 10:0{n},{q}\n" for n, q in enumerate(ASKED)),
+    "q.log": "".join(f"[2026-01-05T10:0{n}:00Z] {q}\n" for n, q in enumerate(ASKED)),
+    "q.txt": "\n".join(ASKED),
+    "q.json": json.dumps(ASKED),
+    "counted.csv": "question,count\n" + "".join(f"{q},{ASKED.count(q)}\n" for q in set(ASKED)),
+    "chat.jsonl": "\n".join(
+        json.dumps({"ts": 1767607200 + n, "user_id": n, "question": q, "answer": "Soon."})
+        for n, q in enumerate(ASKED)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LOGS)
+def test_a_plain_log_is_traffic(name):
+    Path(f"{name}.gz").write_bytes(gzip.compress(LOGS[name].encode()))
+    result = imported(f"{name}.gz", "golden.count=2")
+    assert [result[n] for n in ("questions", "duplicates", "not_sampled", "skipped")] == [
+        0,
+        3,
+        1,
+        [],
+    ]
+    first, second = waiting().values()
+    assert (first.question, first.provenance["asked"]) == ("Where is my parcel?", 3)
+    assert KEY not in second.question
+    assert "[email]" in second.question
+    assert not first.strata
+    assert not first.is_labelled
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "question\nWho?\nWhy?\n",
+        "Timestamp,Question,Answer\n2026-01-05 10:00,Who?,We\n2026-01-05 10:01,Why?,So\n",
+        "trace_id,question,expected_answer\na,Who?,We\nb,Why?,So\n",
+    ],
+)
+def test_a_sheet_of_test_cases_is_not(content):
+    assert imported(write("q.csv", content))["added"] == 2
+
+
+def test_a_sample_prefers_what_the_golden_set_does_not_cover():
+    questions = [Asked(f"Q{n}?", (), 9 - n, poor=n == 0) for n in range(5)]
+    chosen = sample_of(questions, 3, lambda cases: [case.question == "Q4?" for case in cases])
+    assert [asked.question for asked in chosen] == ["Q0?", "Q4?", "Q1?"]
 
 
 @pytest.mark.slow
@@ -191,7 +280,7 @@ def test_masking_is_announced_and_can_be_switched_off():
     done = ragci(
         "golden", "import", f"golden.source={RECORDED / 'genai.jsonl'}", "golden.mask=false"
     )
-    assert "may be personal. Only keys are masked." in done.text
+    assert "only keys are masked" in done.text
     assert "ann@example.com" in str(list(waiting()))
 
 

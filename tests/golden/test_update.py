@@ -223,6 +223,31 @@ def test_an_exported_sheet_can_be_edited_again_and_again():
     golden("export", "golden.out=out.xlsx")
 
 
+def test_alternatives_and_rules_are_edited_in_a_sheet():
+    def texts():
+        (passage,) = cases()[0]["required_passages"]
+        return [each["text"] for each in (passage, *passage.get("alternatives", ()))]
+
+    imported(sheet([[*ROWS[0][:2], f"{REFUNDS}\nOR\n{PARCELS}", "yes"]], [*HEADER, "must pass"]))
+    golden("export", "golden.out=out.csv")
+    assert imported("out.csv")["updated"] == []
+    exported = Path("out.csv").read_text(encoding="utf-8-sig")
+    write("out.csv", exported.replace(PARCELS, CONFIG).replace('"yes"', '""'))
+    imported("out.csv")
+    assert texts() == [REFUNDS, CONFIG]
+    assert "must_pass" not in cases()[0]
+
+
+def test_alternatives_that_were_added_outlast_an_edit_of_the_row():
+    imported(sheet([[*ROWS[0], ""]], [*HEADER, "quote 2"]))
+    (passage,) = cases()[0]["required_passages"]
+    edit_case(0, required_passages=[passage | {"alternatives": [{"text": PARCELS}]}])
+    imported(sheet([[*ROWS[0], CONFIG]], [*HEADER, "quote 2"]))
+    first, second = cases()[0]["required_passages"]
+    assert first["alternatives"][0]["text"] == PARCELS
+    assert second["text"] == CONFIG
+
+
 def test_the_sample_sheet_gives_the_sample_golden_set():
     imported(ROOT / "tests/formats/v1/sheet.csv")
     assert cases() == read_jsonl(ROOT / "tests/formats/v1/golden.jsonl")
@@ -236,20 +261,28 @@ def test_an_export_overwrites_no_other_file():
 
 
 PIECES = [*"a7=+-'\" \t\r\n\0\x1b\x85|,[]{}é😀", "user: ", "_x000D_", "<<<<<<< ", "#N/A", "null"]
+PIECES += ["\nOR\n", "a.md OR b.md"]
 TEXT = st.lists(st.sampled_from(PIECES), min_size=1, max_size=5).map("".join)
 WORDS = TEXT.filter(str.strip)
+PASSAGE = st.fixed_dictionaries({"doc_id": WORDS}, optional={"text": WORDS, "mine": TEXT})
 CASES = st.fixed_dictionaries(
     {"id": WORDS, "question": WORDS},
     optional={
         "reference_answer": TEXT,
         "group": TEXT,
+        "must_pass": st.booleans(),
+        "forbidden_documents": st.lists(WORDS, max_size=2),
         "accepted_answers": st.lists(WORDS, min_size=1, max_size=2),
         "history": st.lists(
             st.fixed_dictionaries({"role": st.just("user"), "content": WORDS}), min_size=1
         ),
         "strata": st.dictionaries(st.sampled_from(["id", "A b", "x"]), TEXT | st.integers(0, 9)),
         "required_passages": st.lists(
-            st.fixed_dictionaries({"doc_id": WORDS}, optional={"text": WORDS, "mine": TEXT}),
+            st.fixed_dictionaries(
+                {"doc_id": WORDS},
+                optional={"text": WORDS, "alternatives": st.lists(PASSAGE, max_size=2)},
+            )
+            | PASSAGE,
             max_size=2,
         ),
     },

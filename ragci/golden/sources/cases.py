@@ -37,6 +37,9 @@ def read_columns(name: str, kind: str, rows: Rows, columns: Columns, catalog: Ca
     source.columns = {role: by_role[role] for role in roles.ROLES if by_role.get(role)}
     source.columns |= {"inputs": layout.inputs} if layout.inputs else {}
     source.columns |= {"strata": layout.strata} if layout.strata else {}
+    if checks := [name for name in layout.left_out if re.fullmatch(roles.ASSERTIONS, name)]:
+        source.columns["assertions"] = checks
+        source.left_out = [name for name in layout.left_out if name not in checks]
     named = [role for role, path in asdict(columns).items() if path]
     source.emptied = {roles.FIELD_OF.get(role, role) for role in named if not by_role[role]}
     reader = _RowReader(layout, by_role, catalog)
@@ -270,10 +273,17 @@ class _RowReader:
         for at, (name, its_pages) in enumerate(named):
             if not its_pages and len(named) in (1, len(pages)):
                 its_pages = pages if len(named) == 1 else [pages[at]]
-            fitting = self._catalog.fitting(name) if "*" in name else []
-            for doc_id in fitting if 1 < len(fitting) <= _MOST_BY_A_PATTERN else [name]:
+            for doc_id in self._documents(name):
                 for page in [{PAGE: page} for page in its_pages] or [{}]:
                     yield {"doc_id": doc_id} | rest | page
+
+    def _documents(self, name: str) -> list[str]:
+        """A pattern stands for all that it fits. `*north*` means the word, where a name has it."""
+        fitting = self._catalog.fitting(name) if "*" in name else []
+        parts = [re.escape(part) for part in name.split("*") if part]
+        as_words = re.compile(".*".join(rf"(?<![a-z]){part}(?![a-z])" for part in parts), re.I)
+        fitting = list(filter(as_words.search, fitting)) or fitting
+        return fitting if 0 < len(fitting) <= _MOST_BY_A_PATTERN else [name]
 
     def _quotes(self, value: object) -> list[str]:
         quotes = cells.strings_of(value, "quote")

@@ -222,6 +222,7 @@ class Layout:
     def _spare(self) -> list[SourceColumn]:
         """The columns of text that a hint may offer."""
         free = [column for column in self._free if not column.is_named(roles.RETRIEVED)]
+        free = [column for column in free if not re.fullmatch(roles.ASSERTIONS, column.name)]
         return [column for column in free if column.texts and not column.holds_numbers]
 
     def _passage_hints(self) -> Iterator[str]:
@@ -270,7 +271,7 @@ class Layout:
 
     def _check_hints(self) -> Iterator[str]:
         """Columns that may hold checks under a name that ragci doesn't know."""
-        free = [column for column in self._free if not column.is_named(roles.NOT_QUOTES)]
+        free = [c for c in self._free if not c.is_named(f"{roles.NOT_QUOTES}|{roles.UNSURE}")]
         for column in free:
             is_phrases = column.holds_lists or column.is_named(roles.MAYBE_PHRASES)
             is_short = column.texts and max(map(len, column.texts)) < 40

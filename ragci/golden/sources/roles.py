@@ -178,6 +178,8 @@ NAMED = (
 NOT_QUOTES = f".*(?:negative|distractor|irrelevant|wrong|forbid|title).*|neg|{OUTPUT}|{NAMED}"
 """A column whose text may be in the corpus, and is not what answers the question."""
 ABOUT_QUOTES = f".*(?:{_TEXT}|substring|needle|anchor|citation).*"
+ASSERTIONS = r"assert|_expected\d*"
+"""promptfoo's checks, as their columns are spelt."""
 MAYBE_PHRASES = _TERM
 NOT_ANSWERS = r"metadata.*|assert|expected\d*|(?:actual|generated|predicted|llm|rag|bot|system).*"
 RUN_METRIC = (

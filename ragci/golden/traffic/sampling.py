@@ -19,8 +19,8 @@ Uncovered: TypeAlias = Callable[[Sequence[Case]], Sequence[bool]]
 """For each question, whether it lands where no question of the golden set does."""
 _CHOSEN_FROM = 10
 """How many times `golden.count` of the most asked questions are tried for uncovered areas."""
-_PERSONAL = "These are your users' words, and may be personal. {} Read them before you commit them."
-_MASKED = "Keys, e-mail addresses and phone numbers are masked, but names and the like are not."
+_PERSONAL = "Read your users' words before you commit them: {}."
+_MASKED = "keys, e-mail addresses and phone numbers are masked, but names and the like are not"
 
 
 def import_traffic(
@@ -36,7 +36,7 @@ def import_traffic(
     keys = settings.golden
     most = keys.count * _CHOSEN_FROM if uncovered else keys.count
     traffic = read_traffic(path, settings, most, store.read().known.values())
-    sample = _sample(traffic.questions, keys.count, uncovered)
+    sample = sample_of(traffic.questions, keys.count, uncovered)
     cases = _cases(sample, corpus, masking(settings))
     with store.editing(save) as golden:
         known = golden.known
@@ -45,7 +45,7 @@ def import_traffic(
             golden.candidates[case.id] = Candidate(case)
             if keys.accept_all:
                 golden.accept(case)
-    notes = [_PERSONAL.format(_MASKED if keys.mask else "Only keys are masked.")]
+    notes = [_PERSONAL.format(_MASKED if keys.mask else "only keys are masked")]
     if keys.format == "auto" and traffic.sources[0].format == LOG:
         notes.append(
             f"{path} was read as a log of traffic, going by {sign}. If it holds test cases, add "
@@ -77,7 +77,7 @@ def import_traffic(
     )
 
 
-def _sample(questions: list[Asked], most: int, uncovered: Uncovered | None) -> list[Asked]:
+def sample_of(questions: list[Asked], most: int, uncovered: Uncovered | None) -> list[Asked]:
     """Poorly rated ones first, then those of uncovered areas, then the most asked."""
     if uncovered is None or len(questions) <= most:
         return questions
