@@ -103,7 +103,7 @@ def open_bytes(path: Path) -> Iterator[BufferedReader]:
 def open_text(path: Path, errors: str = "strict") -> Iterator[IO[str]]:
     """UTF-8, with or without a BOM, and with any line endings."""
     with open_bytes(path) as file:
-        if b"\0" in file.peek(100)[:100]:
+        if b"\0" in file.peek(4)[:4]:
             raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
         with TextIOWrapper(file, "utf-8-sig", errors) as text:
             yield text
