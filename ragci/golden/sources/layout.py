@@ -45,8 +45,8 @@ class Layout:
         self._by_values()
         self.notes = list(self._leave_out_past_run())
         self._unknown_by_values()
-        self.notes += [*self._passage_hints(), *self._answer_hints()]
-        self.notes += [*self._check_hints(), *self._group_hints()]
+        self.notes += [*self._check_hints(), *self._passage_hints()]
+        self.notes += [*self._answer_hints(), *self._group_hints()]
         self.inputs = [c.name for c in self._free if re.fullmatch(r"inputs?\.[^.]+", c.name)]
         others = [column for column in self._free if column.name not in self.inputs]
         self.left_out = [column.name for column in others if not column.holds_labels]
