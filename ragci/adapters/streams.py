@@ -111,7 +111,7 @@ def _added(before: Any, after: Any) -> Any:
     if after is None or before is None:
         return before if after is None else after
     adds_up = isinstance(after, str | list) or hasattr(after, "content")
-    return before + after if adds_up and type(before) is type(after) else after
+    return before + after if adds_up else after
 
 
 def _as_list(value: Any) -> list[Any]:

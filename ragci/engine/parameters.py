@@ -82,18 +82,11 @@ def names_read(adapter: object) -> set[str] | None:
     try:
         for method in _METHODS:
             if (function := getattr(adapter, method, None)) is not None:
-                function = _users_function(function)
                 for parameter in _config_parameters(function, method):
                     names.update(_names_read_from(function, parameter, 0))
     except (_UnknownUseError, OSError, SyntaxError, TypeError):
         return None
     return names
-
-
-def _users_function(function: Any) -> Any:
-    if getattr(function, "__globals__", {}).get("__name__", "").startswith("ragci."):
-        return inspect.getclosurevars(function).nonlocals["function"]
-    return function
 
 
 def _config_parameters(function: Any, method: str) -> list[str]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ragci.config.settings import Settings
 from ragci.gate import words as verdicts
 from ragci.gate.decide import decide
-from ragci.judges.words import MOST_ENTRIES, SHOWN_CHARS, excerpts
+from ragci.judges.calibrate import MOST_ENTRIES, SHOWN_CHARS, excerpts
 from ragci.model.item import WIN_SCORES, Item, Winner
 from ragci.model.run import Metric, Problem, Result, Run, Unscored, problems_in
 from ragci.record import Record

@@ -16,8 +16,7 @@ from ragci.golden.suggested import MARK, PROPOSED, Suggested, has_proposal, with
 from ragci.io.corpus import page_starts
 from ragci.io.documents import page_at
 from ragci.io.pool import concurrently
-from ragci.llm.calls import Message, Prompt, Purpose
-from ragci.llm.quoting import QUOTING_RULE, numbered, tagged
+from ragci.llm.calls import QUOTING_RULE, Message, Prompt, Purpose, numbered, tagged
 from ragci.llm.schemas import INTEGER, TEXT, object_of
 from ragci.model.case import FINGERPRINTS, PAGE, RENAMED_FROM, Case, Passage, Place
 from ragci.model.protocols import Corpus

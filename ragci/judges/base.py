@@ -2,21 +2,23 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import msgspec
 
 from ragci.config.targets import JudgeSettings
 from ragci.errors import InputError, did_you_mean
 from ragci.judges.labels import item_fields
-from ragci.llm.calls import Call, Message, Prompt, Purpose
+from ragci.llm.calls import QUOTING_RULE, Call, Message, Prompt, Purpose, numbered, tagged
 from ragci.llm.model import Forecast, Model
-from ragci.llm.quoting import QUOTING_RULE, numbered, tagged
 from ragci.llm.schemas import BadReply, Schema, parse_reply
-from ragci.model.item import Item
+from ragci.model.item import Item, Label
 from ragci.model.run import Explained, Unscored
 from ragci.record import fingerprint
 from ragci.text.answers import without_thinking
+
+if TYPE_CHECKING:
+    from ragci.engine.project import Project
 
 _CITING = "answer_with_citations"
 _NO_ANSWER = "Reference: the question has no answer here, so the right response is to decline."
@@ -49,7 +51,10 @@ class Template:
         reference = tagged("reference", item.reference or " / ".join(item.accepted_answers))
         turns = [tagged(f"earlier_{turn.role}", turn.content) for turn in item.history]
         inputs = msgspec.json.encode(item.inputs, order="sorted").decode()
-        told = {"inputs": tagged("inputs", inputs) * bool(item.inputs), "history": "\n".join(turns)}
+        told = {
+            "inputs": tagged("inputs", inputs) if item.inputs else "",
+            "history": "\n".join(turns),
+        }
         # A follow-up means nothing alone, so what the prompt doesn't place comes with the question.
         before = [text for name, text in told.items() if text and name not in self.reads]
         try:
@@ -136,6 +141,10 @@ class Judge(ABC):
         if "reference" in self.reads and item.reference is None and not item.unanswerable:
             return None if item.accepted_answers else "reference"
         return None
+
+    def stored_labels(self, project: "Project") -> list[Label]:
+        """People's labels that the project holds for this judge, outside a label file."""
+        return []
 
     def asks_about(self, item: Item) -> bool:
         """Whether grading the item takes a call to the model."""

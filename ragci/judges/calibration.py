@@ -10,19 +10,20 @@ from typing import Literal, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from ragci.config.settings import Settings
+from ragci.engine.project import Project
 from ragci.errors import InputError
 from ragci.io.files import Root
 from ragci.judges.base import Grading, Judge
 from ragci.judges.labels import drawn_labels_path, read_labels
-from ragci.judges.metric import MetricJudge
 from ragci.judges.pairwise import Pairwise
 from ragci.judges.records import Calibration, CalibrationCheck, Miss, Steadiness, Verdicts, passes
+from ragci.judges.scorer import MetricJudge
 from ragci.model.item import Label
 from ragci.model.run import Explained, Unscored, problems_in
 from ragci.stats.agreement import Agreement, Range, agreement, corrected_mean
 from ragci.stats.intervals import share_interval
 from ragci.stats.resampling import TOLERANCE
+from ragci.text.wording import count
 
 FEWEST_LABELS = 20
 """With fewer, a kappa passes or fails by luck."""
@@ -44,10 +45,13 @@ class Probe(NamedTuple):
 class Calibrator:
     """Calibrates one metric of a judge. Grade each of `probes`, and then call `conclude`."""
 
-    def __init__(self, judge: Judge, metric: str, root: Root, settings: Settings) -> None:
+    def __init__(self, judge: Judge, metric: str, project: Project) -> None:
+        root, settings = project.root, project.settings
         self.judge, self.metric, self._settings = judge, metric, settings
+        self.stored = [] if settings.calibrate.labels else judge.stored_labels(project)
+        """People's labels that the judge keeps itself. They join those of `source`."""
         self.source = self._find_labels(root)
-        self.labels = self._read_labels()
+        self.labels = [*self._read_labels(), *self.stored]
         self.probes = self._plan_probes()
         self._verdicts = Verdicts(root / settings.calibrate.verdicts, judge.name, judge.version)
         self._first: dict[int, Explained] = {}
@@ -67,8 +71,10 @@ class Calibrator:
         scores, found = np.concatenate([judged, rest]), None
         if people:
             rng = np.random.default_rng(self._settings.seed)
-            # A metric's 0.5 counts as right.
-            grades = judged * judge.top + TOLERANCE * isinstance(judge, MetricJudge)
+            grades = judged * judge.top
+            if isinstance(judge, MetricJudge):
+                # A metric's 0.5 counts as right.
+                grades += TOLERANCE
             found = agreement(human * judge.top, grades, list(judge.levels), rng)
         order = self._spreads("reordered")
         for probe, grading in zip(self.probes, gradings, strict=True):
@@ -80,6 +86,10 @@ class Calibrator:
         redone = {check.name for check in checks}
         earlier = self._verdicts.checks(self.metric)
         checks += [check for check in earlier if not check.passed and check.name not in redone]
+        if all(check.passed for check in checks) and not passes(checks):
+            needed = f"{FEWEST_LABELS} are needed"
+            finding = f"{count(len(people), 'answer')} labelled and graded; {needed}"
+            checks.append(CalibrationCheck("labels", self.metric, False, finding))
         return Calibration(
             judge=judge.name,
             judge_version=judge.version,
@@ -104,8 +114,7 @@ class Calibrator:
 
     def save(self, result: Calibration) -> Path | None:
         """Store a judge's verdict, unless it failed only because there are too few labels."""
-        too_few = result.verdict == "failed" and all(check.passed for check in result.checks)
-        if too_few or isinstance(self.judge, MetricJudge):
+        if result.lacks_labels or isinstance(self.judge, MetricJudge):
             return None
         return self._verdicts.save(result)
 
@@ -123,7 +132,7 @@ class Calibrator:
 
     def _read_labels(self) -> list[Label]:
         judge, path = self.judge, self.source
-        labels = read_labels(path, judge.levels, isinstance(judge, Pairwise))
+        labels = read_labels(path, judge.levels, isinstance(judge, Pairwise), bool(judge.answers))
         for label in labels:
             if label.judge is None and (lacking := judge.lacking(label)):
                 raise InputError(
@@ -168,8 +177,8 @@ class Calibrator:
 
     def _spreads(self, kind: str) -> dict[int, float]:
         """For each row that was asked again, its highest score minus its lowest."""
-        again = {row: own for row, own in self._again[kind].items() if row in self._first}
-        return {row: float(np.ptp([*own, self._first[row].value])) for row, own in again.items()}
+        again = {row: scores for row, scores in self._again[kind].items() if row in self._first}
+        return {row: float(np.ptp([*each, self._first[row].value])) for row, each in again.items()}
 
     def _steady(self, spreads: Mapping[int, float]) -> Steadiness | None:
         most, n = self._settings.calibrate.tolerance + TOLERANCE, len(spreads)

@@ -14,8 +14,8 @@ from ragci.io.rows import TABLE_SUFFIXES, json_rows, write_rows
 from ragci.io.tables import column_name
 from ragci.judges.base import Judge
 from ragci.judges.labels import drawn_labels_path, read_labels
-from ragci.judges.metric import MetricJudge
 from ragci.judges.pairwise import Pairwise, swapped
+from ragci.judges.scorer import MetricJudge
 from ragci.model.formats import Format
 from ragci.model.item import WIN_SCORES, Item, Label
 from ragci.record import Record, fingerprint

@@ -55,7 +55,9 @@ def item_fields(row: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def read_labels(path: Path, levels: Collection[float], pairwise: bool = False) -> list[Label]:
+def read_labels(
+    path: Path, levels: Collection[float], pairwise: bool = False, needs_answers: bool = True
+) -> list[Label]:
     """Read a label file. A `judge` score off the scale is kept, to count against the judge."""
     labels: dict[str, Label] = {}
     for where, row in _rows(path):
@@ -73,7 +75,7 @@ def read_labels(path: Path, levels: Collection[float], pairwise: bool = False) -
                     f"{where}: {name} is {value:g}, but its scale runs from {min(scale):g} to "
                     f"{max(scale):g}."
                 )
-        for name in ("question", "answer"):
+        for name in ("question", "answer") if needs_answers else ("question",):
             if label.judge is None and name not in fields:
                 raise InputError(
                     f"{where} has no {name}, and no `judge` score in place of a call. "

@@ -95,7 +95,7 @@ def chosen_judge(project: Project) -> tuple["Judge", str]:
     metrics = project.settings.metrics
     name = wanted or ("" if judges else metrics.primary)
     if name in ANSWER_METRICS and not any(name in judge.metric_names for judge in judges):
-        from ragci.judges.metric import MetricJudge
+        from ragci.judges.scorer import MetricJudge
 
         return MetricJudge(name, Declines.of_settings(metrics)), name
     if not judges:

@@ -31,7 +31,7 @@ class Miss(Record, frozen=True):
 
 
 class CalibrationCheck(Record, frozen=True):
-    name: Literal["scored", "known", "repeats", "order", "people"]
+    name: Literal["scored", "known", "repeats", "order", "people", "labels"]
     metric: str
     passed: bool
     finding: str
@@ -64,6 +64,11 @@ class Calibration(CalibrationVerdict, frozen=True, kw_only=True):
     judge_mean: Range | None
     human_mean: Range | None
     corrected: Range | None
+
+    @property
+    def lacks_labels(self) -> bool:
+        """Nothing speaks against the judge, and too little for it."""
+        return any(check.name == "labels" for check in self.checks)
 
 
 CALIBRATION = Format(

@@ -7,9 +7,8 @@ from msgspec.structs import replace
 
 from ragci.contract import Answer, Chunk, TokenUsage
 from ragci.errors import QuestionError
-from ragci.llm.calls import REPEAT, Message, Prompt, Purpose
+from ragci.llm.calls import QUOTING_RULE, REPEAT, Message, Prompt, Purpose, numbered, tagged
 from ragci.llm.model import Model
-from ragci.llm.quoting import QUOTING_RULE, numbered, tagged
 from ragci.llm.schemas import INTEGER, TEXT, BadReply, list_of, object_of
 
 ANSWERING = Purpose("answer")

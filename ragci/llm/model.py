@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 from msgspec.structs import replace
 
 from ragci.errors import InputError, RagciError, UntrustworthyError
+from ragci.io.pool import restart_clock
 from ragci.io.retries import Retrier, Retry
 from ragci.io.secrets import HIDDEN, redact, without_credentials
 from ragci.llm.calls import Call, CallLog, Prompt, Purpose
@@ -24,6 +25,8 @@ Reader: TypeAlias = Callable[[dict[str, Any]], Mapping[str, float]]
 
 _RETRIES, _TRIES_TO_CONNECT = 7, 3
 _SECONDS_TO_FINISH = 1.0
+# For a service whose thinking llm.max_tokens doesn't limit.
+_MARGIN_OVER_THE_LONGEST = 1.5
 
 
 @dataclass
@@ -74,6 +77,8 @@ class Model:
         self._prepared = self._reached = False
         deadline = self._settings.deadline
         self._retrier = Retrier(_retry_for, _RETRIES, deadline, deadline, self._announce)
+        self._first_call = threading.Lock()
+        self._longest_reply: int | None = None
         self._fatal: RagciError | None = None
 
     def ask(self, prompt: Prompt, purpose: Purpose, read: Reader = lambda _: {}) -> Call:
@@ -206,6 +211,16 @@ class Model:
         self.account.note(f"Waiting {seconds:.0f} s, as {self._endpoint} asks.")
 
     def _try(self, prompt: Prompt) -> tuple[Reply, float | None, float]:
+        # Under a cap, one reply must first show whether llm.max_tokens bounds what is billed.
+        if self.account.budget.cap is not None and self._longest_reply is None:
+            restart_clock(self._settings.timeout)
+            with self._first_call:
+                if self._longest_reply is None:
+                    return self._send(prompt)
+                restart_clock()
+        return self._send(prompt)
+
+    def _send(self, prompt: Prompt) -> tuple[Reply, float | None, float]:
         most = self._most(prompt) or 0.0
         with self.account.budget.reserving(most) as pay:
             if self._fatal is not None:
@@ -222,13 +237,17 @@ class Model:
             if reply.input_tokens is not None and reply.output_tokens is not None:
                 cached = reply.cache_read_tokens, reply.cache_write_tokens
                 cost = cost_of(self.provider, reply.input_tokens, reply.output_tokens, *cached)
+            with self._lock:
+                self._longest_reply = max(self._longest_reply or 0, reply.output_tokens or 0)
             pay(most if cost is None else cost)
         return reply, cost, seconds
 
     def _most(self, prompt: Prompt) -> float | None:
         """The highest possible cost: the longest reply, and a prompt written to the cache."""
-        tokens = most_tokens(prompt)
-        return cost_of(self.provider, tokens, self._settings.max_tokens, written=tokens)
+        tokens, output = most_tokens(prompt), self._settings.max_tokens
+        if self._longest_reply and self._longest_reply > output:
+            output = round(self._longest_reply * _MARGIN_OVER_THE_LONGEST)
+        return cost_of(self.provider, tokens, output, written=tokens)
 
 
 def _retry_for(error: BaseException) -> Retry | None:

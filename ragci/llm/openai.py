@@ -12,8 +12,9 @@ from ragci.llm.provider import CallFailed, Reply
 from ragci.llm.sdk import CUT_OFF, REFUSED, SdkProvider
 
 _PROBLEMS = {
-    "stop": None,
-    "length": CUT_OFF,
+    # Compatible servers pass on their models' own words for a whole reply.
+    **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence", "complete")),
+    **dict.fromkeys(("length", "max_tokens", "model_length"), CUT_OFF),
     "content_filter": REFUSED,
     "empty": "the reply is empty",
 }
@@ -37,7 +38,15 @@ class _CacheUsage(msgspec.Struct):
 class _ChatUsage(msgspec.Struct):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    total_tokens: int | None = None
     prompt_tokens_details: _CacheUsage | None = None
+
+    @property
+    def output_tokens(self) -> int | None:
+        """Gemini counts its thinking only in the total, and bills it as output."""
+        if self.total_tokens is None or self.prompt_tokens is None:
+            return self.completion_tokens
+        return max(self.completion_tokens or 0, self.total_tokens - self.prompt_tokens)
 
 
 class _Completion(msgspec.Struct):
@@ -78,10 +87,10 @@ class OpenAI(SdkProvider):
         for choice in completion.choices[:1]:
             stop = "content_filter" if choice.message.refusal else choice.finish_reason or "stop"
             text = choice.message.refusal or choice.message.content or ""
-            problem = _PROBLEMS.get(stop, f"the reply ended with {stop}")
+            problem = _PROBLEMS.get(stop.lower(), f"the reply ended with {stop}")
         cache = usage.prompt_tokens_details or _CacheUsage()
         cached = cache.cached_tokens or 0, cache.cache_write_tokens or 0
-        return Reply(text, usage.prompt_tokens, usage.completion_tokens, problem, *cached)
+        return Reply(text, usage.prompt_tokens, usage.output_tokens, problem, *cached)
 
     def _complete(self, prompt: Prompt, limit_field: str) -> _Completion:
         system = [{"role": "system", "content": prompt.system}] if prompt.system else []

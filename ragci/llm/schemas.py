@@ -9,12 +9,12 @@ from typing import Any, TypeAlias
 
 import msgspec
 
+from ragci.text.answers import thinking_spans
+
 Schema: TypeAlias = dict[str, Any]
 TEXT: Schema = {"type": "string"}
 INTEGER: Schema = {"type": "integer"}
 BOOLEAN: Schema = {"type": "boolean"}
-# Some chat templates put the opening tag in the prompt, so only the closing one comes back.
-_THINKING = re.compile(r"\A(?![{`]).*?</(?:think|thinking|thought)>", re.DOTALL)
 _FENCED = re.compile(r"\s*```(?:json)?\s(.*)```\s*", re.DOTALL)
 
 
@@ -45,7 +45,8 @@ def parse_reply(text: str, schema: Schema) -> dict[str, Any]:
     from jsonschema import Draft202012Validator
 
     # A local server that doesn't enforce the schema lets the model think aloud or write Markdown.
-    text = _THINKING.sub("", text.lstrip())
+    if not text.lstrip().startswith(("{", "`")):
+        text = _after_thinking(text)
     fenced = _FENCED.fullmatch(text)
     try:
         reply = _respelt(msgspec.json.decode(fenced[1] if fenced else text), schema)
@@ -58,6 +59,12 @@ def parse_reply(text: str, schema: Schema) -> dict[str, Any]:
         field = next((f"{name}: " for name in reversed(mismatch.path) if isinstance(name, str)), "")
         raise BadReply(f"the reply doesn't fit its schema: {field}{mismatch.message[:200]}")
     return dict(reply)
+
+
+def _after_thinking(text: str) -> str:
+    """Only the first block goes, since the JSON may quote such tags."""
+    spans = thinking_spans(text)
+    return text[spans[0][1] :] if spans else text
 
 
 def _respelt(value: Any, schema: Schema) -> Any:

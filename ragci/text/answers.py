@@ -44,7 +44,7 @@ _MAY_HAVE_MARKS = re.compile(r"[\[(<【\ue200:：\n]|www\.")
 
 
 def without_thinking(answer: str) -> str:
-    return _cut(answer, _thinking(answer))
+    return _cut(answer, thinking_spans(answer))
 
 
 @lru_cache(maxsize=256)
@@ -59,7 +59,7 @@ def spans_aside(answer: str, expected: str = "", addresses: bool = True) -> list
     A link in a sentence keeps its words, and with `addresses` a URL in a sentence stays. Where
     the `expected` answer names a file or an address, a mark that names one may be the answer.
     """
-    thinking = _thinking(answer)
+    thinking = thinking_spans(answer)
     text = blanked(answer, thinking)
     if not _MAY_HAVE_MARKS.search(text):
         return thinking
@@ -86,7 +86,7 @@ def blanked(text: str, spans: list[_Span]) -> str:
     return "".join(parts) + text[at:]
 
 
-def _thinking(answer: str) -> list[_Span]:
+def thinking_spans(answer: str) -> list[_Span]:
     spans: list[_Span] = []
     start = None
     for tag in _THINKING_TAG.finditer(answer):

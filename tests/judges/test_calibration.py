@@ -133,6 +133,17 @@ def test_an_answer_metric_is_compared_with_labels_as_a_judge_is():
     assert "has no context" in done.text
 
 
+def test_too_few_labels_are_no_failure_and_disagreements_are_on_their_scale():
+    rows = [{"question": f"Why {n}?", "answer": "So.", "human": 4, "judge": 4} for n in range(11)]
+    write_jsonl("labels.jsonl", [*rows, rows[0] | {"question": "Who?", "human": 2, "judge": 5}])
+    done = ragci(*LABELLED, "format=text")
+    assert (done.code, "FAILED" in done.out) == (2, False)
+    assert "people 2, judge 5 (of 5): Who?" in done.out
+    assert "Label 8 more" in " ".join(done.out.split())
+    assert failed(ragci(*LABELLED)) == ["labels"]
+    assert not Path(".ragci/calibration").exists()
+
+
 def test_a_label_off_the_scale_is_named():
     write_labels(3, human=lambda grade: 4 * grade)
     done = ragci(*LABELLED)

@@ -246,3 +246,13 @@ def test_a_run_without_judges_imports_none_of_their_code():
         "sys.exit(any(name.startswith(heavy) for name in sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
+
+
+def test_a_judge_sees_neither_thinking_nor_citation_marks(server):
+    write_jsonl("tests/golden.jsonl", [{"id": "q", "question": "Why?"}])
+    write("rag.py", "def answer(question): return '<think>Hm.</think>So it is [doc1].'")
+    write("cites.yaml", "prompt: '{{ answer_with_citations }}'\nscale: {0: No., 1: It cites.}")
+    for judge, shown in (("helpfulness", "So it is."), ("cites.yaml", "So it is [doc1].")):
+        ragci("run", "adapter.file=rag.py", f"judge={judge}")
+        assert server.requests[-1].quoted("answer")[-1] == shown
+    assert "<think>Hm." in Path(".ragci/run.json").read_text(encoding="utf-8")

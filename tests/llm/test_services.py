@@ -85,7 +85,7 @@ def test_a_long_wait_that_the_service_asks_for_is_made(server, waits, limited, s
     done = ragci(*RUN, *server.overrides("openai"))
     assert done.code == 0
     assert f"Waiting {seconds} s" in done.err
-    assert [wait for wait in waits if wait] == pytest.approx([seconds + 1] * 3, abs=1)
+    assert [wait for wait in waits if wait] == pytest.approx([seconds] * 3, abs=1)
 
 
 def test_waiting_ends(server, waits):
@@ -216,3 +216,35 @@ def test_a_failed_login_is_one_message(server, monkeypatch):
     done = ragci(*run, "llm.region=eu-west-1")
     assert done.code == 64
     assert "the key is None" in done.json["error"]
+
+
+def completion(finish_reason="stop", **usage):
+    choice = {"message": {"content": GOOD}, "finish_reason": finish_reason}
+    return http(200, {"choices": [choice], "usage": usage})
+
+
+def test_thinking_that_only_the_total_counts_is_held_to_the_cap(server):
+    graded_project(30)
+    server.reply = lambda _: completion(prompt_tokens=100, completion_tokens=20, total_tokens=2100)
+    price = "llm.price.input=0", "llm.price.output=10", "llm.max_tokens=100"
+    done = ragci(*RUN, *server.overrides("openai"), *price, "llm.max_cost=0.1")
+    assert done.code == 2
+    assert 0 < len(server.requests) * 0.02 <= 0.1
+    assert {call["output_tokens"] for call in calls()} == {2000}
+
+
+def test_a_reply_may_end_with_eos(server):
+    graded_project(1)
+    server.reply = lambda _: completion("eos")
+    assert ragci(*RUN, *server.overrides("openai")).json["metrics"]["helpfulness"]["mean"] == 0.8
+
+
+@pytest.mark.parametrize("status", [400, 403])
+def test_a_policy_against_structured_outputs_stops_at_once(server, status):
+    graded_project(3)
+    policy = "vertexai.allowedPartnerModelFeatures"
+    refusal = f"Organization Policy constraint constraints/{policy} violated for `projects/1`."
+    server.reply = lambda _: http(status, [error(refusal, status="FAILED_PRECONDITION")])
+    done = ragci(*RUN, "runner.concurrency=1")
+    assert (done.code, len(server.requests)) == (64, 1)
+    assert f"policy {policy} forbids" in done.json["error"]

@@ -11,9 +11,8 @@ from ragci.adapters.builtin import Bm25Index
 from ragci.config.packaged import packaged_config
 from ragci.golden.generation.sampling import Draft, Excerpt, Kind
 from ragci.golden.records import GENERATED
-from ragci.llm.calls import Message, Prompt, Purpose
+from ragci.llm.calls import QUOTING_RULE, Message, Prompt, Purpose, numbered, tagged
 from ragci.llm.model import Forecast, Model
-from ragci.llm.quoting import QUOTING_RULE, numbered, tagged
 from ragci.llm.schemas import BOOLEAN, TEXT, object_of
 from ragci.model.case import Case, Passage
 from ragci.model.protocols import Corpus
