@@ -11,6 +11,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from posixpath import dirname
 
+from msgspec.structs import replace
+
 from ragci.contract import Document
 from ragci.model.case import FINGERPRINTS, Case
 from ragci.text.folding import FoldedText, fold
@@ -19,6 +21,9 @@ from ragci.text.names import DocumentNames, folders_agree
 
 # Less text than this, about six English words, may stand in an unrelated document by chance.
 _TELLING_BYTES = 30
+_SENTENCES_KEPT = 6
+# A test collection's pooled judgements would be buried under their fingerprints.
+_MOST_LABELS = 10
 # Stored fingerprints are hashes of these, so this must never change.
 _HASHED_SENTENCE = re.compile(r"[^.!?。؟।|#*]{20,}")
 
@@ -45,12 +50,13 @@ def find_renames(
         likely = [doc_id for doc_id in namesakes if folders_agree(old, doc_id)]
         if not likely and dirname(old) not in folders:
             likely = _with_most_of_the_path(old, [d for d in namesakes if d not in named])
-        if (
-            new := (names.same(old) if "#" not in old else None)
-            or by_fingerprint.get(old)
-            or _home_of_quotes(old, quotes[old], homes, namesakes)
-            or (likely[0] if len(likely) == 1 else None)
-        ):
+        evidence = (
+            None if "#" in old else names.same(old),
+            by_fingerprint.get(old),
+            _home_of_quotes(old, quotes[old], homes, namesakes),
+            likely[0] if len(likely) == 1 else None,
+        )
+        if new := next(filter(None, evidence), None):
             renamed[old] = new
     return renamed
 
@@ -102,14 +108,14 @@ def fingerprints(cases: Iterable[Case]) -> dict[str, str]:
     return {doc_id: str(hashes) for found in stored for doc_id, hashes in found.items()}
 
 
-def text_hash(text: str) -> str:
+def _hash(text: str) -> str:
     return f"{zlib.crc32(text.encode(errors='replace')):08x}"
 
 
-def hashes_of(document: Document) -> tuple[str, set[str]]:
+def _hashes_of(document: Document) -> tuple[str, set[str]]:
     """Of its whole text, and of each sentence."""
     folded = fold(document.text)
-    return text_hash(folded), set(map(text_hash, _HASHED_SENTENCE.findall(folded)))
+    return _hash(folded), set(map(_hash, _HASHED_SENTENCE.findall(folded)))
 
 
 def _homes_by_fingerprint(
@@ -123,7 +129,7 @@ def _homes_by_fingerprint(
             owners[each].append(old)
     votes: dict[str, Counter[str]] = defaultdict(Counter)
     for document in corpus if known else ():
-        whole, sentences = hashes_of(document)
+        whole, sentences = _hashes_of(document)
         for old in {old for each in (whole, *sentences) for old in owners.get(each, ())}:
             its_whole, *its_sentences = known[old]
             shared = len(sentences.intersection(its_sentences))
@@ -131,3 +137,52 @@ def _homes_by_fingerprint(
                 votes[old][document.doc_id] = shared + (whole == its_whole)
     leaders = {old: counts.most_common(2) for old, counts in votes.items()}
     return {old: two[0][0] for old, two in leaders.items() if len({n for _, n in two}) == len(two)}
+
+
+def page_labels(case: Case) -> list[str]:
+    options = (option for p in case.required_passages if p.grade > 0 for option in p.options)
+    return [option.doc_id for option in options if option.doc_id and option.is_whole_document]
+
+
+def with_fingerprints(cases: Sequence[Case], corpus: Iterable[Document]) -> list[Case]:
+    """Brought up to date. A document that is gone keeps the one that it had."""
+    labels = [own if len(own := page_labels(case)) <= _MOST_LABELS else [] for case in cases]
+    named, known = {doc_id for own in labels for doc_id in own}, fingerprints(cases)
+    changed: dict[str, tuple[str, set[str]]] = {}
+    for document in corpus if named else ():
+        if document.doc_id in named:
+            whole, sentences = _hashes_of(document)
+            if not known.get(document.doc_id, "").startswith(whole):
+                changed[document.doc_id] = whole, sentences
+    wanted, holders = set().union(*(own for _, own in changed.values())), Counter[str]()
+    for document in corpus if changed else ():
+        holders.update(wanted & _hashes_of(document)[1])
+    for doc_id, (whole, sentences) in changed.items():
+        unique = sorted(sentence for sentence in sentences if holders[sentence] == 1)
+        known[doc_id] = ".".join([whole, *unique[:_SENTENCES_KEPT]])
+
+    def updated(case: Case, own: list[str]) -> Case:
+        extra = case.extra | {
+            FINGERPRINTS: {doc_id: known[doc_id] for doc_id in own if doc_id in known}
+        }
+        return replace(
+            case, extra={name: v for name, v in extra.items() if v or name != FINGERPRINTS}
+        )
+
+    return list(map(updated, cases, labels))
+
+
+def fingerprinted_by_baseline(
+    cases: Sequence[Case], corpus: Iterable[Document], checksums: Mapping[str, str]
+) -> list[Case]:
+    """Fingerprint the documents that were renamed before they had one, if a baseline knew them."""
+    missing = {old for case in cases for old in page_labels(case) if old in checksums}
+    missing -= fingerprints(cases).keys()
+    missing -= {document.doc_id for document in corpus} if missing else set()
+    found = [
+        Document(old, document.text)
+        for document in (corpus if missing else ())
+        for old in missing
+        if _hash(f"{old}\0{document.text}\0") == checksums[old]
+    ]
+    return with_fingerprints(cases, found) if found else list(cases)

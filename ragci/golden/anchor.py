@@ -4,8 +4,8 @@ from contextlib import suppress
 from functools import partial
 
 from ragci.engine.project import Project
+from ragci.engine.recordings import stored_baseline
 from ragci.errors import RagciError
-from ragci.gate.finding import find_baseline
 from ragci.golden import import_command as golden_import
 from ragci.golden.files import golden_store, other_source, required_corpus
 from ragci.golden.importing import anchor_again
@@ -28,6 +28,6 @@ plan = partial(execute, save=False)
 
 def _checksums(project: Project) -> dict[str, str]:
     with suppress(RagciError):
-        if (baseline := find_baseline(project)) and (documents := baseline.run.info.documents):
+        if (baseline := stored_baseline(project)) and (documents := baseline.run.info.documents):
             return documents.checksums
     return {}

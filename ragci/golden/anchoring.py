@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -11,10 +11,9 @@ from msgspec.structs import replace
 from rapidfuzz import fuzz, process
 
 from ragci.engine.questions import relevant_passages
-from ragci.engine.renames import find_renames, fingerprints, is_telling
+from ragci.engine.renames import find_renames, fingerprints, is_telling, page_labels
 from ragci.engine.scan import scan_for
 from ragci.golden.approximate import Near, nearest
-from ragci.golden.page_labels import homes_by_answer
 from ragci.golden.records import Candidate, Doubt, Placement, Suggestion
 from ragci.golden.suggested import MARK
 from ragci.model.case import RENAMED_FROM, Case, Passage, Place
@@ -142,7 +141,7 @@ class _Placer:
                 elif fitting and old not in quoted:
                     self.renamed.pop(old, None)
         elif nameless := [old for old in missing - self.renamed.keys() if not names.namesakes(old)]:
-            self.renamed |= homes_by_answer(self._cases, corpus, nameless)
+            self.renamed |= _homes_by_answer(self._cases, corpus, nameless)
         wanted = [Passage(text=p.text) for p in lost if p.text]
         again = scan_for(corpus, [*wanted, *map(Passage, self.renamed.values())])
         self._texts, self._homes = again.texts | self._texts, self._homes | again.homes
@@ -305,3 +304,28 @@ def _approximate(old: Passage, near: Sequence[Near]) -> Placed:
 
 def _suggestion(near: Near) -> Suggestion:
     return Suggestion(near.doc_id, near.similarity, near.start, near.end, near.text)
+
+
+def _homes_by_answer(
+    cases: Sequence[Case], corpus: Corpus, missing: Collection[str]
+) -> dict[str, str]:
+    """For labels with no fingerprint: the one document, named by none, that has their answers."""
+    from ragci.golden.evidence import Claim, EvidenceIndex
+
+    claims, known = defaultdict(list), fingerprints(cases)
+    for case in cases:
+        for old in page_labels(case):
+            if case.reference_answer and old in missing and old not in known:
+                claims[old].append(Claim(case.question, case.reference_answer))
+    if not claims:
+        return {}
+    index = EvidenceIndex(corpus, [claim for own in claims.values() for claim in own])
+    named, homes = {p.doc_id for case in cases for p in case.required_passages}, {}
+    for old, own in claims.items():
+        found = [
+            e for claim in own for e in index.find(claim, None, 1) if e.fits and e.support > 0.7
+        ]
+        for new, votes in Counter(evidence.place.doc_id for evidence in found).most_common(1):
+            if 2 * votes > len(own) and new not in named:
+                homes[old] = new
+    return homes

@@ -8,12 +8,10 @@ from functools import lru_cache, partial
 from ragci.contract import Document
 from ragci.engine.project import Project
 from ragci.engine.questions import prepare_questions, relevant_passages
+from ragci.engine.recordings import stored_baseline
 from ragci.engine.scan import CorpusScan, scan_corpus
 from ragci.engine.scoring import strata_of
 from ragci.errors import InputError
-from ragci.gate.finding import find_baseline
-from ragci.gate.pairing import slices_of
-from ragci.gate.power import about_groups, about_scores
 from ragci.golden.files import command_line, golden_store
 from ragci.golden.records import Remark
 from ragci.golden.similarity import copied_share, equal_questions, similar_questions, word_runs
@@ -21,9 +19,12 @@ from ragci.golden.suggested import MARK, is_proposed
 from ragci.model.case import Case, Question, Target
 from ragci.model.golden_file import read_golden
 from ragci.model.protocols import Corpus
+from ragci.model.run import Run
 from ragci.record import Record
 from ragci.report.outcome import Outcome
 from ragci.report.view import Block, Commands, Paragraph, Table, View
+from ragci.stats.groups import clusters
+from ragci.stats.power import never_blocks, too_little_to_lose
 from ragci.stats.rule import Rule
 from ragci.text.folding import fold
 from ragci.text.wording import count, some
@@ -271,6 +272,15 @@ def _coverage_blocks(coverage: Coverage) -> list[Block]:
     return [*([table] if rows else []), Paragraph(f"The questions reach {covered}.")]
 
 
+def _about_scores(baseline: Run, cluster: str, rule: Rule) -> list[str]:
+    name = baseline.info.primary
+    if any(metric.name == name and metric.lower_is_better for metric in baseline.info.metrics):
+        return []
+    scored = [result for result in baseline.results if name in result.scores]
+    scores = [result.scores[name] for result in scored]
+    return too_little_to_lose(name, scores, clusters(scored, cluster).tolist(), rule)
+
+
 OUTPUT = Findings
 
 
@@ -281,15 +291,15 @@ def execute(project: Project) -> Outcome:
     rule, baseline = Rule.of(settings), None
     # A damaged baseline is the gate's to report.
     with suppress(InputError):
-        baseline = find_baseline(project)
-    weak = about_scores(baseline.run, settings.stats.cluster, rule) if baseline else []
+        baseline = stored_baseline(project)
+    weak = _about_scores(baseline.run, settings.stats.cluster, rule) if baseline else []
     findings = check(
         cases,
-        [slices_of(strata_of(case)) for case in cases],
+        [[f"{name}={value}" for name, value in strata_of(case).items()] for case in cases],
         project.corpus(),
         rule.fewest_groups(),
         len(store.read().waiting),
-        lambda groups: [*about_groups(groups, rule), *weak],
+        lambda groups: [*never_blocks(groups, rule), *weak],
     )
     questions = {case.id: case.question for case in cases}
     return Outcome(findings, findings_view(findings, questions, partial(command_line, project)))

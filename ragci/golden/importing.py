@@ -13,11 +13,11 @@ from msgspec.structs import replace
 from ragci.config.settings import Settings
 from ragci.contract import Document
 from ragci.engine.questions import question_key
+from ragci.engine.renames import fingerprinted_by_baseline, page_labels, with_fingerprints
 from ragci.errors import InputError
 from ragci.golden.adding import add_sources, result_of
 from ragci.golden.anchoring import anchor
 from ragci.golden.catalog import Catalog
-from ragci.golden.page_labels import fingerprinted_by_baseline, page_labels, with_fingerprints
 from ragci.golden.records import (
     GENERATED,
     UPDATE,

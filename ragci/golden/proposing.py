@@ -87,7 +87,8 @@ def _lacks_a_passage(golden: GoldenSet, case: Case) -> bool:
         is_settled = queued.rejected or has_proposal(queued.case) or UPDATE in queued.case.extra
         if is_settled or queued.doubts:
             return False
-    return not case.unanswerable and all(p.is_whole_document for p in relevant_passages(case))
+    labels = relevant_passages(case)
+    return not case.unanswerable and all(p.is_whole_document for p in labels)
 
 
 def _claim(case: Case) -> Claim:
@@ -110,7 +111,12 @@ def _with_findings(case: Case, findings: Sequence[_Finding]) -> Case:
 class _Proposer:
     def __init__(self, corpus: Corpus, cases: Sequence[Case], model: "Model | None") -> None:
         self._model = model
-        index = EvidenceIndex(corpus if cases else (), map(_claim, cases))
+        labels = [label for case in cases if _claim(case).answer for label in _labels(case)]
+        named = {label.doc_id for label in labels if label and label.doc_id}
+        is_all_named = all(label and label.doc_id for label in labels)
+        index = EvidenceIndex(
+            corpus if labels else (), map(_claim, cases), named if is_all_named else None
+        )
         self._page_starts = page_starts(corpus)
         most = _SHOWN_TO_A_MODEL if model else _SHOWN_TO_A_PERSON
         self._found = {
@@ -188,9 +194,8 @@ class _Proposer:
             | how
             | ({PAGE: page} if page else {})
         )
-        return Passage(
-            place.doc_id, place.start, place.end, text, label.grade if label else 1, extra
-        )
+        grade, alternatives = (label.grade, label.alternatives) if label else (1, ())
+        return Passage(place.doc_id, place.start, place.end, text, grade, extra, alternatives)
 
     def _ask(
         self, model: "Model", case: Case, searches: Sequence[tuple[Place | None, list[Evidence]]]

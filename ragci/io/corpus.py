@@ -3,28 +3,38 @@
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-from ragci.config.settings import CorpusSettings
 from ragci.contract import Document
 from ragci.errors import InputError
-from ragci.io.corpus_rows import RowCorpus, is_trec
-from ragci.io.documents import READERS, UnreadableError, read_document
+from ragci.io.corpus_rows import Columns, RowCorpus, is_trec
+from ragci.io.documents import READERS, TextCache, UnreadableError, read_document
 from ragci.io.files import STATE_DIR, Root
-from ragci.io.text_cache import TextCache
-from ragci.model.protocols import Corpus
 from ragci.record import fingerprint
 
 _NAMED_IN_A_WARNING = 50
 _ABOUT_A_FOLDER = ("readme", "license", "licence")
 
 
+class CorpusSource(Protocol):
+    """The `corpus` settings that say what to read."""
+
+    @property
+    def path(self) -> str | None: ...
+    @property
+    def include(self) -> Sequence[str]: ...
+    @property
+    def exclude(self) -> Sequence[str]: ...
+    @property
+    def columns(self) -> Any: ...
+
+
 def open_corpus(
-    settings: CorpusSettings,
+    settings: CorpusSource,
     warn: Callable[[str], None],
     root: Root | None = None,
     save: bool = True,
-) -> Corpus | None:
+) -> Iterable[Document] | None:
     """The whole corpus, before `corpus.sample`; None where none is configured.
 
     Without `save`, the text of its documents is not added to the cache.
@@ -36,15 +46,16 @@ def open_corpus(
     if not path.exists():
         raise InputError(f"corpus.path: there is no file or folder at {path}.")
     wanted = Selection(settings.include, settings.exclude)
+    columns = Columns(settings.columns.id, settings.columns.text)
     if not path.is_dir():
         if path.suffix.lower() in READERS and not is_trec(path):
             return FolderCorpus(path.parent, [path.name], warn, cache)
-        return RowCorpus(path, wanted=wanted, columns=settings.columns)
+        return RowCorpus(path, wanted=wanted, columns=columns)
     names = file_names(path, wanted)
     if not (parts := _collection_files(path, names)):
         return FolderCorpus(path, names, warn, cache)
     _warn_of_skipped(path, set(names) - set(parts), "part of its collection", warn)
-    return RowCorpus(*(path / name for name in parts), columns=settings.columns)
+    return RowCorpus(*(path / name for name in parts), columns=columns)
 
 
 def _collection_files(folder: Path, names: Sequence[str]) -> list[str]:

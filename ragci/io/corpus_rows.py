@@ -4,9 +4,8 @@ import html
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ragci.config.settings import CorpusColumns
 from ragci.contract import Document
 from ragci.errors import InputError
 from ragci.io.rows import TABLE_SUFFIXES, Rows, convert_row, open_bytes, rows, suffix_of
@@ -32,15 +31,22 @@ _TREC_NOT_TEXT = re.compile(
 )
 
 
+class Columns(NamedTuple):
+    """The fields that `corpus.columns` names."""
+
+    id: str | None = None
+    text: str | None = None
+
+
 class RowCorpus:
     def __init__(
         self,
         *paths: Path,
         wanted: Callable[[str], bool] = lambda _: True,
-        columns: CorpusColumns | None = None,
+        columns: Columns | None = None,
     ) -> None:
         self._paths, self._wanted = paths, wanted
-        self._columns = columns or CorpusColumns(None, None)
+        self._columns = columns or Columns()
 
     def __iter__(self) -> Iterator[Document]:
         seen: set[str] = set()
@@ -69,7 +75,7 @@ def is_trec(path: Path) -> bool:
         return False
 
 
-def _rows(path: Path, columns: CorpusColumns) -> Rows:
+def _rows(path: Path, columns: Columns) -> Rows:
     if is_trec(path):
         return _trec_rows(path)
     known = [*_NAMES["id"][:1], *_NAMES["text"], *_NAMES["id"][1:], columns.id, columns.text]
@@ -101,7 +107,7 @@ def _trec_rows(path: Path) -> Rows:
         raise InputError(f"{path} ends in the middle of a document: its last <DOC> has no </DOC>.")
 
 
-def _document(where: str, row: dict[str, Any], columns: CorpusColumns) -> Document:
+def _document(where: str, row: dict[str, Any], columns: Columns) -> Document:
     fields = {key if key in ("_id", "id_") else column_name(key): v for key, v in row.items()} | row
     doc_id = _field(where, row, fields, "id", columns.id)
     text = _field(where, row, fields, "text", columns.text)

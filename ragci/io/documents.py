@@ -1,17 +1,22 @@
 """The text of one document: plain, PDF, HTML or DOCX."""
 
+import hashlib
 import re
+import sqlite3
 import threading
 import warnings
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache, cached_property
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
+
 from ragci.errors import InputError, missing_extra
-from ragci.io.files import read_text
-from ragci.io.text_cache import TextCache
+from ragci.io.files import make_folder, read_text
 
 _BLOCKS = (
     "address,article,aside,blockquote,caption,dd,details,div,dl,dt,figcaption,figure,footer,form,"
@@ -23,6 +28,7 @@ _OPENS = ("aria-controls", "href", "data-target", "data-bs-target", "popovertarg
 _COLLAPSED = re.compile(
     r"accordion|collaps|panel|\btabs?\b|faq|answer|aria-labelledby", re.IGNORECASE
 )
+_UNUSED_SECONDS = 30 * 24 * 3600
 _PAGE_BREAK = "\n\n"
 # PDFium must never be called from two threads at once.
 _PDFIUM = threading.Lock()
@@ -36,6 +42,45 @@ class DocumentText(NamedTuple):
     text: str
     page_starts: list[int]
     """Where each page of a PDF starts in the text. Other formats have no pages."""
+
+
+class TextCache:
+    """Keeps extracted text by the file's content. One that can't be used only costs time."""
+
+    def __init__(self, folder: Path, writable: bool = True) -> None:
+        self._folder, self._writable = folder, writable
+
+    @cached_property
+    def _entries(self) -> Any:
+        from diskcache import Cache
+
+        make_folder(self._folder)
+        (self._folder / ".gitignore").write_bytes(b"*\n")
+        return Cache(self._folder)
+
+    def pages(self, path: Path, library: str, extract: Callable[[Path], list[str]]) -> list[str]:
+        if not self._writable and not self._folder.is_dir():
+            return extract(path)
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, lambda: hashlib.sha256(_reader_version(library)))
+        key = digest.hexdigest() + path.suffix.lower()
+        with suppress(OSError, sqlite3.Error, KeyError, ValueError):
+            pages = msgspec.json.decode(self._entries[key], type=list[str])
+            self._entries.touch(key, _UNUSED_SECONDS)
+            return pages
+        pages = extract(path)
+        if self._writable:
+            with suppress(OSError, sqlite3.Error, UnicodeError):
+                self._entries.set(key, msgspec.json.encode(pages), _UNUSED_SECONDS)
+        return pages
+
+
+@cache
+def _reader_version(library: str) -> bytes:
+    """Changes with the library and with these readers, since either may change the text."""
+    from importlib.metadata import version
+
+    return version(library).encode() + Path(__file__).read_bytes()
 
 
 def read_document(path: Path, cache: TextCache | None = None) -> DocumentText:

@@ -86,8 +86,9 @@ def test_text_is_extracted_once_for_each_content(monkeypatch):
     assert len(extracted) == 2
     write(page, "<p>Two.</p>")
     assert read()[0] == {"b.html": "Two."}
-    for entry in Path(".ragci/text").glob("*.json"):
-        entry.write_text('["Tw', encoding="utf-8")
+    for entry in Path(".ragci/text").glob("cache.db*"):
+        entry.unlink()
+        entry.write_text("damaged", encoding="utf-8")
     assert read()[0] == {"b.html": "Two."}
 
 
