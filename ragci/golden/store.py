@@ -64,11 +64,6 @@ class GoldenSet:
         # The suggestions stay with a proposal whose passage a reviewer has replaced.
         return suggested(case) != suggested(self.cases.get(case.id, case)) or UPDATE in case.extra
 
-    def reject(self, case: Case) -> None:
-        if not self.is_change(case):
-            self.cases.pop(case.id, None)
-        self.candidates[case.id] = Candidate(case, rejected=True)
-
 
 class GoldenStore:
     def __init__(self, root: Root, name: str) -> None:
@@ -88,7 +83,7 @@ class GoldenStore:
             # A question that was deleted must not come back through its proposal.
             is_deleted = base is not None and now is None
             if not is_replaced and not is_deleted:
-                golden.candidates[own.case.id] = rebased(own, base, now)
+                golden.candidates[own.case.id] = _rebased(own, base, now)
         return golden
 
     @contextmanager
@@ -117,7 +112,7 @@ class GoldenStore:
         return rows
 
 
-def rebased(candidate: Candidate, base: Case | None, now: Case | None) -> Candidate:
+def _rebased(candidate: Candidate, base: Case | None, now: Case | None) -> Candidate:
     """The candidate with the edits that its accepted case has had, from `base` to `now`."""
     if base is None or now is None or base == now:
         return candidate

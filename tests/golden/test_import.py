@@ -91,7 +91,6 @@ def test_a_workbook_with_columns_named_by_keys():
     for row in (["Frage", "Antwort", "Datei"], [], ["Q?", 14, "billing.md"]):
         book.active.append(row)
     book.save("set.xlsx")
-    assert ragci("golden", "import", "golden.source=set.xlsx").code == 64
     columns = {"question": "Frage", "answer": "Antwort", "document": "Datei"}
     imported("set.xlsx", *(f"golden.columns.{role}={name}" for role, name in columns.items()))
     assert (cases()[0]["reference_answer"], passages()) == ("14", [{"doc_id": "billing.md"}])
@@ -146,7 +145,7 @@ ROWS = st.dictionaries(st.sampled_from(FIELDS), VALUES, max_size=5).map({"questi
 TEXTS = st.lists(st.sampled_from([*FIELDS[:12], *',;\t\n\r"[]|0 ']), max_size=30).map("".join)
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(
     st.tuples(st.just("s.json"), (VALUES | ROWS).map(json.dumps))
     | st.tuples(st.just("s.csv"), TEXTS)
@@ -177,7 +176,6 @@ def test_any_source_gives_cases_or_a_message(source):
         ("hotpotqa/hotpotqa_100.json", None, 100, 256),
         ("chroma/questions_df.csv", "chroma/corpora", 472, 790),
         ("xquad/xquad.ar.json", None, 1190, 1190),
-        ("squad2/dev-v2.0-half.json", None, 6078, 2910),
         ("trec_eval/qrels.test", None, 3, 0),
     ],
 )

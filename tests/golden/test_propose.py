@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from ragci.golden.records import Candidate
 from ragci.golden.store import GoldenStore
 from ragci.golden.suggested import suggested
 from ragci.io.files import Root
@@ -75,7 +76,8 @@ def test_it_says_when_nothing_fits(row):
 def test_a_rejected_proposal_leaves_the_question_and_does_not_return():
     imported(sheet("How long do refunds take?,Fourteen days,billing.md"), "golden.propose=true")
     with store().editing() as both:
-        both.reject(both.waiting[0].case)
+        (case,) = (candidate.case for candidate in both.waiting)
+        both.candidates[case.id] = Candidate(case, rejected=True)
     assert golden("anchor", *PROPOSE)["proposed"] == 0
     assert passages() == [{"doc_id": "billing.md"}]
 

@@ -89,6 +89,17 @@ LOGS = {
     "q.csv": "Timestamp,Query\n"
     + "".join(f"2026-01-05 10:0{n},{q}\n" for n, q in enumerate(ASKED)),
     "q.log": "".join(f"[2026-01-05T10:0{n}:00Z] {q}\n" for n, q in enumerate(ASKED)),
+    "q.tsv": "".join(f"2026-01-05 10:0{n}\t{q}\n" for n, q in enumerate(ASKED)),
+    "calls.jsonl": "\n".join(
+        json.dumps(
+            {
+                "created_at": "2026-01-05T10:00:00Z",
+                "request": {"messages": [{"role": "user", "content": q}]},
+                "response": {"choices": [{"message": {"role": "assistant", "content": "Soon."}}]},
+            }
+        )
+        for q in ASKED
+    ),
     "q.txt": "\n".join(ASKED),
     "q.json": json.dumps(ASKED),
     "counted.csv": "question,count\n" + "".join(f"{q},{ASKED.count(q)}\n" for q in set(ASKED)),

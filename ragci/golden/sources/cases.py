@@ -151,12 +151,15 @@ class _RowReader:
         signs = []
         for name in [name for name in row if name not in self._roles["question"]]:
             pattern = f"{roles.UNANSWERABLE}|{roles.NOT_IN_THE_DOCUMENTS}"
-            if lacks and is_named(name, roles.KIND) and name not in self._roles.get("answer", ()):
+            is_label = name not in self._roles.get("answer", ())
+            if is_label and is_named(name, roles.KIND):
+                pattern += "|.*unanswerable.*"
+            if is_label and is_named(name, roles.KIND if lacks else roles.BEHAVIOUR):
                 pattern += f"|{roles.MAYBE_UNANSWERABLE}"
             labels = [text for text in cells.loose_strings(row[name]) if len(text) < 60]
             pattern = f"(?:{pattern})(?:questions?|expected)?"
             signs += [f"{name}={label}" for label in labels if is_named(label, pattern)]
-        if lacks and (answer := fields["reference_answer"]) and Declines()(answer):
+        if (answer := fields["reference_answer"]) and Declines()(answer):
             signs.append("an answer that declines")
         self.taken_as_unanswerable += signs[:1]
         return bool(signs)

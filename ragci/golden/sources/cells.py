@@ -19,6 +19,7 @@ _STRING = r"""(?:'(?:[^'\\\n]++|\\.)*+'|"(?:[^"\\\n]++|\\.)*+")"""
 # Python puts commas between the strings, and NumPy doesn't.
 _PRINTED_LIST = re.compile(rf"\[\s*+(?:(?:{_STRING}|\.\.\.)\s*+,?\s*+)*+\]")
 _TABLE_RULE = re.compile(r"[ \t]*+\|?(?:[ \t]*+:?-++:?[ \t]*+\|)++(?:[ \t]*+:?-++:?)?[ \t]*+")
+TIME_OF_DAY = r"\d{1,4}[-/.]\w{1,3}[-/.]\d{2,4}[T ,:]+\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?"
 _YES, _NO = ("true", "yes", "y", "1", "1.0", "x", "✓"), ("false", "no", "n", "0", "0.0", "")
 _CONTENT = ("content", "text", "value", "answer", "message", "output", "parts")
 _SPEAKERS = dict.fromkeys(("user", "human", "customer", "q"), "user")

@@ -48,7 +48,8 @@ class SourceColumn:
         """Whether it can be a stratum: short values that no pipeline produced."""
         is_share = self.holds_numbers and any(re.match(r"0[.,]\d", str(v)) for v in self.values)
         is_other = self.is_named(rf"{roles.OUTPUT}|{roles.BOOKKEEPING}|expected\d*")
-        if is_share or is_other or self.holds_scores:
+        is_time = mostly(self.texts, re.compile(cells.TIME_OF_DAY).match)
+        if is_share or is_other or is_time or self.holds_scores:
             return False
         # Ids and remarks would give each question a stratum of its own.
         if len(set(map(str, self.values))) > max(_MOST_LABELS, 0.9 * len(self.values)):
@@ -85,6 +86,12 @@ class SourceColumn:
         long = [text for text in self.texts if len(text.encode()) >= shortest]
         is_long = 2 * len(long) >= len(self.texts)
         return is_long and mostly(long, self._catalog.homes(long).__contains__)
+
+    @property
+    def holds_questions(self) -> bool:
+        # In a table with no header, the first question would be taken for the column's name.
+        is_heading = self.name.count("_") < 3 and not cells.is_question(self.name)
+        return is_heading and mostly(self.texts, cells.is_question)
 
     @property
     def holds_lists(self) -> bool:

@@ -96,9 +96,9 @@ class Layout:
                 same = [column for column in self._free if column.stem == first.stem]
                 numbered = [c for c in ranked if c.name != c.stem and first.name == first.stem]
                 self.by_role[role] += same or numbered
-        text = self.columns.get("text")
-        if "question" not in self.by_role and text and mostly(text.texts, is_question):
-            self.by_role["question"] = [text]
+        asking = [column for column in self._free if column.holds_questions]
+        if "question" not in self.by_role and len(asking) == 1:
+            self.by_role["question"] = asking
 
     def _ranked(self, role: str) -> list[SourceColumn]:
         """The free columns whose names fit the role, the likeliest first."""
@@ -275,14 +275,12 @@ class Layout:
         for column in free:
             is_phrases = column.holds_lists or column.is_named(roles.MAYBE_PHRASES)
             is_short = column.texts and max(map(len, column.texts)) < 40
-            if is_phrases and is_short and not column.is_named(roles.KIND):
-                role = "must_contain" if self._is_open("must_contain") else "must_not_contain"
-                what = "must hold" if role == "must_contain" else "must not hold"
-                if self._is_open(role):
-                    yield (
-                        f"If {column.name} lists phrases that an answer {what}, add "
-                        f"{_override(role, column.name)}."
-                    )
+            is_open = self._is_open("must_contain") and not column.is_named(roles.KIND)
+            if is_phrases and is_short and is_open:
+                yield (
+                    f"If {column.name} lists phrases that an answer must hold, add "
+                    f"{_override('must_contain', column.name)}."
+                )
             elif self._is_open("unanswerable") and self._marks_unlabelled_rows(column):
                 yield (
                     f"{column.name} is set only on rows with no passage. If it marks questions "

@@ -12,6 +12,7 @@ from ragci.golden.sources.cells import is_conversation, is_question, parsed, tra
 from ragci.golden.sources.roles import (
     BOOKKEEPING,
     OUTPUT,
+    REPLY,
     WRAPPER,
     is_heading,
     is_named,
@@ -114,6 +115,8 @@ def rows_in(where: str, value: object, names_question: Callable[[str], bool]) ->
             if is_own and spellings(key)[0] in ("question", "query", "userinput", "input"):
                 return {}
         inner = {k: v for k, v in inner.items() if not is_named(k, ".*history")}
+        # A reply has messages too, but beside a request it is no row.
+        inner = {k: v for k, v in inner.items() if not is_named(k, REPLY)} or inner
         holds_rows = any(isinstance(v, list) and not is_conversation(v) for v in inner.values())
         by_id = len(inner) == len(value) > 1 and not any(is_named(k, WRAPPER) for k in inner)
         deeper = any(
@@ -257,7 +260,7 @@ def _last_turn(fields: Row) -> Row:
 
 def _assertions(fields: Row) -> Row:
     """promptfoo's `assert` list or `__expected` columns, as an answer and strings to check."""
-    listed = fields.get("assert")
+    listed = fields.get("assert") or fields.get("assertions")
     checks = [
         (str(check.get("type")), check.get("value"))
         for check in (listed if isinstance(listed, list) else ())

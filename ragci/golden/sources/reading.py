@@ -18,14 +18,16 @@ from ragci.golden.sources.cases import read_columns
 from ragci.golden.sources.cells import case_of
 from ragci.golden.sources.nesting import Rows, question_lines, rows_in, search
 from ragci.golden.sources.public_sets import (
+    beir_qrels,
     has_pairs,
     has_paragraphs,
+    looks_like_qrels,
     read_flat_squad,
     read_hotpot,
     read_pairs,
+    read_qrels,
     read_squad,
 )
-from ragci.golden.sources.qrels import beir_qrels, looks_like_qrels, read_qrels
 from ragci.golden.sources.roles import is_heading, role_of
 from ragci.io import rows as files
 from ragci.io.corpus import FolderCorpus, file_names

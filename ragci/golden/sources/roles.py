@@ -37,6 +37,7 @@ MAYBE_UNANSWERABLE = "negative|trap|offtopic|notfound|refuse|decline|impossible|
 """The same, but only as the kind of a question that lacks the passage which others have."""
 NOT_IN_THE_DOCUMENTS = "not(?:found)?in(?:the)?(?:corpus|docs|documents?|kb|context)"
 KIND = ".*(?:type|kind|category|class|label|tag|behaviou?r|expected|expectation|difficulty|set)s?"
+BEHAVIOUR = ".*(?:behaviou?r|action|outcome)"
 ANY_OF = ".*any(?:of)?|(?:anyof|either|acceptable).*"
 """A column whose quotes or documents each answer the question alone."""
 
@@ -78,16 +79,16 @@ ROLES = {
     "conversation": ["(?:conversation|conv|dialog|dialogue|thread)id"],
     "inputs": ["inputs"],
     "accepted_answers": [
-        f"{_OTHER}answers?|(?:answer)?aliases",
+        f"{_OTHER}answers?|(?:answer)?aliases|anyof",
         f"{_MUST}*(?:{_CONTAIN}|{_TERM}){{1,2}}(?:any|one)(?:of)?(?:{_TERM})?",
     ],
     "must_contain": [
         f"{_MUST}*{_CONTAIN}(?:all)?(?:of)?(?:{_TERM}|{_FIGURES}|facts)?",
-        f"{_MUST}+(?:{_TERM}|{_FIGURES})(?:all|inanswer)?",
+        f"{_MUST}+(?:{_TERM}|{_FIGURES})(?:all|inanswer)?|allof",
     ],
     "must_not_contain": [
         f"{_MUST}*{_NOT}{_MUST}?(?:{_CONTAIN}|{_TERM}|{_FIGURES}){{1,2}}(?:any)?(?:of)?",
-        f"{_MUST}*(?:forbid|forbidden|banned|excludes?|avoid)|(?:must|should)not",
+        f"{_MUST}*(?:forbid|forbidden|banned|excludes?|avoid)|(?:must|should)not|noneof",
     ],
     "must_pass": ["mustpass"],
     "forbidden_documents": [
@@ -178,7 +179,7 @@ NAMED = (
 NOT_QUOTES = f".*(?:negative|distractor|irrelevant|wrong|forbid|title).*|neg|{OUTPUT}|{NAMED}"
 """A column whose text may be in the corpus, and is not what answers the question."""
 ABOUT_QUOTES = f".*(?:{_TEXT}|substring|needle|anchor|citation).*"
-ASSERTIONS = r"assert|_expected\d*"
+ASSERTIONS = r"assert(?:ions)?|_expected\d*"
 """promptfoo's checks, as their columns are spelt."""
 MAYBE_PHRASES = _TERM
 NOT_ANSWERS = r"metadata.*|assert|expected\d*|(?:actual|generated|predicted|llm|rag|bot|system).*"

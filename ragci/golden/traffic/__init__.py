@@ -126,6 +126,11 @@ def _files(path: Path) -> list[Path]:
 
 def _rows(path: Path, on_error: OnError = lambda where, why: None) -> Rows:
     is_text = files.suffix_of(path) in (".txt", ".log", ".md", "") and not files.is_json(path)
+    if files.suffix_of(path) in (".csv", ".tsv"):
+        # A table that starts with a time has no header.
+        is_text = any(
+            "timestamp" in line_as_row(line) for _, line in islice(files.read_lines(path), 1)
+        )
     if is_text and (lines := question_lines(path, line_as_row)):
         yield from lines
         return

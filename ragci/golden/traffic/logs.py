@@ -8,9 +8,8 @@ from ragci.golden.sources.nesting import fields_of
 from ragci.golden.traffic.spans import RawSpan, ratings_of, session_of, time_of
 from ragci.io.rows import Row
 
-_TIME_OF_DAY = r"\d{1,4}[-/.]\w{1,3}[-/.]\d{2,4}[T ,:]+\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?"
 _TIMED_LINE = re.compile(
-    rf"\[?({_TIME_OF_DAY}(?:Z| ?[+-]\d\d:?\d\d| UTC| [AP]M)?|\d{{10,13}}(?=\s))\]?[\s,;|:-]+"
+    rf"\[?({cells.TIME_OF_DAY}(?:Z| ?[+-]\d\d:?\d\d| UTC| [AP]M)?|\d{{10,13}}(?=\s))\]?[\s,;|:-]+"
     r"(?:\[?(?:INFO|DEBUG)\]?[\s:-]+)?(?:(?i:question|query|q)[=:]\s*)?(.+)"
 )
 _OF_A_TRACE = "(?:context)?(?:trace|span)id|parent(?:span|run|observation)id"
@@ -25,7 +24,7 @@ _REPEATS_OF_A_LOG = 0.1
 
 def line_as_row(line: str) -> Row:
     timed = _TIMED_LINE.fullmatch(line)
-    return {"timestamp": timed[1], "question": timed[2]} if timed else {"question": line}
+    return {"timestamp": timed[1], "question": timed[2].strip('"')} if timed else {"question": line}
 
 
 class Log:
@@ -56,7 +55,9 @@ class Log:
             return False
         is_named = roles.is_named(name, ".*time.*|ts|date.*|.*at|when")
         values = [str(row[name]) for row in self._rows if name in row]
-        pattern = rf"{_TIME_OF_DAY}|1\d{{9}}" if is_named else _TIME_OF_DAY
+        pattern = (
+            rf"{cells.TIME_OF_DAY}|1\d{{9}}|\d{{4}}-\d\d-\d\d" if is_named else cells.TIME_OF_DAY
+        )
         return all(re.match(pattern, value) for value in values)
 
     def sign(self, is_sampled: bool) -> str | None:
