@@ -27,7 +27,7 @@ from ragci.engine.project import Project as LoadedProject
 from ragci.engine.provenance import describe_run
 from ragci.engine.summary import summarise
 from ragci.errors import InputError, RagciError
-from ragci.gate.recording import Accepted
+from ragci.gate.accept import Accepted
 from ragci.gate.records import Decision
 from ragci.io.files import Root
 from ragci.io.secrets import masked, redact

@@ -4,6 +4,6 @@ index_timeout: 3600
 retries: 2
 repeats: 1
 resume: false
-answers: false
+answers: null
 max_cost: null
 out: .ragci/run.json

@@ -284,7 +284,11 @@ class RunnerSettings(Section, frozen=True):
     ]
     resume: Annotated[bool, about("Reuse the finished questions of an interrupted run.")]
     answers: Annotated[
-        bool, about("Call the adapter's `answer` even when no metric or judge needs it.")
+        bool | None,
+        about(
+            "Whether `answer` is called and gated when no metric names it. `null`: if the cases "
+            "have references or checks. `true` calls it even if they have none."
+        ),
     ]
     max_cost: Annotated[
         Annotated[float, Meta(ge=0)] | None,

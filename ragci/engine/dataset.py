@@ -3,7 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from unicodedata import normalize
 
+from msgspec.structs import replace
+from pathspec import GitIgnoreSpec
+
+from ragci.contract import Chunk
 from ragci.engine.questions import prepare_questions
 from ragci.engine.scan import CorpusScan, scan_corpus
 from ragci.metrics.locating import Locator
@@ -22,7 +27,34 @@ class Dataset:
     scan: CorpusScan | None
 
     def observe(self, question: Question, trace: Trace) -> Observation:
-        return self._matcher.observe(question, trace)
+        seen = self._matcher.observe(question, trace)
+        if patterns := question.case.forbidden_documents:
+            return replace(seen, forbidden=self._forbidden(patterns, trace))
+        return seen
+
+    def observe_again(self, seen: Observation, question: Question) -> Observation:
+        """A stored observation with all its trials, matched to the question as it is today."""
+        others = tuple(self.observe_again(other, question) for other in seen.others)
+        return replace(self.observe(question, seen.trace), repeat=seen.repeat, others=others)
+
+    def _forbidden(self, patterns: Sequence[str], trace: Trace) -> tuple[str, ...] | None:
+        """None where there are results, or only an answer, and none has a known document."""
+        spec = GitIgnoreSpec.from_lines(normalize("NFC", pattern) for pattern in patterns)
+        chunks = trace.whole_retrieval.all_chunks if trace.whole_retrieval else []
+        chunks = [*chunks, *(trace.answer.cited_chunks if trace.answer else ())]
+        homes = [found for chunk in chunks if (found := self._homes(chunk))]
+        if not homes and (chunks or trace.whole_retrieval is None):
+            return None if chunks or not (trace.answer and trace.answer.declined) else ()
+        # Text that a permitted document has too is no leak.
+        leaks = (found[0] for found in homes if all(_is_matched(spec, home) for home in found))
+        return tuple(dict.fromkeys(leaks))
+
+    def _homes(self, chunk: Chunk) -> list[str]:
+        """The documents that a chunk may be from."""
+        located = self.locator.locate(chunk) if self.locator else None
+        if doc_id := (located and located.doc_id) or chunk.doc_id:
+            return [doc_id]
+        return [doc_id for doc_id, _ in located.placements] if located else []
 
     @cached_property
     def locator(self) -> Locator | None:
@@ -51,6 +83,14 @@ class Dataset:
     def fingerprints(self) -> dict[str, str]:
         golden = fingerprint(sorted((q.case.id, q.key) for q in self.questions))
         return {"golden": golden} | ({"corpus": self.scan.fingerprint} if self.scan else {})
+
+
+def _is_matched(spec: GitIgnoreSpec, doc_id: str) -> bool:
+    name = normalize("NFC", doc_id).replace("\\", "/")
+    parts = name.partition("#")[0].split("/")
+    # Nothing says where an absolute path or a URL starts within the corpus.
+    starts = range(len(parts)) if not parts[0] or parts[0].endswith(":") else [0]
+    return spec.match_file(name) or any(spec.match_file("/".join(parts[at:])) for at in starts)
 
 
 def make_dataset(cases: Sequence[Case], corpus: Corpus | None) -> Dataset:

@@ -78,7 +78,12 @@ class Configuration:
         """Whether the pipeline is asked for answers, and not only for chunks."""
         settings = self.project.settings
         wanted = settings.runner.answers and self.pipeline.can_answer
-        return wanted or self.scoring.needs_answers or settings.metrics.steps == "cited"
+        # A service gives its answer with the chunks if it has one, so that is never demanded.
+        is_guarded = self.scoring.optional and not isinstance(self.pipeline.adapter, Responder)
+        return (
+            bool(wanted or is_guarded or self.scoring.needs_answers)
+            or settings.metrics.steps == "cited"
+        )
 
     @property
     def takes_any_question(self) -> bool:

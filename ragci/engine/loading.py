@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from ragci.adapters.pipeline import Pipeline, constructor
+from ragci.config.packaged import packaged_config
 from ragci.engine.dataset import Dataset, make_dataset
 from ragci.engine.evaluator import Configuration
 from ragci.engine.parameters import require_read
@@ -12,24 +13,29 @@ from ragci.engine.project import Project
 from ragci.engine.scoring import Scoring
 from ragci.errors import InputError
 from ragci.io.corpus import SampledCorpus
-from ragci.metrics.answers import ANSWER_METRICS, ANSWER_RATE
+from ragci.metrics.answers import ANSWER_METRICS, ANSWER_RATE, GUARDS
 from ragci.metrics.catalog import AMOUNTS, builtin_scorers, full_name, parse_cut
 from ragci.metrics.custom import CustomScorer
 from ragci.metrics.declines import Declines
 from ragci.metrics.retrieval import MEASURES
-from ragci.model.golden_file import read_golden
+from ragci.model.golden_file import read_cases, read_golden
 from ragci.model.protocols import Scorer
 from ragci.model.run import Metric
 
 
-def load_configuration(project: Project, pipeline: Pipeline | None = None) -> Configuration:
-    """Checked, and ready to evaluate."""
-    pipeline, dataset = pipeline or load_pipeline(project), load_dataset(project)
+def load_configuration(
+    project: Project, pipeline: Pipeline | None = None, gated: bool = False
+) -> Configuration:
+    """Checked, and ready to evaluate.
+
+    A run that may be `gated` also scores answers by default, and can do with probes alone.
+    """
+    pipeline, dataset = pipeline or load_pipeline(project), load_dataset(project, gated)
     # With no labels and no judge there is nothing to score, so answers aren't demanded either.
     only_compared = not dataset.has_labels and not project.settings.judge
-    scoring = load_scoring(
-        project, (dataset.has_passages or only_compared) and pipeline.can_retrieve
-    )
+    has_retrieval = (dataset.has_passages or only_compared) and pipeline.can_retrieve
+    guards = _answer_guards(project, pipeline, dataset) if gated else []
+    scoring = load_scoring(project, has_retrieval, guards=guards)
     configuration = Configuration(project, pipeline, dataset, scoring)
     if not only_compared or not pipeline.can_retrieve or scoring.needs_answers:
         configuration.check()
@@ -37,9 +43,27 @@ def load_configuration(project: Project, pipeline: Pipeline | None = None) -> Co
     return configuration
 
 
-def load_dataset(project: Project) -> Dataset:
-    settings = project.settings
-    cases = read_golden(project.root / settings.golden.path)
+def _answer_guards(project: Project, pipeline: Pipeline, dataset: Dataset) -> list[str]:
+    """Those that the cases have labels for, where a user's adapter answers."""
+    if project.is_builtin or not pipeline.can_answer or project.settings.runner.answers is False:
+        return []
+    labels = {name: ANSWER_METRICS[name].reads for name in GUARDS}
+    labels["answer_recall"] = ("reference_answer", "accepted_answers")
+    cases = [question.case for question in dataset.questions]
+    return [
+        name for name in GUARDS if any(getattr(c, label) for c in cases for label in labels[name])
+    ]
+
+
+def load_dataset(project: Project, may_be_empty: bool = False) -> Dataset:
+    settings, path = project.settings, project.root / project.settings.golden.path
+    # A path that was set and leads nowhere is a mistake, and not a project without questions.
+    is_usual = settings.golden.path == packaged_config("golden/default")["path"]
+    can_probe = may_be_empty and settings.corpus.path is not None and settings.gate.probes > 0
+    if can_probe and (path.exists() or is_usual):
+        cases = list(read_cases(path)) if path.exists() else []
+    else:
+        cases = read_golden(path)
     dataset = make_dataset(cases, project.corpus())
     if settings.corpus.sample is None:
         return dataset
@@ -71,7 +95,10 @@ def load_pipeline(project: Project) -> Pipeline:
 
 
 def load_scoring(
-    project: Project, has_retrieval: bool = True, saved: Sequence[Metric] = ()
+    project: Project,
+    has_retrieval: bool = True,
+    saved: Sequence[Metric] = (),
+    guards: Sequence[str] = (),
 ) -> Scoring:
     """`saved` are a saved run's metrics, its primary first: they may be named as they are."""
     settings = project.settings
@@ -84,20 +111,19 @@ def load_scoring(
     by_need = sorted(judges, key=lambda scorer: "context" in scorer.judge.reads)
     judged = [metric.name for judge in by_need for metric in judge.metrics]
     others = [*judged, *settings.metrics.custom, *(metric.name for metric in saved)]
-    recorded = project.baseline_metrics or saved
     _check_names([*judged, *settings.metrics.custom])
     if saved or has_retrieval:
         default = saved[0].name if saved else None
     else:
-        # Answers stay gated on the metric that the baseline was recorded on.
-        as_recorded = [metric.name for metric in recorded[:1] if metric.name in ANSWER_METRICS]
-        default = [*judged, *as_recorded, "answer_recall"][0]
+        default = [*judged, "answer_recall"][0]
     primary = primary_metric(project, others, default)
-    wanted = [primary, *settings.gate.metrics, *settings.metrics.names]
+    wanted = [primary, *settings.gate.metrics, *settings.gate.limits, *settings.metrics.names]
     names = [full_name(name, primary, others) for name in wanted]
     added = [metric for scorer in (*judges, *custom) for metric in scorer.metrics]
-    if ANSWER_METRICS.keys() & names or any(metric.needs == "answer" for metric in added):
-        names += [ANSWER_RATE] if saved else [ANSWER_RATE, "checks"]
+    guards = [*guards, *(metric.name for metric in saved if metric.name in GUARDS)]
+    is_demanded = ANSWER_METRICS.keys() & names or any(m.needs == "answer" for m in added)
+    if is_demanded or guards:
+        names += [*guards, ANSWER_RATE] if saved else [*guards, ANSWER_RATE, "checks"]
     declines = Declines.of_settings(settings.metrics)
     scorers = builtin_scorers(names, settings.metrics.threshold, declines)
     return Scoring(
@@ -106,6 +132,7 @@ def load_scoring(
         settings.metrics.threshold,
         judges,
         settings.runner.concurrency,
+        () if is_demanded else ANSWER_METRICS.keys() & names,
     )
 
 

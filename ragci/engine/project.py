@@ -15,7 +15,6 @@ from ragci.io.corpus import open_corpus
 from ragci.io.files import Root
 from ragci.io.secrets import redact
 from ragci.model.protocols import Console, Corpus
-from ragci.model.run import Metric
 from ragci.text.wording import count
 
 if TYPE_CHECKING:
@@ -55,8 +54,6 @@ class Project:
     """What the settings came from."""
     load_judges: JudgeLoader
     calls: Calls = field(default_factory=Calls)
-    baseline_metrics: tuple[Metric, ...] = ()
-    """Those of the baseline that a gate compares with, its primary first."""
 
     @classmethod
     def open(
@@ -141,15 +138,15 @@ class Project:
     @property
     def answers_by_model(self) -> bool:
         """Whether the built-in pipeline has `llm` write its answers."""
-        return self._is_builtin and self.settings.adapter["query"].get("answer") == "model"
+        return self.is_builtin and self.settings.adapter["query"].get("answer") == "model"
 
     @property
     def has_pipeline(self) -> bool:
         """The default adapter is no pipeline until it has a corpus."""
-        return not self._is_builtin or self.settings.corpus.path is not None
+        return not self.is_builtin or self.settings.corpus.path is not None
 
     @property
-    def _is_builtin(self) -> bool:
+    def is_builtin(self) -> bool:
         return bool(self.settings.adapter["_target_"] == "ragci.adapters.builtin.Builtin")
 
     def _close_account(self, account: "Account") -> None:

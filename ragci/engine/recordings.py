@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ragci.engine.project import Project
+from ragci.io import git
 from ragci.io.files import STATE_DIR, read_text
 from ragci.model.baseline_file import find_traces, is_baseline, parse_baseline, read_baseline
 from ragci.model.run import Run
@@ -44,7 +45,11 @@ def stored_baseline(project: Project) -> Recording | None:
 
 def baseline_text(project: Project) -> str | None:
     path = project.root / project.settings.gate.baseline
-    return read_text(path) if path.exists() else None
+    if not path.exists():
+        return None
+    if (text := read_text(path)).startswith("version https://git-lfs"):
+        return git.through_lfs(project.root, project.settings.gate.baseline, text.encode()).decode()
+    return text
 
 
 def baseline_in(project: Project, text: str | None, name: str | None = None) -> Recording | None:

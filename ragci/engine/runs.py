@@ -1,14 +1,16 @@
 """Where a command's run comes from: the pipeline, or a file."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeAlias
 
+import msgspec
 from msgspec.structs import replace
 
 from ragci.config.settings import Steps
+from ragci.engine.dataset import Dataset, make_dataset
 from ragci.engine.evaluator import Evaluator, Recorder
 from ragci.engine.journal import UNFINISHED, Journal
 from ragci.engine.loading import load_configuration, load_scoring
@@ -16,8 +18,8 @@ from ragci.engine.project import Project
 from ragci.engine.provenance import describe_run, file_digest, resume_signature
 from ragci.engine.sources import with_sources
 from ragci.errors import InputError, UntrustworthyError
-from ragci.gate.upgrading import upgraded_run
 from ragci.io import git
+from ragci.metrics.digests import LABELS
 from ragci.model.case import Question
 from ragci.model.run import Result, Run, RunInfo
 from ragci.model.run_file import StoredRun, read_run
@@ -34,24 +36,34 @@ class LiveRun:
     """A run that the pipeline is yet to make. Building it checks all that can be checked first."""
 
     def __init__(self, project: Project) -> None:
-        self._project, self.configuration = project, load_configuration(project)
+        self._project, self.configuration = project, load_configuration(project, gated=True)
+        self.evaluator = Evaluator(project.settings.runner)
         self.scoring, self.metrics = self.configuration.scoring, self.configuration.scoring.metrics
         self.dataset = self.configuration.dataset
         self.questions: Sequence[Question] = self.dataset.questions
 
+    @cached_property
+    def info(self) -> RunInfo:
+        """As far as it is known before any question is asked."""
+        project, fingerprints = self._project, dict(self.dataset.fingerprints)
+        if code := file_digest(project.root / str(project.settings.adapter.get("file"))):
+            fingerprints["adapter.file"] = code
+        return describe_run(project, self.metrics, fingerprints)
+
+    def ask_again(self, ids: Iterable[str]) -> list[Result]:
+        """A second asking, which is not saved."""
+        questions = [self.dataset.by_id[id_] for id_ in ids]
+        return [result for _, result in self.evaluator.evaluate(self.configuration, questions)]
+
     def run(self, schedule: Schedule | None = None) -> StoredRun:
         """Ask every question, or those that `schedule` chooses, and save the run."""
-        project, configuration = self._project, self.configuration
+        project, configuration, info = self._project, self.configuration, self.info
         root, settings = project.root, project.settings
-        fingerprints = dict(self.dataset.fingerprints)
-        if code := file_digest(root / str(settings.adapter.get("file"))):
-            fingerprints["adapter.file"] = code
-        info = describe_run(project, self.metrics, fingerprints)
         project.calls.run = info.id
         signature = resume_signature(project, [settings.adapter], configuration.key)
         journal = Journal(root / UNFINISHED, signature, Observation)
         project.cleanup.callback(journal.close)
-        evaluator, recorder = Evaluator(settings.runner), Recorder(journal)
+        evaluator, recorder = self.evaluator, Recorder(journal)
         repeats, results = settings.runner.repeats, dict[str, Result]()
         if settings.runner.resume:
             evaluator.resume(configuration, recorder)
@@ -79,15 +91,15 @@ class SavedRun:
     With `retry`, a judge is also asked again where it gave no score.
     """
 
-    dataset = None
-    """It carries its own questions, and reads no golden set or corpus."""
+    dataset: Dataset | None = None
+    """It carries its own questions, so it has one only if its chunks had to be matched again."""
 
     def __init__(self, project: Project, name: str, retry: bool = False) -> None:
         if (path := project.root / name).resolve().parent == (project.root / UNFINISHED).resolve():
             raise UntrustworthyError(
                 f"{path} is an unfinished run. Go on with `ragci run --resume`."
             )
-        self._project, self.stored = project, upgraded_run(read_run(path))
+        self._project, self.stored = project, read_run(path)
         if unasked := self.stored.run.info.unasked:
             raise UntrustworthyError(
                 f"{path} is from a gate that stopped early, with {count(unasked, 'question')} "
@@ -112,21 +124,53 @@ class SavedRun:
             if new or any(w.kind == "judge" and n in judged for n, w in result.unscored.items())
         }
         self._as_saved = {m.name for m in self.scoring.metrics if m not in new}
+        if any(
+            m.needs == "passages" and m.supersedes(old)
+            for m in new
+            for old in saved
+            if old.name == m.name
+        ):
+            self._match_again()
         needy = [metric.name for metric in new if metric.needs == "answer"]
-        if needy and not any(seen.trace.answer for seen in self.stored.observations()):
+        if (
+            self.scoring.needs_answers
+            and needy
+            and not any(seen.trace.answer for seen in self.stored.observations())
+        ):
             raise InputError(
                 f"{needy[0]} needs answers, and {path} holds none. "
                 "Run the pipeline again with runner.answers=true."
             )
 
-    def run(self) -> StoredRun:
-        run, recorded = self.stored.run, self._project.recorded
-        config = run.info.config | {key: recorded[key] for key in _RULE_SECTIONS if key in recorded}
+    def _match_again(self) -> None:
+        """By today's method, and in the corpus if that is still the run's."""
+        stored = self.stored
+        questions = [seen.question for seen in stored.observations()]
+        dataset = Dataset(questions, None, None)
+        with suppress(InputError):
+            today = make_dataset([question.case for question in questions], self._project.corpus())
+            if today.fingerprints.get("corpus") == stored.run.info.fingerprints.get("corpus"):
+                dataset = today
+
+        def lines() -> Iterator[bytes]:
+            for seen in stored.observations():
+                question = dataset.by_id[seen.question.case.id]
+                yield msgspec.json.encode(dataset.observe_again(seen, question))
+
+        self.dataset, self.stored = dataset, StoredRun(stored.run, lines)
+
+    @cached_property
+    def info(self) -> RunInfo:
+        saved, recorded = self.stored.run.info, self._project.recorded
+        config = saved.config | {key: recorded[key] for key in _RULE_SECTIONS if key in recorded}
         config["metrics"] = config["metrics"] | {"steps": self.steps}
-        info = replace(run.info, primary=self.scoring.primary, metrics=self.metrics, config=config)
-        self._project.calls.run = info.id
-        results = self._rescored() if self.to_score else run.results
-        return StoredRun(Run(info, results), self.stored.lines)
+        info = replace(saved, primary=self.scoring.primary, metrics=self.metrics, config=config)
+        return replace(info, labels=LABELS) if self.dataset else info
+
+    def run(self) -> StoredRun:
+        self._project.calls.run = self.info.id
+        results = self._rescored() if self.to_score else self.stored.run.results
+        return StoredRun(Run(self.info, results), self.stored.lines)
 
     def _rescored(self) -> list[Result]:
         results = {result.id: result for result in self.stored.run.results}
@@ -142,7 +186,7 @@ class SavedRun:
                 # A saved score was made from the pipeline's text, before secrets in it were masked.
                 for name in self._as_saved & old.scores.keys() & new.scores.keys():
                     kept["scores"][name] = old.scores[name]
-                results[new.id] = replace(old, ranks=new.ranks, **kept)
+                results[new.id] = replace(new if self.dataset else old, ranks=new.ranks, **kept)
                 advance()
         return list(results.values())
 

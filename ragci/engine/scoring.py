@@ -1,7 +1,7 @@
 """From observations to results."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from ragci.io.pool import concurrently
 from ragci.io.secrets import redact
-from ragci.metrics.digests import digests_of, sizes_of
+from ragci.metrics.digests import chunk_chars_of, digests_of, sizes_of
 from ragci.metrics.retrieval import found_ranks
 from ragci.model.case import Case
 from ragci.model.protocols import Scorer
@@ -34,6 +34,8 @@ class Scoring:
     judges: Sequence[Scorer] = ()
     """Scorers that wait on a model, and so run `concurrency` questions at once."""
     concurrency: int = 1
+    optional: Collection[str] = ()
+    """Answer metrics that nobody asked for, so a pipeline may do without answers."""
 
     @cached_property
     def metrics(self) -> tuple[Metric, ...]:
@@ -43,7 +45,7 @@ class Scoring:
 
     @property
     def needs_answers(self) -> bool:
-        return any(metric.needs == "answer" for metric in self.metrics)
+        return any(m.needs == "answer" and m.name not in self.optional for m in self.metrics)
 
     def only(self, wanted: Callable[[Metric], bool]) -> "Scoring":
         """Without the scorers and judges that give no wanted metric."""
@@ -75,6 +77,7 @@ class Scoring:
             typical,
             scores={name: fmean(own) for name, own in scores.items() if name not in unscored},
             unscored=unscored,
+            forbidden=next((t.forbidden for t in trials if t.forbidden), typical.forbidden),
             trials={
                 name: tuple(round(score, 12) for score in own)
                 for name, own in scores.items()
@@ -120,6 +123,8 @@ class Scoring:
             digests_of(observation),
             sizes_of(observation),
             match.chunk_text if match else None,
+            forbidden=observation.forbidden,
+            chunk_chars=chunk_chars_of(observation),
             near_miss=bool(match and match.near_miss),
             asked_with=_asked_with(question.case),
         )

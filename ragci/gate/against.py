@@ -17,9 +17,9 @@ from ragci.config.settings import Steps
 from ragci.engine.project import Project
 from ragci.engine.provenance import PROGRAM_SUFFIXES, installed_packages
 from ragci.engine.questions import question_key
+from ragci.engine.recordings import MERGE_BASE_RUN, Recording
 from ragci.engine.runs import LiveRun, SavedRun
 from ragci.errors import InputError, UntrustworthyError
-from ragci.gate.finding import MERGE_BASE_RUN, Recording
 from ragci.io import git
 from ragci.io.checkout import Untracked, modification_times, temporary_checkout
 from ragci.io.files import write_text

@@ -19,25 +19,22 @@ from ragci.engine.forecasts import estimate_cost, forecast_questions
 from ragci.engine.loading import load_configuration, load_dataset, load_pipeline
 from ragci.engine.project import Project
 from ragci.engine.provenance import describe_run
+from ragci.engine.recordings import run_path, stored_baseline
 from ragci.engine.runs import LiveRun
 from ragci.engine.sources import is_unchanged, with_sources
 from ragci.errors import AdapterError, InputError, UntrustworthyError
 from ragci.gate.blame_search import Blame, Reverts, choose_sample, sample_size
 from ragci.gate.blame_words import blame_view
-from ragci.gate.comparable import changed_settings, why_incomparable
-from ragci.gate.decide import decide
-from ragci.gate.finding import baseline_in, run_path
-from ragci.gate.gating import Gate, NoVerdictError
-from ragci.gate.pairing import Pairing, expand_slices
-from ragci.gate.target import own_baseline
-from ragci.gate.upgrading import upgraded_baseline, upgraded_run
+from ragci.gate.command import Gate
+from ragci.gate.comparable import changed_settings, is_comparable, named_metrics
+from ragci.gate.pairing import Pairing
 from ragci.io.secrets import HIDDEN
 from ragci.model.run import Metric, Result, Run
 from ragci.model.run_file import read_run
 from ragci.report.outcome import Outcome, planned
 from ragci.report.view import Paragraph
 from ragci.stats.resampling import TOLERANCE, Floats, Integers
-from ragci.stats.rule import Comparison, Paired, Rule, Verdict, compare_family
+from ragci.stats.rule import Comparison, Paired, Rule
 from ragci.text.wording import count
 
 _ABSENT: Any = object()
@@ -61,11 +58,8 @@ class Blamer:
 
     def __init__(self, project: Project) -> None:
         path = project.root / run_path(project)
-        latest = upgraded_run(read_run(path)).run if path.is_file() else None
-        try:
-            self._gate = gate = Gate(_with_overrides_of(latest, project) if latest else project)
-        except NoVerdictError as error:
-            raise UntrustworthyError(" ".join([*error.reasons, *error.next_steps])) from error
+        latest = read_run(path).run if path.is_file() else None
+        self._gate = gate = Gate(_with_overrides_of(latest, project) if latest else project)
         self.project, source = gate.project, gate.source
         self.configuration = (
             source.configuration
@@ -79,10 +73,8 @@ class Blamer:
 
     @cached_property
     def _baseline(self) -> Run:
-        gate = self._gate
-        return upgraded_baseline(
-            self.project, gate.baseline, gate.gated, self.configuration.dataset
-        )
+        assert self._gate.resolved.baseline is not None
+        return self._gate.resolved.baseline.run
 
     @cached_property
     def changes(self) -> dict[str, Difference]:
@@ -90,7 +82,7 @@ class Blamer:
 
     def plan(self) -> tuple[list[str], int]:
         """The settings to revert, and the most calls that takes. It runs no merge base."""
-        if (bar := self._gate.bar).baseline is None and bar.target:
+        if (bar := self._gate.reference).baseline is None and bar.target:
             keys = [*_differences(bar.target.configured(bar.target.base).recorded, self.project)]
         else:
             keys = [*self.changes]
@@ -139,7 +131,10 @@ class Blamer:
         fingerprints = self.configuration.dataset.fingerprints
         return self.project.settings.gate.run is not None or (
             not _differences(run.info.config, self.project)
-            and not why_incomparable(run.info, self._gate.gated)
+            and all(
+                is_comparable(run.info, metric)
+                for metric in named_metrics(self._gate.source.info, self.project.settings)
+            )
             and fingerprints.items() <= run.info.fingerprints.items()
             and is_unchanged(self.project.root, run.info)
         )
@@ -156,27 +151,17 @@ class Blamer:
         """The first comparison that blocks, or else the primary's, and its results."""
         settings, known = self.project.settings, self.configuration.dataset.by_id
         run = Run(run.info, [result for result in run.results if result.id in known])
-        pairing = Pairing(self._baseline, run, settings.stats.cluster)
-        slices = expand_slices(settings.gate.slices, (r.strata for r in pairing.labelled))
         # As in CI: a setting that makes the pipeline fail has hurt it.
-        columns = [pairing.column(metric, True) for metric in self._blocking_metrics(run)]
-        every = [(c, pairing.paired(c, c.after, s, True)) for s in (None, *slices) for c in columns]
-        if not (family := [(column, paired) for column, paired in every if len(paired.before)]):
+        settings = replace(settings, gate=replace(settings.gate, count_failures=True))
+        pairing = Pairing(self._gate.paired_with(run).baseline, run, settings)
+        if not pairing.comparisons:
             raise UntrustworthyError("No question has a score both in the baseline and now.")
-        comparisons = compare_family([paired for _, paired in family], Rule.of(settings))
-        at = next((at for at, c in enumerate(comparisons) if c.verdict == Verdict.REGRESSION), 0)
-        column, paired = family[at]
-        kept = ~np.isnan(column.before + column.after)
-        kept &= pairing.members(paired.slice) if paired.slice else True
-        results = [new for new, keep in zip(pairing.after, kept, strict=True) if keep and new]
-        return column.metric, paired, comparisons[at], results
-
-    def _blocking_metrics(self, run: Run) -> list[Metric]:
-        """The gated ones, and any that the gate added to them, as it does for declines."""
-        settings, gated = self.project.settings, self._gate.gated
-        found = decide(self._baseline, run, gated, settings.gate, settings.stats, settings.seed)
-        added = {c.metric for c in found.comparisons} - {metric.name for metric in gated}
-        return [*gated, *(metric for metric in run.info.metrics if metric.name in added)]
+        comparison = next((c for c in pairing.comparisons if c.blocks), pairing.comparisons[0])
+        column = next(c for c in pairing.columns if c.metric.name == comparison.metric)
+        members = pairing.slices[comparison.slice] if comparison.slice else range(len(column.gains))
+        kept = (pairing.after[at] for at in members if not np.isnan(column.gains[at]))
+        paired = pairing.paired(column, comparison.slice)
+        return column.metric, paired, comparison, [new for new in kept if new]
 
     def _scores(
         self, keys: Iterable[str], metric: Metric, results: Sequence[Result], positions: Integers
@@ -238,7 +223,7 @@ def _with_overrides_of(run: Run, project: Project) -> Project:
         groups = (root / settings.config_dir).rglob("*") if settings.config_dir else ()
         configs = filter(Path.exists, (root / "ragci.yaml", root / "ragci.yml", *groups))
         made_at = (root / settings.runner.out).stat().st_mtime_ns
-        recorded = baseline_in(project, own_baseline(project))
+        recorded = stored_baseline(project)
         if (
             any(file.stat().st_mtime_ns >= made_at for file in configs)
             or project.typed(*_PIPELINE)

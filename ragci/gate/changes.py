@@ -1,30 +1,26 @@
 """Compares two runs question by question. Only the traces of changed questions are decoded."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from math import exp, isnan, lgamma
-from typing import Literal
+from collections.abc import Sequence
+from math import isnan
 
-import numpy as np
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from ragci.gate.causes import find_cause, new_decline
-from ragci.gate.decide import size_of
-from ragci.gate.pairing import Column, Pairing, positions_by_name, slices_of
+from ragci.gate.pairing import Column, Pairing
+from ragci.gate.parts import shift_of
 from ragci.gate.records import (
     Cause,
     CauseCount,
-    Collapse,
     Diff,
     Direction,
     QuestionChange,
     Quote,
-    Shift,
 )
 from ragci.metrics.catalog import parse_cut
 from ragci.metrics.retrieval import RetrievalScorer, within_budget
 from ragci.model.case import PAGE
-from ragci.model.run import Metric, Result, Run, Score
+from ragci.model.run import Result, Run, Score
 from ragci.model.run_file import StoredRun
 from ragci.model.trace import Observation
 from ragci.stats.resampling import TOLERANCE
@@ -34,19 +30,10 @@ _ORDER: tuple[Direction, ...] = ("worse", "unscored", "better", "added", "same")
 UNSTEADY = "it varies by itself"
 
 
-def compare_runs(
-    before: Run,
-    after: StoredRun,
-    metrics: Sequence[Metric],
-    threshold: float,
-    *,
-    count_failures: bool = False,
-    trust_baseline: bool = False,
-    quote: bool = False,
-) -> Diff:
-    """Each question is reported under the first of `metrics` on which it got worse."""
-    pairing = Pairing(before, after.run, "group", trust_baseline)
-    columns = [pairing.column(metric, count_failures) for metric in metrics]
+def compare_runs(pairing: Pairing, after: StoredRun, quote: bool = False) -> Diff:
+    """Each question is reported under the first of the telling metrics on which it got worse."""
+    columns, threshold = pairing.telling_columns, pairing.settings.metrics.threshold
+    metrics = [column.metric for column in columns]
     rows = _rows(pairing, columns, after.run)
     worse = {row.id for row in rows.values() if row.change == "worse" and row.cause is None}
     wanted = worse | {row.id for row in rows.values() if quote and row.change == "better"}
@@ -66,22 +53,14 @@ def compare_runs(
             row = replace(row, cause=cause, detail=detail)
         rows[row.id] = _with_quotes(row, seen, target) if quote else row
 
-    parts = [Parts(column) for column in columns]
-    documents = positions_by_name(result.documents for result in pairing.labelled)
-    strata = positions_by_name(slices_of(result.strata) for result in pairing.labelled)
-    collapsed = [
-        collapse
-        for own in parts
-        for collapse in (*own.collapsed("document", documents), *own.collapsed("stratum", strata))
-    ]
-    shifts = (parts[0].shift(name, strata[name]) for name in sorted(strata))
+    shifts = (shift_of(columns[0], name, pairing.slices[name]) for name in sorted(pairing.slices))
     causes = Counter(row.cause for row in rows.values() if row.cause)
     return Diff(
-        before_id=before.info.id,
+        before_id=pairing.baseline.info.id,
         after_id=after.run.info.id,
-        overall=parts[0].shift("all", range(len(pairing.before))),
+        overall=shift_of(columns[0], "all", range(len(pairing.before))),
         causes=[CauseCount(*counted) for counted in causes.most_common()],
-        collapsed=sorted(collapsed, key=lambda c: (c.after - c.before) * c.n),
+        collapsed=pairing.collapsed,
         strata=[shift for shift in shifts if shift],
         questions=sorted(rows.values(), key=_place),
     )
@@ -91,7 +70,7 @@ def at_equal_budget(before: Run, after: StoredRun, metric: str, threshold: float
     """The later run's mean when each question's chunks are cut to the size they had before."""
     cut = parse_cut(metric)
     budgets = {
-        old.id: int(size_of(old, "context")) for old in before.results if metric in old.scores
+        old.id: old.sizes.get("context", 0) for old in before.results if metric in old.scores
     }
     scores: list[Score] = []
     for seen in after.observations(budgets) if cut else ():
@@ -185,59 +164,3 @@ def _most_moved(row: QuestionChange) -> int:
     pairs = zip(row.ranks_before, row.ranks_after, strict=False)
     moves = [abs((1 / now if now else 0) - (1 / was if was else 0)) for was, now in pairs]
     return moves.index(max(moves)) if moves else 0
-
-
-_FEWEST_WORSE = 3
-_KEPT_AT_MOST = 0.5
-_FALSE_ALARMS = 0.05
-
-
-class Parts:
-    """One metric on parts of the questions. A part is a list of positions in the column."""
-
-    def __init__(self, column: Column) -> None:
-        self._column = column
-        self._gains = column.gains
-        self._paired = ~np.isnan(self._gains)
-
-    def shift(self, name: str, positions: Sequence[int]) -> Shift | None:
-        at = np.asarray(positions, dtype=int)
-        if not len(at := at[self._paired[at]]):
-            return None
-        column, gains = self._column, self._gains[at]
-        means = float(column.before[at].mean()), float(column.after[at].mean())
-        better, worse = int((gains > TOLERANCE).sum()), int((gains < -TOLERANCE).sum())
-        return Shift(name, column.metric.name, *means, len(at), better, worse)
-
-    def collapsed(
-        self, kind: Literal["document", "stratum"], parts: Mapping[str, Sequence[int]]
-    ) -> list[Collapse]:
-        """Parts that lost half of their score, and more than chance explains (Fisher's test)."""
-        if self._column.metric.lower_is_better:
-            return []
-        is_worse = self._gains < -TOLERANCE
-        could_fall = self._paired & (self._column.before > TOLERANCE)
-        all_worse, all_could = int(is_worse.sum()), int(could_fall.sum())
-        candidates = {name: list(at) for name, at in parts.items() if len(at) >= _FEWEST_WORSE}
-        found = []
-        for name, at in candidates.items():
-            if is_worse[at].sum() < _FEWEST_WORSE or (shift := self.shift(name, at)) is None:
-                continue
-            if shift.after <= _KEPT_AT_MOST * shift.before + TOLERANCE:
-                chance = at_least(shift.worse, int(could_fall[at].sum()), all_worse, all_could)
-                if chance * len(candidates) <= _FALSE_ALARMS:
-                    found.append(Collapse(**asdict(shift), kind=kind))
-        return found
-
-
-def at_least(hits: int, drawn: int, marked: int, total: int) -> float:
-    """The hypergeometric upper tail. Importing SciPy for it would slow every gate down."""
-
-    def log_choose(n: int, k: int) -> float:
-        return lgamma(n + 1) - lgamma(k + 1) - lgamma(n - k + 1)
-
-    ways = log_choose(total, drawn)
-    return sum(
-        exp(log_choose(marked, k) + log_choose(total - marked, drawn - k) - ways)
-        for k in range(max(hits, drawn - total + marked), min(drawn, marked) + 1)
-    )

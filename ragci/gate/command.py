@@ -1,48 +1,268 @@
-"""`ragci gate`"""
+"""`ragci gate`: finds the reference, gets a run, pairs the two, and has the checks decide."""
 
+import dataclasses
+from contextlib import suppress
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from ragci.engine.loading import load_scoring
 from ragci.engine.project import Project
-from ragci.errors import UntrustworthyError
-from ragci.gate.decide import status_of
-from ragci.gate.finding import run_path
-from ragci.gate.gating import Gate, undecided
-from ragci.gate.records import Decision
+from ragci.engine.recordings import Recording, run_path
+from ragci.engine.runs import LiveRun, SavedRun, source_of_run
+from ragci.engine.scoring import strata_of
+from ragci.errors import InputError, UntrustworthyError
+from ragci.gate.accept import way_to_accept
+from ragci.gate.against import MergeBaseError, MergeBaseRun, MergeBaseRunner
+from ragci.gate.changes import at_equal_budget, compare_runs
+from ragci.gate.checks import check_comparable
+from ragci.gate.comparable import changed_settings, named_metrics
+from ragci.gate.early_stop import EarlyStop
+from ragci.gate.finding import Finding, Severity
+from ragci.gate.lock import check_reference
+from ragci.gate.pairing import Pairing, crash_of, expand_slices
+from ragci.gate.records import Decision, Diff
+from ragci.gate.reference import Reference, find_reference
+from ragci.gate.rescoring import Rescorer
 from ragci.gate.run import planned_run
-from ragci.gate.view import gate_view
+from ragci.gate.verdict import conclude, decide, suspects
+from ragci.gate.view import gate_view, undecided_view
+from ragci.io import git
+from ragci.model.run import Run
+from ragci.model.run_file import StoredRun
 from ragci.report.outcome import Outcome
 from ragci.report.view import Questions, RunFile
+from ragci.stats.rule import Verdict
 
 OUTPUT = Decision
+
+
+class NoVerdictError(UntrustworthyError):
+    """The gate can't compare, and knows that before it asks any question."""
+
+    def __init__(self, findings: list[Finding], reference: Reference) -> None:
+        parts = ((f.message, f.advice, f.command) for f in findings if f.is_red)
+        super().__init__(" ".join(text for texts in parts for text in texts if text))
+        self.findings, self.reference = findings, reference
 
 
 def execute(project: Project) -> Outcome:
     try:
         gate = Gate(project)
-        decision, diff, stored = gate.decide()
+        pairing, stored = gate.pair()
+        return _outcome(pairing, decide(pairing, gate.ask_again(pairing)), stored)
     except UntrustworthyError as error:
         return _undecided(project, error)
-    questions = Questions(
-        diff.questions,
-        RunFile(str(project.root / run_path(project)), diff.after_id),
-        RunFile(str(gate.baseline.traces), diff.before_id),
-        ("Accepted" if decision.acceptance else "Baseline", "Now"),
-    )
-    settings, ran_both = gate.project.settings, gate.bar.baseline is None
-    status = status_of(decision.verdict, settings.gate)
-    view = gate_view(decision, status, settings, gate.source.metrics, diff, questions, ran_both)
-    return Outcome(decision, view, status, stored)
 
 
 def plan(project: Project) -> Outcome:
     try:
-        if (gate := Gate(project)).project.settings.gate.against:
+        if (gate := Gate(project)).reference.runs_both:
             project.console.note("The merge base is asked as many, unless its run is cached.")
         return planned_run(project, gate.source)
     except UntrustworthyError as error:
         return _undecided(project, error)
 
 
-def _undecided(project: Project, error: UntrustworthyError) -> Outcome:
-    decision = undecided(project, error)
-    return Outcome(
-        decision, gate_view(decision, "untrustworthy", project.settings), "untrustworthy"
+class Gate:
+    """Building one raises all that stands against a comparison, before any question is asked."""
+
+    def __init__(self, project: Project) -> None:
+        self._load(find_reference(project))
+        if self.reference.runs_both and self.reference.target and self._has_the_target_improved():
+            ref = self.reference.target.ref
+            why = f"The pipeline on {ref} has improved since, or is unknown as it was."
+            self._load(find_reference(project, f"{why} Look at the new figures and accept again."))
+
+    def _load(self, reference: Reference) -> None:
+        self.reference, self.project = reference, reference.project
+        if not (reference.baseline or reference.runs_both or _adds_the_gate(reference)):
+            raise NoVerdictError([_no_baseline(reference, "untrusted")], reference)
+        self.source = _source(reference)
+        if reference.baseline:
+            self._refuse_another_measurement(reference)
+        if (slices := self.project.settings.gate.slices) and self.source.dataset:
+            old = reference.baseline.run.results if reference.baseline else []
+            new = [strata_of(question.case) for question in self.source.dataset.questions]
+            expand_slices(slices, [*(result.strata for result in old), *new])
+
+    def _refuse_another_measurement(self, reference: Reference) -> None:
+        pairing = self._pairing(reference, Run(self.source.info, []))
+        if doubts := list(check_comparable(pairing)):
+            raise NoVerdictError([*doubts, *check_reference(pairing)], reference)
+
+    def _pairing(self, reference: Reference, run: Run) -> Pairing:
+        rescorer = Rescorer(self.project, run, self.source.dataset, self.source.scoring)
+        reference = reference.with_runs(rescorer)
+        assert reference.baseline is not None
+        return Pairing(reference.baseline.run, run, self.project.settings, reference=reference)
+
+    def pair(self) -> tuple[Pairing, StoredRun]:
+        """Get the run, and pair it with the reference."""
+        # The other side comes first, so that nothing this side writes can reach it.
+        reference, source = self.resolved, self.source
+        if reference.baseline and isinstance(source, LiveRun):
+            stop = EarlyStop(reference.baseline.run, source, self.project.settings)
+            stored = source.run(stop if self.project.settings.gate.early_stop else None)
+            reference = _with_findings(reference, *stop.findings)
+        else:
+            stored = source.run()
+        run = stored.run
+        if self.reference.baseline is None and reference.runs_both and self._merge_base.is_fresh:
+            run = Run(replace(run.info, job=self._merge_base.recording.run.info.job), run.results)
+        if reference.baseline is None:
+            # The rules, and failures, can be checked with no baseline.
+            unfailed = Run(run.info, [result for result in run.results if not crash_of(result)])
+            itself = Recording(reference.name, unfailed, self.project.root / run_path(self.project))
+            reference = dataclasses.replace(reference, baseline=itself)
+            reference = _with_findings(reference, _no_baseline(reference, "warn"))
+        return self.paired_with(run, reference), stored
+
+    def paired_with(self, run: Run, reference: Reference | None = None) -> Pairing:
+        return self._pairing(reference or self.resolved, run)
+
+    def ask_again(self, pairing: Pairing) -> Pairing | None:
+        """The pairing after a second asking of the questions on which a rule would block."""
+        if not isinstance(self.source, LiveRun) or not (ids := suspects(pairing)):
+            return None
+        # A call that fails doesn't clear a question.
+        again = {r.id: r for r in self.source.ask_again(ids) if not crash_of(r)}
+        results = [again.get(result.id, result) for result in pairing.run.results]
+        return dataclasses.replace(pairing, run=Run(pairing.run.info, results))
+
+    @cached_property
+    def resolved(self) -> Reference:
+        """The reference, with the merge base's run under `gate.against`."""
+        reference = self.reference
+        if not reference.runs_both:
+            return reference
+        if reference.acceptance:
+            # The change may well be the repair of a merge base that can't be run.
+            with suppress(UntrustworthyError):
+                return dataclasses.replace(reference, replaced=self._merge_base.recording)
+            return reference
+        notes = [
+            Finding("merge_base", "warn", f"T{note[10:]}")
+            if note.startswith("Warning: ")
+            else Finding("reference", "note", note)
+            for note in self._merge_base.notes
+        ]
+        reference = dataclasses.replace(reference, baseline=self._merge_base.recording)
+        self._refuse_another_measurement(reference)
+        return _with_findings(reference, *notes)
+
+    @cached_property
+    def _merge_base(self) -> MergeBaseRun:
+        assert self.reference.target is not None
+        gated = named_metrics(self.source.info, self.project.settings)
+        is_timed = any(metric.timed for metric in gated) and not self.reference.acceptance
+        return self._run_of(self.reference.target.base, is_timed)
+
+    def _run_of(self, commit: str, timed: bool = False) -> MergeBaseRun:
+        return MergeBaseRunner(self.project, self.source).run(commit, timed)
+
+    def _has_the_target_improved(self) -> bool:
+        """An acceptance from before that would let the branch give the gain away too."""
+        target, acceptance = self.reference.target, self.reference.acceptance
+        if not target or not acceptance or self.project.settings.dry_run:
+            return False
+        if (then := acceptance.merge_base) == target.base:
+            return False
+        if then is None or git.commit_of(self.project.root, then) is None:
+            return True
+        try:
+            old, new = (self._run_of(commit).recording.run for commit in (then, target.base))
+        except UntrustworthyError:
+            return True
+        comparisons = Pairing(old, new, self.project.settings).comparisons
+        return any(c.verdict == Verdict.IMPROVED for c in comparisons)
+
+
+def _source(reference: Reference) -> LiveRun | SavedRun:
+    def can_score(project: Project) -> bool:
+        with suppress(InputError):
+            return bool(load_scoring(project))
+        return False
+
+    try:
+        return source_of_run(reference.project)
+    except InputError as error:
+        target = None if reference.acceptance else reference.target
+        if target and can_score(target.project) and not can_score(reference.project):
+            advice = f"{target.ref} gates on it. To drop it, run `ragci accept reason=...`."
+            raise InputError(f"{error} {advice}") from error
+        raise
+
+
+def _adds_the_gate(reference: Reference) -> bool:
+    return reference.is_first and reference.target is not None and not reference.target.has_pipeline
+
+
+def _no_baseline(reference: Reference, severity: Severity) -> Finding:
+    message = f"There is no baseline at {reference.name}, so nothing was compared."
+    advice = "Record one, and commit it:"
+    return Finding("no_baseline", severity, message, advice, reference.command("baseline"))
+
+
+def _with_findings(reference: Reference, *findings: Finding) -> Reference:
+    return dataclasses.replace(reference, findings=(*reference.findings, *findings))
+
+
+def _outcome(pairing: Pairing, decision: Decision, stored: StoredRun) -> Outcome:
+    reference, settings = pairing.reference, pairing.settings
+    assert reference is not None and reference.baseline is not None
+    diff = compare_runs(pairing, stored)
+    decision = _with_causes(decision, pairing, stored, diff)
+    if decision.status != "ok" and (step := way_to_accept(reference, pairing)):
+        decision = replace(decision, can_accept=True, next_steps=[*decision.next_steps, step])
+    before, sides = reference.baseline, ("Accepted" if decision.acceptance else "Baseline", "Now")
+    if decision.verdict == Verdict.ACCEPTED and reference.replaced:
+        # The run is the accepted one over again. What a reviewer needs to see is what was given up.
+        given_up = Pairing(reference.replaced.run, pairing.run, settings)
+        if given_up.columns:
+            diff = compare_runs(given_up, stored)
+            before, sides = reference.replaced, ("Target", "Now")
+    after = RunFile(str(reference.project.root / run_path(reference.project)), diff.after_id)
+    questions = Questions(diff.questions, after, RunFile(str(before.traces), diff.before_id), sides)
+    has_warning = any(finding.severity == "warn" for finding in decision.findings)
+    warn_code = settings.gate.warn_code if has_warning and decision.status == "ok" else 0
+    view = gate_view(decision, pairing, diff, questions)
+    return Outcome(decision, view, decision.status, stored, warn_code)
+
+
+def _with_causes(decision: Decision, pairing: Pairing, stored: StoredRun, diff: Diff) -> Decision:
+    """What only the run's traces and the project's files can tell."""
+    assert pairing.reference is not None
+    project, baseline = pairing.reference.project, pairing.baseline
+    threshold = project.settings.metrics.threshold
+    rows = {row.id: row for row in diff.questions if row.change == "worse"}
+    return replace(
+        decision,
+        changed_settings=changed_settings(
+            baseline.info, stored.run.info, project.recorded, project.root
+        ),
+        worse=[
+            replace(c, cause=rows[c.id].cause, detail=rows[c.id].detail) for c in decision.worse
+        ],
+        causes=diff.causes,
+        gain_costs=[
+            replace(c, at_equal_budget=at_equal_budget(baseline, stored, c.metric, threshold))
+            for c in decision.gain_costs
+        ],
     )
+
+
+def _undecided(project: Project, error: UntrustworthyError) -> Outcome:
+    reference, findings = None, [Finding("unfinished", "untrusted", str(error))]
+    if isinstance(error, NoVerdictError):
+        reference, findings = error.reference, error.findings
+    elif isinstance(error, MergeBaseError):
+        reference, findings = find_reference(project), [replace(findings[0], kind="merge_base")]
+    decision = conclude(findings, project.settings.gate.alpha)
+    if reference and (reference.baseline or reference.runs_both):
+        step = way_to_accept(reference)
+        steps = [*decision.next_steps, *([step] if step else [])]
+        decision = replace(
+            decision, can_accept=bool(step), next_steps=steps, acceptance_refused=reference.refusal
+        )
+    return Outcome(decision, undecided_view(decision), "untrustworthy")

@@ -1,7 +1,7 @@
-"""Compares a run's settings with the baseline's, and applies the baseline's thresholds."""
+"""What the settings say of a comparison: which metrics are gated, and whether two runs compare."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -11,34 +11,68 @@ from ragci.errors import InputError
 from ragci.gate.records import SettingChange
 from ragci.gate.sources import changed_sources
 from ragci.io.files import Root
+from ragci.metrics.answers import GUARDS
+from ragci.metrics.catalog import AMOUNTS, full_name
 from ragci.model.run import Metric, RunInfo
+from ragci.stats.resampling import TOLERANCE
 
-_OF_THE_RULE = (Role.RULE, Role.STRICT)
-
-
-def why_incomparable(baseline: RunInfo, gated: Sequence[Metric]) -> list[str]:
-    recorded = {metric.name: metric for metric in baseline.metrics}
-    reasons = []
-    for metric in gated:
-        old = recorded.get(metric.name)
-        if old is None:
-            reasons.append(f"The baseline has no {metric.name}; its primary is {baseline.primary}.")
-        elif old.definition != metric.definition:
-            what = f"version of the judge {metric.judge}" if metric.judge else "definition"
-            reasons.append(
-                f"The baseline's {metric.name} comes from another {what} "
-                f"({old.definition}, now {metric.definition})."
-            )
-    return reasons
+OF_THE_RULE = (Role.RULE, Role.STRICT)
 
 
-def incomparable_settings(
-    baseline: RunInfo, config: Mapping[str, Any], fingerprints: Mapping[str, str]
-) -> list[SettingChange]:
+class Limit(NamedTuple):
+    """The worst mean that is allowed."""
+
+    metric: Metric
+    value: float
+    key: str
+
+    @property
+    def kind(self) -> str:
+        return f"limit:{self.metric.name}"
+
+    def is_past(self, mean: float) -> bool:
+        excess = mean - self.value
+        return excess > TOLERANCE if self.metric.lower_is_better else excess < -TOLERANCE
+
+
+def named_metrics(info: RunInfo, settings: Settings) -> list[Metric]:
+    """The run's primary, and those of `gate.metrics`."""
+    names = [info.primary, *settings.gate.metrics]
+    return list(dict.fromkeys(filter(None, (_metric(info, name) for name in names))))
+
+
+def answer_guards(info: RunInfo) -> list[str]:
+    """The answer metrics that a run gates by default: those that it has, of a user's adapter."""
+    if is_builtin(info) or info.config.get("runner", {}).get("answers") is False:
+        return []
+    return [metric.name for metric in info.metrics if metric.name in GUARDS]
+
+
+def limits_of(info: RunInfo, settings: Settings) -> list[Limit]:
+    gate = settings.gate
+    named = [(name, value, "gate.limits") for name, value in gate.limits.items()]
+    named += [] if gate.floor is None else [(info.primary, gate.floor, "gate.floor")]
+    return [Limit(m, value, key) for name, value, key in named if (m := _metric(info, name))]
+
+
+def _metric(info: RunInfo, name: str) -> Metric | None:
+    by_name = {metric.name: metric for metric in info.metrics}
+    return by_name.get(full_name(name, info.primary, by_name))
+
+
+def is_builtin(info: RunInfo) -> bool:
+    return bool(info.config.get("adapter", {}).get("_target_") == "ragci.adapters.builtin.Builtin")
+
+
+def is_comparable(baseline: RunInfo, metric: Metric) -> bool:
+    return any((m.name, m.definition) == (metric.name, metric.definition) for m in baseline.metrics)
+
+
+def incomparable_settings(baseline: RunInfo, run: RunInfo) -> list[SettingChange]:
     """The settings of a run that make it another measurement than the baseline's."""
-    before, after = dict(flatten(baseline.config)), dict(flatten(config))
+    before, after = dict(flatten(baseline.config)), dict(flatten(run.config))
     roles = {Role.MEASURE}
-    if baseline.fingerprints.get("corpus") != fingerprints.get("corpus"):
+    if baseline.fingerprints.get("corpus") != run.fingerprints.get("corpus"):
         roles.add(Role.DOCUMENTS)
     keys = [key for key in after if role_of(key) in roles]
     if after.get("corpus.sample") is not None:
@@ -68,13 +102,14 @@ def changed_settings(
     """The pipeline's settings come from the run, and the rule's from `gate_config`."""
     before = dict(flatten(baseline.config))
     after = {key: value for key, value in flatten(run.config) if _is_of_the_pipeline(key)}
-    after |= {key: value for key, value in flatten(gate_config) if role_of(key) in _OF_THE_RULE}
+    after |= {key: value for key, value in flatten(gate_config) if role_of(key) in OF_THE_RULE}
     # The CI templates turn this on themselves, and it only makes the gate stricter.
     if after.get("gate.count_failures"):
         del after["gate.count_failures"]
-    # A key that only one side has is a newer ragci's, unless it is the adapter's.
-    keys = [key for key in after if key in before or key.startswith("adapter.")]
-    keys += [key for key in before if key.startswith("adapter.") and key not in after]
+    # A key that only one side has is a newer ragci's, unless users choose the keys there.
+    open_ended = ("adapter.", "gate.limits.") if gate_config else ("adapter.",)
+    keys = [key for key in after if key in before or key.startswith(open_ended)]
+    keys += [key for key in before if key.startswith(open_ended) and key not in after]
     changes = [SettingChange(key, before.get(key), after.get(key)) for key in keys]
     changes += [
         SettingChange(f"{name} contents", digest[:8], run.fingerprints[name][:8])
@@ -86,18 +121,31 @@ def changed_settings(
 
 
 def with_rule_of(baseline: RunInfo, settings: Settings) -> Settings:
-    """The settings with the baseline's thresholds. A branch can only be stricter on failures."""
-    stored = dict(flatten(baseline.config))
-    kept = {
-        key: value
-        for key, value in stored.items()
-        if role_of(key) is Role.RULE or (role_of(key) is Role.STRICT and value != _default(key))
-    }
+    """The settings with the baseline's rule. A branch can be stricter on failures and limits."""
     config = msgspec.to_builtins(settings)
-    for key, value in {**kept, "metrics.primary": baseline.primary}.items():
+    for key, value in (*_rule_in(baseline), ("metrics.primary", baseline.primary)):
         section, _, name = key.rpartition(".")
         (config[section] if section else config)[name] = value
+    limits = baseline.config.get("gate", {}).get("limits", {})
+    config["gate"]["limits"] = stricter_limits(limits, settings.gate.limits, baseline)
     try:
         return msgspec.convert(config, Settings, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(f"The baseline's gate settings can't be applied: {error}.") from error
+
+
+def _rule_in(baseline: RunInfo) -> Iterator[tuple[str, Any]]:
+    for key, value in flatten(baseline.config):
+        is_strict = role_of(key) is Role.STRICT and value != _default(key)
+        if is_strict or (role_of(key) is Role.RULE and not key.startswith("gate.limits.")):
+            yield key, value
+
+
+def stricter_limits(
+    one: Mapping[str, float], other: Mapping[str, float], info: RunInfo
+) -> dict[str, float]:
+    amounts = {*AMOUNTS, *(metric.name for metric in info.metrics if metric.lower_is_better)}
+    limits = {**one, **other}
+    for name in one.keys() & other.keys():
+        limits[name] = (min if name in amounts else max)(one[name], other[name])
+    return limits

@@ -6,17 +6,11 @@ from msgspec.structs import replace
 
 from ragci.engine.forecasts import estimate_cost
 from ragci.engine.project import Project
+from ragci.engine.recordings import Recording, open_recording, run_path
 from ragci.engine.runs import require_finished
 from ragci.errors import InputError, UntrustworthyError
-from ragci.gate.decide import status_of
-from ragci.gate.finding import (
-    Recording,
-    baseline_name,
-    find_baseline,
-    open_recording,
-    run_path,
-)
 from ragci.gate.pairwise import PairResult, PairwiseComparison, contest_view, decide_pairwise
+from ragci.gate.reference import reference_for_reading
 from ragci.judges.base import Judge
 from ragci.judges.loading import each_at_once, load_judge, load_judges, metrics_of
 from ragci.judges.pairwise import Pairwise
@@ -79,12 +73,13 @@ def pairwise_judge(project: Project) -> Judge:
 
 def load_sides(project: Project) -> Sides:
     named = project.settings.compare
-    files = named.a or run_path(project), named.b or baseline_name(project)
+    reference = None if named.b else reference_for_reading(project)
+    files = named.a or run_path(project), reference.name if reference else str(named.b)
     if files[0] == project.settings.runner.out:
         require_finished(project)
-    if named.b is not None:
+    if reference is None:
         a, b = (read_answered(project, name) for name in files)
-    elif baseline := find_baseline(project):
+    elif baseline := reference.baseline:
         a, b = read_answered(project, files[0]), _with_answers(baseline)
     else:
         raise UntrustworthyError(
@@ -144,7 +139,7 @@ def execute(project: Project) -> Outcome:
     judge, sides = pairwise_judge(project), load_sides(project)
     result, metric, calls = compare_answers(project, judge, sides)
     may_fail = project.settings.compare.gate or result.verdict == Verdict.UNTRUSTWORTHY
-    status = status_of(result.verdict, project.settings.gate) if may_fail else "ok"
+    status = result.status if may_fail else "ok"
     view = contest_view(result, metric, sides.files, sides.pairs, call_entries(calls), status)
     return Outcome(result, view, status)
 

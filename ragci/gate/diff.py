@@ -1,5 +1,6 @@
 """`ragci diff`: compares two stored runs question by question."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 
@@ -7,21 +8,18 @@ from msgspec.structs import replace
 
 from ragci.engine.loading import primary_metric
 from ragci.engine.project import Project
+from ragci.engine.recordings import Recording, open_recording, run_path
 from ragci.engine.scoring import Scoring
 from ragci.errors import InputError
 from ragci.gate import change_words as change_view
 from ragci.gate.changes import compare_runs
 from ragci.gate.comparable import changed_settings
-from ragci.gate.finding import (
-    Recording,
-    baseline_name,
-    find_baseline,
-    open_recording,
-    run_path,
-)
 from ragci.gate.movement import movements, unlabelled_pairs
+from ragci.gate.pairing import Pairing
 from ragci.gate.records import Diff, Movement, QuestionChange, Quote, SettingChange
-from ragci.metrics.answers import SQUAD_METRICS
+from ragci.gate.reference import Reference, reference_for_reading
+from ragci.gate.rescoring import Rescorer
+from ragci.io import git
 from ragci.metrics.catalog import builtin_scorers
 from ragci.metrics.declines import Declines
 from ragci.model.protocols import Scorer
@@ -36,29 +34,51 @@ from ragci.text.wording import aside, sentence, share, shortened
 
 def diff_runs(project: Project) -> tuple[Diff, Metric, Recording, Recording]:
     """The diff, its metric, and the earlier and the later side."""
-    named, threshold = project.settings.diff, project.settings.metrics.threshold
+    named = project.settings.diff
     if named.after is None and not (project.root / run_path(project)).exists():
         raise InputError(f"There is no run at {run_path(project)}. Make one with `ragci run`.")
-    before = open_recording(project, named.before) if named.before else find_baseline(project)
+    after = open_recording(project, named.after or run_path(project))
+    reference = None if named.before else _reference(project, after.run)
+    before = reference.baseline if reference else open_recording(project, str(named.before))
     if before is None:
         raise InputError(
-            f"There is no baseline at {baseline_name(project)}. Record one with `ragci baseline`, "
-            "or name a run: diff.before=FILE."
+            f"There is no baseline at {reference and reference.name}. Record one with "
+            "`ragci baseline`, or name a run: diff.before=FILE."
         )
-    after = open_recording(project, named.after or run_path(project))
-    metric = _metric(project, before.run, after.run)
-    earlier = before.run if _has(before.run, metric) else _scored(project, before, metric).run
+    settings = reference.project.settings if reference else project.settings
+    project = dataclasses.replace(
+        project, settings=replace(settings, metrics=project.settings.metrics)
+    )
+    earlier = Rescorer(project, after.run)(before)
+    metric = _metric(project, earlier, after.run)
+    earlier = earlier if _has(earlier, metric) else _scored(project, before, metric).run
     later = _scored(project, after, metric)
-    diff = compare_runs(earlier, later, [metric], threshold, quote=True)
+    # Unless a metric is named, the diff is on those that the gate blocked on.
+    is_the_gates = project.primary_is_default and metric.name == later.run.info.primary
+    pairing = Pairing(earlier, later.run, settings, None if is_the_gates else [metric])
+    diff = compare_runs(pairing, later, quote=True)
     if pairs := unlabelled_pairs(earlier, later.run, metric.name):
         diff = replace(diff, unlabelled=len(pairs), moved=movements(pairs, before.stored, later))
-    return diff, metric, before, after
+    name = reference.name if reference and not reference.runs_both else before.name
+    name = "the accepted baseline" if reference and reference.acceptance else name
+    return diff, pairing.telling_columns[0].metric, dataclasses.replace(before, name=name), after
+
+
+def _reference(project: Project, run: Run) -> Reference:
+    """Where no target is set, it is that of the gate which made the run."""
+    gate, then = project.settings.gate, run.info.config.get("gate", {})
+    keys = ("baseline_ref", "against")
+    is_set = any(getattr(gate, key) or project.is_typed(f"gate.{key}") for key in keys)
+    refs = {key: then[key] for key in keys if then.get(key)}
+    if not is_set and refs and all(git.commit_of(project.root, ref) for ref in refs.values()):
+        settings = replace(project.settings, gate=replace(gate, **refs))
+        project = dataclasses.replace(project, settings=settings)
+    return reference_for_reading(project)
 
 
 def _metric(project: Project, before: Run, after: Run) -> Metric:
     saved = {metric.name: metric for metric in (*before.info.metrics, *after.info.metrics)}
-    is_older = after.info.primary == "answer_recall" and before.info.primary in SQUAD_METRICS
-    name = primary_metric(project, saved, (before if is_older else after).info.primary)
+    name = primary_metric(project, saved, after.info.primary)
     if name in saved and _has(before, saved[name]) and _has(after, saved[name]):
         return saved[name]
     # A diff calls no judge and no user's code, so it can only add a metric of ragci's own.
@@ -91,7 +111,7 @@ def _scored(project: Project, side: Recording, metric: Metric) -> StoredRun:
     scorers = _scorers(project, metric.name, [metric])
     scoring = Scoring(metric.name, scorers, project.settings.metrics.threshold)
     results = list(scoring.results(stored.observations()))
-    return StoredRun(Run(stored.run.info, results), stored.lines)
+    return StoredRun(Run(replace(stored.run.info, metrics=scoring.metrics), results), stored.lines)
 
 
 _SECTIONS = {"worse": "got worse", "unscored": "lost the score", "better": "got better"}

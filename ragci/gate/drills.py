@@ -18,18 +18,20 @@ from ragci.contract import Answer, Chunk, Step
 from ragci.engine.dataset import Dataset
 from ragci.engine.loading import load_dataset, load_scoring
 from ragci.engine.project import Project
+from ragci.engine.recordings import Recording, run_path
 from ragci.errors import InputError
-from ragci.gate.decide import decide, status_of
-from ragci.gate.finding import Recording, run_path
-from ragci.gate.pairing import slices_of
+from ragci.gate.pairing import Pairing, slices_of
 from ragci.gate.records import Decision
+from ragci.gate.verdict import decide
 from ragci.metrics.catalog import full_name
 from ragci.model.run import Metric, Result, Run
 from ragci.model.run_file import StoredRun, read_run
 from ragci.model.trace import Observation, Trace
 from ragci.record import Record
+from ragci.report.view import Block, Paragraph
 from ragci.stats.resampling import TOLERANCE
 from ragci.stats.rule import Verdict
+from ragci.text.wording import some
 
 Miss: TypeAlias = Literal["whole_documents", "no_text", "no_score_fell", "too_few", "too_small"]
 
@@ -62,8 +64,11 @@ class Drills:
     """In the order of the run's results."""
     score: Callable[[Observation, Result, Trace], Result]
     """From a question's observation and result, its result with a damaged trace."""
-    gated: Sequence[Metric]
     settings: Settings
+
+    @cached_property
+    def gated(self) -> list[Metric]:
+        return [column.metric for column in Pairing(self.run, self.run, self.settings).columns]
 
     def all(self, with_remedies: bool) -> list[Drill]:
         return [self._drill(damage, with_remedies) for damage in self._damages()]
@@ -76,18 +81,16 @@ class Drills:
             for seen, result in zip(self.observations, self.run.results, strict=True)
         ]
         damaged = Run(self.run.info, results)
-        decision = self._decide(damaged, self.gated, self.settings.gate)
-        stops = status_of(decision.verdict, self.settings.gate) != "ok"
-        # A gate that stops the undamaged run as well has caught nothing.
-        caught = stops and decision.verdict != self._undamaged.verdict
+        decision = self._decide(damaged, self.settings.gate)
+        caught = self._is_caught(decision)
         worse = sum(map(self._is_worse, self.run.results, results))
         drill = Drill(damage.name, decision.verdict, caught, damage.subject, worse)
         if caught or not with_remedies:
             return drill
         remedies = (
             override
-            for override, gated, gate in self._remedies(damage, decision)
-            if self._decide(damaged, gated, gate).verdict == Verdict.REGRESSION
+            for override, gate in self._remedies(damage, decision)
+            if self._is_caught(self._decide(damaged, gate))
         )
         return replace(drill, why_missed=self._why(drill, decision), override=next(remedies, None))
 
@@ -98,12 +101,16 @@ class Drills:
             if m.name in old.scores and m.name in new.scores
         )
 
-    def _decide(self, damaged: Run, gated: Sequence[Metric], gate: GateSettings) -> Decision:
-        return decide(self.run, damaged, gated, gate, self.settings.stats, self.settings.seed)
+    def _decide(self, damaged: Run, gate: GateSettings) -> Decision:
+        return decide(Pairing(self.run, damaged, replace(self.settings, gate=gate)))
+
+    def _is_caught(self, decision: Decision) -> bool:
+        """A finding that stops the undamaged run as well has caught nothing."""
+        return any(f.is_red and f.kind not in self._red_anyway for f in decision.findings)
 
     @cached_property
-    def _undamaged(self) -> Decision:
-        return self._decide(self.run, self.gated, self.settings.gate)
+    def _red_anyway(self) -> set[str]:
+        return {f.kind for f in self._decide(self.run, self.settings.gate).findings if f.is_red}
 
     def _why(self, drill: Drill, decision: Decision) -> Miss:
         if drill.name == "cut_chunks" and any(m.needs == "passages" for m in self.gated):
@@ -118,20 +125,18 @@ class Drills:
             "too_small" if 0 < _proven_drop(decision) < self.settings.gate.min_effect else "too_few"
         )
 
-    def _remedies(
-        self, damage: _Damage, decision: Decision
-    ) -> Iterator[tuple[str, Sequence[Metric], GateSettings]]:
+    def _remedies(self, damage: _Damage, decision: Decision) -> Iterator[tuple[str, GateSettings]]:
         gate = self.settings.gate
         if damage.name == "empty_slice" and damage.subject:
             slices = [*dict.fromkeys([*gate.slices, damage.subject.partition("=")[0]])]
-            yield f"gate.slices=[{_listed(slices)}]", self.gated, replace(gate, slices=slices)
+            yield f"gate.slices=[{_listed(slices)}]", replace(gate, slices=slices)
         fell = {m.metric for m in decision.other_metrics if m.candidate < m.baseline}
         for metric in self.run.info.metrics:
             if metric.name in fell:
-                names = _listed([*gate.metrics, metric.name])
-                yield f"gate.metrics=[{names}]", [*self.gated, metric], gate
+                names = [*gate.metrics, metric.name]
+                yield f"gate.metrics=[{_listed(names)}]", replace(gate, metrics=names)
         if 0 < (smaller := math.floor(_proven_drop(decision) * 1000) / 1000) < gate.min_effect:
-            yield f"gate.min_effect={smaller:g}", self.gated, replace(gate, min_effect=smaller)
+            yield f"gate.min_effect={smaller:g}", replace(gate, min_effect=smaller)
 
     def _damages(self) -> Iterator[_Damage]:
         rng = Random(self.settings.seed)
@@ -283,13 +288,19 @@ def _drills(
     spare = (
         [*_SPARE_METRICS, *([] if has_references else ["word_support"])] if with_remedies else []
     )
+    judged = {metric.name for metric in stored.run.info.metrics if metric.judge}
+    limits = {name: value for name, value in settings.gate.limits.items() if name not in judged}
     metrics = replace(
         settings.metrics,
         primary=gated[0],
         names=[*gated, *spare],
-        custom={name: node for name, node in settings.metrics.custom.items() if name in gated},
+        custom={
+            name: node
+            for name, node in settings.metrics.custom.items()
+            if name in (*gated, *limits)
+        },
     )
-    gate = replace(settings.gate, baseline_ref=None)
+    gate = replace(settings.gate, baseline_ref=None, limits=limits)
     alone = replace(settings, judge={}, metrics=metrics, gate=replace(gate, metrics=[]))
     scoring = load_scoring(
         dataclasses.replace(project, settings=alone, primary_is_default=False),
@@ -321,9 +332,29 @@ def _drills(
     on_answers = scoring.only(lambda metric: metric.needs != "passages")
     on_chunks = scoring.only(lambda metric: metric.needs != "answer" or "chunks" in metric.reads)
     results = list(scoring.results(observations))
-    by_name = {metric.name: metric for metric in scoring.metrics}
     if not (gated := [name for name in gated if any(name in r.scores for r in results)]):
         return []
-    run = Run(replace(stored.run.info, metrics=scoring.metrics), results)
-    own = [by_name[name] for name in dict.fromkeys(gated)]
-    return Drills(run, observations, score, own, replace(settings, gate=gate)).all(with_remedies)
+    run = Run(replace(stored.run.info, primary=gated[0], metrics=scoring.metrics), results)
+    gate = replace(gate, metrics=[name for name in gate.metrics if name not in judged])
+    return Drills(run, observations, score, replace(settings, gate=gate)).all(with_remedies)
+
+
+DAMAGE = {
+    "lost_document": "one document is lost",
+    "lost_documents": "a tenth of the documents are lost",
+    "cut_chunks": "chunks are cut short",
+    "shuffled_ranks": "ranks are shuffled",
+    "dropped_top_result": "the top result is dropped",
+    "empty_slice": "one slice gets nothing",
+    "swapped_answers": "answers are swapped",
+    "cut_answers": "answers are cut short",
+    "declined_answers": "every question is declined",
+}
+
+
+def missed_drills(drills: Sequence[Drill]) -> list[Block]:
+    """One line, for `ragci baseline`."""
+    if not (missed := [DAMAGE[drill.name] for drill in drills if not drill.caught]):
+        return []
+    text = f"This gate missed {len(missed)} of {len(drills)} drills ({some(missed, 3)})"
+    return [Paragraph(f"{text}: see `ragci power`.", "warning")]

@@ -6,141 +6,149 @@ import numpy as np
 from msgspec.structs import replace
 
 from ragci.config.settings import Settings
-from ragci.gate.decide import decide
-from ragci.gate.records import Decision
-from ragci.gate.stopping import Limit, has_fallen, looks, outcome
+from ragci.engine.runs import LiveRun
+from ragci.engine.scoring import strata_of
+from ragci.gate.comparable import limits_of, named_metrics
+from ragci.gate.finding import Finding
+from ragci.gate.pairing import Pairing, positions_by_name, slices_of
+from ragci.gate.parts import shift_of
+from ragci.gate.rescoring import has_new_labels, superseded
+from ragci.gate.rules import RULE_LABELS
+from ragci.gate.verdict import decide
 from ragci.metrics.answers import ANSWER_RATE
 from ragci.model.case import Question
-from ragci.model.run import Metric, Result, Run, RunInfo
+from ragci.model.run import Result, Run, RunInfo
 from ragci.stats.groups import clusters
-from ragci.stats.rule import Verdict
+from ragci.stats.stopping import Limit, looks, outcome
 
 
 class EarlyStop:
-    """A `Schedule` for a run. Afterwards, `conclude` words what became of it."""
+    """A `Schedule` for a run. Afterwards, `findings` say why it went on to the end, if it did."""
 
-    def __init__(
-        self,
-        baseline: Run,
-        gated: Sequence[Metric],
-        questions: Sequence[Question],
-        settings: Settings,
-    ) -> None:
-        self._baseline, self._gated, self._settings = baseline, gated, settings
-        order = np.random.default_rng([settings.seed, 4]).permutation(len(questions))
-        by_id = sorted(questions, key=lambda question: question.case.id)
-        self._questions = [by_id[at] for at in order]
-        old = {result.id: result for result in baseline.results}
-        self._before = [old.get(question.case.id) for question in self._questions]
-        trusted = settings.gate.baseline_ref is not None
-        labelled = [
-            b if b and trusted else q for b, q in zip(self._before, self._questions, strict=True)
-        ]
-        self._groups = clusters(labelled, settings.stats.cluster)
-        self._goes_on = self._why_not_at_all()
-        self._no_pass = self._why_no_early_pass()
-        self._gains: set[str] = set()
+    def __init__(self, baseline: Run, source: LiveRun, settings: Settings) -> None:
+        self._baseline, self._source, self._settings = baseline, source, settings
+        self._goes_on: str | None = None
+        self.findings: list[Finding] = []
 
     def __call__(
         self, info: RunInfo, results: Mapping[str, Result]
     ) -> Iterator[Sequence[Question]]:
-        done, questions = 0, self._questions
-        for end in looks(len(questions), self._settings.runner.concurrency):
-            if self._goes_on or self._is_settled(
-                info, [results[q.case.id] for q in questions[:done]]
-            ):
+        settings, old = self._settings, {result.id: result for result in self._baseline.results}
+        by_id = sorted(self._source.questions, key=lambda question: question.case.id)
+        order = np.random.default_rng([settings.seed, 4]).permutation(len(by_id))
+        questions = [by_id[at] for at in order]
+        self._goes_on = self._why_not_at_all(info, old, questions)
+        no_pass = self._why_no_early_pass(info)
+
+        def unasked(wanted: Sequence[Question]) -> list[Question]:
+            return [question for question in wanted if question.case.id not in results]
+
+        yield [q for q in questions if _is_never_skipped(q, old.get(q.case.id))]
+        for end in looks(len(questions), settings.runner.concurrency):
+            if self._goes_on or end == len(questions):
                 break
-            yield questions[done:end]
-            done = end
-        if self._goes_on:
-            yield questions[done:]
+            yield unasked(questions[:end])
+            found = self._outcome(self._so_far(info, results), questions, end)
+            if found == "pass" and not no_pass:
+                yield unasked(_in_falling_parts(self._so_far(info, results), questions))
+            elif found != "block":
+                continue
+            if self._agrees(self._so_far(info, results), found):
+                return
+        why = self._goes_on or no_pass or "the outcome stayed in doubt"
+        self.findings = [Finding("early_stop", "note", f"It didn't stop early: {why}.")]
+        yield unasked(questions)
 
-    def conclude(self, decision: Decision) -> Decision:
-        """The usual rule is for a fixed number of questions, so a stop's own verdict stands."""
-        if not decision.unasked:
-            why = self._goes_on or self._no_pass or "the outcome stayed in doubt"
-            return replace(decision, notes=[*decision.notes, f"It didn't stop early: {why}."])
-        if decision.verdict == Verdict.REGRESSION:
-            return decision
-        comparisons = [
-            c
-            if c.verdict == Verdict.IMPROVED and c.metric in self._gains
-            else replace(c, verdict=Verdict.PASS, questions_needed=None)
-            for c in decision.comparisons
-        ]
-        return replace(decision, verdict=comparisons[0].verdict, comparisons=comparisons)
+    def _so_far(self, info: RunInfo, results: Mapping[str, Result]) -> Pairing:
+        unasked = len(self._source.questions) - len(results)
+        run = Run(replace(info, unasked=unasked), list(results.values()))
+        return Pairing(self._baseline, run, self._settings)
 
-    def _why_not_at_all(self) -> str | None:
-        pairs = zip(self._before, self._questions, strict=True)
-        same = sum(old is not None and old.key == new.key and not new.stale for old, new in pairs)
-        if same < len(self._baseline.results):
+    def _why_not_at_all(
+        self, info: RunInfo, old: Mapping[str, Result], questions: Sequence[Question]
+    ) -> str | None:
+        today = {question.case.id: question.key for question in questions if not question.stale}
+        if any(today.get(id_) != result.key for id_, result in old.items()):
             return "some of the baseline's questions were edited or removed, or are stale"
+        if superseded(self._baseline.info, info):
+            return "the baseline must be scored again. `ragci baseline` renews it"
         return None
 
-    def _why_no_early_pass(self) -> str | None:
+    def _why_no_early_pass(self, info: RunInfo) -> str | None:
         gate = self._settings.gate
+        limited = [limit.metric for limit in limits_of(info, self._settings)]
         if gate.slices:
             return "each of gate.slices needs nearly all its questions before it can pass"
-        if amounts := [metric.name for metric in self._gated if metric.lower_is_better]:
-            return f"{amounts[0]} has no upper limit, so any question left could change it"
+        for metric in (*named_metrics(info, self._settings), *limited):
+            if metric.lower_is_better:
+                return f"{metric.name} has no upper limit, so any question left could change it"
         if gate.on_inconclusive != "pass":
             return "gate.on_inconclusive depends on the interval of the full run"
-        recorded = [metric.name for metric in self._baseline.info.metrics]
-        if any(metric.needs == "answer" for metric in self._gated) and ANSWER_RATE not in recorded:
-            return "the baseline doesn't record which questions it declined"
         return None
 
-    def _is_settled(self, info: RunInfo, asked: Sequence[Result]) -> bool:
-        if not asked:
-            return False
-        if any(result.unscored for result in asked):
+    def _outcome(self, so_far: Pairing, questions: Sequence[Question], end: int) -> str | None:
+        """Only the first `end` questions are a random sample, so only they count here."""
+        if any(result.unscored for result in so_far.run.results):
             self._goes_on = "a question got no score, and only a full run shows how many don't"
-            return False
-        settings, limits = self._settings, self._limits(asked)
-        found = outcome(list(limits.values()), settings.gate.max_missing) if limits else None
-        if found is None or (found == "pass" and self._no_pass):
-            return False
-        # The gate's other checks, such as for edited labels or lost text, must agree.
-        so_far = Run(replace(info, unasked=len(self._questions) - len(asked)), list(asked))
-        seen = decide(
-            self._baseline, so_far, self._gated, settings.gate, settings.stats, settings.seed
-        )
-        if seen.missing or seen.counted_as_misses:
-            self._goes_on = "some questions are missing, and only a full run shows how many"
-        elif found == "pass" and (seen.reasons or seen.verdict == Verdict.REGRESSION):
-            self._goes_on = "the questions so far left a doubt"
-        self._gains = {
-            n for n, limit in limits.items() if has_fallen(limit._replace(changes=-limit.changes))
-        }
-        return not self._goes_on and (found == "block") == (seen.verdict == Verdict.REGRESSION)
+        elif any(has_new_labels(*pair) for pair in so_far.pairs):
+            self._goes_on = "the baseline must be scored again. `ragci baseline` renews it"
+        limits = [] if self._goes_on else list(self._limits(so_far, questions, end))
+        return outcome(limits, self._settings.gate.max_missing) if limits else None
 
-    def _limits(self, asked: Sequence[Result]) -> dict[str, Limit]:
-        """Each gated metric against the baseline and against its origin; the floor; declines."""
-        gate, limits = self._settings.gate, {}
-        gated = [metric.name for metric in self._gated if not metric.lower_is_better]
-        on_answers = any(metric.needs != "passages" for metric in self._gated)
-        for name in dict.fromkeys([*gated, *[ANSWER_RATE] * on_answers]):
-            before = np.array(
-                [old.scores.get(name, np.nan) if old else np.nan for old in self._before]
-            )
-            origin = np.array(
-                [old.origin.get(name, np.nan) if old else np.nan for old in self._before]
-            )
-            after = np.array([result.scores.get(name, 0.0) for result in asked])
-            known = ~np.isnan(before)
-            levels = {name: (before, gate.min_effect)}
-            if not np.isnan(origin).all():
-                levels[f"{name} origin"] = (
-                    np.where(np.isnan(origin), before, origin),
-                    gate.min_effect,
-                )
-            if gate.floor is not None and name == self._gated[0].name:
-                levels[f"{name} floor"] = np.full(len(before), gate.floor), 0.0
-            for key, (level, margin) in levels.items() if known.any() else ():
-                so_far = known[: len(asked)]
-                changes = (after - level[: len(asked)])[so_far]
-                groups = self._groups[: len(asked)][so_far]
-                limits[key] = Limit(
-                    changes, int(known.sum()), margin, groups, may_block=key in gated
-                )
-        return limits
+    def _agrees(self, so_far: Pairing, found: str) -> bool:
+        """The gate's other checks, such as for edited labels or lost text, must not object."""
+        decision = decide(so_far)
+        if decision.missing or decision.counted_as_misses:
+            self._goes_on = "some questions are missing, and only a full run shows how many"
+        elif found == "pass" and decision.status != "ok":
+            self._goes_on = "the questions so far left a doubt"
+        return not self._goes_on and (found == "block") == (decision.status == "regression")
+
+    def _limits(self, so_far: Pairing, questions: Sequence[Question], end: int) -> Iterator[Limit]:
+        """Each gated metric against the baseline and against its origin; declines; each limit."""
+        gate, info = self._settings.gate, so_far.run.info
+        old = {result.id: result for result in self._baseline.results}
+        now = {result.id: result for result in so_far.run.results}
+        rows = [old.get(question.case.id) or Result("", "") for question in questions]
+        is_trusted = gate.baseline_ref is not None
+        tagged = [r if r.id and is_trusted else q for r, q in zip(rows, questions, strict=True)]
+        groups = clusters(tagged, self._settings.stats.cluster)[:end]
+
+        def limit(name: str, levels: Sequence[float], margin: float, may_block: bool) -> Limit:
+            known = ~np.isnan(levels)
+            after = np.array([now[q.case.id].scores.get(name, 0.0) for q in questions[:end]])
+            changes = (after - np.array(levels[:end]))[known[:end]]
+            return Limit(changes, int(known.sum()), margin, groups[known[:end]], may_block)
+
+        gated = [c.metric.name for c in so_far.columns if not c.metric.lower_is_better]
+        on_answers = any(column.metric.needs != "passages" for column in so_far.columns)
+        for name in dict.fromkeys([*gated, *([ANSWER_RATE] if on_answers else [])]):
+            if any(name in row.scores for row in rows):
+                before = [row.scores.get(name, np.nan) for row in rows]
+                yield limit(name, before, gate.min_effect, name in gated)
+            if any(name in row.origin for row in rows):
+                first = [(row.scores | row.origin).get(name, np.nan) for row in rows]
+                yield limit(name, first, gate.min_effect, False)
+        for metric, value, _ in limits_of(info, self._settings):
+            if not metric.lower_is_better:
+                is_new = not any(metric.name in row.scores for row in rows)
+                levels = [value if is_new or metric.name in r.scores else np.nan for r in rows]
+                yield limit(metric.name, levels, 0.0, False)
+
+
+def _is_never_skipped(question: Question, old: Result | None) -> bool:
+    """A question that the baseline lacks, or that has a rule on either side."""
+    has_rule = question.case.must_pass or question.case.forbidden_documents
+    return old is None or bool(has_rule) or not old.digests.keys().isdisjoint(RULE_LABELS)
+
+
+def _in_falling_parts(so_far: Pairing, questions: Sequence[Question]) -> list[Question]:
+    """The questions of each document and slice that looks as if it may have collapsed."""
+    parts = positions_by_name([*r.documents, *slices_of(r.strata)] for r in so_far.tagged)
+    shifts = (shift_of(c, name, at) for c in so_far.columns for name, at in parts.items())
+    falling = {s.name for s in shifts if s and s.worse and s.after <= s.before / 2}
+    return [
+        question
+        for question in questions
+        if not falling.isdisjoint([*question.documents, *slices_of(strata_of(question.case))])
+    ]

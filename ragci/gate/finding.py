@@ -1,28 +1,36 @@
-"""Finds the stored run or baseline that a setting names."""
+"""What a check reports."""
 
-from ragci.engine.project import Project
-from ragci.engine.recordings import MERGE_BASE_RUN as MERGE_BASE_RUN
-from ragci.engine.recordings import Recording as Recording
-from ragci.engine.recordings import baseline_in as baseline_in
-from ragci.engine.recordings import open_recording as open_recording
-from ragci.engine.recordings import run_path as run_path
-from ragci.gate.target import find_target, own_baseline
+from collections.abc import Iterable
+from typing import Literal, TypeAlias, get_args
 
+from ragci.record import SparseRecord
 
-def find_baseline(project: Project) -> Recording | None:
-    """The gate's baseline: its file, or with a target, that file as it was at the merge base."""
-    if (target := find_target(project)) is None:
-        return baseline_in(project, own_baseline(project))
-    if project.settings.gate.against and (project.root / MERGE_BASE_RUN).exists():
-        latest = open_recording(project, str(MERGE_BASE_RUN))
-        if latest.run.info.commit == target.base:
-            return latest
-    # A branch may be older than the target's first baseline.
-    text = target.at_tip and (target.at_base or target.at_tip)
-    return baseline_in(project, text, baseline_name(project))
+Severity: TypeAlias = Literal["block", "untrusted", "warn", "note"]
+"""Worst first: a regression, a result that can't be relied on, one that may merge, and a fact."""
+Status: TypeAlias = Literal["ok", "regression", "untrustworthy"]
 
 
-def baseline_name(project: Project) -> str:
-    gate = project.settings.gate
-    ref = gate.baseline_ref or gate.against
-    return f"{gate.baseline} on {ref}" if ref else gate.baseline
+class Finding(SparseRecord, frozen=True):
+    kind: str
+    severity: Severity
+    message: str
+    advice: str = ""
+    """What to do about it. It leads to `command`, if there is one."""
+    command: str = ""
+    questions: tuple[str, ...] = ()
+    """The ids of the questions that it rests on, the most telling first."""
+
+    @property
+    def is_red(self) -> bool:
+        return self.severity in ("block", "untrusted")
+
+
+def worst_first(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity))
+
+
+def status_of(findings: Iterable[Finding]) -> Status:
+    severities = {finding.severity for finding in findings}
+    if "block" in severities:
+        return "regression"
+    return "untrustworthy" if "untrusted" in severities else "ok"

@@ -7,11 +7,11 @@ from statistics import fmean
 from msgspec.structs import replace
 
 from ragci.engine.project import Project
+from ragci.engine.recordings import baseline_text
 from ragci.engine.summary import summarise
 from ragci.errors import InputError
-from ragci.gate.acceptance import ACCEPTANCE, acceptance_path, baseline_digest
 from ragci.gate.origin import origin_of
-from ragci.gate.target import own_baseline, same_baseline
+from ragci.gate.target import ACCEPTANCE, acceptance_path, baseline_digest, same_baseline
 from ragci.io import git
 from ragci.metrics.catalog import full_name
 from ragci.model.baseline_file import parse_baseline
@@ -90,7 +90,7 @@ def read_history(project: Project) -> History:
         )
         entries.append(_with_changes(entry, last[1], run) if last else entry)
         last = digest, run
-    if not same_baseline(own_baseline(project), git.file_at(root, "HEAD", name)):
+    if not same_baseline(baseline_text(project), git.file_at(root, "HEAD", name)):
         warnings.append(f"{name} has changes that are not committed, and so are not shown.")
     if git.is_shallow(root):
         warnings.append("This clone is shallow. `git fetch --unshallow` gets the older recordings.")

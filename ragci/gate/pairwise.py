@@ -7,10 +7,12 @@ from msgspec.structs import replace
 
 from ragci.config.settings import Settings
 from ragci.gate import words as verdicts
-from ragci.gate.decide import decide
+from ragci.gate.finding import Finding, status_of
+from ragci.gate.pairing import Pairing
+from ragci.gate.verdict import conclude, decide
 from ragci.judges.calibrate import MOST_ENTRIES, SHOWN_CHARS, excerpts
 from ragci.model.item import WIN_SCORES, Item, Winner
-from ragci.model.run import Metric, Problem, Result, Run, Unscored, problems_in
+from ragci.model.run import Metric, Problem, Result, Run, RunInfo, Unscored, problems_in
 from ragci.record import Record
 from ragci.report.metric_words import percent
 from ragci.report.summary import calibration_notes, problem_paragraphs
@@ -56,6 +58,7 @@ class PairwiseComparison(Record, frozen=True, kw_only=True):
 
     verdict: Verdict
     """The gate's rule on the win rate against one half. Only `compare.gate` makes it block."""
+    findings: list[Finding]
     reasons: list[str]
     judge: str
     judge_version: str
@@ -75,6 +78,10 @@ class PairwiseComparison(Record, frozen=True, kw_only=True):
     missing: list[Problem]
     questions: list[PairResult]
 
+    @property
+    def status(self) -> Ending:
+        return status_of(self.findings)
+
 
 def decide_pairwise(
     metric: Metric,
@@ -92,39 +99,45 @@ def decide_pairwise(
             replace(
                 result,
                 scores={name: scores[result.id]} if result.id in scores else {},
+                digests={},
+                sizes={},
+                forbidden=(),
+                chunk_chars=None,
                 unscored={name: gaps[result.id]} if result.id in gaps else {},
             )
             for result in run.results
         ]
-        return Run(replace(run.info, metrics=(metric,)), results)
+        return Run(RunInfo(run.info.id, run.info.created_at, name, (metric,), {}, {}, {}), results)
 
     wins = {id_: WIN_SCORES[pair.winner] for id_, pair in pairs.items()}
     ties = {result.id: 0.5 for result in b.results if result.id not in unscored[1]}
     gate = replace(
         settings.gate,
         floor=None,
+        limits={},
         require_calibration=settings.gate.require_calibration and settings.compare.gate,
     )
     before, after = scored(b, ties, unscored[1]), scored(a, wins, unscored[0])
-    decision = decide(before, after, [metric], gate, settings.stats, settings.seed)
-    flipped = sum(not pair.consistent for pair in pairs.values())
-    doubts = []
+    decision = decide(Pairing(before, after, replace(settings, gate=gate), [metric]))
+    flipped, asked = sum(not pair.consistent for pair in pairs.values()), len(pairs) - identical
+    findings = [f for f in decision.findings if f.severity != "note" or f.kind == "improved"]
     if len(unscored[1]) > gate.max_missing * len(b.results):
-        doubts.append(
-            f"B has no answer to {len(unscored[1]):,} of its {len(b.results):,} questions."
-        )
+        message = f"B has no answer to {len(unscored[1]):,} of its {len(b.results):,} questions."
+        findings.append(Finding("unanswered", "untrusted", message))
     # A judge that only follows the order makes every question a tie, and would pass anything.
-    swayed = 2 * flipped > len(pairs) - identical
-    sway = [f"The judge followed the order on {flipped:,} of {len(pairs) - identical:,} questions."]
-    verdict = decision.verdict
-    if verdict != Verdict.REGRESSION and (doubts or (swayed and settings.compare.gate)):
-        verdict = Verdict.UNTRUSTWORTHY
-    elif verdict == Verdict.PASS and swayed:
-        verdict = Verdict.INCONCLUSIVE
+    sway = []
+    if 2 * flipped > asked:
+        sway = [f"The judge followed the order on {flipped:,} of {asked:,} questions."]
+        if settings.compare.gate:
+            findings.append(Finding("order_bias", "untrusted", sway[0]))
+        elif decision.verdict == Verdict.PASS:
+            findings.append(Finding("inconclusive", "warn", sway[0]))
+    whole = conclude(findings, gate.alpha)
     winners = [pair.winner for pair in pairs.values()]
     return PairwiseComparison(
-        verdict=verdict,
-        reasons=[*decision.reasons, *doubts, *(sway if swayed else [])],
+        verdict=whole.verdict,
+        findings=whole.findings,
+        reasons=[*dict.fromkeys([*whole.reasons, *sway])],
         judge=name,
         judge_version=metric.settings,
         a=a.info.id,

@@ -8,7 +8,7 @@ from ragci.engine.places import chunks_from_places
 from ragci.engine.project import Project
 from ragci.engine.recordings import Recording, open_recording, run_path
 from ragci.errors import InputError
-from ragci.gate.finding import find_baseline
+from ragci.gate.reference import reference_for_reading
 from ragci.golden.pool import Pool, Side
 from ragci.golden.pool_command import Pooled, plan_pooling, pool_sides
 from ragci.judges.ratings import Ratings, question_hash
@@ -32,7 +32,10 @@ def _sides(project: Project) -> tuple[Pool, list[Side]]:
     dataset, name = load_dataset(project), run_path(project)
     settings = project.settings
     has_run = (project.root / name).exists() or project.settings.gate.run
-    run, baseline = open_recording(project, name) if has_run else None, find_baseline(project)
+    run, baseline = (
+        open_recording(project, name) if has_run else None,
+        reference_for_reading(project).baseline,
+    )
     latest = dict(side_of(run, dataset)) if run else {}
     unasked = [each.case for each in dataset.questions if each.case.id not in latest]
     if unasked and project.has_pipeline and not (settings.gate.run or settings.dry_run):

@@ -2,7 +2,6 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -10,13 +9,13 @@ from msgspec.structs import replace
 
 from ragci.engine.loading import load_dataset, primary_metric
 from ragci.engine.project import Project
-from ragci.engine.scoring import strata_of
+from ragci.engine.recordings import run_path
 from ragci.engine.summary import variation_in
 from ragci.errors import InputError
-from ragci.gate.comparable import why_incomparable
-from ragci.gate.drills import Drill, drills_for_power
-from ragci.gate.finding import find_baseline, run_path
-from ragci.gate.pairing import Pairing, expand_slices, positions_by_name, slices_of
+from ragci.gate.comparable import is_comparable
+from ragci.gate.drills import DAMAGE, Drill, drills_for_power
+from ragci.gate.pairing import Pairing
+from ragci.gate.reference import reference_for_reading
 from ragci.metrics.catalog import AMOUNTS, parse_cut
 from ragci.model.run import Run, Variation
 from ragci.model.run_file import read_run
@@ -25,9 +24,9 @@ from ragci.report.outcome import Outcome
 from ragci.report.summary import variation_note
 from ragci.report.view import Block, Paragraph, Table, View
 from ragci.stats.groups import clusters
-from ragci.stats.power import Forecaster, Scatter, scatter_in
+from ragci.stats.power import ASSUMED, Forecaster, Scatter, scatter_in
 from ragci.stats.rule import Rule
-from ragci.text.wording import count, number, some
+from ragci.text.wording import count, number
 
 
 class Detection(Record, frozen=True):
@@ -69,66 +68,21 @@ class Power(Record, frozen=True, kw_only=True):
     """What the drills leave out, or why there are none."""
 
 
-def about_groups(groups: Sequence[str | None], rule: Rule) -> list[str]:
-    """Warnings from each question's group: too few of them, or many questions on one passage."""
-    sizes, fewest = Counter(filter(None, groups)), rule.fewest_groups()
-    if (independent := len(sizes) + groups.count(None)) < fewest:
-        joined = f" ({len(groups):,} in all, but those on one passage or in one group count as one)"
-        return [
-            f"The gate can never block: it has {count(independent, 'independent question')}"
-            f"{joined * bool(sizes)}, and it takes {fewest}. Add questions on other passages."
-        ]
-    return [
-        f"{size:,} questions, such as {name[1:]}, share one passage and count as one, so losing "
-        "that passage alone can never block."
-        for name, size in Counter({n: s for n, s in sizes.items() if n[0] == "~"}).most_common(1)
-        if size >= max(fewest, len(groups) / 20)
-    ]
-
-
-def about_baseline(baseline: Run, cluster: str, rule: Rule) -> list[str]:
-    """Warnings that a gate on this baseline could never block."""
-    scored = [result for result in baseline.results if baseline.info.primary in result.scores]
-    groups = [result.group for result in scored]
-    if cluster != "group":
-        groups = list(map(str, clusters(scored, cluster).tolist()))
-    return [*about_groups(groups, rule), *about_scores(baseline, cluster, rule)]
-
-
-def about_scores(baseline: Run, cluster: str, rule: Rule) -> list[str]:
-    """A warning where even a pipeline that scored 0 on every question would not be blocked."""
-    name = baseline.info.primary
-    scored = [result for result in baseline.results if name in result.scores]
-    groups = clusters(scored, cluster).tolist()
-    if not scored or any(m.name == name and m.lower_is_better for m in baseline.info.metrics):
-        return []
-    scores = [result.scores[name] for result in scored]
-    above_zero = {group for group, score in zip(groups, scores, strict=True) if score > 0}
-    mean = sum(scores) / len(scores)
-    if len(above_zero) >= min(rule.fewest_groups(), len(set(groups))) and mean >= rule.min_effect:
-        return []
-    return [
-        f"The gate can never block on {name}: the baseline scores {number(mean)}, which leaves too "
-        "little to lose. Check that the pipeline works and that its results match the golden set's "
-        "labels, then run `ragci baseline` again."
-    ]
-
-
-_ASSUMED = Scatter(churn=0.1, correlation=0.3)
 _USUAL_DROPS = (0.03, 0.05, 0.08, 0.12, 0.2)
 
 
 def estimate_power(project: Project) -> Power:
+    reference = reference_for_reading(project)
+    project, found = reference.project, reference.baseline
     settings, wanted = project.settings, project.settings.power
-    found = find_baseline(project)
     baseline = found.run if found else None
     metric = _metric(project, baseline)
-    sizes, family = _layout(project, metric, baseline)
+    sizes = _group_sizes(project, metric, baseline)
     path = project.root / run_path(project)
     latest = read_run(path).run if path.exists() or settings.gate.run else None
     measured = _measured(project, metric, baseline, latest) if wanted.churn is None else None
     stated = {name: getattr(wanted, name) for name in ("churn", "correlation")}
-    scatter = replace(measured or _ASSUMED, **{k: v for k, v in stated.items() if v is not None})
+    scatter = replace(measured or ASSUMED, **{k: v for k, v in stated.items() if v is not None})
     rule, questions, doubling = Rule.of(settings), wanted.questions or sum(sizes), None
     shown = filter(None, (variation_in(run, metric) for run in (latest, baseline) if run))
     if (variation := next(shown, None)) and variation.varying and wanted.churn is None:
@@ -143,13 +97,13 @@ def estimate_power(project: Project) -> Power:
 
         scatter = with_trials(recorded, repeats)
         doubled = with_trials(max(recorded, 2 * repeats), 2 * repeats)
-        more_trials = Forecaster(sizes, doubled, rule, family).rate(wanted.drop, questions)
-        more_questions = Forecaster(sizes, scatter, rule, family).rate(wanted.drop, 2 * questions)
+        more_trials = Forecaster(sizes, doubled, rule).rate(wanted.drop, questions)
+        more_questions = Forecaster(sizes, scatter, rule).rate(wanted.drop, 2 * questions)
         better: Literal["trials", "questions"] = (
             "trials" if more_trials > more_questions else "questions"
         )
         doubling = Doubling(variation, more_trials, more_questions, better)
-    forecaster = Forecaster(sizes, scatter, rule, family)
+    forecaster = Forecaster(sizes, scatter, rule)
     drops = {
         drop: Detection(
             drop, forecaster.rate(drop, questions), forecaster.questions_needed(drop, wanted.rate)
@@ -186,27 +140,18 @@ def _metric(project: Project, baseline: Run | None) -> str:
     return name
 
 
-def _layout(project: Project, metric: str, baseline: Run | None) -> tuple[list[int], int]:
-    """The sizes of the groups, and how many comparisons may block."""
+def _group_sizes(project: Project, metric: str, baseline: Run | None) -> list[int]:
     settings, cluster = project.settings, project.settings.stats.cluster
     has_golden = (project.root / settings.golden.path).exists()
     if not has_golden and baseline is not None:
-        scored = [result for result in baseline.results if metric in result.scores]
-        groups, strata = clusters(scored, cluster), [result.strata for result in scored]
+        groups = clusters([r for r in baseline.results if metric in r.scores], cluster)
     elif has_golden or settings.power.questions is None:
         every = load_dataset(project).questions
         usable = [q for q in every if q.targets and not q.stale] if parse_cut(metric) else every
-        usable = usable or every
-        groups, strata = clusters(usable, cluster), [strata_of(q.case) for q in usable]
+        groups = clusters(usable or every, cluster)
     else:
-        groups, strata = np.zeros(1, dtype=np.int64), []
-    slices = expand_slices(settings.gate.slices, strata) if strata else []
-    members = positions_by_name(map(slices_of, strata))
-    parts = [len(set(groups[members[name]].tolist())) for name in slices]
-    metrics = len({metric, *settings.gate.metrics})
-    fewest = Rule.of(settings).groups_to_block([len(set(groups.tolist())), *parts] * metrics)
-    family = metrics * (1 + sum(size >= fewest for size in parts))
-    return list(Counter(groups.tolist()).values()) or [1], family
+        return [1]
+    return list(Counter(groups.tolist()).values()) or [1]
 
 
 def _noise(variation: Variation, *repeats: int) -> float:
@@ -218,25 +163,12 @@ def _measured(project: Project, name: str, baseline: Run | None, run: Run | None
     if baseline is None or run is None:
         return None
     metrics = [metric for metric in run.info.metrics if metric.name == name]
-    if not metrics or why_incomparable(baseline.info, metrics):
+    if not metrics or not is_comparable(baseline.info, metrics[0]):
         return None
-    pairing = Pairing(baseline, run, project.settings.stats.cluster)
+    pairing = Pairing(baseline, run, project.settings)
     before, after = pairing.scores(name)
     both = ~np.isnan(before + after)
-    return scatter_in((after - before)[both], pairing.groups[both], _ASSUMED.correlation)
-
-
-_DAMAGE = {
-    "lost_document": "one document is lost",
-    "lost_documents": "a tenth of the documents are lost",
-    "cut_chunks": "chunks are cut short",
-    "shuffled_ranks": "ranks are shuffled",
-    "dropped_top_result": "the top result is dropped",
-    "empty_slice": "one slice gets nothing",
-    "swapped_answers": "answers are swapped",
-    "cut_answers": "answers are cut short",
-    "declined_answers": "every question is declined",
-}
+    return scatter_in((after - before)[both], pairing.groups[both], ASSUMED.correlation)
 
 
 def power_view(power: Power) -> View:
@@ -273,18 +205,10 @@ def power_view(power: Power) -> View:
     return View(title, "plain", [*blocks, *map(Paragraph, power.notes)])
 
 
-def missed_drills(drills: Sequence[Drill]) -> list[Block]:
-    """One line, for `ragci baseline`."""
-    if not (missed := [_DAMAGE[drill.name] for drill in drills if not drill.caught]):
-        return []
-    text = f"This gate missed {len(missed)} of {len(drills)} drills ({some(missed, 3)})"
-    return [Paragraph(f"{text}: see `ragci power`.", "warning")]
-
-
 def _damage(drill: Drill) -> str:
     if drill.name == "empty_slice" and drill.subject is None:
         return "a tenth of the questions get nothing"
-    return _DAMAGE[drill.name] + (f" ({drill.subject})" if drill.subject else "")
+    return DAMAGE[drill.name] + (f" ({drill.subject})" if drill.subject else "")
 
 
 def _advice(drill: Drill) -> str:

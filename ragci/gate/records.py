@@ -3,10 +3,11 @@
 from enum import StrEnum
 from typing import Any, Literal, TypeAlias
 
+from ragci.gate.finding import Finding, Status, status_of
 from ragci.model.run import Origin, Problem, Variation
 from ragci.record import Record, SparseRecord
 from ragci.stats.rule import Comparison, Verdict
-from ragci.text.wording import shortened
+from ragci.text.wording import number, shortened
 
 Direction: TypeAlias = Literal["worse", "unscored", "better", "added", "same"]
 
@@ -173,6 +174,21 @@ class MovedMean(Record, frozen=True):
     n: int
     lower_is_better: bool
 
+    @property
+    def has_moved(self) -> bool:
+        return has_moved(self.metric, self.before or 0, self.delta or 0)
+
+    @property
+    def is_loss(self) -> bool:
+        return self.has_moved and ((self.delta or 0) > 0) == self.lower_is_better
+
+
+def has_moved(metric: str, before: float, delta: float) -> bool:
+    """Enough to be listed. Latency differs on every run, so only what someone would notice is."""
+    if metric == "latency_ms":
+        return abs(delta) >= max(5, 0.2 * before)
+    return number(abs(delta)) != number(0)
+
 
 class DroppedQuestion(Record, frozen=True):
     """A question whose old score no longer holds the pipeline to anything."""
@@ -208,8 +224,10 @@ class Decision(Record, frozen=True, kw_only=True):
     """The result of `ragci gate`."""
 
     verdict: Verdict
+    findings: list[Finding]
+    """The worst first. It decides the verdict and the exit code."""
     reasons: list[str] = []
-    """Why, where the comparisons alone don't say."""
+    """The messages of the red findings, where the comparisons alone don't say why."""
     next_steps: list[str] = []
     """Commands to type."""
     comparisons: list[Comparison] = []
@@ -251,5 +269,10 @@ class Decision(Record, frozen=True, kw_only=True):
     baseline_change: BaselineChange | None = None
     decay: Decay | None = None
     notes: list[str] = []
+    """The messages of the other findings."""
     baseline_id: str | None = None
     run_id: str | None = None
+
+    @property
+    def status(self) -> Status:
+        return status_of(self.findings)

@@ -1,117 +1,157 @@
-"""Chooses what the gate holds a run to: whose scores, whose thresholds, and any acceptance."""
+"""Chooses what a run is held to: whose scores, whose rule, and any acceptance.
+
+Every command that compares with a baseline gets it here, so they can't disagree.
+"""
 
 import dataclasses
+import shlex
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import msgspec
 from msgspec.structs import replace
 
+from ragci.config.packaged import packaged_config
 from ragci.config.settings import Settings
 from ragci.engine.loading import load_scoring
 from ragci.engine.project import Project
+from ragci.engine.recordings import (
+    MERGE_BASE_RUN,
+    Recording,
+    baseline_in,
+    baseline_text,
+    open_recording,
+)
 from ragci.errors import InputError
-from ragci.gate.acceptance import Acceptance, baseline_digest
-from ragci.gate.baselines import compare_baselines
-from ragci.gate.comparable import why_incomparable, with_rule_of
-from ragci.gate.finding import Recording, baseline_in, baseline_name
-from ragci.gate.records import Decision
+from ragci.gate.comparable import is_comparable, named_metrics, stricter_limits, with_rule_of
+from ragci.gate.finding import Finding
 from ragci.gate.target import (
+    Acceptance,
     TargetBranch,
+    baseline_digest,
     find_target,
-    own_acceptance,
-    own_baseline,
     same_baseline,
+    stored_acceptance,
 )
 from ragci.io import git
-from ragci.metrics.catalog import full_name
 from ragci.model.golden_file import read_golden
 from ragci.model.run import Run, RunInfo
 
 UP_TO_DATE = "Merge it into this branch or rebase, then accept again."
+_SHAPING_A_RUN = ("adapter", "corpus", "golden", "judge", "llm", "metrics", "runner")
 
 
 @dataclass(frozen=True)
-class Bar:
+class Reference:
     project: Project
-    """With the thresholds that apply."""
+    """With the rule that applies."""
     baseline: Recording | None
-    """None where there is none, or where the merge base is to be run."""
+    """None where there is none, or where the merge base is yet to be run."""
     target: TargetBranch | None = None
+    recorded: Recording | None = None
+    """The branch's baseline, where it isn't the target's."""
     replaced: Recording | None = None
-    """The target's baseline, where the branch has another."""
+    """The target's side, where the branch has recorded another."""
     acceptance: Acceptance | None = None
     """Set where one applies. `baseline` is then the one that it recorded."""
     refusal: str | None = None
     """Why the branch's acceptance doesn't apply."""
-    notes: list[str] = field(default_factory=list)
+    is_first: bool = False
+    """The target has no gate yet, so this branch is the one that adds it."""
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def runs_both(self) -> bool:
+        return self.project.settings.gate.against is not None and not self.is_first
+
+    @property
+    def is_from_target(self) -> bool:
+        """Whether a new baseline on this branch would leave the reference as it is."""
+        return self.target is not None and not self.is_first
+
+    @property
+    def name(self) -> str:
+        path = self.project.settings.gate.baseline
+        return f"{path} on {self.target.ref}" if self.target and not self.is_first else path
+
+    def with_runs(self, change: Callable[[Recording], Run]) -> "Reference":
+        """With each recording's run replaced, as when it is scored again."""
+        sides = {name: getattr(self, name) for name in ("baseline", "recorded", "replaced")}
+        distinct = {id(side): side for side in sides.values() if side}
+        new = {key: dataclasses.replace(side, run=change(side)) for key, side in distinct.items()}
+        baseline, recorded, replaced = (new.get(id(side)) for side in sides.values())
+        return dataclasses.replace(self, baseline=baseline, recorded=recorded, replaced=replaced)
+
+    def command(self, name: str, *overrides: str) -> str:
+        """A command to suggest, with the overrides that shaped this run."""
+        project, gate = self.project, self.project.settings.gate
+        is_usual = gate.baseline == packaged_config("gate/default")["baseline"]
+        typed = [] if is_usual else [f"gate.baseline={gate.baseline}"]
+        typed += project.typed(*_SHAPING_A_RUN) + ([f"gate.run={gate.run}"] if gate.run else [])
+        keys = {override.partition("=")[0] for override in overrides}
+        typed = [override for override in typed if override.partition("=")[0] not in keys]
+        return shlex.join(["ragci", name, *typed, *overrides])
 
 
-def find_bar(project: Project, refusal: str | None = None) -> Bar:
+def find_reference(project: Project, refusal: str | None = None) -> Reference:
     """With `refusal`, the branch's acceptance is already known not to apply."""
-    own = own_baseline(project)
+    text = baseline_text(project)
     if (target := find_target(project)) is None:
-        return Bar(project, baseline_in(project, own))
-    ref, name, notes = target.ref, baseline_name(project), []
-    for key in _own_choices(target):
-        notes.append(f"gate.{key} is ignored until {ref} sets it too.")
-        gate = replace(project.settings.gate, **{key: None})
-        project = dataclasses.replace(project, settings=replace(project.settings, gate=gate))
+        return Reference(project, baseline_in(project, text))
+    ref, ignored = target.ref, _ignored_keys(target)
+    notes = [f"gate.{key} is ignored until {ref} sets it too." for key in ignored]
+    gate = replace(project.settings.gate, **dict.fromkeys(ignored))
+    project = dataclasses.replace(project, settings=replace(project.settings, gate=gate))
     if target.merge_base is None:
         cure = " `git fetch --unshallow` would find it." if git.is_shallow(project.root) else ""
         notes.append(f"git finds no merge base with {ref}, so its tip is used instead.{cure}")
+    findings = [Finding("target", "note", note) for note in notes]
+    if target.at_tip is None and not (gate.against and target.has_pipeline):
+        first = baseline_in(project, text)
+        return Reference(project, first, target, is_first=True, findings=tuple(findings))
+
+    name = f"{gate.baseline} on {ref}"
     tip = baseline_in(project, target.at_tip, name)
-    base = (tip and target.has_moved and baseline_in(project, target.at_base, name)) or tip
-    is_unchanged = same_baseline(own, target.at_base) or same_baseline(own, target.at_tip)
-    replaced = None if is_unchanged else base
-    acceptance, refusal = (None, refusal) if refusal else _acceptance(target, own)
-    runs_both = project.settings.gate.against is not None
-    if acceptance and (accepted := baseline_in(project, own)):
+    # A branch may be older than the target's first baseline.
+    base = (tip and target.has_moved and baseline_in(project, target.inherited, name)) or tip
+    found = Reference(project, None if gate.against else base, target)
+    if not same_baseline(text, target.inherited):
+        recorded, problems = _branch_baseline(project, text)
+        found = dataclasses.replace(found, recorded=recorded, replaced=base)
+        findings += problems if not gate.against else []
+    acceptance, refusal = (None, refusal) if refusal else _acceptance(target, text)
+    if acceptance and (accepted := found.recorded or base):
         settings = with_rule_of(accepted.run.info, project.settings)
         # New thresholds are for later changes: they don't excuse a further drop in this one.
-        if runs_both:
+        if gate.against:
             settings = _stricter(settings, target.configured(target.tip).settings)
         elif tip:
             settings = _stricter(settings, with_rule_of(tip.run.info, project.settings))
-        return Bar(_ruled(project, settings), accepted, target, replaced, acceptance, None, notes)
-    if runs_both:
-        return Bar(_configured_rule(target), None, target, replaced, None, refusal, notes)
-    if tip is None or base is None:
-        return Bar(project, None, target, None, None, refusal, notes)
-    if base is tip:
-        notes.append(f"The baseline and the gate's settings are those of {ref}.")
-    else:
-        notes.append(
-            f"{ref} has a newer baseline. The scores are those of the merge base, "
-            f"{target.base[:8]}, and the thresholds are those of {ref}."
-        )
-    ruled = _ruled(project, _recorded_rule(project, tip.run.info, base))
-    return Bar(ruled, base, target, replaced, None, refusal, notes)
-
-
-def with_bar_moves(
-    decision: Decision, bar: Bar, old: Run | None, texts: dict[str, str]
-) -> Decision:
-    """Adds what the branch does to the bar. `old` is the target's side, if it is replaced."""
-    notes, change = [*decision.notes, *bar.notes], None
-    try:
-        if old and bar.target and (own := baseline_in(bar.project, own_baseline(bar.project))):
-            change = compare_baselines(old, own.run, bar.target.questions() | texts)
-        elif old:
-            notes.insert(0, "Warning: this branch deletes the baseline.")
-    except InputError as error:
-        notes.insert(0, f"Warning: this branch's {error}")
-    return replace(
-        decision,
-        acceptance=bar.acceptance.reason if bar.acceptance else None,
-        acceptance_refused=bar.refusal,
-        baseline_change=change,
-        notes=notes,
+        project = _ruled(project, settings)
+        found = dataclasses.replace(found, baseline=accepted, recorded=accepted)
+    elif gate.against:
+        project = _configured_rule(project, target)
+    elif tip and base:
+        project = _ruled(project, _recorded_rule(project, target, tip.run.info, base.run))
+        findings += _about_the_baseline(target)
+    return dataclasses.replace(
+        found, project=project, acceptance=acceptance, refusal=refusal, findings=tuple(findings)
     )
 
 
-def _own_choices(target: TargetBranch) -> list[str]:
-    """Keys of `gate` with which a branch's config would get round the target's bar.
+def reference_for_reading(project: Project) -> Reference:
+    """For commands that ask no pipeline: the merge base's run is that of the last gate."""
+    reference = find_reference(project)
+    if reference.baseline or not reference.target or not (project.root / MERGE_BASE_RUN).exists():
+        return reference
+    latest = open_recording(project, str(MERGE_BASE_RUN))
+    is_current = latest.run.info.commit == reference.target.base
+    return dataclasses.replace(reference, baseline=latest) if is_current else reference
+
+
+def _ignored_keys(target: TargetBranch) -> list[str]:
+    """Keys of `gate` with which a branch's config would get round the target's baseline.
 
     A saved run would stand in for its pipeline, and `against` drops the baseline's questions.
     """
@@ -125,50 +165,74 @@ def _own_choices(target: TargetBranch) -> list[str]:
     ]
 
 
-def _acceptance(target: TargetBranch, own: str | None) -> tuple[Acceptance | None, str | None]:
+def _about_the_baseline(target: TargetBranch) -> Iterator[Finding]:
+    text = f"The baseline and the gate's settings are those of {target.ref}."
+    if target.has_moved:
+        text = (
+            f"{target.ref} has a newer baseline. The scores are those that this branch has from "
+            f"it, and the thresholds are those of {target.ref}."
+        )
+    yield Finding("reference", "note", text)
+
+
+def _branch_baseline(project: Project, text: str | None) -> tuple[Recording | None, list[Finding]]:
+    """Merging a baseline that is gone or damaged would turn the gate off for every later change."""
+    try:
+        recorded, problem = baseline_in(project, text), "This branch deletes the baseline."
+    except InputError as error:
+        recorded, problem = None, f"This branch's {error}"
+    advice = "Restore the file from the target branch, or record it again."
+    return recorded, [] if recorded else [Finding("baseline_lost", "untrusted", problem, advice)]
+
+
+def _acceptance(target: TargetBranch, text: str | None) -> tuple[Acceptance | None, str | None]:
     """The branch's acceptance if it applies. Otherwise why not, unless it is merely an old one."""
     try:
-        acceptance, ref = own_acceptance(target.project), target.ref
+        acceptance, ref = stored_acceptance(target.project), target.ref
     except InputError as error:
         return None, str(error)
     if acceptance is None or target.has_merged(acceptance, target.base):
         return None, None
+    is_as_accepted = acceptance.baseline == baseline_digest(text)
     if target.has_merged(acceptance, target.tip):
-        return None, f"It is already merged into {ref}, and excuses nothing more."
+        # This branch is stacked on one that was squashed. The merge base's code lacks that change.
+        return acceptance if is_as_accepted and target.project.settings.gate.against else None, None
     if why := target.why_no_accepting():
         return None, f"Accepting is forbidden: {why}."
-    if target.has_moved or acceptance.replaces != baseline_digest(target.at_tip):
+    replaceable = map(baseline_digest, (target.at_tip, target.at_base))
+    if target.has_moved or acceptance.replaces not in replaceable:
         cure = UP_TO_DATE if target.has_moved else "Look at the new figures and accept again."
         return None, f"The baseline on {ref} has changed since, or was not its target. {cure}"
-    if acceptance.baseline != baseline_digest(own):
-        name = target.project.settings.gate.baseline
+    if not is_as_accepted:
         return None, (
-            f"{name} is not the baseline that was accepted: it was edited, recorded again or "
-            "not committed. Restore it, or accept again."
+            f"{target.project.settings.gate.baseline} is not the baseline that was accepted: it "
+            "was edited, recorded again or not committed. Restore it, or accept again."
         )
     return acceptance, None
 
 
-def _recorded_rule(project: Project, tip: RunInfo, base: Recording) -> Settings:
+def _recorded_rule(project: Project, target: TargetBranch, tip: RunInfo, base: Run) -> Settings:
     """The tip's rule. Where that needs a metric that is newer than the branch, its own metrics."""
-    settings, old = with_rule_of(tip, project.settings), base.run.info
-    if old is tip:
-        return settings
-    by_name = {metric.name: metric for metric in tip.metrics}
-    names = [tip.primary, *(full_name(n, tip.primary, by_name) for n in settings.gate.metrics)]
-    strata = {f"{k}={v}" for result in base.run.results for k, v in result.strata.items()}
-    known = strata | {stratum.partition("=")[0] for stratum in strata}
-    gate = replace(settings.gate, slices=[s for s in settings.gate.slices if s in known])
-    if not why_incomparable(old, [by_name[name] for name in names if name in by_name]):
+    settings = with_rule_of(tip, project.settings)
+    gate = settings.gate
+    if target.sets("limits"):
+        # A limit needs no baseline, so it may have been added without recording one.
+        limits = target.configured(target.tip).settings.gate.limits
+        gate = replace(gate, limits=stricter_limits(gate.limits, limits, tip))
+    if base.info is tip:
         return replace(settings, gate=gate)
-    then = with_rule_of(old, project.settings)
-    gate = replace(gate, metrics=then.gate.metrics, floor=then.gate.floor)
+    strata = {f"{k}={v}" for result in base.results for k, v in result.strata.items()}
+    known = strata | {stratum.partition("=")[0] for stratum in strata}
+    gate = replace(gate, slices=[name for name in gate.slices if name in known])
+    if all(is_comparable(base.info, metric) for metric in named_metrics(tip, settings)):
+        return replace(settings, gate=gate)
+    then = with_rule_of(base.info, project.settings)
+    gate = replace(gate, metrics=then.gate.metrics, floor=then.gate.floor, limits=then.gate.limits)
     return replace(settings, gate=gate, metrics=then.metrics)
 
 
-def _configured_rule(target: TargetBranch) -> Project:
+def _configured_rule(project: Project, target: TargetBranch) -> Project:
     """With no baseline, the target's config has the rule. A branch can gate on more metrics."""
-    project = target.project
     if target.base != target.tip:
         # The tip may gate on a judge that is newer than the branch.
         with suppress(InputError):
@@ -178,10 +242,10 @@ def _configured_rule(target: TargetBranch) -> Project:
 
 
 def _with_config(project: Project, theirs: Project) -> Project:
-    own, primary = project.settings, theirs.settings.metrics.primary
+    ours, primary = project.settings, theirs.settings.metrics.primary
     config = msgspec.to_builtins(theirs.settings)
-    settings = with_rule_of(RunInfo("", "", own.metrics.primary, (), config, {}, {}), own)
-    metrics = [*settings.gate.metrics, *own.gate.metrics]
+    settings = with_rule_of(RunInfo("", "", ours.metrics.primary, (), config, {}, {}), ours)
+    metrics = [*settings.gate.metrics, *ours.gate.metrics]
     # An adapter may declare its primary, which the target's config alone doesn't show.
     is_open = theirs.primary_is_default and (
         project.compose(project.root, project.arguments).primary_is_default
@@ -189,30 +253,18 @@ def _with_config(project: Project, theirs: Project) -> Project:
     if not is_open and settings.gate.floor is not None:
         # The floor is for the target's primary.
         settings = replace(settings, metrics=replace(settings.metrics, primary=primary))
-        metrics.append(own.metrics.primary)
+        metrics.append(ours.metrics.primary)
     elif not is_open and (not theirs.primary_is_default or _has_passages(project)):
         metrics.append(primary)
-    slices = [*dict.fromkeys([*settings.gate.slices, *own.gate.slices])]
+    slices = [*dict.fromkeys([*settings.gate.slices, *ours.gate.slices])]
     settings = replace(settings, gate=replace(settings.gate, metrics=metrics, slices=slices))
     is_default = project.primary_is_default and is_open
     return dataclasses.replace(project, settings=settings, primary_is_default=is_default)
 
 
-def lacks_a_gated_metric(bar: Bar) -> bool:
-    """Whether the target gates on a judge or a custom metric that the branch has dropped."""
-
-    def can_score(project: Project) -> bool:
-        with suppress(InputError):
-            return bool(load_scoring(project))
-        return False
-
-    return bar.target is not None and can_score(bar.target.project) and not can_score(bar.project)
-
-
 def _has_passages(project: Project) -> bool:
-    return any(
-        case.required_passages for case in read_golden(project.root / project.settings.golden.path)
-    )
+    path = project.root / project.settings.golden.path
+    return path.exists() and any(case.required_passages for case in read_golden(path))
 
 
 def _stricter(settings: Settings, other: Settings) -> Settings:

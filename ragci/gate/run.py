@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from ragci.engine.forecasts import estimate_run
 from ragci.engine.project import Project
+from ragci.engine.recordings import run_path
 from ragci.engine.runs import LiveRun, SavedRun
 from ragci.engine.summary import summarise
-from ragci.gate.finding import run_path
 from ragci.model.run import Summary
 from ragci.model.run_file import StoredRun
 from ragci.report.metric_words import MetricWords

@@ -1,6 +1,7 @@
-"""The branch that a change will be merged into, and what it holds."""
+"""The branch that a change will be merged into, and the acceptance that a change may bring."""
 
 import tempfile
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,14 +11,49 @@ import msgspec
 from msgspec.structs import replace
 
 from ragci.config.packaged import packaged_config
+from ragci.config.settings import Text
 from ragci.engine.project import Project
+from ragci.engine.recordings import baseline_text
 from ragci.errors import InputError
-from ragci.gate.acceptance import ACCEPTANCE, Acceptance, acceptance_path, baseline_digest
 from ragci.io import git
 from ragci.io.checkout import export
-from ragci.io.files import Root, read_text
+from ragci.io.files import Root, read_text, write_text
+from ragci.model.formats import Format
+from ragci.record import Record, fingerprint
 
 _CONFIG_FILES = ("*.yaml", "*.yml")
+
+
+class Acceptance(Record, frozen=True, kw_only=True):
+    reason: Text
+    changes: list[str] = []
+    """For a reviewer. The gate works its own figures out from the two baselines."""
+    accepted_at: str
+    merge_base: str | None
+    """The commit of the target branch that it was accepted on."""
+    replaces: str | None
+    """The digest of that commit's baseline. None where it has none."""
+    baseline: str
+    """The digest of the baseline that was recorded."""
+
+
+ACCEPTANCE = Format("acceptance", 1, Acceptance, "Write it again with `ragci accept`.")
+
+
+def acceptance_path(baseline: str | Path) -> Path:
+    return Path(baseline).with_name(f"{Path(baseline).stem}.acceptance.json")
+
+
+def write_acceptance(path: Path, acceptance: Acceptance) -> None:
+    content = msgspec.json.encode(ACCEPTANCE.stamp | msgspec.to_builtins(acceptance))
+    write_text(path, f"{msgspec.json.format(content.decode())}\n")
+
+
+def baseline_digest(text: str | None) -> str | None:
+    """A hash of a baseline's content, which line endings and a formatter's layout don't change."""
+    with suppress(msgspec.DecodeError, RecursionError):
+        return text and fingerprint(msgspec.json.decode(text))
+    return fingerprint(text)
 
 
 @dataclass(frozen=True)
@@ -50,27 +86,68 @@ class TargetBranch:
                 return git.file_at(root, commit, self.configured(commit).settings.gate.baseline)
         return text
 
+    @cached_property
+    def inherited(self) -> str | None:
+        """The newest of the target's baselines that the branch has had too.
+
+        That is the merge base's, unless the branch is stacked on one that was squashed since.
+        """
+        if same_baseline(self.at_base, self.at_tip):
+            return self.at_base
+        had = {*map(baseline_digest, (*self._versions("HEAD"), baseline_text(self.project)))}
+        shared = (text for text in self._versions(self.tip) if baseline_digest(text) in had)
+        return next(shared, self.at_base)
+
+    def _versions(self, commit: str) -> Iterator[str]:
+        """The baselines from the merge base to this commit, the newest first."""
+        root, name = self.project.root, self.project.settings.gate.baseline
+        commits = git.commits_changing(root, f"{self.base}..{commit}", name)
+        return filter(None, (git.file_at(root, changed, name) for changed in commits))
+
     @property
     def has_moved(self) -> bool:
-        """Whether the target's baseline has changed since the branch left it."""
-        return not same_baseline(self.at_base, self.at_tip)
+        """Whether the target has a newer baseline than the branch has from it."""
+        return not same_baseline(self.inherited, self.at_tip)
+
+    @cached_property
+    def has_pipeline(self) -> bool:
+        """Whether ragci is set up on the target. A config that can't be read counts as one."""
+        with suppress(InputError):
+            return self.configured(self.tip, with_overrides=False).has_pipeline or (
+                self._golden_at_base is not None
+            )
+        return True
 
     def has_merged(self, acceptance: Acceptance, commit: str) -> bool:
         path = acceptance_path(self.project.settings.gate.baseline)
         return acceptance.baseline in (git.file_at(self.project.root, commit, path) or "")
 
+    @cached_property
+    def _golden_at_base(self) -> str | None:
+        return git.file_at(self.project.root, self.base, self.project.settings.golden.path)
+
+    @property
+    def has_other_questions(self) -> bool:
+        """Whether the branch has changed the golden file. One that git doesn't have hasn't."""
+        root, name = self.project.root, self.project.settings.golden.path
+        if self._golden_at_base is None:
+            return git.has_path(root, "HEAD", name)
+        ours = read_text(root / name) if (root / name).exists() else ""
+        return ours.splitlines() != self._golden_at_base.splitlines()
+
+    @cached_property
     def questions(self) -> dict[str, str]:
         """The text of the merge base's questions by id, as far as it can be read."""
-        text = git.file_at(self.project.root, self.base, self.project.settings.golden.path)
         with suppress(msgspec.DecodeError):
-            rows = msgspec.json.Decoder(dict).decode_lines(text or "")
+            rows = msgspec.json.Decoder(dict).decode_lines(self._golden_at_base or "")
             return {str(row.get("id")): str(row.get("question", "")) for row in rows}
         return {}
 
-    def configured(self, commit: str) -> Project:
+    def configured(self, commit: str, with_overrides: bool = True) -> Project:
         """The project as a commit's YAML files describe it. None of its code is imported."""
         project, top = self.project, git.top_folder(self.project.root)
-        arguments = [a for a in project.arguments if "gate.allow_accept=" not in a]
+        typed = project.arguments if with_overrides else []
+        arguments = [argument for argument in typed if "gate.allow_accept=" not in argument]
         with tempfile.TemporaryDirectory() as folder:
             export(Root(top), commit, Path(folder), *_CONFIG_FILES)
             try:
@@ -131,12 +208,6 @@ def same_baseline(one: str | None, other: str | None) -> bool:
     return one == other or baseline_digest(one) == baseline_digest(other)
 
 
-def own_baseline(project: Project) -> str | None:
-    """The text of the baseline in the working tree."""
-    path = project.root / project.settings.gate.baseline
-    return read_text(path) if path.exists() else None
-
-
-def own_acceptance(project: Project) -> Acceptance | None:
+def stored_acceptance(project: Project) -> Acceptance | None:
     path = project.root / acceptance_path(project.settings.gate.baseline)
     return ACCEPTANCE.read(path) if path.exists() else None

@@ -1,147 +1,218 @@
-"""A gate's report: the opening, what got worse and why, and then the statistics."""
+"""A gate's report: the verdict, why, and the next step. The page adds the statistics."""
 
+import shlex
+from collections import Counter
 from collections.abc import Sequence
+from statistics import fmean
 
-from ragci.config.settings import Settings
-from ragci.gate import bar_words as bar
-from ragci.gate import change_words as change_view
-from ragci.gate import words as verdicts
-from ragci.gate.finding import MERGE_BASE_RUN
+from ragci.engine.project import Project
+from ragci.gate import change_words, words
+from ragci.gate.finding import Finding
+from ragci.gate.lock import FATES, fates
 from ragci.gate.origin import STRICTER
-from ragci.gate.records import Cause, Decision, Diff, MeanChange, ScoreChange
-from ragci.model.run import Metric
+from ragci.gate.pairing import Pairing
+from ragci.gate.records import BaselineChange, Decision, Diff, MovedMean, ScoreChange, has_moved
+from ragci.metrics.answers import ANSWER_RATE
+from ragci.metrics.digests import is_unlabelled
+from ragci.model.run import Run
 from ragci.report.metric_words import MetricWords
 from ragci.report.summary import calibration_notes, problem_paragraphs, variation_note
 from ragci.report.view import (
     Block,
     Check,
     Commands,
-    Ending,
     Figure,
     Intervals,
     Paragraph,
     Questions,
     Table,
+    Tone,
     View,
 )
 from ragci.stats.rule import Comparison, Verdict
 from ragci.text.wording import (
     aside,
+    count,
     interval,
     number,
     probability,
-    sentence,
     share,
     shortened,
     some,
 )
 
 _QUESTION_CHARS = 110
+_MOST_NAMED = 3
+_ENOUGH_QUESTIONS = 100
+_ALWAYS_SHOWN = ("context_chars", "cost_usd")
+_ON_THE_PRIMARY = ("level", "improved", "inconclusive")
+_ONLY_ON_PAGES = ("reference", "small_set")
+_CI_FILES = (".gitlab/ragci.yml", ".github/actions/ragci/action.yml")
 
 
-def gate_view(
-    decision: Decision,
-    status: Ending,
-    settings: Settings,
-    metrics: Sequence[Metric] = (),
-    diff: Diff | None = None,
-    questions: Questions | None = None,
-    ran_both: bool = False,
-) -> View:
-    """`settings` have the thresholds that applied. With `ran_both`, there was no baseline."""
-    words, is_regression = MetricWords(metrics, settings), status == "regression"
-    found = verdicts.opening(decision, words, status != "ok")
-    found, lead = bar.with_bar(found, decision, words)
-    title = found.title(decision.verdict)
-    alarms = [*_crashes(decision, title), *change_view.collapses(decision.collapsed)]
-    said = [block for block in lead if isinstance(block, Paragraph)]
-    blocks = [*said[:1], *alarms, *said[1:]]
-    why: list[Block] = [Paragraph(text) for text in found.details]
-    advice = bar.advice(decision, words)
-    if steps := decision.next_steps[: -1 if advice else None]:
-        why.append(Commands(steps))
-    tally = []
-    only_crashes = decision.crashed and all(
-        c.cause == Cause.PIPELINE_FAILED for c in decision.causes
-    )
-    if diff and not decision.decay and not only_crashes:
-        tally = change_view.tally(diff, words.gated[0], status == "ok")
-    # Where nothing blocks, the few questions that moved are not the news.
-    blocks += [*tally, *why] if is_regression and not decision.reasons else [*why, *tally]
-    blocks += [*advice, *(block for block in lead if not isinstance(block, Paragraph))]
-    statistics, caveats = _statistics(decision, words), _caveats(decision, metrics)
-    is_in_doubt = decision.verdict == Verdict.UNTRUSTWORTHY
-    if is_in_doubt or any(verdicts.is_untested(c, decision) for c in decision.comparisons):
-        # The test didn't decide this result, so its plot would only mislead.
-        blocks += [*caveats, *(b for b in statistics if not isinstance(b, Intervals))]
-    else:
-        blocks += [*statistics, *caveats]
-    blocks += change_view.settings_table(
+def gate_view(decision: Decision, pairing: Pairing, diff: Diff, questions: Questions) -> View:
+    metric_words, is_red = pairing.words, decision.status != "ok"
+    title, told = _opening(decision)
+    blocks: list[Block] = []
+    if decision.acceptance is not None:
+        blocks.append(Paragraph(f"Reason: {decision.acceptance}"))
+    blocks += _findings(decision, told)
+    if decision.acceptance is not None:
+        blocks += change_blocks(decision.baseline_change, metric_words)
+    if not decision.decay and decision.worse:
+        blocks += change_words.tally(diff, metric_words.gated[0], not is_red)
+    blocks += _unscored(decision)
+    if decision.worse:
+        blocks.append(_worse(decision.worse, decision.status == "regression"))
+    blocks += change_words.settings_table(
         "Changed since the baseline", ("baseline", "now"), decision.changed_settings
     )
-    blocks += change_view.strata(diff) if diff else []
-    blocks += [questions] if questions else []
-    if decision.worse:
-        blocks.append(_worse(decision.worse, is_regression))
-    if moved := [m for m in decision.other_metrics if words.is_shown(m.metric) and _moved(m)]:
-        blocks.append(_also_moved(moved))
-    if decision.worse and is_regression:
-        before = f" diff.before={MERGE_BASE_RUN.as_posix()}" if ran_both else ""
-        hint = f"`ragci diff{before}` shows each question's passage, and what came back instead."
-        keys = [change.key for change in decision.changed_settings if " " not in change.key]
-        if sum(key.startswith(("adapter.", "corpus.", "llm.")) for key in keys) > 1:
-            hint += " `ragci blame` finds which changed setting did it."
-        blocks.append(Paragraph(hint, text_only=True))
-    checks = [_check(c, decision, words, status) for c in decision.comparisons]
-    for c in decision.decay.comparisons if decision.decay else ():
-        message = sentence(verdicts.size(c, words))
-        checks.append(Check(f"{verdicts.label(c)} since the origin", "failure", message))
-    return View(title, found.tone, blocks, checks, _figures(decision))
+    blocks += [_paragraph(f) for f in decision.findings if f not in told and not _is_news(f)]
+    blocks += calibration_notes(pairing.run.info.metrics)
+    blocks += _next_steps(decision, pairing)
+    if decision.acceptance is None:
+        blocks += change_blocks(decision.baseline_change, metric_words, is_detail=True)
+    blocks += [*_statistics(decision, metric_words), *change_words.strata(diff), questions]
+    blocks += _also_moved(decision, metric_words)
+    return View(title, _tone(decision), blocks, _checks(decision, pairing), _figures(decision))
 
 
-def _crashes(decision: Decision, title: str) -> list[Block]:
-    failed = f"failed on {share(decision.crashed, decision.asked, 'question')}"
-    if not decision.crashed or failed in title:
-        return []
-    counted = ", which count as misses" if decision.counted_as_misses else ""
-    return [Paragraph(f"The pipeline {failed}{counted}.", "warning")]
+def undecided_view(decision: Decision) -> View:
+    title, told = _opening(decision)
+    blocks = [_paragraph(finding) for finding in decision.findings if finding not in told]
+    return View(title, "warning", [*blocks, *_advice(decision)])
 
 
-def _caveats(decision: Decision, metrics: Sequence[Metric]) -> list[Block]:
-    blocks = variation_note(decision.variation, decision.unsteady)
-    asked, known = decision.asked, decision.in_baseline
-    if decision.unasked:
-        text = (
-            f"The figures are for the {asked:,} questions that were asked, and a stop makes their "
-            f"intervals and p-values too hopeful. A loss among the other {decision.unasked:,} "
-            "isn't shown, and this run can't become a baseline."
+def _opening(decision: Decision) -> tuple[str, list[Finding]]:
+    """The title, and the findings that it tells."""
+    verdict, findings = decision.verdict, decision.findings
+    lead = findings[0]
+    if verdict == Verdict.REGRESSION:
+        beyond = ", as this is beyond what was accepted" if decision.acceptance else ""
+        action = f"Don't merge{beyond}."
+    elif verdict == Verdict.UNTRUSTWORTHY:
+        action = "Don't merge yet, as this result can't be relied on."
+    elif lead.is_red:
+        action = "Don't merge until a drop is ruled out."
+    else:
+        # A result that may merge leads with its size, and its warnings follow.
+        leading = ("accepted", *_ON_THE_PRIMARY, "reach_only")
+        lead = next((f for kind in leading for f in findings if f.kind == kind), lead)
+        if any(f.severity == "warn" and f.kind != "unrecorded_gain" for f in findings):
+            action = "Not blocked, but look before you merge."
+        else:
+            action = "OK to merge as intended." if decision.acceptance else "OK to merge."
+    return f"{verdict.upper()}: {action} {lead.message}", [lead]
+
+
+def _tone(decision: Decision) -> Tone:
+    worst = decision.findings[0].severity
+    if worst == "untrusted":
+        return "warning"
+    return "plain" if worst == "warn" else words.TONES[decision.verdict]
+
+
+def _is_news(finding: Finding) -> bool:
+    return finding.severity != "note" or finding.kind in _ON_THE_PRIMARY
+
+
+def _findings(decision: Decision, told: Sequence[Finding]) -> list[Block]:
+    """The size of the change is left out where it can't be relied on, or was accepted."""
+    is_moot = decision.verdict in (Verdict.UNTRUSTWORTHY, Verdict.ACCEPTED)
+    return [
+        _paragraph(finding)
+        for finding in decision.findings
+        if finding not in told and _is_news(finding)
+        if not (is_moot and finding.kind in _ON_THE_PRIMARY)
+    ]
+
+
+def _paragraph(finding: Finding) -> Paragraph:
+    if finding.severity == "note":
+        return Paragraph(finding.message, detail=finding.kind in _ONLY_ON_PAGES)
+    return Paragraph(finding.message, "bad" if finding.severity == "block" else "warning")
+
+
+def _advice(decision: Decision) -> list[Block]:
+    """For the findings that decide the exit code: each way to green, and then accepting."""
+    deciding = [f for f in decision.findings if f.is_red] or decision.findings
+    blocks: list[Block] = []
+    for advice, command in dict.fromkeys((f.advice, f.command) for f in deciding):
+        if command and Commands([command]) in blocks:
+            continue
+        blocks += [Paragraph(advice)] if advice else []
+        blocks += [Commands([command])] if command else []
+    if decision.can_accept:
+        text = "If this change is intended, accept it and commit .ragci/:"
+        blocks += [Paragraph(text), Commands(decision.next_steps[-1:])]
+    return blocks
+
+
+def _next_steps(decision: Decision, pairing: Pairing) -> list[Block]:
+    assert pairing.reference is not None
+    project, target, blocks = pairing.reference.project, pairing.reference.target, _advice(decision)
+    if decision.worse and decision.status == "regression":
+        key = "against" if pairing.reference.runs_both else "baseline_ref"
+        typed = [f"gate.{key}={target.ref}"] if target else []
+        typed += [a for a in project.typed("gate") if a.startswith(("gate.baseline=", "gate.run="))]
+        worst = decision.worse[0]
+        hint = (
+            f"`{shlex.join(['ragci', 'diff', *typed])}` shows what came back for each, such as "
+            f"{worst.id}: “{shortened(worst.question, _QUESTION_CHARS)}”"
         )
-        blocks.insert(0, Paragraph(text))
+        keys = [change.key for change in decision.changed_settings]
+        if sum(key.startswith(("adapter.", "corpus.", "llm.", "file ")) for key in keys) > 1:
+            hint += " `ragci blame` finds which change did it."
+        blocks.insert(0, Paragraph(hint, text_only=True))
+    return blocks or (next_step(project, pairing.run) if decision.status == "ok" else [])
+
+
+def next_step(project: Project, run: Run) -> list[Block]:
+    """The one thing that would make the gate stronger: a sheet, then traffic, then CI."""
+    labelled = sum(not is_unlabelled(result) for result in run.results) + run.info.unasked
+    gate = project.settings.gate
+    folders = (project.root.folder, *project.root.folder.parents)
+    has_ci = any((folder / name).exists() for folder in folders for name in _CI_FILES)
+    if not labelled:
+        text = (
+            "Next, to test quality, put questions and their answers into a sheet, and ragci "
+            "proposes their passages: `ragci golden import golden.source=questions.csv`"
+        )
+    elif labelled < _ENOUGH_QUESTIONS:
+        text = (
+            f"Next, since {count(labelled, 'question')} can show only a large drop, add some from "
+            "a log of real ones: `ragci golden import golden.source=questions.log`"
+        )
+    elif not (has_ci or gate.baseline_ref or gate.against):
+        text = "Next, gate every merge request: `ragci init init.ci=gitlab`, or init.ci=github."
+    else:
+        return []
+    return [Paragraph(text, text_only=True)]
+
+
+def _unscored(decision: Decision) -> list[Block]:
+    asked, known = decision.asked, decision.in_baseline
+    blocks = variation_note(decision.variation, decision.unsteady)
     blocks += problem_paragraphs(decision.missing, "Missing", known)
     blocks += problem_paragraphs(decision.counted_as_misses, "Counted as misses", known)
     blocks += problem_paragraphs(
         decision.failed_without_baseline, "Failed, with no baseline score", asked
     )
     if ids := decision.unscored_in_baseline:
-        text = f"The baseline has no score for {share(len(ids), known, 'question')}: {some(ids)}"
+        text = f"The baseline has no score for {share(len(ids), known, 'question')}: {some(ids, 5)}"
         blocks.append(Paragraph(text, "warning"))
-    if added := decision.added:
-        new = f"{share(added, asked, 'question')} {'is' if added == 1 else 'are'} new"
-        blocks.append(Paragraph(f"{new}. New scores count from the next baseline on."))
-    notes = [
-        Paragraph(n, "warning" if n.startswith("Warning") else "plain") for n in decision.notes
-    ]
-    return [*blocks, *calibration_notes(metrics), *notes]
+    return blocks
 
 
-def _statistics(decision: Decision, words: MetricWords) -> list[Block]:
+def _statistics(decision: Decision, metric_words: MetricWords) -> list[Block]:
     comparisons, verdict, title = decision.comparisons, decision.verdict, ""
     if not comparisons:
         return []
-    blocks: list[Block] = []
+    meanings = " ".join(map(metric_words.meaning, dict.fromkeys(c.metric for c in comparisons)))
     if verdict == Verdict.ACCEPTED and not any(c.better + c.worse for c in comparisons):
         # The run is the accepted baseline's over again, and the baselines' table has its means.
-        return [Paragraph(_meanings(decision, words))]
+        return [Paragraph(meanings, detail=True)]
+    blocks: list[Block] = []
     if decision.decay:
         since = decision.decay.comparisons
         blocks += _compared("Since the origin", since, decision.alpha / STRICTER, verdict)
@@ -153,26 +224,28 @@ def _statistics(decision: Decision, words: MetricWords) -> list[Block]:
     elif decision.baseline_change:
         title = "This run against the target's side"
     blocks += _compared(title, comparisons, decision.alpha, verdict)
-    return [*blocks, Paragraph(f"{_meanings(decision, words)} {_rule(decision, words)}")]
+    return [*blocks, Paragraph(f"{meanings} {_rule(decision)}", detail=True)]
 
 
-def _meanings(decision: Decision, words: MetricWords) -> str:
-    return " ".join(map(words.meaning, dict.fromkeys(c.metric for c in decision.comparisons)))
-
-
-def _rule(decision: Decision, words: MetricWords) -> str:
-    c, gated = verdicts.deciding(decision), sum(c.gated for c in decision.comparisons)
+def _rule(decision: Decision) -> str:
+    c = decision.comparisons[0]
     text = (
         "The true change is likely within the interval, and p is how often chance alone would "
-        "give one as large" + (f", allowing for {gated} comparisons." if gated > 1 else ".")
+        "give one as large. "
     )
-    if decision.reasons or decision.unasked or decision.verdict == Verdict.UNTRUSTWORTHY:
-        return text
-    return (
-        f"{text} A merge is blocked by a {verdicts.loss(c)} in {c.metric} of "
-        f"{verdicts.span(c, c.min_effect)} or more (gate.min_effect), if p is at most "
-        f"{decision.alpha:g} and the interval leaves out 0."
+    if decision.unasked:
+        return (
+            f"{text}The figures are for the {decision.asked:,} questions that were asked, and a "
+            "stop makes their intervals and p-values too hopeful. A loss among the other "
+            f"{decision.unasked:,} isn't shown, and this run can't become a baseline."
+        )
+    text += (
+        f"This test blocks a {words.loss(c)} in {c.metric} of {words.span(c, c.min_effect)} or "
+        f"more (gate.min_effect), if p is at most {decision.alpha:g} and the interval leaves out 0."
     )
+    if (others := sum(c.gated for c in decision.comparisons[1:])) > 0:
+        text += f" The p of the other {count(others, 'comparison')} allows for their number."
+    return text
 
 
 def _compared(
@@ -184,19 +257,22 @@ def _compared(
     if len(comparisons) > 1 and verdict != Verdict.UNTRUSTWORTHY:
         columns.append("verdict")
         for row, c in zip(rows, comparisons, strict=True):
-            row.append(verdicts.standing(c, verdict)[0])
-    drawn = Intervals(f"{title or 'Change'}, with its {level}", comparisons, verdict)
-    return [drawn, Table(title, columns, rows, tuple(range(1, 10)))]
+            row.append(words.standing(c, verdict)[0])
+    table = Table(title, columns, rows, tuple(range(1, 10)), detail=True)
+    if verdict == Verdict.UNTRUSTWORTHY:
+        # The test didn't decide this result, so its plot would only mislead.
+        return [table]
+    return [Intervals(f"{title or 'Change'}, with its {level}", comparisons, verdict), table]
 
 
 def _cells(c: Comparison) -> list[str]:
     return [
-        verdicts.label(c),
+        words.label(c),
         number(c.baseline),
         number(c.candidate),
         number(c.delta, signed=True),
         interval(c.ci_low, c.ci_high, signed=True),
-        probability(verdicts.p_of(c)),
+        probability(words.p_of(c)),
         *(f"{amount:,}" for amount in (c.better, c.worse, c.same, c.n)),
     ]
 
@@ -211,31 +287,25 @@ def _worse(changes: Sequence[ScoreChange], is_regression: bool) -> Table:
             c.id,
             shortened(c.question, _QUESTION_CHARS) + aside(c.asked_with),
             f"{c.metric} {score}" if len(metrics) > 1 else score,
-            *([change_view.rank_change(c.ranks_before, c.ranks_after)] if has_ranks else []),
-            change_view.cause_label(c.cause),
+            *([change_words.rank_change(c.ranks_before, c.ranks_after)] if has_ranks else []),
+            change_words.cause_label(c.cause),
         ]
 
     columns = ["id", "question", "score" if len(metrics) > 1 else metrics[0]]
     return Table(
         "Questions that got worse",
         [*columns, *(["passage ranks"] if has_ranks else []), "cause"],
-        [row(change) for change in changes[: change_view.MOST_ROWS]],
+        [row(change) for change in changes[: change_words.MOST_ROWS]],
         (2, 3) if has_ranks else (2,),
-        short=10 if is_regression else 3,
+        short=10,
         aside=not is_regression,
         text_only=True,
-        left_out=max(0, len(changes) - change_view.MOST_ROWS),
+        left_out=max(0, len(changes) - change_words.MOST_ROWS),
+        detail=True,
     )
 
 
-def _moved(change: MeanChange) -> bool:
-    if change.metric == "latency_ms":
-        # It differs on every run, so only a change that someone would notice is listed.
-        return abs(change.candidate - change.baseline) >= max(5, 0.2 * change.baseline)
-    return number(change.baseline) != number(change.candidate)
-
-
-def _also_moved(moved: Sequence[MeanChange]) -> Table:
+def _also_moved(decision: Decision, metric_words: MetricWords) -> list[Block]:
     rows = [
         [
             m.metric,
@@ -244,19 +314,29 @@ def _also_moved(moved: Sequence[MeanChange]) -> Table:
             number(m.candidate - m.baseline, signed=True),
             f"{m.n:,}",
         ]
-        for m in moved
+        for m in decision.other_metrics
+        if metric_words.is_shown(m.metric)
+        if has_moved(m.metric, m.baseline, m.candidate - m.baseline)
     ]
     columns = ["metric", "baseline", "now", "change", "questions"]
-    return Table("Also moved (not gated)", columns, rows, (1, 2, 3, 4), aside=True)
+    table = Table("Also moved (not gated)", columns, rows, (1, 2, 3, 4), aside=True, detail=True)
+    return [table] if rows else []
 
 
-def _check(c: Comparison, decision: Decision, words: MetricWords, status: Ending) -> Check:
-    """Where the gate can't vouch for the run, no comparison has passed."""
-    findings = verdicts.findings(c, decision, words)
-    name, message = verdicts.label(c), " ".join(map(sentence, findings))
-    if not c.gated or status == "untrustworthy":
-        return Check(name, "skipped", message)
-    return Check(name, "failure" if c.verdict == Verdict.REGRESSION else "passed", message)
+def _checks(decision: Decision, pairing: Pairing) -> list[Check]:
+    """For JUnit. Where the gate can't vouch for the run, no comparison has passed."""
+    checks = []
+    for c in decision.comparisons:
+        name, message = words.label(c), words.outcome(c, pairing)
+        if not c.gated or decision.status == "untrustworthy":
+            checks.append(Check(name, "skipped", message))
+        else:
+            checks.append(Check(name, "failure" if c.blocks else "passed", message))
+    return checks + [
+        Check(f.kind, "failure" if f.severity == "block" else "error", f.message)
+        for f in decision.findings
+        if f.is_red and f.kind not in ("drop", "more_declines", "inconclusive")
+    ]
 
 
 def _figures(decision: Decision) -> list[Figure]:
@@ -268,3 +348,82 @@ def _figures(decision: Decision) -> list[Figure]:
     figures += [Figure("cause", c.questions, {"cause": c.cause.value}) for c in decision.causes]
     missing = {id_ for problem in decision.missing for id_ in problem.ids}
     return [*figures, Figure("worse", len(decision.worse)), Figure("missing", len(missing))]
+
+
+def change_blocks(
+    change: BaselineChange | None, metric_words: MetricWords, is_detail: bool = False
+) -> list[Block]:
+    """How a branch's baseline differs from the target's."""
+    if change is None:
+        return []
+    shown, blocks = _shown(change, metric_words), list[Block]()
+    if not is_detail:
+        lost = [mean for mean in shown if mean.is_loss]
+        gained = [mean for mean in shown if mean.has_moved and not mean.is_loss]
+        blocks.append(Paragraph(f"Given up: {_in_words(lost, metric_words)}."))
+        blocks.append(Paragraph(f"Gained: {_in_words(gained, metric_words)}."))
+    if change.questions:
+        text = f"Questions: {fates(change)}."
+        if had := [question.before for question in change.questions if question.before is not None]:
+            text += f" Their {change.metrics[0].metric} had been {number(fmean(had))}."
+        blocks.append(Paragraph(text, detail=is_detail))
+    if change.added:
+        text = f"The new baseline adds {count(change.added, 'question')}."
+        blocks.append(Paragraph(text, detail=is_detail))
+    if shown and (not is_detail or any(mean.has_moved for mean in shown)):
+        rows = [
+            [m.metric, number(m.before), number(m.after), number(m.delta, signed=True), f"{m.n:,}"]
+            for m in shown
+        ]
+        columns = ["metric", "target", "this branch", "change", "shared questions"]
+        title = "The baseline's means"
+        blocks.append(Table(title, columns, rows, (1, 2, 3, 4), aside=is_detail, detail=True))
+    blocks += change_words.settings_table(
+        "The baseline's settings", ("target", "this branch"), change.settings
+    )
+    if change.questions and change.metrics:
+        rows = [
+            [
+                *(q.id, shortened(q.question, _QUESTION_CHARS), FATES.get(q.fate, q.fate)),
+                *(number(q.before), number(q.after)),
+            ]
+            for q in sorted(change.questions, key=lambda question: question.before or 0)
+        ]
+        columns = ["id", "question", "what", f"{change.metrics[0].metric} before", "now"]
+        title = "Questions whose old score no longer counts"
+        blocks.append(Table(title, columns, rows, (3, 4), short=20, detail=True))
+    return blocks
+
+
+def change_lines(change: BaselineChange | None, metric_words: MetricWords) -> list[str]:
+    """The same for the acceptance file, which holds no question's text."""
+    if change is None:
+        return ["The target had no baseline."]
+    means = _shown(change, metric_words)
+    lines = [f"{m.metric}: {number(m.before)} -> {number(m.after)}" for m in means]
+    for c in change.settings[: change_words.MOST_ROWS]:
+        sides = (shortened(change_words.setting_text(value), 60) for value in (c.before, c.after))
+        lines.append(f"{c.key}: {' -> '.join(sides)}")
+    for fate in Counter(question.fate for question in change.questions):
+        ids = [question.id for question in change.questions if question.fate == fate]
+        lines.append(f"{FATES.get(fate, fate)}, {count(len(ids), 'question')}: {some(ids)}")
+    return [*lines, *([f"added, {count(change.added, 'question')}"] if change.added else [])]
+
+
+def _shown(change: BaselineChange, metric_words: MetricWords) -> list[MovedMean]:
+    return [
+        m
+        for m in change.metrics
+        if m is change.metrics[0]
+        or m.metric in _ALWAYS_SHOWN
+        or (metric_words.is_shown(m.metric) and m.has_moved)
+        or (metric_words.was_asked_for(m.metric) and m.delta is None)
+    ]
+
+
+def _in_words(means: Sequence[MovedMean], metric_words: MetricWords) -> str:
+    """The watched metrics, and then cost and context, before the rest."""
+    watched = *metric_words.gated, ANSWER_RATE
+    ordered = sorted(means, key=lambda m: (m.metric not in watched, not m.lower_is_better))
+    changes = [f"{mean.metric} {number(mean.delta, signed=True)}" for mean in ordered]
+    return some(changes, _MOST_NAMED) or "nothing on the questions that both have"

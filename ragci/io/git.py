@@ -171,9 +171,9 @@ def words_at(root: Root, commit: str, words: Iterable[str], *patterns: str) -> s
     return set((_git(root, "grep", *options, *wanted, commit, "--", *files) or "").split())
 
 
-def last_change(root: Root, ref: str, name: str) -> str | None:
-    """The latest commit up to a ref that changed the file."""
-    return _line(root, "log", "-1", "--format=%H", "--end-of-options", ref, "--", name)
+def commits_changing(root: Root, span: str, name: str) -> list[str]:
+    """Those in a range of commits that changed the file, the newest first."""
+    return (_git(root, "log", "--format=%H", "--end-of-options", span, "--", name) or "").split()
 
 
 def default_branches(root: Root) -> list[str]:

@@ -236,6 +236,8 @@ class AnswerMetric(NamedTuple):
 _REFERENCES = ("reference_answer", "accepted_answers")
 _CHECKS = ("must_contain", "must_not_contain")
 _A_REFERENCE = "reference_answer or accepted_answers"
+GUARDS = ("answer_recall", "checks", "answered")
+"""Gated without being asked for, where a user's adapter answers and the cases have their labels."""
 ANSWER_METRICS = {
     "answer_recall": AnswerMetric(
         answer_recall,

@@ -7,7 +7,7 @@ from msgspec.structs import fields
 
 from ragci.contract import Chunk, RetrievalTrace
 from ragci.model.case import ANSWER_LABELS, FINGERPRINTS, Case, Passage, Turn
-from ragci.model.run import Result
+from ragci.model.run import NANODOLLARS, Result
 from ragci.model.trace import Observation
 from ragci.record import fingerprint
 from ragci.text.folding import fold
@@ -73,7 +73,18 @@ def sizes_of(observation: Observation) -> dict[str, int]:
         )
     if trace.answer:
         sizes["answer"] = len(trace.answer.text)
+    if trace.cost_usd:
+        sizes["cost"] = round(trace.cost_usd * NANODOLLARS)
     return sizes
+
+
+def chunk_chars_of(observation: Observation) -> int | None:
+    """The chunks' mean length, where no label is a passage that would show it."""
+    targets, retrieval = observation.question.targets, observation.trace.retrieval
+    if not retrieval or not targets or not all(t.passage.is_whole_document for t in targets):
+        return None
+    lengths = [len(chunk.text) for chunk in _chunks(retrieval)]
+    return sum(lengths) // len(lengths) if lengths else None
 
 
 def _chunks(retrieval: RetrievalTrace) -> list[Chunk]:

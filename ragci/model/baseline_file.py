@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from ragci.io.files import STATE_DIR, Root, open_text, read_text, replacing
 from ragci.io.secrets import masked_json
-from ragci.model.formats import Format, array_lines
-from ragci.model.run import Failure, Result, Run, RunInfo, Unscored
+from ragci.model.formats import Format, Json, array_lines
+from ragci.model.run import ChunkPlace, Failure, Result, Run, RunInfo, Unscored
+from ragci.model.run_file import sizes_in
 from ragci.model.trace import ChunkText
 from ragci.record import SparseRecord, fingerprint
 
@@ -29,6 +30,7 @@ class BaselineRow(SparseRecord, frozen=True, forbid_unknown_fields=True):
     chunk_text: ChunkText | None = None
     trials: dict[str, tuple[float, ...]] = {}
     origin: dict[str, float] = {}
+    places: tuple[ChunkPlace, ...] = ()
 
 
 class BaselineFile(msgspec.Struct):
@@ -38,8 +40,21 @@ class BaselineFile(msgspec.Struct):
     questions: list[BaselineRow]
 
 
+def _from_version_2(stored: Json) -> Json:
+    names = [metric["name"] for metric in stored["info"]["metrics"] if not metric.get("timed")]
+    for row in stored["questions"]:
+        row["sizes"] = sizes_in(dict(zip(names, row["scores"], strict=False))) | row.get(
+            "sizes", {}
+        )
+    return stored
+
+
 BASELINE = Format(
-    "baseline", 2, BaselineFile, "Restore it from git, or record it again with `ragci baseline`."
+    "baseline",
+    3,
+    BaselineFile,
+    "Restore it from git, or record it again with `ragci baseline`.",
+    {2: _from_version_2},
 )
 
 
@@ -77,6 +92,13 @@ def write_baseline(path: Path, run: Run) -> None:
         file.write(b',\n"timings":' + encode(timings) + b',\n"questions":[')
         file.writelines(array_lines(masked_json(_row(result, names)) for result in results))
         file.write(b"]}\n")
+
+
+def same_questions(one: Run, other: Run) -> bool:
+    """Whether the two would be written with the same line for each question."""
+    names = [metric.name for metric in one.info.metrics if not metric.timed]
+    lines = [{masked_json(_row(result, names)) for result in run.results} for run in (one, other)]
+    return lines[0] == lines[1]
 
 
 def read_baseline(path: Path) -> Run:
@@ -117,6 +139,7 @@ def parse_baseline(text: str, where: str) -> Run:
             chunk_text=row.chunk_text,
             trials=row.trials,
             origin=row.origin,
+            places=row.places,
         )
     for name, timings in body.timings.items():
         if len(timings) != len(results):
@@ -148,4 +171,5 @@ def _row(result: Result, names: list[str]) -> BaselineRow:
         result.chunk_text,
         {name: own for name, own in result.trials.items() if name in names},
         {name: round(score, 12) for name, score in result.origin.items()},
+        result.places,
     )

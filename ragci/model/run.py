@@ -7,7 +7,10 @@ from ragci.io.secrets import hidden
 from ragci.model.trace import ChunkText
 from ragci.record import Record, SparseRecord
 
-Failure: TypeAlias = Literal["pipeline", "stale", "judge", "scorer", "edited", "removed"]
+Failure: TypeAlias = Literal[
+    "pipeline", "stale", "judge", "scorer", "edited", "removed", "unmatched", "outdated"
+]
+NANODOLLARS = 10**9
 
 
 class Unscored(Record, frozen=True):
@@ -92,10 +95,8 @@ class Result(SparseRecord, frozen=True):
     digests: dict[str, str] = {}
     """Short hashes of the `chunks`, the `answer`, and each label that the case has."""
     sizes: dict[str, int] = {}
-    """Characters of `context` and of `answer`."""
+    """Characters of `context` and of `answer`, and the `cost` in nanodollars."""
     chunk_text: ChunkText | None = None
-    coincidence: bool = False
-    """These two are the `Match`'s."""
     origin: dict[str, float] = {}
     """In a baseline: the gated metrics' scores at its origin, where they differ from `scores`."""
     trials: dict[str, tuple[float, ...]] = {}
@@ -104,6 +105,16 @@ class Result(SparseRecord, frozen=True):
     """The case's inputs and previous question in brief, for reports. Empty in a baseline."""
     near_miss: bool = False
     """A passage was missed, but a chunk that seems rewritten has most of its words."""
+    forbidden: tuple[str, ...] | None = ()
+    """The case's `forbidden_documents` that came back. None where that can't be told."""
+    chunk_chars: int | None = None
+    """The mean length of the chunks, where the labels name only whole documents."""
+
+    @property
+    def shares_passage(self) -> bool:
+        """Whether its group is one that ragci made, of the questions on one passage."""
+        return (self.group or "").startswith("~")
+
     places: tuple[ChunkPlace, ...] = ()
     """In a baseline: where each chunk lies in the corpus, which stands in for its text."""
 
@@ -157,7 +168,7 @@ class RunInfo(Record, frozen=True):
     """The CI job that timed this run."""
     warnings: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
-    """The labels that the results' digests cover. Empty in version 1, which has no digests."""
+    """The labels that the results' digests cover."""
     files: dict[str, str] = {}
     """A short hash of each of the pipeline's source files, by its path from the project."""
     documents: DocumentList | None = None

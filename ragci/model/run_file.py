@@ -11,8 +11,8 @@ import msgspec
 from ragci.errors import InputError
 from ragci.io.files import open_text, replacing
 from ragci.io.secrets import masked_json
-from ragci.model.formats import Format, Stamp, array_lines, migrate
-from ragci.model.run import Result, Run, RunInfo
+from ragci.model.formats import Format, Json, Stamp, array_lines, migrate
+from ragci.model.run import NANODOLLARS, Result, Run, RunInfo
 from ragci.model.trace import Observation
 
 
@@ -22,7 +22,19 @@ class RunDocument(msgspec.Struct):
     observations: list[Observation]
 
 
-RUN = Format("run", 2, RunDocument, "Make a new one with `ragci run`.")
+def sizes_in(scores: Json) -> dict[str, int]:
+    """The sizes that versions 1 and 2 have only as scores."""
+    units = {"context": ("context_chars", 1), "cost": ("cost_usd", NANODOLLARS)}
+    return {size: round(scores[n] * unit) for size, (n, unit) in units.items() if scores.get(n)}
+
+
+def _from_version_2(stored: Json) -> Json:
+    for result in stored.get("results", ()):
+        result["sizes"] = sizes_in(result.get("scores", {})) | result.get("sizes", {})
+    return stored
+
+
+RUN = Format("run", 3, RunDocument, "Make a new one with `ragci run`.", {2: _from_version_2})
 """A migration gets the file without its observations, then each as `{"observations": [one]}`."""
 _OBSERVATIONS = '"observations":[\n'
 _END = "]}"

@@ -79,6 +79,8 @@ class Observation(SparseRecord, frozen=True):
     trace: Trace
     match: Match | None = None
     """None where there is no retrieval, no passage, or a stale one."""
+    forbidden: tuple[str, ...] | None = ()
+    """The case's `forbidden_documents` that came back. None where that can't be told."""
     repeat: int = 0
     others: "tuple[Observation, ...]" = ()
     """In a run with `runner.repeats`, the first trial of a question holds the later ones."""

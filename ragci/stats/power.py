@@ -14,7 +14,7 @@ import numpy as np
 from ragci.record import Record
 from ragci.stats.groups import group_totals
 from ragci.stats.resampling import TOLERANCE, Floats, Integers
-from ragci.stats.rule import Rule
+from ragci.stats.rule import Rule, is_large_loss
 from ragci.text.wording import count, number
 
 
@@ -90,16 +90,16 @@ def scatter_in(changes: Floats, groups: Integers, correlation: float) -> Scatter
 
 
 class Forecaster:
-    """Power for groups of these `sizes`, when `family` comparisons may block."""
+    """The primary metric's power, for groups of these `sizes`."""
 
-    def __init__(self, sizes: Sequence[int], scatter: Scatter, rule: Rule, family: int = 1) -> None:
+    def __init__(self, sizes: Sequence[int], scatter: Scatter, rule: Rule) -> None:
         self._sizes = Counter(_rounded(size, 2) for size in sizes)
         self._questions = sum(size * groups for size, groups in self._sizes.items())
-        self._scatter, self._rule, self._family = scatter, rule, family
+        self._scatter, self._rule = scatter, rule
 
     def rate(self, drop: float, questions: int) -> float:
         rule, groups = self._rule, self._groups(questions)
-        if sum(groups.values()) < rule.fewest_groups(self._family):
+        if sum(groups.values()) < rule.fewest_groups():
             return 0.0
         up = self._scatter.churn / 2
         step = max(self._scatter.step, min(1.0, drop / max(1 - 2 * up, TOLERANCE)))
@@ -119,11 +119,13 @@ class Forecaster:
         z = NormalDist().inv_cdf(1 - rule.alpha / 2)
         reach = z * np.sqrt(variance.clip(0)) + (z * z - 1) * skew / (6 * variance.clip(TOLERANCE))
         large = -mean * step >= rule.min_effect - TOLERANCE
-        suspect = large & (total + reach + 0.5 < 0) & (total < -1)
+        # Each of the gains that are expected cancels a loss, and both add to the squares.
+        squares = (np.abs(total) + 2 * up * questions) * step**2
+        is_plain = is_large_loss(-total * step, squares, questions, rule.min_effect)
+        suspect = ~is_plain & large & (total + reach + 0.5 < 0) & (total < -1)
         evidence = _sign_flip_z(np.abs(sums), counts[suspect], -total[suspect])
-        return (
-            int((evidence >= NormalDist().inv_cdf(1 - rule.alpha / self._family)).sum()) / _TRIALS
-        )
+        is_proven = evidence >= NormalDist().inv_cdf(1 - rule.alpha)
+        return int(is_plain.sum() + is_proven.sum()) / _TRIALS
 
     def smallest_drop(self, questions: int, rate: float) -> float | None:
         missed, caught = 0.0, 1.0

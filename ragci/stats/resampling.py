@@ -102,3 +102,16 @@ def _random_totals(
 def _batches(resamples: int, width: int) -> Iterator[int]:
     size = max(1, _CELLS_A_BATCH // width)
     return (min(size, resamples - done) for done in range(0, resamples, size))
+
+
+def at_least(hits: int, drawn: int, marked: int, total: int) -> float:
+    """The hypergeometric upper tail. Importing SciPy for it would slow every gate down."""
+
+    def log_choose(n: int, k: int) -> float:
+        return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
+
+    ways = log_choose(total, drawn)
+    return sum(
+        math.exp(log_choose(marked, k) + log_choose(total - marked, drawn - k) - ways)
+        for k in range(max(hits, drawn - total + marked), min(drawn, marked) + 1)
+    )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from statistics import NormalDist
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -124,6 +124,20 @@ class Paired:
     gated: bool = True
     may_differ: bool = False
     """The two sides aren't known to give the same results, so equal scores may be luck."""
+
+
+def is_large_drop(gains: Floats, min_effect: float) -> bool:
+    """A drop in a share that blocks without proof, since few or grouped questions can't give one.
+
+    It is a tenth of the questions and two more, and clear of the gains that came with it.
+    """
+    return bool(is_large_loss(-gains.sum(), (gains**2).sum(), len(gains), min_effect))
+
+
+def is_large_loss(loss: Any, squares: Any, questions: int, min_effect: float) -> Any:
+    """The same from the net loss and the changes' sum of squares, for numbers or arrays."""
+    least = max(0.1 * questions + 2, min_effect * questions) - TOLERANCE
+    return (loss >= least) & (loss >= 1.7 * np.sqrt(squares))
 
 
 SHARING = 2

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ragci.engine.provenance import describe_run
-from ragci.gate.decide import decide
+from ragci.gate.pairing import Pairing
+from ragci.gate.verdict import decide
 from ragci.model.run import Run
 from ragci.stats.rule import Comparison, Verdict
 from ragci.sweep.planner import SweepPlanner
@@ -184,7 +185,7 @@ class Confirmation:
         # As in CI, a point can't gain by failing on the questions that it would miss.
         gate = replace(planner.settings.gate, count_failures=True, baseline_ref=None)
         settings = replace(planner.settings, gate=gate)
-        decision = decide(baseline, run, planner.worker.gated, gate, settings.stats, settings.seed)
+        decision = decide(Pairing(baseline, run, settings, planner.worker.gated))
         name = planner.metric.name
         primary = next(
             (c for c in decision.comparisons if (c.metric, c.slice) == (name, None)), None

@@ -2,25 +2,25 @@ import numpy as np
 import pytest
 from scipy.stats import hypergeom
 
-from ragci.gate.changes import Parts, at_least
 from ragci.gate.pairing import Column
-from ragci.model.run import Metric
+from ragci.gate.parts import collapsed_parts
+from ragci.model.run import Metric, Result
+from ragci.stats.resampling import at_least
 from tests.support import numbers, ragci, scripted_project, write_jsonl
 
 DOCUMENTS = {f"d{n}": range(4 * n, 4 * n + 4) for n in range(100)}
 
 
-def collapsed(before, after, **metric):
+def collapsed(before, after):
     column = Column(
-        Metric("m", "1", **metric),
+        Metric("m", "1"),
         np.array(before, float),
         np.array(after, float),
         {},
         {},
-        [],
         False,
     )
-    return [collapse.name for collapse in Parts(column).collapsed("document", DOCUMENTS)]
+    return [part.name for part in collapsed_parts(column, [Result("", "")] * 400, DOCUMENTS, {})]
 
 
 @pytest.mark.parametrize(
@@ -45,10 +45,6 @@ def test_a_small_loss_is_no_collapse_however_certain():
     assert collapsed(np.ones(400), [0.6] * 4 + [1] * 396) == []
 
 
-def test_less_of_an_amount_is_no_collapse():
-    assert collapsed(np.ones(400), [0] * 4 + [1] * 396, lower_is_better=True) == []
-
-
 @pytest.mark.parametrize("flips", [0.05, 0.2])
 def test_noise_alone_seldom_names_a_document(flips):
     rng = np.random.default_rng(1)
@@ -59,7 +55,7 @@ def test_noise_alone_seldom_names_a_document(flips):
     assert alarms <= 10
 
 
-def test_a_gate_that_passes_names_the_document_and_the_stratum():
+def test_a_collapse_blocks_though_the_mean_holds():
     scripted_project(400)
     cases = [
         {
@@ -73,6 +69,6 @@ def test_a_gate_that_passes_names_the_document_and_the_stratum():
     write_jsonl("tests/golden.jsonl", cases)
     ragci("baseline")
     done = ragci("gate", numbers("miss", [396]))
-    assert done.code == 0
+    assert done.code == 1
     assert "The document d396 collapsed: 4 of its 4 questions got worse" in done.text
     assert "The slice topic=refunds collapsed" in done.text

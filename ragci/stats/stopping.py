@@ -10,7 +10,7 @@ from ragci.stats.resampling import Floats, Integers
 
 # A little under the 1% that is promised, which leaves room for the rules that have no proof.
 WRONG_AT_MOST = 0.008
-_LOOKS = 50
+LOOKS = 50
 
 
 class Limit(NamedTuple):
@@ -27,7 +27,7 @@ class Limit(NamedTuple):
 
 def looks(total: int, concurrency: int) -> list[int]:
     """After how many questions to look. A batch is large enough to keep the workers busy."""
-    step = max(math.ceil(total / _LOOKS), concurrency)
+    step = max(math.ceil(total / LOOKS), concurrency)
     return [*range(step, total, step), total]
 
 

@@ -1,0 +1,293 @@
+"""The checks on what a branch does to the baseline.
+
+Like a lock file, the baseline that a branch leaves behind must agree with its questions and its
+run. Otherwise every later change would be held to the wrong scores.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from ragci.config.settings import Settings, role_of
+from ragci.gate import words
+from ragci.gate.comparable import (
+    OF_THE_RULE,
+    changed_settings,
+    incomparable_settings,
+    is_builtin,
+)
+from ragci.gate.finding import Finding, Severity
+from ragci.gate.origin import origin_of
+from ragci.gate.pairing import Pairing
+from ragci.gate.records import BaselineChange, DroppedQuestion, MovedMean, SettingChange
+from ragci.metrics.answers import ANSWER_RATE
+from ragci.metrics.digests import is_unlabelled
+from ragci.model.run import Metric, Result, Run
+from ragci.report.metric_words import MetricWords
+from ragci.stats.resampling import TOLERANCE
+from ragci.stats.rule import Verdict
+from ragci.text.wording import count, sentence, some
+
+FATES = {
+    "pipeline": "pipeline failed",
+    "stale": "passage is gone",
+    "judge": "judge gave no score",
+    "scorer": "metric failed",
+    "unmatched": "chunks were rewritten",
+}
+_MOST_NAMED = 3
+_RECORD = "Record it from this branch's pipeline and questions, and commit it:"
+
+
+def check_reference(pairing: Pairing) -> Iterator[Finding]:
+    """What was noticed while the reference was chosen."""
+    if (reference := pairing.reference) is None:
+        return
+    yield from reference.findings
+    if reference.refusal:
+        message = f"This branch's acceptance doesn't apply. {reference.refusal}"
+        yield Finding("stale_acceptance", "warn", message)
+    if reference.is_first and reference.target:
+        message = f"{reference.target.ref} has no baseline yet, so this branch's own is used."
+        yield Finding("first_gate", "note", message)
+
+
+def check_acceptance(pairing: Pairing) -> Iterator[Finding]:
+    if pairing.reference and pairing.reference.acceptance:
+        message = what_changed(baseline_change(pairing), pairing.words)
+        yield Finding("accepted", "note", message)
+
+
+def check_recorded_scores(pairing: Pairing) -> Iterator[Finding]:
+    reference, run = pairing.reference, pairing.run
+    if not reference or not reference.recorded or reference.acceptance or reference.runs_both:
+        return
+    recorded = reference.recorded.run
+    lead = "This branch's baseline doesn't agree with its run"
+    keys = [change.key for change in incomparable_settings(recorded.info, run.info)]
+    keys += ["adapter"] if is_builtin(recorded.info) != is_builtin(run.info) else []
+    if keys:
+        message = f"{lead}: it was recorded with another {some(keys)}."
+        yield Finding("stale_baseline", "untrusted", message, _RECORD, _recording(pairing))
+        return
+    forward = Pairing(recorded, run, pairing.settings)
+    backward = Pairing(run, recorded, pairing.settings, [c.metric for c in forward.columns])
+    is_steady = all(column.identical for column in pairing.columns)
+    differing = [
+        c
+        for c in forward.comparisons
+        if c.slice is None and not c.lower_is_better and abs(c.delta) >= c.min_effect > 0
+    ]
+    is_far = any(
+        side.collapsed or any(c.blocks and not c.lower_is_better for c in side.comparisons)
+        for side in (forward, backward)
+        if side.columns
+    )
+    if is_far or differing:
+        c = (differing or forward.comparisons)[0]
+        # A pipeline that varies can't match its recording. One that matches the target's can.
+        severity: Severity = "untrusted" if is_far or is_steady else "warn"
+        message = f"{lead}: {words.size(c, pairing.words)} in that baseline."
+        yield Finding("stale_baseline", severity, message, _RECORD, _recording(pairing))
+    elif unreached := _reached(pairing.baseline) & _reached(run) - _reached(recorded):
+        message = f"{lead}: it lacks {count(len(unreached), 'part')} of the corpus that both reach."
+        yield Finding("stale_baseline", "untrusted", message, _RECORD, _recording(pairing))
+
+
+def _reached(run: Run) -> set[str]:
+    return {probe.id for probe in run.info.probes if probe.reached}
+
+
+def check_recorded_questions(pairing: Pairing) -> Iterator[Finding]:
+    """A question that the baseline lacks is never gated."""
+    if (reference := pairing.reference) is None or (
+        reference.runs_both and not reference.acceptance
+    ):
+        return
+    kept = reference.recorded
+    now = Pairing(kept.run, pairing.run, pairing.settings) if kept else pairing
+    fates = {new.id: "added" for new in now.added if not is_unlabelled(new)}
+    labelled = {result.id for result in pairing.run.results if not is_unlabelled(result)}
+    labels = [name for name in now.run.info.labels if name in now.baseline.info.labels]
+    for old, new in zip(now.before, now.after, strict=True):
+        if is_unlabelled(old) and old.id not in labelled:
+            continue
+        if new is None:
+            fates[old.id] = now.why_gone(old).kind
+        elif old.digests != new.digests and _has_new_labels(old, new, labels):
+            fates[old.id] = "edited"
+    if not fates:
+        return
+    target = reference.target
+    is_the_branchs = target is not None and (kept is not None or target.has_other_questions)
+    counts = ", ".join(f"{n:,} {fate}" for fate, n in Counter(fates.values()).items())
+    yield Finding(
+        "unrecorded_questions",
+        "untrusted" if is_the_branchs else "warn",
+        f"The baseline doesn't have today's questions ({counts}), so those aren't gated: "
+        f"{some(list(fates), 5)}.",
+        _RECORD,
+        _recording(pairing),
+        tuple(fates),
+    )
+
+
+def _has_new_labels(old: Result, new: Result, labels: list[str]) -> bool:
+    """Fields of a team's own count only where a metric reads them."""
+    is_edited = any(why.kind == "edited" for why in new.unscored.values())
+    rules = [name for name in ("must_pass", "forbidden_documents") if name in labels]
+    return is_edited or any(old.digests.get(name) != new.digests.get(name) for name in rules)
+
+
+def check_baseline_change(pairing: Pairing) -> Iterator[Finding]:
+    """A change with no acceptance can't help this branch, but it holds for every later one."""
+    if (change := baseline_change(pairing)) is None:
+        return
+    assert pairing.reference is not None
+    if pairing.reference.acceptance:
+        return
+    is_lower = bool(_watched_losses(change, pairing.words))
+    has_gained = any(c.verdict == Verdict.IMPROVED for c in pairing.comparisons)
+    message = (
+        f"This branch {'lowers' if is_lower else 'changes'} the baseline, with no acceptance. "
+    )
+    message += what_changed(change, pairing.words)
+    if change.new_origin:
+        message += " It resets the origin that slow decay is measured from."
+    is_weaker = is_lower or _rules(change) or (change.new_origin and not has_gained)
+    yield Finding("baseline_changed", "warn" if is_weaker else "note", message)
+
+
+def check_unrecorded_gain(pairing: Pairing) -> Iterator[Finding]:
+    """A branch's own baseline is held to its run by `check_recorded_scores`."""
+    reference = pairing.reference
+    if not reference or (not reference.acceptance and (reference.recorded or reference.runs_both)):
+        return
+    if gains := [c for c in pairing.comparisons if c.verdict == Verdict.IMPROVED and not c.slice]:
+        yield Finding(
+            "unrecorded_gain",
+            "warn",
+            f"The gain in {gains[0].metric} isn't in the baseline, so it can be lost again unseen.",
+            "Record it, and commit that:",
+            _recording(pairing),
+        )
+
+
+def _recording(pairing: Pairing) -> str:
+    # Recording with `baseline` would void an acceptance.
+    if pairing.reference and (acceptance := pairing.reference.acceptance):
+        return pairing.command("accept", f"reason={acceptance.reason}")
+    return pairing.command("baseline")
+
+
+def baseline_change(pairing: Pairing) -> BaselineChange | None:
+    reference = pairing.reference
+    if not reference or not reference.target or not reference.replaced or not reference.recorded:
+        return None
+    texts = reference.target.questions | {r.id: r.question for r in pairing.run.results}
+    return compare_baselines(
+        reference.replaced.run, reference.recorded.run, pairing.settings, texts
+    )
+
+
+def compare_baselines(
+    old: Run, new: Run, settings: Settings, questions: Mapping[str, str]
+) -> BaselineChange:
+    """What is given up and gained. `questions` gives the text by id, which baselines lack."""
+    pairing, by_id = Pairing(old, new, settings), {result.id: result for result in new.results}
+    was, now = ({metric.name: metric for metric in run.info.metrics} for run in (old, new))
+    primary, primaries = old.info.primary, (old.info.primary, new.info.primary)
+    means = [
+        _moved(pairing, name, was.get(name), now.get(name))
+        for name in dict.fromkeys([*primaries, *was, *now])
+    ]
+    changes = [SettingChange("metrics.primary", *primaries)] if len(set(primaries)) > 1 else []
+    changes += changed_settings(old.info, new.info, new.info.config)
+    changes += [
+        SettingChange(f"definition of {name}", was[name].definition, now[name].definition)
+        for name in was
+        if name in now and was[name].definition != now[name].definition
+        if now[name].judge or name in primaries
+    ]
+    dropped = [
+        DroppedQuestion(
+            before.id,
+            questions.get(before.id, ""),
+            fate,
+            before.scores.get(primary),
+            by_id[before.id].scores.get(primary) if before.id in by_id else None,
+        )
+        for before, after in zip(pairing.before, pairing.after, strict=True)
+        if (fate := _fate(pairing, before, after))
+    ]
+    return BaselineChange(
+        metrics=[mean for mean in means if (mean.before, mean.after) != (None, None)],
+        questions=dropped,
+        added=len(pairing.added),
+        settings=changes,
+        new_origin=origin_of(old).run_id != origin_of(new).run_id
+        or any(_origins_differ(*pair, primary) for pair in pairing.pairs),
+        questions_before=len(old.results),
+    )
+
+
+def _moved(pairing: Pairing, name: str, old: Metric | None, new: Metric | None) -> MovedMean:
+    def mean(run: Run) -> float | None:
+        scores = [result.scores[name] for result in run.results if name in result.scores]
+        return float(np.mean(scores)) if scores else None
+
+    was, now = pairing.scores(name)
+    changes = (now - was)[~np.isnan(now - was)]
+    if not (old and new and old.definition == new.definition):
+        changes = changes[:0]
+    delta = float(changes.mean()) if len(changes) else None
+    is_amount = any(metric.lower_is_better for metric in (old, new) if metric)
+    return MovedMean(
+        name, mean(pairing.baseline), mean(pairing.run), delta, len(changes), is_amount
+    )
+
+
+def _origins_differ(old: Result, new: Result, metric: str) -> bool:
+    was, now = ((result.scores | result.origin).get(metric) for result in (old, new))
+    return was is not None and now is not None and abs(was - now) > TOLERANCE
+
+
+def _fate(pairing: Pairing, old: Result, new: Result | None) -> str | None:
+    if new is None:
+        return pairing.why_gone(old).kind
+    return next((why.kind for name, why in new.unscored.items() if name in old.scores), None)
+
+
+def what_changed(change: BaselineChange | None, metric_words: MetricWords) -> str:
+    """The first watched loss, or else the primary's means; then the questions and the rule."""
+    if change is None:
+        return "The target had nothing to compare with."
+    means = (*_watched_losses(change, metric_words), *change.metrics[:2])
+    parts = [
+        metric_words.change(mean.metric, mean.before, mean.after)
+        for mean in means
+        if mean.before is not None and mean.after is not None
+    ][:1]
+    parts = parts or ["the metrics were replaced" if change.metrics else "it has no scores"]
+    if change.questions:
+        parts.append(f"the questions changed: {fates(change)}")
+    if rules := _rules(change):
+        parts.append(f"it changes {some(rules, _MOST_NAMED)} for later merges")
+    return " ".join(map(sentence, parts))
+
+
+def fates(change: BaselineChange) -> str:
+    counted = Counter(FATES.get(question.fate, question.fate) for question in change.questions)
+    counts = ", ".join(f"{n:,} {fate}" for fate, n in counted.items())
+    return f"{counts}, of the target's {change.questions_before:,}"
+
+
+def _watched_losses(change: BaselineChange, metric_words: MetricWords) -> list[MovedMean]:
+    """What was given up on either side's gated metrics, or by declining more."""
+    watched = *(mean.metric for mean in change.metrics[:1]), *metric_words.gated, ANSWER_RATE
+    return [mean for mean in change.metrics if mean.is_loss and mean.metric in watched]
+
+
+def _rules(change: BaselineChange) -> list[str]:
+    return [c.key for c in change.settings if role_of(c.key) in OF_THE_RULE]

@@ -1,0 +1,184 @@
+"""The checks that need no statistics: what a team has ruled out, and what is plainly broken."""
+
+from collections.abc import Iterator
+from statistics import fmean, median
+
+from ragci.gate.comparable import is_comparable, limits_of
+from ragci.gate.finding import Finding
+from ragci.gate.pairing import Pairing
+from ragci.model.run import NANODOLLARS, Result
+from ragci.text.wording import count, number, sentence, share, some
+
+LATENCY = "latency_ms"
+RULE_LABELS = ("must_pass", "forbidden_documents")
+_NOTICEABLE_MS = 20
+"""Shorter times differ severalfold between machines."""
+_THIN_CHARS = 100
+_KEPT_DOCUMENTS = 0.6
+
+
+def check_must_pass(pairing: Pairing) -> Iterator[Finding]:
+    """The mark on either side counts, so a branch can't drop it along with the score."""
+    marked = {r.id for r in (*pairing.before, *pairing.run.results) if "must_pass" in r.digests}
+    worse: dict[str, str] = {}
+    for column in pairing.columns if marked else ():
+        failed = [at for at, why in column.missing.items() if why.kind == "pipeline"]
+        for at in (*column.worse, *failed) if not column.metric.lower_is_better else ():
+            if (id_ := pairing.before[at].id) in marked:
+                after = "no score" if at in failed else number(column.after[at])
+                change = f"{column.metric.name} {number(column.before[at])} -> {after}"
+                worse.setdefault(id_, f"{id_} ({change})")
+    if worse:
+        yield Finding(
+            "must_pass",
+            "block",
+            f"Of the {count(len(marked), 'question')} marked must_pass, {len(worse):,} got worse: "
+            f"{some(list(worse.values()), 5)}.",
+            questions=tuple(worse),
+        )
+
+
+def check_forbidden(pairing: Pairing) -> Iterator[Finding]:
+    """Whatever the baseline did."""
+    ruled = [result for result in pairing.run.results if "forbidden_documents" in result.digests]
+    if leaks := [result for result in ruled if result.forbidden]:
+        named = [f"{result.id} got {some(result.forbidden or (), 2)}" for result in leaks]
+        yield Finding(
+            "forbidden_documents",
+            "block",
+            f"A forbidden document came back for {share(len(leaks), len(ruled), 'question')} with "
+            f"that rule: {some(named, 3)}.",
+            "Mend the pipeline's filter, or change those questions' forbidden_documents.",
+            questions=tuple(result.id for result in leaks),
+        )
+    if blind := [r.id for r in ruled if r.forbidden is None and r.id not in pairing.new_crashes]:
+        yield Finding(
+            "unknown_documents",
+            "untrusted",
+            f"For {share(len(blind), len(ruled), 'question')} with forbidden_documents, nothing "
+            "shows which documents the results are from.",
+            "Return each chunk or citation with its doc_id, or set corpus.path.",
+            questions=tuple(blind),
+        )
+
+
+def check_rules_kept(pairing: Pairing) -> Iterator[Finding]:
+    """One question is within `gate.max_missing`, but one that carries a rule is never spare."""
+    now, lost = {result.id: result for result in pairing.run.results}, []
+    unscored = {
+        at for c in pairing.columns for at, why in c.missing.items() if why.kind != "pipeline"
+    }
+    for at, (old, partner) in enumerate(zip(pairing.before, pairing.after, strict=True)):
+        digests = now[old.id].digests if old.id in now else {}
+        rules = [label for label in RULE_LABELS if label in old.digests]
+        is_changed = any(old.digests[label] != digests.get(label) for label in rules)
+        if is_changed or (rules and partner is None) or ("must_pass" in digests and at in unscored):
+            lost.append(old.id)
+    if lost:
+        yield Finding(
+            "rule_dropped",
+            "untrusted",
+            f"The must_pass or forbidden_documents of {count(len(lost), 'question')} no longer "
+            f"holds as recorded: {some(lost, 5)}. The rule or the question was edited or removed, "
+            "or it can't be scored.",
+            questions=tuple(lost),
+        )
+
+
+def check_limits(pairing: Pairing) -> Iterator[Finding]:
+    for limit in limits_of(pairing.run.info, pairing.settings):
+        metric, words = limit.metric, pairing.words
+        scores = [r.scores[metric.name] for r in pairing.run.results if metric.name in r.scores]
+        if not scores:
+            message = f"{limit.key} can't be checked: no question has a score for {metric.name}."
+            advice = "Have the pipeline return what the metric needs, or remove the limit."
+            yield Finding(limit.kind, "untrusted", message, advice)
+        elif limit.is_past(mean := fmean(scores)):
+            side = "most" if metric.lower_is_better else "least"
+            column = pairing.column(metric)
+            worse = column.worse if is_comparable(pairing.baseline.info, metric) else []
+            yield Finding(
+                limit.kind,
+                "block",
+                f"{sentence(words.level(metric.name, mean))} It must be at {side} "
+                f"{words.value(metric.name, limit.value)} ({limit.key}), whatever the baseline.",
+                f"To allow this, change {limit.key} in ragci.yaml before you accept it.",
+                questions=tuple(pairing.before[at].id for at in worse),
+            )
+
+
+def check_growth(pairing: Pairing) -> Iterator[Finding]:
+    """Scores alone would reward the whole corpus as one chunk, or a hundred calls a question."""
+    most = pairing.settings.gate.max_growth
+    amounts = {"context": ("context_chars", 1.0), "cost": ("cost_usd", NANODOLLARS)}
+    for size, (name, unit) in amounts.items():
+        before, after = pairing.mean_sizes(size)
+        if most is not None and after > most * before > 0:
+            change = pairing.words.change(name, before / unit, after / unit)
+            yield Finding(
+                f"{size}_growth",
+                "block",
+                f"{sentence(change)} That is {after / before:,.1f} times as much, and "
+                f"gate.max_growth allows {most:g}.",
+                questions=_most_grown(pairing, size),
+            )
+
+
+def check_latency(pairing: Pairing) -> Iterator[Finding]:
+    """Machines differ, so across jobs only a large slowdown tells, and it blocks only if gated."""
+    before, after = median_latencies(pairing)
+    if (most := pairing.settings.gate.max_growth) and after > most * before + _NOTICEABLE_MS:
+        is_gated = any(metric.name == LATENCY for metric in pairing.named)
+        yield Finding(
+            "latency_growth",
+            "block" if is_gated else "warn",
+            f"A typical question takes {after:,.0f} ms, up from {before:,.0f}: over {most:g} times "
+            "as long (gate.max_growth).",
+            "If only the machine is slower, record the baseline on one like this.",
+            questions=_most_grown(pairing, LATENCY),
+        )
+
+
+def median_latencies(pairing: Pairing) -> tuple[float, float]:
+    timed = [pair for pair in pairing.pairs if all(LATENCY in r.scores for r in pair)]
+    before, after = ([pair[side].scores[LATENCY] for pair in timed] or [0.0] for side in (0, 1))
+    return median(before), median(after)
+
+
+def _most_grown(pairing: Pairing, name: str) -> tuple[str, ...]:
+    """`name` is that of a size or of a score."""
+
+    def amount(result: Result) -> float:
+        return result.sizes.get(name) or result.scores.get(name, 0)
+
+    growth = {new.id: amount(new) - amount(old) for old, new in pairing.pairs}
+    return tuple(sorted((id_ for id_ in growth if growth[id_] > 0), key=lambda id_: -growth[id_]))
+
+
+def check_thin_chunks(pairing: Pairing) -> Iterator[Finding]:
+    """A label that names only a document is met by any scrap of it."""
+    judged = [new for _, new in pairing.pairs if new.chunk_chars is not None]
+    if 2 * len(judged) <= len(pairing.pairs):
+        return
+    before, after = pairing.mean_sizes("context")
+    length = fmean(result.chunk_chars or 0 for result in judged)
+    if 0 < length < _THIN_CHARS and after < before / 2:
+        yield Finding(
+            "thin_chunks",
+            "block",
+            f"The chunks are now about {length:.0f} characters long, and a question gets "
+            f"{after:,.0f} in all, down from {before:,.0f}. The labels name only documents, so the "
+            "scores can't show what that loses.",
+        )
+
+
+def check_corpus(pairing: Pairing) -> Iterator[Finding]:
+    """Deleted documents leave no probe to fail, and make the rest easier to search."""
+    old, new = pairing.baseline.info.documents, pairing.run.info.documents
+    if old and new and new.count <= min(_KEPT_DOCUMENTS * old.count, old.count - 2):
+        yield Finding(
+            "corpus_shrank",
+            "untrusted",
+            f"The corpus has {count(new.count, 'document')}, down from {old.count:,}.",
+            "Restore the documents, or mend corpus.path.",
+        )
