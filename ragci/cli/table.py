@@ -35,6 +35,14 @@ COMMANDS = {
         "always",
         reports=True,
     ),
+    "explain": CommandInfo(
+        "explain.command",
+        "Find out why questions fail today, and what to fix first.",
+        ("", "report=html", "runner.answers=true"),
+        (*_RUNNING, "report"),
+        "always",
+        reports=True,
+    ),
     "baseline": CommandInfo(
         "gate.baseline",
         "Record what the gate compares against.",

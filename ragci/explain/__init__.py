@@ -1,1 +1,1 @@
-"""`ragci explain`: why questions fail today."""
+"""`ragci explain`: why questions fail today, found by experiment, and what to try first."""

@@ -1,53 +1,30 @@
 """Changed questions and their causes, in words."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import msgspec
 
+from ragci.gate.causes import CAUSE_OF_FAILURE
 from ragci.gate.changes import UNSTEADY
-from ragci.gate.records import Cause, Collapse, Diff, QuestionChange, SettingChange
-from ragci.model.case import Case
+from ragci.gate.records import Collapse, Diff, QuestionChange, SettingChange
+from ragci.gate.words import label, standing
 from ragci.report.metric_words import percent
-from ragci.report.view import Block, Paragraph, Shifts, Table, Tally
-from ragci.text.wording import number, share, shortened, some
+from ragci.report.view import (
+    Block,
+    Change,
+    Changes,
+    Paragraph,
+    QuestionRow,
+    Questions,
+    RunFile,
+    Table,
+    Tally,
+    Tone,
+)
+from ragci.stats.rule import Comparison, Verdict
+from ragci.text.wording import count, share, shortened, some
 
-
-class Phrases(NamedTuple):
-    label: str
-    of_one: str
-    of_many: str
-
-
-def _passive(label: str, predicate: str | None = None) -> Phrases:
-    return Phrases(label, f"was {predicate or label}", f"were {predicate or label}")
-
-
-def _active(label: str, predicate: str | None = None) -> Phrases:
-    return Phrases(label, predicate or label, predicate or label)
-
-
-CAUSES = {
-    Cause.FELL_BELOW_K: _active(
-        "fell below the cut-off", "had the passage ranked too low to count"
-    ),
-    Cause.CHUNK_BOUNDARY: _passive("cut by a chunk boundary"),
-    Cause.WRONG_PART: _active(
-        "right document, wrong part", "got the right document but the wrong part"
-    ),
-    Cause.DOCUMENT_NOT_RETRIEVED: _active("document not retrieved", "didn't get the document"),
-    Cause.PASSAGE_NOT_RETRIEVED: _active("passage not retrieved", "didn't get the passage"),
-    Cause.RANKED_LOWER: _passive("ranked lower"),
-    Cause.DILUTED: _passive("diluted by other text"),
-    Cause.ANCHOR_STALE: _active("passage gone", "lost the passage from the documents"),
-    Cause.PIPELINE_FAILED: _active("pipeline failed", "failed in the pipeline"),
-    Cause.ANSWERED_BADLY: _passive("retrieved but answered badly"),
-    Cause.ANSWER_WORSE: _passive("answered worse"),
-    Cause.COST_MORE: _active("cost more", "took more time, context or money"),
-    Cause.SCORED_LOWER: _active("scored lower", "scored lower with no passage lost"),
-}
-_LOSES_THE_SCORE = (Cause.ANCHOR_STALE, Cause.PIPELINE_FAILED)
-_MOST_COLLAPSES, _MOST_STRATA = 5, 12
+_MOST_COLLAPSES, _MOST_STRATA, _MOST_INTERVALS = 5, 12, 5
 MOST_ROWS = 50
 """Of questions in a table: no text format shows more."""
 
@@ -58,7 +35,7 @@ def tally(diff: Diff, primary: str | None = None, is_gain: bool = False) -> list
         return []
     total = sum(cause.questions for cause in causes)
     compared = sum(row.before is not None or row.cause is not None for row in diff.questions)
-    unscored = [cause.cause in _LOSES_THE_SCORE for cause in causes]
+    unscored = [cause.cause in CAUSE_OF_FAILURE.values() for cause in causes]
     lost = "lost its score" if total == 1 else "lost their score"
     fate = lost if all(unscored) else f"got worse or {lost}" if any(unscored) else "got worse"
     metrics = dict.fromkeys(row.metric for row in diff.questions if row.cause)
@@ -75,18 +52,12 @@ def tally(diff: Diff, primary: str | None = None, is_gain: bool = False) -> list
     if len(causes) > 1:
         why = "; ".join(
             f"{c.questions:,}{f' of the {total:,}' * (c is causes[0])} "
-            + _predicate(c.cause, c.questions)
+            + c.cause.predicate(c.questions)
             for c in causes
         )
     else:
-        why = (
-            f"{'That one' if total == 1 else f'All {total:,}'} {_predicate(causes[0].cause, total)}"
-        )
-    return [Tally(f"{counts}. {why}.", [(CAUSES[c.cause].label, c.questions) for c in causes])]
-
-
-def _predicate(cause: Cause, questions: int) -> str:
-    return CAUSES[cause].of_one if questions == 1 else CAUSES[cause].of_many
+        why = f"{'That one' if total == 1 else f'All {total:,}'} {causes[0].cause.predicate(total)}"
+    return [Tally(f"{counts}. {why}.", [(c.cause.label, c.questions) for c in causes])]
 
 
 def part_name(part: Collapse) -> str:
@@ -108,12 +79,48 @@ def collapses(collapsed: Sequence[Collapse]) -> list[Block]:
 
 
 def strata(diff: Diff) -> list[Block]:
-    if not diff.strata:
+    """The slices whose means suffered most, the worst first."""
+    if not (shifts := diff.strata):
         return []
-    title = f"{diff.strata[0].metric} by slice (the questions with one tag)"
-    if len(diff.strata) > _MOST_STRATA:
-        title += f": the {_MOST_STRATA} of {len(diff.strata):,} that lost most"
-    return [Shifts(title, sorted(diff.strata, key=lambda s: s.better - s.worse)[:_MOST_STRATA])]
+    title = f"{shifts[0].metric} by slice (the questions with one tag)"
+    if len(shifts) > _MOST_STRATA:
+        title += f": the {_MOST_STRATA} of {len(shifts):,} that lost most"
+    # The counts show which way is better: a latency gets worse as it rises.
+    sign = -1 if sum((s.after - s.before) * (s.better - s.worse) for s in shifts) < 0 else 1
+    gains = {shift.name: round(sign * (shift.after - shift.before), 9) for shift in shifts}
+    rows = [
+        Change(s.name, s.before, s.after, _tone(gains[s.name]), count(s.n, "question"))
+        for s in sorted(shifts, key=lambda s: (gains[s.name], -s.n))[:_MOST_STRATA]
+    ]
+    return [Changes(title, rows)]
+
+
+def _tone(gain: float) -> Tone:
+    return "bad" if gain < 0 else "good" if gain else "plain"
+
+
+def most_telling(comparisons: Sequence[Comparison]) -> list[Comparison]:
+    """The whole set first, then the slices that block, and then the most harmed."""
+    return sorted(
+        comparisons,
+        key=lambda c: (1, c.verdict != Verdict.REGRESSION, c.gain) if c.slice else (0, False, 0),
+    )
+
+
+def intervals(
+    title: str, comparisons: Sequence[Comparison], whole: Verdict | None = None
+) -> Changes:
+    """`whole` is the verdict on the result as a whole."""
+    slices = sum(bool(c.slice) for c in comparisons)
+    if slices > _MOST_INTERVALS:
+        title += f": the worst {_MOST_INTERVALS} of {slices:,} slices"
+    rows = []
+    for c in most_telling(comparisons)[: len(comparisons) - slices + _MOST_INTERVALS]:
+        remark, tone = standing(c, whole)
+        harm, unit = (c.min_effect, c.metric) if c.lower_is_better else (-c.min_effect, "")
+        ends = c.ci_low, c.ci_high
+        rows.append(Change(label(c), c.baseline, c.candidate, tone, remark, ends, harm, unit))
+    return Changes(title, rows)
 
 
 def settings_table(
@@ -129,34 +136,24 @@ def setting_text(value: object) -> str:
     return shortened(value if isinstance(value, str) else msgspec.json.encode(value).decode(), 400)
 
 
-def rank_change(before: Sequence[int | None], after: Sequence[int | None]) -> str:
-    return f"{ranks(before)} -> {ranks(after)}"
+def question_row(row: QuestionChange) -> QuestionRow:
+    return QuestionRow(
+        row.id,
+        row.question,
+        row.change,
+        row.metric,
+        row.before,
+        row.after,
+        row.ranks_before,
+        row.ranks_after,
+        row.cause.label if row.cause else "",
+        row.detail,
+        row.explanations,
+        row.documents,
+        row.strata,
+        row.asked_with,
+    )
 
 
-def ranks(found: Sequence[int | None]) -> str:
-    return ",".join(str(rank or "-") for rank in found[:5]) + ("…" * (len(found) > 5)) or "-"
-
-
-def cause_label(cause: Cause | None) -> str:
-    return CAUSES[cause].label if cause else ""
-
-
-def score_change(row: QuestionChange) -> str:
-    text = f"{row.metric} {number(row.before)} -> {number(row.after)}"
-    if row.ranks_before or row.ranks_after:
-        text += f", rank {rank_change(row.ranks_before, row.ranks_after)}"
-    return text
-
-
-def reason(row: QuestionChange) -> str:
-    return ": ".join(filter(None, (cause_label(row.cause), row.detail)))
-
-
-def change_in_words(row: QuestionChange) -> str:
-    return "; ".join(filter(None, (score_change(row), reason(row))))
-
-
-def case_context(case: Case) -> list[tuple[str, str]]:
-    """What the pipeline is told besides the question."""
-    turns = [(f"Earlier, {turn.role}", turn.content) for turn in case.history]
-    return [*((name, str(value)) for name, value in case.inputs.items()), *turns]
+def question_list(diff: Diff, after: RunFile, before: RunFile, sides: tuple[str, str]) -> Questions:
+    return Questions([*map(question_row, diff.questions)], after, before, sides)

@@ -6,11 +6,10 @@ from math import isnan
 
 from msgspec.structs import replace
 
-from ragci.gate.causes import find_cause, new_decline
+from ragci.gate.causes import CAUSE_OF_FAILURE, find_cause, new_decline, worst_trial
 from ragci.gate.pairing import Column, Pairing
 from ragci.gate.parts import shift_of
 from ragci.gate.records import (
-    Cause,
     CauseCount,
     Diff,
     Direction,
@@ -24,8 +23,8 @@ from ragci.model.run import Result, Run, Score
 from ragci.model.run_file import StoredRun
 from ragci.model.trace import Observation
 from ragci.stats.resampling import TOLERANCE
+from ragci.text.answers import without_thinking
 
-_CAUSE_OF_FAILURE = {"pipeline": Cause.PIPELINE_FAILED, "stale": Cause.ANCHOR_STALE}
 _ORDER: tuple[Direction, ...] = ("worse", "unscored", "better", "added", "same")
 UNSTEADY = "it varies by itself"
 
@@ -46,9 +45,7 @@ def compare_runs(pairing: Pairing, after: StoredRun, quote: bool = False) -> Dif
     for seen in after.observations(wanted) if wanted else ():
         row, target = rows[seen.question.case.id], None
         if row.id in worse:
-            # The trial that shows the loss best.
-            if len(scores := pairs[row.id][1].trials.get(row.metric, ())) == len(seen.others) + 1:
-                seen = (seen, *seen.others)[scores.index(min(scores))]
+            seen = worst_trial(seen, pairs[row.id][1], row.metric)
             cause, detail, target = find_cause(by_name[row.metric], *pairs[row.id], seen, threshold)
             row = replace(row, cause=cause, detail=detail)
         rows[row.id] = _with_quotes(row, seen, target) if quote else row
@@ -129,7 +126,7 @@ def _row(
         None if isnan(now) else now,
         old.ranks,
         new.ranks if new else (),
-        _CAUSE_OF_FAILURE.get(failure.kind) if failure and change != "same" else None,
+        CAUSE_OF_FAILURE.get(failure.kind) if failure and change != "same" else None,
         failure.reason if failure else detail,
         new.explanations if new else {},
         (new or old).documents,
@@ -156,7 +153,7 @@ def _with_quotes(row: QuestionChange, seen: Observation, target: int | None) -> 
         ranked = enumerate(trace.retrieval.all_chunks, 1)
         if chunk := next((chunk for rank, chunk in ranked if rank not in relevant), None):
             instead = Quote.of(chunk.text, chunk.doc_id)
-    answer = Quote.of(trace.answer.text) if trace.answer else None
+    answer = Quote.of(without_thinking(trace.answer.text)) if trace.answer else None
     return replace(row, passage=passage, instead=instead, answer=answer)
 
 

@@ -14,6 +14,7 @@ from ragci.engine.scoring import strata_of
 from ragci.errors import InputError, UntrustworthyError
 from ragci.gate.accept import way_to_accept
 from ragci.gate.against import MergeBaseError, MergeBaseRun, MergeBaseRunner
+from ragci.gate.change_words import question_list
 from ragci.gate.changes import at_equal_budget, compare_runs
 from ragci.gate.checks import check_comparable
 from ragci.gate.comparable import changed_settings, named_metrics
@@ -31,7 +32,7 @@ from ragci.io import git
 from ragci.model.run import Run
 from ragci.model.run_file import StoredRun
 from ragci.report.outcome import Outcome
-from ragci.report.view import Questions, RunFile
+from ragci.report.view import RunFile
 from ragci.stats.rule import Verdict
 
 OUTPUT = Decision
@@ -223,7 +224,7 @@ def _outcome(pairing: Pairing, decision: Decision, stored: StoredRun) -> Outcome
             diff = compare_runs(given_up, stored)
             before, sides = reference.replaced, ("Target", "Now")
     after = RunFile(str(reference.project.root / run_path(reference.project)), diff.after_id)
-    questions = Questions(diff.questions, after, RunFile(str(before.traces), diff.before_id), sides)
+    questions = question_list(diff, after, RunFile(str(before.traces), diff.before_id), sides)
     has_warning = any(finding.severity == "warn" for finding in decision.findings)
     warn_code = settings.gate.warn_code if has_warning and decision.status == "ok" else 0
     view = gate_view(decision, pairing, diff, questions)

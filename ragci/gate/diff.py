@@ -170,8 +170,8 @@ def diff_view(
 def _entry(row: QuestionChange) -> Entry:
     said = row.explanations.get(row.metric, "")
     fields = [
-        ("score", change_view.score_change(row)),
-        ("cause", change_view.reason(row)),
+        ("score", change_view.question_row(row).score_change),
+        ("cause", change_view.question_row(row).reason),
         ("passage", _quoted(row.passage, "the whole document")),
         ("instead", _quoted(row.instead, "")),
         ("answer", _quoted(row.answer, "(empty)")),
@@ -210,7 +210,7 @@ OUTPUT = Diff
 def execute(project: Project) -> Outcome:
     diff, metric, before, after = diff_runs(project)
     files = RunFile(str(after.traces), diff.after_id), RunFile(str(before.traces), diff.before_id)
-    questions = Questions(diff.questions, *files, ("Before", "After"))
+    questions = change_view.question_list(diff, *files, ("Before", "After"))
     changes = changed_settings(before.run.info, after.run.info, {}, project.root)
     names, limit = (before.name, after.name), project.settings.diff.limit
     words = MetricWords([metric], project.settings)

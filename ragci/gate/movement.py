@@ -11,6 +11,7 @@ from ragci.metrics.digests import PIPELINE_INPUTS, is_unlabelled
 from ragci.model.run import Result, Run
 from ragci.model.run_file import StoredRun
 from ragci.model.trace import Observation
+from ragci.text.answers import without_thinking
 from ragci.text.tokens import words
 
 
@@ -51,7 +52,7 @@ def _movement(old: Observation, new: Observation) -> Movement:
     shares = [_distance(_content(before), _content(after))] if before or after else []
     answers: list[Quote] = []
     if was.answer and now.answer:
-        texts = was.answer.text, now.answer.text
+        texts = without_thinking(was.answer.text), without_thinking(now.answer.text)
         shares.append(_distance(*(dict.fromkeys(words(text), 1.0) for text in texts)))
         answers = [Quote.of(text) for text in texts if shares[-1]]
     moved = round(sum(shares) / max(1, len(shares)), 4)

@@ -1,8 +1,8 @@
 """How questions changed between two runs, and why."""
 
-from enum import StrEnum
 from typing import Any, Literal, TypeAlias
 
+from ragci.gate.causes import Cause
 from ragci.gate.finding import Finding, Status, status_of
 from ragci.model.run import Origin, Problem, Variation
 from ragci.record import Record, SparseRecord
@@ -12,22 +12,6 @@ from ragci.text.wording import number, shortened
 Direction: TypeAlias = Literal["worse", "unscored", "better", "added", "same"]
 
 _QUOTED_CHARS = 300
-
-
-class Cause(StrEnum):
-    FELL_BELOW_K = "fell_below_k"
-    CHUNK_BOUNDARY = "chunk_boundary"
-    WRONG_PART = "wrong_part"
-    DOCUMENT_NOT_RETRIEVED = "document_not_retrieved"
-    PASSAGE_NOT_RETRIEVED = "passage_not_retrieved"
-    RANKED_LOWER = "ranked_lower"
-    DILUTED = "diluted"
-    ANCHOR_STALE = "anchor_stale"
-    PIPELINE_FAILED = "pipeline_failed"
-    ANSWERED_BADLY = "answered_badly"
-    ANSWER_WORSE = "answer_worse"
-    COST_MORE = "cost_more"
-    SCORED_LOWER = "scored_lower"
 
 
 class Quote(SparseRecord, frozen=True):

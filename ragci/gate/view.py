@@ -22,12 +22,12 @@ from ragci.report.view import (
     Check,
     Commands,
     Figure,
-    Intervals,
     Paragraph,
     Questions,
     Table,
     Tone,
     View,
+    rank_change,
 )
 from ragci.stats.rule import Comparison, Verdict
 from ragci.text.wording import (
@@ -253,16 +253,18 @@ def _compared(
 ) -> list[Block]:
     level = f"{100 - 100 * alpha:g}% interval"
     columns = ["metric", "baseline", "now", "change", level, "p", "better", "worse", "same", "of"]
+    comparisons = change_words.most_telling(comparisons)
     rows = [_cells(c) for c in comparisons]
     if len(comparisons) > 1 and verdict != Verdict.UNTRUSTWORTHY:
         columns.append("verdict")
         for row, c in zip(rows, comparisons, strict=True):
             row.append(words.standing(c, verdict)[0])
-    table = Table(title, columns, rows, tuple(range(1, 10)), detail=True)
+    table = Table(title, columns, rows, tuple(range(1, 10)), short=8, detail=True)
     if verdict == Verdict.UNTRUSTWORTHY:
         # The test didn't decide this result, so its plot would only mislead.
         return [table]
-    return [Intervals(f"{title or 'Change'}, with its {level}", comparisons, verdict), table]
+    title = f"{title or 'Change'}, with its {level}"
+    return [change_words.intervals(title, comparisons, verdict), table]
 
 
 def _cells(c: Comparison) -> list[str]:
@@ -287,8 +289,8 @@ def _worse(changes: Sequence[ScoreChange], is_regression: bool) -> Table:
             c.id,
             shortened(c.question, _QUESTION_CHARS) + aside(c.asked_with),
             f"{c.metric} {score}" if len(metrics) > 1 else score,
-            *([change_words.rank_change(c.ranks_before, c.ranks_after)] if has_ranks else []),
-            change_words.cause_label(c.cause),
+            *([rank_change(c.ranks_before, c.ranks_after)] if has_ranks else []),
+            c.cause.label if c.cause else "",
         ]
 
     columns = ["id", "question", "score" if len(metrics) > 1 else metrics[0]]

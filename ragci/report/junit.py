@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from xml.etree import ElementTree
 
-from ragci.gate.change_words import change_in_words
 from ragci.report.terminal import print_view
 from ragci.report.view import Check, Questions, View
 from ragci.text.wording import aside, printable, shortened
@@ -61,7 +60,7 @@ def _worse_questions(view: View) -> list[Check]:
             f"question {row.id}: {shortened(' '.join(row.question.split()), 200)}"
             + aside(row.asked_with),
             "failure",
-            change_in_words(row),
+            "; ".join(filter(None, (row.score_change, row.reason))),
         )
         for row in worse[:_MOST_QUESTIONS]
     ]

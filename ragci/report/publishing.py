@@ -13,7 +13,7 @@ from ragci.engine.project import Project
 from ragci.errors import InputError, RagciError
 from ragci.io.files import STATE_DIR, Root, replacing
 from ragci.io.secrets import redact
-from ragci.model.formats import Format
+from ragci.model.formats import Format, Json
 from ragci.report.files import FileReport, Report
 from ragci.report.view import Paragraph, View
 
@@ -24,7 +24,16 @@ class LastFile(msgspec.Struct):
     view: View
 
 
-LAST = Format("last", 1, LastFile, "Run the command again, such as `ragci gate`.")
+def _from_version_1(stored: Json) -> Json:
+    """Its words and tables stay. Running the command again brings back the rest."""
+    view, drawn = stored["view"], ("Intervals", "Shifts", "Questions", "Form")
+    view["blocks"] = [block for block in view["blocks"] if block["type"] not in drawn]
+    return stored
+
+
+LAST = Format(
+    "last", 2, LastFile, "Run the command again, such as `ragci gate`.", {1: _from_version_1}
+)
 
 
 class Publisher:

@@ -3,11 +3,11 @@
 All strings are plain text, and may hold anything that a user typed: each renderer escapes them.
 """
 
+from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
-from ragci.gate.records import QuestionChange, Shift
 from ragci.record import Record
-from ragci.stats.rule import Comparison, Verdict
+from ragci.text.wording import number
 
 Tone: TypeAlias = Literal["plain", "good", "warning", "bad"]
 Ending: TypeAlias = Literal["ok", "regression", "untrustworthy", "error"]
@@ -116,20 +116,28 @@ class Losses(Record, frozen=True, tag=True):
     rows: list[Loss]
 
 
-class Intervals(Record, frozen=True, tag=True):
-    """Only HTML draws these: each change against zero and `min_effect`."""
+class Change(Record, frozen=True):
+    """A mean before and after."""
+
+    name: str
+    before: float
+    after: float
+    tone: Tone
+    remark: str
+    """Stands beside the name: its verdict, or how many questions it has."""
+    interval: tuple[float, float] | None = None
+    """Of the difference, where that was tested."""
+    harm: float = 0
+    """The difference from which it matters: below 0 where higher is better."""
+    unit: str = ""
+    """Changes in one unit share an axis. Empty for a share."""
+
+
+class Changes(Record, frozen=True, tag=True):
+    """Only HTML draws these: tested ones as intervals around zero, others as two dots."""
 
     title: str
-    comparisons: list[Comparison]
-    verdict: Verdict | None = None
-    """That of the result as a whole."""
-
-
-class Shifts(Record, frozen=True, tag=True):
-    """Only HTML draws these: means before and after, side by side."""
-
-    title: str
-    shifts: list[Shift]
+    rows: list[Change]
 
 
 class RunFile(Record, frozen=True):
@@ -139,10 +147,50 @@ class RunFile(Record, frozen=True):
     id: str
 
 
+class QuestionRow(Record, frozen=True, array_like=True, gc=False):
+    """One question of a list. `page.js` names these fields in this order."""
+
+    id: str
+    question: str
+    change: str
+    """`worse`, `unscored`, `better`, `added` or `same`."""
+    metric: str
+    before: float | None
+    after: float | None
+    ranks_before: tuple[int | None, ...]
+    ranks_after: tuple[int | None, ...]
+    cause: str
+    detail: str
+    explanations: dict[str, str]
+    documents: tuple[str, ...]
+    strata: dict[str, str]
+    asked_with: str
+
+    @property
+    def score_change(self) -> str:
+        text = f"{self.metric} {number(self.before)} -> {number(self.after)}"
+        ranks = rank_change(self.ranks_before, self.ranks_after)
+        has_ranks = self.ranks_before or self.ranks_after
+        return f"{text}, rank {ranks}" if has_ranks else text
+
+    @property
+    def reason(self) -> str:
+        return ": ".join(filter(None, (self.cause, self.detail)))
+
+
+def rank_change(before: Sequence[int | None], after: Sequence[int | None]) -> str:
+    return f"{_ranks(before)} -> {_ranks(after)}"
+
+
+def _ranks(ranks: Sequence[int | None]) -> str:
+    listed = ",".join(str(rank or "-") for rank in ranks[:5]) or "-"
+    return f"{listed}…" if len(ranks) > 5 else listed
+
+
 class Questions(Record, frozen=True, tag=True):
     """Every question. It holds no chunks: only HTML shows those, and reads them itself."""
 
-    rows: list[QuestionChange]
+    rows: list[QuestionRow]
     after: RunFile
     before: RunFile | None = None
     """None where one run is shown alone."""
@@ -167,17 +215,7 @@ class Form(Record, frozen=True, tag=True):
 
 
 Block: TypeAlias = (
-    Form
-    | Paragraph
-    | Commands
-    | Table
-    | Chart
-    | Entries
-    | Tally
-    | Losses
-    | Intervals
-    | Shifts
-    | Questions
+    Form | Paragraph | Commands | Table | Chart | Entries | Tally | Losses | Changes | Questions
 )
 
 

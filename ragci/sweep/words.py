@@ -8,6 +8,7 @@ from itertools import chain
 from msgspec.structs import replace
 
 from ragci.config.settings import Settings
+from ragci.gate.change_words import intervals
 from ragci.report.summary import problem_paragraphs
 from ragci.report.view import (
     CURRENT,
@@ -15,7 +16,6 @@ from ragci.report.view import (
     Chart,
     Commands,
     Figure,
-    Intervals,
     Paragraph,
     Point,
     Series,
@@ -55,7 +55,7 @@ def sweep_view(result: SweepResult, settings: Settings) -> View:
     blocks += [Paragraph(note) for note in result.notes]
     blocks += _adoption(result, settings.sweep.winner_out) if adopt else []
     if tested := [test.comparison for test in result.tests if test.advantage and test.comparison]:
-        blocks.append(Intervals("The winner against the current settings", tested[-1:]))
+        blocks.append(intervals("The winner against the current settings", tested[-1:]))
     blocks += _extrapolation(result.extrapolation, result.metric)
     if len(scored) > 1:
         blocks += [_frontier(result, scored), *_cost_charts(result, scored)]

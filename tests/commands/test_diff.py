@@ -29,7 +29,7 @@ def test_it_shows_the_passage_its_ranks_and_what_came_instead():
     ragci("run")
     done = ragci("diff")
     assert done.code == 0
-    assert "got worse. That one had the passage ranked too low to count." in done.text
+    assert "got worse. That one had the passage ranked too low." in done.text
     assert "q0 Where is it? score recall@5 1.000 -> 0.000, rank 1 -> 7" in done.text
     assert "passage a: a040 a041" in done.text
     assert "instead c: c000 c001" in done.text

@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 from ragci.contract import Chunk, Document, RetrievalTrace, Step
 from ragci.engine.dataset import make_dataset
 from ragci.engine.scoring import Scoring
-from ragci.gate.causes import find_cause
-from ragci.gate.records import Cause
+from ragci.gate.causes import Cause, find_cause
 from ragci.metrics.catalog import builtin_scorers
 from ragci.metrics.retrieval import MEASURES
 from ragci.model.case import Case, Passage
@@ -47,30 +46,30 @@ def judged(name, before, after, passages=(PASSAGE,)):
         (
             "recall@3",
             [*elsewhere(4), HOLDER],
-            "fell_below_k",
-            "now at rank 5, past the first 3 chunks",
+            "ranked_low",
+            "at rank 5, past the first 3 chunks",
         ),
-        ("recall@3", [stretch("a", 140, 240)], "chunk_boundary", "rank 1 holds only 40%"),
+        ("recall@3", [stretch("a", 140, 240)], "cut_by_boundary", "rank 1 holds only 40%"),
         ("recall@3", [stretch("c", 0, 9), stretch("a", 300, 400)], "wrong_part", "rank 2 is"),
         ("recall@3", elsewhere(3), "document_not_retrieved", "no chunk is from a"),
         ("recall@3", [], "document_not_retrieved", "nothing came back"),
         ("recall@3", [{"text": "no id"}], "passage_not_retrieved", "no doc_id"),
-        ("mrr@3", [*elsewhere(2), HOLDER], "ranked_lower", "from rank 1 to 3"),
-        ("ndcg@3", [*elsewhere(1), HOLDER], "ranked_lower", "from rank 1 to 2"),
-        ("coverage@3", [stretch("a", 100, 280)], "chunk_boundary", "only 80%"),
+        ("mrr@3", [*elsewhere(2), HOLDER], "ranked_low", "from rank 1 to 3"),
+        ("ndcg@3", [*elsewhere(1), HOLDER], "ranked_low", "from rank 1 to 2"),
+        ("coverage@3", [stretch("a", 100, 280)], "cut_by_boundary", "only 80%"),
         ("iou@3", [stretch("a", 0, 900)], "diluted", "900 characters"),
-        ("iou@3", [stretch("a", 50, 270)], "chunk_boundary", "only 70%"),
+        ("iou@3", [stretch("a", 50, 270)], "cut_by_boundary", "only 70%"),
         ("context_chars", [HOLDER, *elsewhere(1)], "cost_more", ""),
-        ("coverage@300chars", [*elsewhere(3), HOLDER], "fell_below_k", "first 300 characters"),
+        ("coverage@300chars", [*elsewhere(3), HOLDER], "ranked_low", "first 300 characters"),
         # The other half is only just out of reach, but it is the cut that split them.
         (
             "recall@3",
             [stretch("a", 140, 240), *elsewhere(2), stretch("a", 240, 340)],
-            "chunk_boundary",
+            "cut_by_boundary",
             "rank 1 holds only 40%",
         ),
         # With overlap a neighbour holds a sliver, while one chunk still holds it all.
-        ("recall@3", [stretch("a", 110, 210), *elsewhere(2), HOLDER], "fell_below_k", "rank 4"),
+        ("recall@3", [stretch("a", 110, 210), *elsewhere(2), HOLDER], "ranked_low", "rank 4"),
     ],
 )
 def test_a_planted_fault_gets_its_cause(name, after, cause, detail):
@@ -81,7 +80,7 @@ def test_a_planted_fault_gets_its_cause(name, after, cause, detail):
 
 def test_the_cause_is_the_same_without_offsets():
     cut = {"text": stretch("a", 140, 240)["text"]}
-    assert judged("recall@3", [HOLDER], [cut]).cause == Cause.CHUNK_BOUNDARY
+    assert judged("recall@3", [HOLDER], [cut]).cause == Cause.CUT_BY_BOUNDARY
 
 
 def test_it_is_about_the_passage_that_was_lost_and_not_one_never_found():
@@ -93,13 +92,13 @@ def test_it_is_about_the_passage_that_was_lost_and_not_one_never_found():
 
 def test_for_mrr_only_the_first_passage_matters():
     finding = judged("mrr@3", [HOLDER, SECOND], [*elsewhere(1), HOLDER], (PASSAGE, SECOND))
-    assert (finding.cause, finding.target) == (Cause.RANKED_LOWER, 0)
+    assert (finding.cause, finding.target) == (Cause.RANKED_LOW, 0)
 
 
 def test_a_whole_document_is_never_cut():
     whole = [{"doc_id": "a"}]
-    assert judged("recall@3", [HOLDER], [*elsewhere(3), HOLDER], whole).cause == "fell_below_k"
-    assert judged("mrr@3", [HOLDER], [*elsewhere(1), HOLDER], whole).cause == "ranked_lower"
+    assert judged("recall@3", [HOLDER], [*elsewhere(3), HOLDER], whole).cause == "ranked_low"
+    assert judged("mrr@3", [HOLDER], [*elsewhere(1), HOLDER], whole).cause == "ranked_low"
 
 
 chunks = st.lists(
@@ -125,20 +124,19 @@ def test_what_a_cause_claims_is_true_of_the_chunks(before, after):
         claims = {
             Cause.DOCUMENT_NOT_RETRIEVED: not own,
             Cause.WRONG_PART: own and max(shared) <= 0,
-            Cause.CHUNK_BOUNDARY: own and 0 < max(shared) < 100,
-            Cause.FELL_BELOW_K: own and max(shared) > 0,
-            Cause.RANKED_LOWER: name == "ndcg@3" and own and max(shared) > 0,
+            Cause.CUT_BY_BOUNDARY: own and 0 < max(shared) < 100,
+            Cause.RANKED_LOW: own and max(shared) > 0,
         }
         assert claims[finding.cause]
 
 
 def test_gate_and_diff_agree_on_every_planted_fault():
     faults = {
-        "fell_below_k": [*elsewhere(6), HOLDER],
-        "chunk_boundary": [stretch("a", 140, 240)],
+        "ranked_low": [*elsewhere(6), HOLDER],
+        "cut_by_boundary": [stretch("a", 140, 240)],
         "wrong_part": [stretch("a", 500, 600)],
         "document_not_retrieved": elsewhere(2),
-        "pipeline_failed": {"error": "the index is down"},
+        "failed": {"error": "the index is down"},
     }
     passages = {cause: [PASSAGE] for cause in faults} | {"anchor_stale": [SECOND]}
     write_project(passages)
@@ -161,9 +159,9 @@ def test_a_bad_answer_is_blamed_on_retrieval_only_where_a_passage_was_lost():
     dictate({question: {"chunks": own, "answer": "wrong"} for question, own in after.items()})
     worse = ragci("gate", "metrics.primary=exact_match", "format=json").json["worse"]
     assert {row["question"]: row["cause"] for row in worse} == {
-        "kept": "answered_badly",
+        "kept": "answer_wrong",
         "lost": "document_not_retrieved",
-        "never": "answer_worse",
+        "never": "answer_wrong",
     }
 
 
@@ -175,7 +173,7 @@ def test_on_the_chroma_set_every_worse_question_has_a_cause():
     gate = ragci("gate", *data, "adapter.index.chunk_size=200", "format=json").json
     assert len(gate["worse"]) == gate["comparisons"][0]["worse"] > 100
     assert sum(cause["questions"] for cause in gate["causes"]) == len(gate["worse"])
-    specific = {"fell_below_k", "chunk_boundary", "wrong_part", "document_not_retrieved"}
+    specific = {"ranked_low", "cut_by_boundary", "wrong_part", "document_not_retrieved"}
     assert {row["cause"] for row in gate["worse"]} <= specific
 
 

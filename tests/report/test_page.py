@@ -37,7 +37,7 @@ def test_before_and_after_stand_side_by_side_with_the_passage_marked(visit):
     assert after.locator(".chunk mark").text_content() == stretch("a", 200, 240)["text"]
     assert after.locator(".passage mark").text_content() == stretch("a", 200, 240)["text"]
     assert before.bounding_box()["y"] == after.bounding_box()["y"]
-    page.locator(".tally button", has_text="fell below the cut-off").click()
+    page.locator(".tally button", has_text="ranked too low").click()
     assert page.locator("summary .text").all_text_contents() == ["Lower?"]
     assert page.locator(".side").nth(1).locator(".cut + .chunk .rank").text_content() == "6"
 
@@ -163,7 +163,7 @@ def test_filters_combine_match_exactly_and_stay_in_the_address(visit):
     assert causes.all_text_contents() == [
         "all3",
         "document not retrieved2",
-        "fell below the cut-off1",
+        "ranked too low1",
     ]
     causes.nth(1).click()
     assert page.locator("[aria-label=source] b").all_text_contents() == ["3", "2", "1", "0"]
@@ -196,7 +196,7 @@ def test_a_click_on_a_cause_shows_all_its_questions_whatever_was_searched(visit)
 def test_the_keyboard_reaches_a_chunk_and_opens_and_closes_it(visit):
     sliced_gate()
     page = visit()
-    page.locator(".tally button", has_text="fell below the cut-off").press("Enter")
+    page.locator(".tally button", has_text="ranked too low").press("Enter")
     assert "Question 3?" in page.locator("summary:focus").text_content()
     page.locator("details[open] .chunk").first.wait_for()
     for key in ("Tab", "Tab", "Enter"):

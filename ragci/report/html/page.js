@@ -4,7 +4,7 @@ const FIRST_PAGE = 25, NEXT_PAGE = 200, MOST_BUTTONS = 12, TABLE_ROWS = 12;
 const CHANGES = ["worse", "unscored", "better", "added", "same"];
 const ROW_FIELDS = [
   "id", "question", "change", "metric", "before", "after", "ranksBefore", "ranksAfter",
-  "cause", "detail", "said", "documents", "strata",
+  "cause", "detail", "said", "documents", "strata", "askedWith",
 ];
 
 // One filter: buttons, or a menu where it has many values. Returns a function that updates it.
@@ -166,10 +166,11 @@ function traceReader(section) {
     (cuts & 1 ? "…" : "") + all().pool.slice(at, at + length) + (cuts & 2 ? "…" : "");
   const unpacked = (trace) => trace && {
     ...trace,
-    passages: trace.passages.map((passage) => ({ ...passage, text: text(passage.text) })),
+    passages: trace.passages.map((options) => options.map((option) => ({ ...option, text: text(option.text) }))),
     chunks: trace.chunks.map(([rank, doc, holds, place, spans]) =>
       ({ rank, doc: all().documents[doc], holds, text: text(place), spans })),
     answer: trace.answer && text(trace.answer),
+    thinking: trace.thinking && text(trace.thinking),
   };
   return {
     of: (row, side) => unpacked(all().traces[row.at]?.[side]),
@@ -180,14 +181,21 @@ function traceReader(section) {
   };
 }
 
-function passageBox(passage, rank, cut) {
+function passageOption(option, kind, fate) {
+  const home = option.doc && element("bdi", "", option.doc);
+  const lead = kind + (option.whole ? ", the whole of " : home ? " in " : "");
+  return [
+    element("div", "faint", lead, home, option.page && `, page ${option.page}`, fate && ": ", fate && element("b", "", fate)),
+    userText(...highlighted(option.text, option.pieces)),
+  ];
+}
+
+// A passage with its alternatives, any of which counts as finding it.
+function passageBox([passage, ...alternatives], rank, cut) {
   const counts = rank && (!cut || rank <= cut.last);
   const fate = !rank ? "not found" : `found at rank ${rank}${counts ? "" : `, past ${cut.label}`}`;
-  const home = passage.doc && element("bdi", "", passage.doc);
-  const kind = passage.whole ? "The whole of " : home ? "Passage in " : "Passage";
-  const label = element("div", "faint", kind, home, passage.page && `, page ${passage.page}`, ": ", element("b", "", fate));
-  const text = userText(...highlighted(passage.text, passage.pieces));
-  return element("div", `passage ${counts ? "good" : "bad"}`, label, text);
+  const others = alternatives.flatMap((option) => passageOption(option, "Or its alternative"));
+  return element("div", `passage ${counts ? "good" : "bad"}`, ...passageOption(passage, "Passage", fate), ...others);
 }
 
 function chunkRow({ rank, doc, holds, text, spans }) {
@@ -223,6 +231,7 @@ function traceParts(trace, ranks) {
       ? element("div", "field unsupported", element("h3", "", "Answer · marked words are in no source"),
         userText(...highlighted(trace.answer, trace.unsupported)))
       : field("Answer", trace.answer),
+    trace.thinking && element("details", "thinking faint", element("summary", "", "Thinking, which isn't scored"), userText(trace.thinking)),
     trace.declined && element("p", "faint", "The pipeline declined to answer."),
   ];
 }
@@ -273,7 +282,7 @@ function questions(section) {
 
   const words = (row) => [
     row.id, row.question, row.cause, row.detail, ...tags(row), ...Object.values(row.said),
-    ...both(row).flatMap((trace) => [trace.answer, trace.reference, ...trace.passages.map(({ text }) => text)]),
+    ...both(row).flatMap((trace) => [trace.answer, trace.reference, ...trace.passages.flat().map(({ text }) => text)]),
   ];
   const filters = questionFilters(rows, sides);
   const jump = listing(section, rows, {

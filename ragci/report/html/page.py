@@ -11,7 +11,6 @@ import msgspec
 from markupsafe import Markup
 
 from ragci import __version__
-from ragci.gate import words as verdicts
 from ragci.report.html import plots
 from ragci.report.html.questions import question_data, trace_data
 from ragci.report.view import Commands, Form, Paragraph, Tally, View
@@ -61,7 +60,7 @@ def _render(template: str, script: str, styles: Sequence[str], **values: object)
     )
     environment.filters["data"] = _as_script_data
     environment.globals |= {"question_data": question_data, "trace_data": trace_data}
-    environment.globals |= {"plots": plots, "wording": wording, "verdicts": verdicts}
+    environment.globals |= {"plots": plots, "wording": wording}
     environment.globals["kind"] = lambda block: type(block).__name__
     script = _assets("text.js") + script
     return environment.get_template(template).render(

@@ -4,9 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ragci.gate.records import Shift
-from ragci.report.view import CURRENT, Chart, Point, Series
-from ragci.stats.rule import Comparison
+from ragci.report.view import CURRENT, Change, Chart, Point, Series
 
 
 class Axis(NamedTuple):
@@ -59,26 +57,19 @@ def axis_for(values: Iterable[float], log: bool = False) -> Axis:
     return Axis(10**low, 10**high, True) if log else Axis(low, high)
 
 
-def interval_groups(comparisons: Sequence[Comparison]) -> list[tuple[Axis, list[Comparison]]]:
+def interval_groups(changes: Sequence[Change]) -> list[tuple[Axis, list[Change]]]:
     """Shares have one axis. Each amount, such as latency, has its own unit and so its own axis."""
-    groups: dict[str | None, list[Comparison]] = {}
-    # The whole set comes first, and then its slices, the most harmed first.
-    for c in sorted(comparisons, key=lambda c: c.gain if c.slice else -math.inf):
-        groups.setdefault(c.metric if c.lower_is_better else None, []).append(c)
+    groups: dict[str, list[Change]] = {}
+    for change in changes:
+        groups.setdefault(change.unit, []).append(change)
 
-    def reach(c: Comparison) -> tuple[float, ...]:
-        return c.ci_low, c.ci_high, c.delta, -2 * c.min_effect, 2 * c.min_effect
+    def reach(change: Change) -> tuple[float, ...]:
+        margin = 2 * change.harm
+        return *(change.interval or ()), change.after - change.before, -margin, margin
 
-    return [(axis_for(value for c in own for value in reach(c)), own) for own in groups.values()]
-
-
-def by_harm(shifts: Sequence[Shift]) -> list[tuple[Shift, str]]:
-    """The most harmed first, each with its tone."""
-    # The counts show which way is better: a latency gets worse as it rises.
-    sign = -1 if sum((s.after - s.before) * (s.better - s.worse) for s in shifts) < 0 else 1
-    gains = [(round(sign * (s.after - s.before), 9), s) for s in shifts]
-    gains.sort(key=lambda pair: (pair[0], -pair[1].n))
-    return [(s, "bad" if gain < 0 else "good" if gain else "plain") for gain, s in gains]
+    return [
+        (axis_for(x for change in group for x in reach(change)), group) for group in groups.values()
+    ]
 
 
 def coloured(chart: Chart) -> list[tuple[Series, str]]:
@@ -88,7 +79,7 @@ def coloured(chart: Chart) -> list[tuple[Series, str]]:
     return current + [(series, f"s{min(at, 6)}") for at, series in enumerate(others, 1)]
 
 
-def shift_axis(shifts: Sequence[Shift]) -> Axis:
+def shift_axis(shifts: Sequence[Change]) -> Axis:
     return Axis(0, max(1, *(max(shift.before, shift.after) for shift in shifts)))
 
 

@@ -8,19 +8,20 @@ from operator import attrgetter
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from ragci.contract import Chunk
 from ragci.errors import InputError
-from ragci.gate import change_words as change_view
 from ragci.metrics.answers import unsupported_spans
 from ragci.metrics.catalog import parse_cut
 from ragci.metrics.retrieval import Cut, within_budget
-from ragci.model.case import PAGE, Target
-from ragci.model.item import item_of
+from ragci.model.case import PAGE, Case, Target
+from ragci.model.item import Item, item_of
 from ragci.model.run_file import StoredRun, read_run
 from ragci.model.trace import Match, Observation, Piece
 from ragci.report.html.pool import TextSlice, pooled
 from ragci.report.view import Questions, RunFile
+from ragci.text.answers import thinking_spans, without_thinking
 from ragci.text.locate import Span
 from ragci.text.wording import number
 
@@ -29,25 +30,8 @@ _MOST_CHUNKS, _PLAIN_CHARS, _MARKED_CHARS, _LEAD_CHARS, _ANSWER_CHARS = 20, 500,
 
 
 def question_data(block: Questions) -> dict[str, object]:
-    """Rows are arrays, which halves the file. `page.js` names their fields."""
-    rows = [
-        (
-            row.id,
-            row.question,
-            row.change,
-            row.metric,
-            number(row.before),
-            number(row.after),
-            row.ranks_before,
-            row.ranks_after,
-            change_view.cause_label(row.cause),
-            row.detail,
-            row.explanations,
-            row.documents,
-            row.strata,
-        )
-        for row in block.rows
-    ]
+    """A row is an array, which halves the file. It gets its scores as they are written."""
+    rows = [replace(row, before=number(row.before), after=number(row.after)) for row in block.rows]
     return {"rows": rows, "sides": block.sides if block.before else None}
 
 
@@ -91,19 +75,26 @@ def _trace(
     seen: Observation, cut: Cut | None, documents: dict[str | None, int], marks: bool
 ) -> object:
     """`documents` numbers the documents' ids. With `marks`, unsupported words are highlighted."""
-    item = item_of(seen) if marks else None
+    item = item_of(seen)
     trace, question = seen.trace, seen.question
     match = seen.match or Match()
     pieces = match.pieces
     counted, last = _counted(match, cut) if cut and seen.match else (pieces, None)
     chunks = trace.retrieval.all_chunks if trace.retrieval else []
     # A whole document is no passage to highlight.
-    marked = [p for p in pieces if not question.targets[p.target].passage.is_whole_document]
+    marked = [
+        piece
+        for piece in pieces
+        if not question.targets[piece.target].options[piece.option].passage.is_whole_document
+    ]
     references = question.case.reference_answer, *question.case.accepted_answers
     holding = {piece.rank for piece in pieces}
     return _present(
         passages=[
-            _passage(target, [piece for piece in counted if piece.target == at])
+            [
+                _passage(option, [p for p in counted if (p.target, p.option) == (at, n)])
+                for n, option in enumerate(target.options)
+            ]
             for at, target in enumerate(question.targets)
         ],
         chunks=[
@@ -118,13 +109,30 @@ def _trace(
         ],
         cut={"last": last, "label": _cut_off(cut)} if cut and last is not None else None,
         count=len(chunks) if trace.retrieval else None,
-        answer=TextSlice(trace.answer.text, 0, _ANSWER_CHARS) if trace.answer else None,
-        unsupported=unsupported_spans(item) if item and item.context is not None else None,
+        **(_answer(item, marks) if item else {}),
         reference=" / ".join(filter(None, references)) or None,
         declined=trace.answer.declined or None if trace.answer else None,
-        context=change_view.case_context(question.case) or None,
+        context=case_context(question.case) or None,
         error=trace.error,
     )
+
+
+def _answer(item: Item, marks: bool) -> dict[str, object]:
+    """A model's thinking stands apart, so that it can't push the answer out of the excerpt."""
+    said = without_thinking(item.answer)
+    thinking = "".join(item.answer[start:end] for start, end in thinking_spans(item.answer))
+    has_marks = marks and item.context is not None
+    return {
+        "answer": TextSlice(said, 0, _ANSWER_CHARS),
+        "thinking": TextSlice(thinking, 0, _ANSWER_CHARS) if thinking else None,
+        "unsupported": unsupported_spans(replace(item, answer=said)) if has_marks else None,
+    }
+
+
+def case_context(case: Case) -> list[tuple[str, str]]:
+    """What the pipeline is told besides the question."""
+    turns = [(f"Earlier, {turn.role}", turn.content) for turn in case.history]
+    return [*((name, str(value)) for name, value in case.inputs.items()), *turns]
 
 
 def _counted(match: Match, cut: Cut) -> tuple[Sequence[Piece], int]:
