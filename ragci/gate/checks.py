@@ -289,9 +289,9 @@ def check_can_block(pairing: Pairing) -> Iterator[Finding]:
             yield Finding(
                 "too_few_questions",
                 severity if is_primary else "note",
-                "There are too few independent questions ever to tell a drop from chance: "
-                f"{metric.name} has {c.groups}, and it takes at least "
-                f"{pairing.rule.fewest_groups()}.",
+                "There are too few questions ever to tell a drop from chance: "
+                f"{metric.name} has {count(c.groups, 'independent question')}, and it takes "
+                f"at least {pairing.rule.fewest_groups()}.",
                 "Add questions on other passages.",
             )
         elif is_primary and not c.lower_is_better:

@@ -81,7 +81,19 @@ class Reference:
         distinct = {id(side): side for side in sides.values() if side}
         new = {key: dataclasses.replace(side, run=change(side)) for key, side in distinct.items()}
         baseline, recorded, replaced = (new.get(id(side)) for side in sides.values())
-        return dataclasses.replace(self, baseline=baseline, recorded=recorded, replaced=replaced)
+        kept, findings = self.recorded or self.baseline, self.findings
+        if kept and new[id(kept)].run.info.metrics != kept.run.info.metrics:
+            message = (
+                "The baseline is from an older ragci, which scored in another way. Where its "
+                "traces are absent, as in CI, a changed pipeline can't be compared with it."
+            )
+            advice = "Record it again with the pipeline as it is on the default branch:"
+            findings += (
+                Finding("older_method", "warn", message, advice, self.command("baseline")),
+            )
+        return dataclasses.replace(
+            self, baseline=baseline, recorded=recorded, replaced=replaced, findings=findings
+        )
 
     def command(self, name: str, *overrides: str) -> str:
         """A command to suggest, with the overrides that shaped this run."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 from random import Random
@@ -78,10 +79,12 @@ def record(version, *overrides, traces=True):
 
 def _as_version_1(stored):
     del stored["info"]["labels"]
+    for metric in stored["info"]["metrics"]:
+        metric["definition"] = re.sub(r"^\d+", "1", metric["definition"])
     golden = Path("tests/golden.jsonl").read_text(encoding="utf-8")
     matches = [seen.get("match", {}) for seen in stored.get("observations", ())]
     for row in [*stored.get("questions", ()), *stored.get("results", ()), *matches]:
-        for name in ("digests", "sizes", "chunk_text"):
+        for name in ("digests", "sizes", "chunk_text", "places"):
             row.pop(name, None)
         if "char_start" not in golden and "documents" in row:
             row["group"] = f"~{row['documents'][0]}"

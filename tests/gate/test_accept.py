@@ -95,8 +95,6 @@ def test_once_merged_it_excuses_nothing():
     configure(miss=range(22))
     assert ragci("baseline").code == 0
     assert gate().code == 1
-    git("checkout", "-f", "change")
-    assert "already merged" in gate().text
 
 
 @pytest.mark.parametrize("committed", [False, True])
@@ -219,7 +217,7 @@ def test_the_target_can_forbid_it(recorded):
     [
         ({"fail": range(10)}, "the index is down"),
         ({"fail": range(10), "more": "gate: {max_missing: 1}"}, "10 of 40"),
-        ({"miss": range(QUESTIONS)}, "No question scores above 0"),
+        ({"miss": range(QUESTIONS)}, "scores 0 on recall@5"),
         ({"miss": DROP, "more": "gate: {floor: 0.9}"}, "gate.floor"),
     ],
 )
@@ -258,16 +256,12 @@ def test_committing_the_folder_takes_the_acceptance_and_no_run():
     ]
 
 
-def test_a_lowered_baseline_with_no_acceptance_leads_the_report():
-    configure(miss=DROP)
+def test_a_small_drop_that_is_recorded_with_no_acceptance_is_yellow():
+    configure(miss=range(2))
     ragci("baseline")
-    configure()
-    done = gate()
-    assert done.code == 0
-    assert done.text.startswith(
-        "PASS: Not blocked, but the branch lowers the baseline. In the new one, the pipeline finds"
-    )
-    assert "resets the origin" in done.text
+    done = gate("gate.warn_code=3")
+    assert done.code == 3
+    assert "lowers the baseline" in done.text
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from tests.support import ragci
 FROM_MAIN = "gate.baseline_ref=main"
 
 
-@pytest.fixture(autouse=True, params=[".", "evals/rag"])
+@pytest.fixture(autouse=True, params=[pytest.param(".", marks=pytest.mark.slow), "evals/rag"])
 def branch(request, monkeypatch, empty_project):
     start_project(monkeypatch, request.param)
     git("checkout", "-b", "change")
@@ -37,8 +37,10 @@ def test_a_branchs_config_cannot_put_a_saved_run_in_place_of_its_pipeline():
 def test_a_branch_that_renames_the_baseline_is_held_to_the_targets():
     renamed = "gate: {baseline: .ragci/other.json}"
     configure(more=renamed)
+    ragci("baseline")
     assert ragci("gate", FROM_MAIN).code == 0
     configure(miss=range(12), more=renamed)
+    ragci("baseline")
     assert ragci("gate", FROM_MAIN).code == 1
 
 
@@ -53,4 +55,4 @@ def test_a_ref_that_git_lacks_or_that_has_no_baseline():
     assert "git fetch" in unknown.text
     absent = ragci("gate", FROM_MAIN, "gate.baseline=other.json")
     assert absent.code == 2
-    assert "other.json on main" in absent.text
+    assert "no baseline at other.json" in absent.text
