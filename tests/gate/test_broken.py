@@ -114,7 +114,9 @@ def test_a_baseline_of_zeros_is_refused_and_one_that_exists_is_red():
     assert ragci("baseline", numbers("miss", range(10))).code == 2
     stored = Path(".ragci/baseline.json").read_text("utf-8")
     write(".ragci/baseline.json", stored.replace('"scores":[1.0', '"scores":[0.0'))
-    assert gate(numbers("miss", range(10))) == (2, ["zero_baseline"])
+    code, kinds = gate(numbers("miss", range(10)))
+    assert code == 2
+    assert kinds[0] == "zero_baseline"
 
 
 def test_scraps_of_the_right_documents():

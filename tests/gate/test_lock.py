@@ -1,4 +1,4 @@
-"""A branch's baseline must agree with its questions and its run, and every command with the gate."""
+"""A branch's baseline must agree with its questions and its run."""
 
 import shlex
 from pathlib import Path
