@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from ragci.engine.provenance import describe_run
 from ragci.gate.pairing import Pairing
 from ragci.gate.verdict import decide
+from ragci.metrics.catalog import full_name
 from ragci.model.run import Run
 from ragci.stats.rule import Comparison, Verdict
 from ragci.sweep.planner import SweepPlanner
@@ -28,6 +29,8 @@ from ragci.sweep.standings import (
 MOST_TESTS = 3
 """One for a better point, and two for a cheaper one. Each test adds a chance to be lucky."""
 _MOST_SCREENED = 30
+_NO_FAULT = ("inconclusive", "too_few_questions", "zero_baseline")
+"""Findings that may be red, and say nothing against the point."""
 _NO_WORSE = (Verdict.PASS, Verdict.IMPROVED)
 
 
@@ -182,16 +185,19 @@ class Confirmation:
         if not shared:
             return Ruling(None, [])
         baseline, run = (Run(self._info, [side[id_] for id_ in shared]) for side in (before, after))
+        settings, names = planner.settings, [metric.name for metric in self._info.metrics]
+        measured = {name for result in run.results for name in result.scores}
+        limits = {
+            name: limit
+            for name, limit in settings.gate.limits.items()
+            if full_name(name, planner.metric.name, names) in measured
+        }
         # As in CI, a point can't gain by failing on the questions that it would miss.
-        gate = replace(planner.settings.gate, count_failures=True, baseline_ref=None)
-        settings = replace(planner.settings, gate=gate)
-        decision = decide(Pairing(baseline, run, settings, planner.worker.gated))
-        name = planner.metric.name
-        primary = next(
-            (c for c in decision.comparisons if (c.metric, c.slice) == (name, None)), None
-        )
+        gate = replace(settings.gate, count_failures=True, baseline_ref=None, limits=limits)
+        pairing = Pairing(baseline, run, replace(settings, gate=gate))
         objections = [
-            *decision.reasons,
-            *(f"{c.metric} gained with much more text." for c in decision.gain_costs),
+            finding.message
+            for finding in decide(pairing).findings
+            if finding.kind == "costly_gain" or (finding.is_red and finding.kind not in _NO_FAULT)
         ]
-        return Ruling(primary, objections)
+        return Ruling(pairing.primary, objections)

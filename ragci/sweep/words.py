@@ -59,8 +59,10 @@ def sweep_view(result: SweepResult, settings: Settings) -> View:
     blocks += _extrapolation(result.extrapolation, result.metric)
     if len(scored) > 1:
         blocks += [_frontier(result, scored), *_cost_charts(result, scored)]
-        blocks += [_standings(result, scored), _rung_chart(result, scored)]
-    blocks += [*_left_out(result.standings), replace(_rungs(result.rungs), detail=True)]
+        blocks.append(_standings(result, scored))
+    if len(scored) > 1 and len(result.rungs) > 1:
+        blocks += [_rung_chart(result, scored), replace(_rungs(result.rungs), detail=True)]
+    blocks += _left_out(result.standings)
     blocks += problem_paragraphs(result.problems)
     blocks += [Paragraph(f"Warning: {warning}", "warning") for warning in result.warnings]
     blocks += _effort(result, settings)
@@ -145,13 +147,16 @@ def _test_in_words(test: HoldoutTest) -> str:
         verdict = "So it is really worse"
     elif test.objections:
         verdict = "But the gate objects"
+    elif seen.verdict == Verdict.INCONCLUSIVE:
+        verdict = f"That shows no gain, nor rules out a loss of {number(seen.min_effect)}"
     else:
-        verdict = "That is too small or too uncertain to act on"
+        verdict = "That gain is too small or too uncertain to act on"
     sentences = [
         f"On {count(seen.n, 'held-out question')}, {seen.metric} is {number(seen.candidate)} with "
         f"{label(test.point)}, and {number(seen.baseline)} now. {verdict} ({gap}).",
-        *test.objections[:1],
     ]
+    if seen.verdict != Verdict.REGRESSION:
+        sentences += test.objections[:1]
     if test.advantage and test.costs:
         sentences.append(f"It takes {_costs_in_words(test.costs)}.")
     return " ".join(sentences)

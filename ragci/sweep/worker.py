@@ -186,7 +186,8 @@ class Worker:
         """The primary metric, and what the gate reads besides as long as that costs nothing."""
         scoring, settings = load_scoring(self.project, has_retrieval), self.project.settings
         primary, names = scoring.metrics[0], [metric.name for metric in scoring.metrics]
-        gated = {primary.name, *(full_name(n, primary.name, names) for n in settings.gate.metrics)}
+        named = [primary.name, *settings.gate.metrics, *settings.gate.limits]
+        gated = {full_name(name, primary.name, names) for name in named}
 
         def is_wanted(metric: Metric) -> bool:
             is_paid = metric.judge or (metric.needs == "answer" and primary.needs != "answer")
@@ -217,7 +218,8 @@ class Worker:
                 listing = RankedChunks(seen.match, [chunk.score for chunk in ranked], distractors)
             if self.project.settings.runner.repeats == 1:
                 # Two points that agree on all that the metrics read can't differ by luck.
-                read = ranked[: max(_chunks_read(metric, seen) for metric in self.gated)]
+                scores = [metric for metric in self.gated if not metric.lower_is_better]
+                read = ranked[: max(_chunks_read(metric, seen) for metric in scores or [primary])]
                 digest = fingerprint([chunk.identity() for chunk in read])[:8]
                 result = replace(result, digests=result.digests | {"chunks": digest})
         return TrialScore(result, score, result.unscored.get(primary.name), costs, chunks, listing)
