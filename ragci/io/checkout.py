@@ -5,7 +5,7 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from hashlib import file_digest
 from itertools import islice
@@ -38,7 +38,7 @@ class Untracked:
     """
 
     def __init__(self, top: Path, corpus: Path | None) -> None:
-        self.top = top
+        self.top, self.corpus = top, corpus
         self.copied: list[str] = []
         self.large: list[str] = []
         self.packages: list[str] = []
@@ -98,8 +98,13 @@ class Untracked:
 
 
 @contextmanager
-def temporary_checkout(untracked: Untracked, commit: str) -> Iterator[Path]:
-    """The top of the checkout. Its parent folder is for other files, and is removed with it."""
+def temporary_checkout(
+    untracked: Untracked, commit: str, edits: Mapping[str, bytes | None] | None = None
+) -> Iterator[Path]:
+    """The top of the checkout. Its parent folder is for other files, and is removed with it.
+
+    `edits` are files to write over it, or with None to remove.
+    """
     for abandoned in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         with suppress(OSError):
             if time.time() - abandoned.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
@@ -108,6 +113,13 @@ def temporary_checkout(untracked: Untracked, commit: str) -> Iterator[Path]:
         folder = Path(parent, "checkout").resolve()
         export(Root(untracked.top), commit, folder)
         untracked.lend(folder)
+        for name, content in (edits or {}).items():
+            # A linked folder is the user's own.
+            if (file := folder / name).parent.resolve().is_relative_to(folder):
+                file.unlink(missing_ok=True)
+                if content is not None:
+                    file.parent.mkdir(parents=True, exist_ok=True)
+                    file.write_bytes(content)
         # Code often finds the top of its repository by this name.
         (folder / ".git").mkdir()
         yield folder

@@ -22,6 +22,8 @@ class Reads:
         self.databases: set[str] = set()
         self.addresses: set[str] = set()
         self.starts_programs = False
+        self.reads_corpus = False
+        """Whether it went through the corpus that ragci gave it."""
 
     def __enter__(self) -> Self:
         _install_hook()
@@ -43,7 +45,15 @@ def _install_hook() -> None:
 
 
 def _note(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in _EVENTS or not _active or not _is_users(sys._getframe().f_back):
+    if event not in _EVENTS or not _active:
+        return
+    # The nearest of ragci's own frames tells the pipeline's reads from those of the corpus.
+    nearest, *outer = _ragcis_modules(sys._getframe().f_back) or _CALLING_USERS_CODE
+    if not nearest.startswith(_CALLING_USERS_CODE):
+        is_corpus = any(module.startswith("ragci.io.corpus") for module in (nearest, *outer))
+        if is_corpus and "ragci.adapters.pipeline" in outer:
+            for reads in _active:
+                reads.reads_corpus = True
         return
     # An exception here would fail the user's call. A file may be given as a descriptor.
     with suppress(TypeError, ValueError, OSError):
@@ -65,11 +75,11 @@ def _absolute(file: str | bytes) -> str:
     return str(Path(os.fsdecode(file)).absolute())
 
 
-def _is_users(frame: FrameType | None) -> bool:
-    """The nearest of ragci's own frames tells the pipeline's reads from those of the corpus."""
+def _ragcis_modules(frame: FrameType | None) -> list[str]:
+    """Those on the stack, the nearest first."""
+    modules = []
     while frame is not None:
-        module = str(frame.f_globals.get("__name__"))
-        if module.startswith("ragci."):
-            return module.startswith(_CALLING_USERS_CODE)
+        if (module := str(frame.f_globals.get("__name__"))).startswith("ragci."):
+            modules.append(module)
         frame = frame.f_back
-    return True
+    return modules
