@@ -7,7 +7,7 @@ Documents and sentences are chosen by a hash of their text, so that other edits 
 
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import cycle, islice, zip_longest
 from posixpath import dirname, splitext
@@ -16,8 +16,9 @@ from typing import Any, NamedTuple
 from ragci.contract import Chunk, Document
 from ragci.engine.dataset import Dataset
 from ragci.engine.evaluator import Configuration, Evaluator, Recorder
+from ragci.engine.sources import document_checksums, list_documents
 from ragci.model.case import Case
-from ragci.model.run import Probe
+from ragci.model.run import DocumentList, Probe, RunInfo
 from ragci.model.trace import Trace
 from ragci.record import fingerprint
 from ragci.text.chunking import chunk_spans
@@ -69,17 +70,17 @@ class _Part:
 
 def planned_probes(configuration: Configuration) -> int:
     """How many parts would be probed. Most take one call."""
-    return len(_chosen_parts(configuration, ()))
+    return len(_chosen_parts(configuration, None))
 
 
 def probe(
     evaluator: Evaluator,
     configuration: Configuration,
-    first: Collection[str] = (),
+    baseline: RunInfo | None = None,
     recorder: Recorder | None = None,
 ) -> tuple[Probe, ...]:
-    """`first` names documents to prefer, where there are more than `gate.probes`."""
-    if not (parts := _chosen_parts(configuration, first)):
+    """`baseline` only steers the choice among more documents than `gate.probes`."""
+    if not (parts := _chosen_parts(configuration, baseline)):
         return ()
     prober, console = _Prober(evaluator, configuration, recorder), configuration.project.console
     with console.progress("Probes", len(parts)) as advance:
@@ -92,6 +93,14 @@ def probe(
     if failed := sum(probe.failed for probe in probes):
         console.warn(f"{count(failed, 'part')} of the corpus couldn't be probed: {prober.error}")
     return tuple(probes)
+
+
+def added_documents(old: DocumentList | None, new: DocumentList | None) -> tuple[set[str], bool]:
+    """The new documents' ids, and whether those are all."""
+    if old is None or new is None:
+        return set(), False
+    had, has, is_complete = document_checksums(old, new)
+    return has.keys() - had.keys(), is_complete
 
 
 class _Prober:
@@ -191,12 +200,12 @@ class _Inputs:
         return [self._by_key[key] for key in keys] or [{}]
 
 
-def _chosen_parts(configuration: Configuration, first: Collection[str]) -> list[_Part]:
+def _chosen_parts(configuration: Configuration, baseline: RunInfo | None) -> list[_Part]:
     """One part of each document, then a second of each, and so on."""
     dataset, most = configuration.dataset, configuration.project.settings.gate.probes
     if not most or dataset.scan is None or not configuration.takes_any_question:
         return []
-    by_document = [*map(_parts_of, _chosen_documents(dataset, most, frozenset(first)))]
+    by_document = [*map(_parts_of, _chosen_documents(dataset, most, baseline))]
     homes = Counter(
         text
         for parts in by_document
@@ -211,8 +220,11 @@ def _chosen_parts(configuration: Configuration, first: Collection[str]) -> list[
     return chosen
 
 
-def _chosen_documents(dataset: Dataset, most: int, first: Collection[str]) -> list[Document]:
-    """Each folder and type of file gets a turn early, since those are what a filter loses."""
+def _chosen_documents(dataset: Dataset, most: int, baseline: RunInfo | None) -> list[Document]:
+    """Some new ones, the baseline's, and then the rest.
+
+    Each folder and type of file gets a turn early, since those are what a filter loses.
+    """
     ranked = sorted(
         (zlib.crc32(document.text.encode(errors="replace")), document.doc_id)
         for document in _documents(dataset)
@@ -221,7 +233,13 @@ def _chosen_documents(dataset: Dataset, most: int, first: Collection[str]) -> li
     for _, doc_id in ranked:
         by_kind.setdefault((dirname(doc_id), splitext(doc_id)[1]), doc_id)
     leaders = set(islice(by_kind.values(), most // 3))
-    ids = sorted((id_ for _, id_ in ranked), key=lambda id_: (id_ not in first, id_ not in leaders))
+    ids = sorted((doc_id for _, doc_id in ranked), key=lambda doc_id: doc_id not in leaders)
+    if baseline and dataset.scan and len(ids) > most:
+        today = list_documents(dataset.scan.doc_ids, dataset.scan.checksums)
+        added, _ = added_documents(baseline.documents, today)
+        new = set(islice(filter(added.__contains__, ids), most // 10))
+        probed = {probe.doc_id for probe in baseline.probes}
+        ids.sort(key=lambda doc_id: (doc_id not in new, doc_id not in probed))
     turns = {doc_id: turn for turn, doc_id in enumerate(ids[:most])}
     chosen = (document for document in _documents(dataset) if document.doc_id in turns)
     return sorted(chosen, key=lambda document: turns[document.doc_id])

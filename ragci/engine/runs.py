@@ -14,6 +14,7 @@ from ragci.engine.dataset import Dataset, make_dataset
 from ragci.engine.evaluator import Evaluator, Recorder
 from ragci.engine.journal import UNFINISHED, Journal
 from ragci.engine.loading import load_configuration, load_scoring
+from ragci.engine.probes import probe
 from ragci.engine.project import Project
 from ragci.engine.provenance import describe_run, file_digest, resume_signature
 from ragci.engine.sources import with_sources
@@ -55,8 +56,10 @@ class LiveRun:
         questions = [self.dataset.by_id[id_] for id_ in ids]
         return [result for _, result in self.evaluator.evaluate(self.configuration, questions)]
 
-    def run(self, schedule: Schedule | None = None) -> StoredRun:
-        """Ask every question, or those that `schedule` chooses, and save the run."""
+    def run(
+        self, schedule: Schedule | None = None, baseline: RunInfo | None = None, probes: bool = True
+    ) -> StoredRun:
+        """Ask every question, or those that `schedule` chooses, then the probes. Save the run."""
         project, configuration, info = self._project, self.configuration, self.info
         root, settings = project.root, project.settings
         project.calls.run = info.id
@@ -73,9 +76,12 @@ class LiveRun:
                     results[result.id] = result
                     advance()
         ids = [question.case.id for question in self.questions if question.case.id in results]
+        warnings = tuple(evaluator.warnings(configuration))
+        reach = probe(evaluator, configuration, baseline, recorder) if probes else ()
         info = replace(
             with_sources(info, configuration),
-            warnings=tuple(evaluator.warnings(configuration)),
+            warnings=warnings,
+            probes=reach,
             unasked=len(self.questions) - len(ids),
         )
         run = Run(info, [results[id_] for id_ in ids])

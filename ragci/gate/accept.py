@@ -68,7 +68,7 @@ def execute(project: Project) -> Outcome:
         replaced = baseline_in(project, replaced_text)
     if target and settings.gate.against:
         with suppress(MergeBaseError):
-            replaced = MergeBaseRunner(project, source).run(target.base, False).recording
+            replaced = MergeBaseRunner(project, source).run(target.base).recording
     stored = source.run()
     run, words = stored.run, MetricWords(stored.run.info.metrics, settings)
     old = Rescorer(project, run, source.dataset, source.scoring)(replaced) if replaced else None

@@ -1,5 +1,6 @@
 """`gate.against`: has another process run a commit's pipeline, and scores it as this branch's."""
 
+import dataclasses
 import os
 import random
 import secrets
@@ -7,7 +8,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
 from statistics import median
@@ -161,7 +161,7 @@ class MergeBaseRunner:
                 )
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class MergeBaseRun:
     runner: MergeBaseRunner
     commit: str
@@ -169,17 +169,17 @@ class MergeBaseRun:
     reply: Reply
     was_cached: bool
 
-    def timed_beside(self, baseline: Run, run: Run) -> tuple[Run, Run]:
+    def timed_beside(self, run: Run) -> tuple[Recording, Run]:
         """Both runs with latencies that compare, even on a machine whose load comes and goes.
 
         Each question goes to one side and at once to the other, in random order. Noise only ever
         adds time, so a question's latency is the least of a few rounds.
         """
-        project, source = self.runner.project, self.runner.source
+        project, source, baseline = self.runner.project, self.runner.source, self.recording.run
         was = {r.id: r.scores[_LATENCY] for r in baseline.results if _LATENCY in r.scores}
         ids = [r.id for r in run.results if _LATENCY in r.scores and r.id in was]
         if not ids or not isinstance(source, LiveRun):
-            return baseline, run
+            return self.recording, run
         # Quick calls would only queue for Python's global lock.
         size = project.settings.runner.concurrency if median(was.values()) > _SLOW_MS else 1
         blocks = [ids[at : at + size] for at in range(0, len(ids), size)]
@@ -201,7 +201,9 @@ class MergeBaseRun:
             ]
             return Run(replace(old.info, job=job_id), results)
 
-        return with_times(baseline, before), with_times(run, after)
+        return dataclasses.replace(self.recording, run=with_times(baseline, before)), with_times(
+            run, after
+        )
 
     def findings(self, run: Run) -> Iterator[Finding]:
         """How the two sides came about, and what that leaves untested."""

@@ -42,11 +42,11 @@ def execute(project: Project) -> Outcome:
         return summarised(project, summary, stored, [Paragraph(text)], _REFUSED)
     itself = against_itself(project, stored.run)
     findings = [finding for finding in decide(itself).findings if finding.severity != "note"]
-    if any(finding.kind == "zero_baseline" for finding in findings):
-        text = (
-            f"{gate.baseline} is untouched: no question scores above 0, so nothing could fall. "
-            "`ragci explain` says why they fail."
-        )
+    if zero := next((finding for finding in findings if finding.kind == "zero_baseline"), None):
+        text = f"{gate.baseline} is untouched: no question scores above 0, so nothing could fall. "
+        text += "`ragci explain` says why they fail."
+        if not stored.run.results:
+            text = f"{gate.baseline} is untouched: no probe reached its part. {zero.advice}"
         refusal = summarised(project, summary, stored, [Paragraph(text)], _REFUSED)
         return replace(refusal, status="untrustworthy")
     warnings = [f"A gate on this baseline will say: {finding.message}" for finding in findings]

@@ -104,13 +104,18 @@ class Gate:
         reference, source = self.resolved, self.source
         if reference.baseline and isinstance(source, LiveRun):
             stop = EarlyStop(reference.baseline.run, source, self.project.settings)
-            stored = source.run(stop if self.project.settings.gate.early_stop else None)
+            schedule = stop if self.project.settings.gate.early_stop else None
+            stored = source.run(schedule, reference.baseline.run.info)
             reference = _with_findings(reference, *stop.findings)
         else:
             stored = source.run()
         run = stored.run
-        if self.reference.baseline is None and reference.runs_both and self._merge_base.is_fresh:
-            run = Run(replace(run.info, job=self._merge_base.recording.run.info.job), run.results)
+        if reference.runs_both and not reference.acceptance:
+            other_side = self._merge_base
+            reference = _with_findings(reference, *other_side.findings(run))
+            if any(metric.timed for metric in named_metrics(run.info, self.project.settings)):
+                timed, run = other_side.timed_beside(run)
+                reference = dataclasses.replace(reference, baseline=timed)
         if reference.baseline is None:
             # The rules, and failures, can be checked with no baseline.
             unfailed = Run(run.info, [result for result in run.results if not crash_of(result)])
@@ -142,25 +147,17 @@ class Gate:
             with suppress(UntrustworthyError):
                 return dataclasses.replace(reference, replaced=self._merge_base.recording)
             return reference
-        notes = [
-            Finding("merge_base", "warn", f"T{note[10:]}")
-            if note.startswith("Warning: ")
-            else Finding("reference", "note", note)
-            for note in self._merge_base.notes
-        ]
         reference = dataclasses.replace(reference, baseline=self._merge_base.recording)
         self._refuse_another_measurement(reference)
-        return _with_findings(reference, *notes)
+        return reference
 
     @cached_property
     def _merge_base(self) -> MergeBaseRun:
         assert self.reference.target is not None
-        gated = named_metrics(self.source.info, self.project.settings)
-        is_timed = any(metric.timed for metric in gated) and not self.reference.acceptance
-        return self._run_of(self.reference.target.base, is_timed)
+        return self._run_of(self.reference.target.base)
 
-    def _run_of(self, commit: str, timed: bool = False) -> MergeBaseRun:
-        return MergeBaseRunner(self.project, self.source).run(commit, timed)
+    def _run_of(self, commit: str) -> MergeBaseRun:
+        return MergeBaseRunner(self.project, self.source).run(commit)
 
     def _has_the_target_improved(self) -> bool:
         """An acceptance from before that would let the branch give the gain away too."""

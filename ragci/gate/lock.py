@@ -90,9 +90,16 @@ def check_recorded_scores(pairing: Pairing) -> Iterator[Finding]:
         severity: Severity = "untrusted" if is_far or is_steady else "warn"
         message = f"{lead}: {words.size(c, pairing.words)} in that baseline."
         yield Finding("stale_baseline", severity, message, _RECORD, _recording(pairing))
-    elif unreached := _reached(pairing.baseline) & _reached(run) - _reached(recorded):
+    elif unreached := _reached(pairing.baseline) & _reached(run) & _missed(recorded, run):
         message = f"{lead}: it lacks {count(len(unreached), 'part')} of the corpus that both reach."
         yield Finding("stale_baseline", "untrusted", message, _RECORD, _recording(pairing))
+
+
+def _missed(recorded: Run, run: Run) -> set[str]:
+    """The two may have probed different samples of a large corpus."""
+    if not recorded.info.probes:
+        return _reached(run)
+    return {id_ for probe in recorded.info.probes for id_ in probe.missed}
 
 
 def _reached(run: Run) -> set[str]:

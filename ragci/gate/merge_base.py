@@ -235,6 +235,8 @@ class _Side:
         moved = {key: new for key, value in paths if (new := self._moved(value)) != value}
         given = self._root, written.arguments, self._parent, self._cleanup
         project = Project.open(*given, load_judge_scorers, point=self._job.point | moved)
+        # They are applied. One may be for a parameter that only the branch's adapter reads.
+        project.composer.arguments.clear()
         for key in moved:
             *sections, name = key.split(".")
             reduce(getitem, sections, project.recorded)[name] = recorded[key]

@@ -4,16 +4,18 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from ragci.engine.forecasts import estimate_run
+from ragci.engine.probes import planned_probes
 from ragci.engine.project import Project
 from ragci.engine.recordings import run_path
 from ragci.engine.runs import LiveRun, SavedRun
 from ragci.engine.summary import summarise
 from ragci.gate.causes import Cause, failures, named
+from ragci.gate.reach import describe_reach
 from ragci.metrics.answers import ANSWER_METRICS
 from ragci.model.run import Estimate, Run, Summary
 from ragci.model.run_file import StoredRun
 from ragci.report.metric_words import MetricWords
-from ragci.report.outcome import Outcome, planned
+from ragci.report.outcome import Outcome, Status, planned
 from ragci.report.summary import calibration_notes, problem_paragraphs, run_findings, variation_note
 from ragci.report.view import (
     Block,
@@ -55,6 +57,14 @@ def summarised(
     explains: bool = False,
 ) -> Outcome:
     """`decision` says what became of the run. With `explains`, it ends with the causes."""
+    status: Status = "ok" if summary.trustworthy else "untrustworthy"
+    if probes := stored.run.info.probes:
+        if not summary.questions:
+            reach_only = Paragraph("There are no questions, so this tested reach, and not quality.")
+            view = View(f"{decision} {describe_reach(probes)}".strip(), "plain", [reach_only, *closing])
+            return Outcome(summary, view, status, stored)
+        is_whole = all(probe.reached for probe in probes)
+        closing = [Paragraph(describe_reach(probes), detail=is_whole), *closing]
     causes = {
         failure.result.id: (failure.metric.name, *named(failure.diagnosis, failure.seen)[:2])
         for failure in (failures(stored, project.settings.metrics.threshold) if explains else ())
@@ -64,7 +74,7 @@ def summarised(
     view = run_view(
         summary, MetricWords(stored.run.info.metrics, project.settings), closing, decision
     )
-    return Outcome(summary, view, "ok" if summary.trustworthy else "untrustworthy", stored)
+    return Outcome(summary, view, status, stored)
 
 
 def run_file(project: Project, stored: StoredRun) -> RunFile:
@@ -129,7 +139,11 @@ def planned_run(project: Project, source: LiveRun | SavedRun) -> Outcome:
     if calls and cost:
         lines.insert(0, "This assumes answers of a usual length, and none of them in the log.")
     title = f"{count(calls, 'question')} would be put to the pipeline"
-    return planned(title, [*map(Paragraph, lines)], cost, evaluations=calls, metric_names=names)
+    probes = planned_probes(source.configuration) if isinstance(source, LiveRun) else 0
+    if probes:
+        title += f", and probes of {count(probes, 'part')} of the corpus at about one call each"
+    fields = {"evaluations": calls, "probes": probes, "metric_names": names}
+    return planned(title, [*map(Paragraph, lines)], cost, **fields)
 
 
 def _source(project: Project) -> LiveRun | SavedRun:

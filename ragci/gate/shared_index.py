@@ -84,7 +84,10 @@ def _hold_most(files: Iterable[Path], needles: set[bytes]) -> bool:
     missing = set(needles)
     for file in files:
         # An empty file can't be mapped.
-        with suppress(OSError, ValueError), file.open("rb") as opened:
-            with mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                missing = {needle for needle in missing if content.find(needle) < 0}
+        with (
+            suppress(OSError, ValueError),
+            file.open("rb") as opened,
+            mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as content,
+        ):
+            missing = {needle for needle in missing if content.find(needle) < 0}
     return 4 * len(missing) < len(needles)

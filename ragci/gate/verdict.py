@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ragci.engine.summary import variation_in
-from ragci.gate import checks, lock, origin, rules
+from ragci.gate import checks, lock, origin, reach, rules
 from ragci.gate.comparable import is_comparable
 from ragci.gate.finding import Finding, worst_first
 from ragci.gate.pairing import Pairing, crash_of
@@ -25,6 +25,7 @@ CHECKS: list[Check] = [
     rules.check_corpus,
     lock.check_acceptance,
     checks.check_drops,
+    reach.check_reach,
     checks.check_untested,
     origin.check_decay,
     checks.check_collapse,

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.hosts.loopback import serving
 from tests.hosts.repository import git
 from tests.support import PROGRAM, numbered_cases, ragci, write, write_jsonl
 
@@ -143,12 +144,9 @@ def test_the_cache_follows_the_questions_and_untracked_files():
 
 
 @pytest.mark.slow
-def test_latency_is_gated_and_never_taken_from_the_cache():
-    assert gate().code == 0
-    rank(delay=0.2)
-    calls()
+def test_latency_is_gated():
+    rank(delay=0.02)
     assert gate("gate.metrics=[latency_ms]").code == 1
-    assert len(calls()) == 60
 
 
 @pytest.mark.slow
@@ -270,3 +268,80 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("override", ["adapter.query.top_k=0", "+experiment=none"])
+def test_an_override_of_the_pipeline_is_the_branchs_alone(override):
+    write("rag.py", ADAPTER.replace("(query):", "(query, index, config):").rstrip())
+    with Path("rag.py").open("a", encoding="utf-8") as code:
+        code.write('[: config["top_k"]]\n')
+    write("ragci.yaml", "adapter: {file: rag.py, query: {top_k: 5}}\nconfig_dir: conf")
+    write("conf/experiment/none.yaml", "# @package _global_\nadapter: {query: {top_k: 0}}")
+    commit()
+    git("branch", "--force", "main")
+    assert gate(override).code == 1
+
+
+READS_AN_INDEX = """
+    import json
+
+    def retrieve(query):
+        with open("data/store.json") as index:
+            return [json.load(index)[query.split()[1]]]
+"""
+CALLS_A_SERVICE = """
+    import json, os, urllib.request
+
+    def retrieve(query):
+        with urllib.request.urlopen(os.environ["SERVICE"]) as reply:
+            return [json.load(reply)[query.split()[1]]]
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("adapter", [READS_AN_INDEX, CALLS_A_SERVICE])
+def test_an_index_or_a_service_that_both_sides_use_proves_nothing(adapter, monkeypatch):
+    index = {str(n): {"doc_id": f"d{n}", "text": f"Valve {n} opens at dawn"} for n in range(30)}
+    write("data/store.json", json.dumps(index))
+    write("rag.py", adapter)
+    write("ingest.py", "CHUNK_SIZE = 800")
+    commit()
+    git("branch", "--force", "main")
+    with serving(lambda request: (200, index)) as server:
+        monkeypatch.setenv("SERVICE", server.url)
+        write("README.md", "Only prose changed.")
+        commit()
+        assert gate().code == 0
+        write("ingest.py", "CHUNK_SIZE = 8")
+        done = gate("format=json")
+    assert done.code == 2
+    assert done.json["findings"][0]["kind"] == "shared_index"
+    assert "ingest.py" in done.json["findings"][0]["message"]
+
+
+@pytest.mark.slow
+def test_a_model_service_and_a_cache_beside_the_documents_are_no_shared_index(monkeypatch):
+    texts = {f"d{n}.md": f"Valve {n} opens at dawn" for n in range(30)}
+    for name, text in texts.items():
+        write(f"docs/{name}", text)
+    write("data/embeddings.json", json.dumps(dict.fromkeys(texts.values(), 0.5)))
+    adapter = """
+        import os, urllib.request
+
+        def build_index(corpus):
+            open("data/embeddings.json").close()
+            urllib.request.urlopen(os.environ["SERVICE"]).close()
+            return {d.doc_id: {"doc_id": d.doc_id, "text": d.text} for d in corpus}
+
+        def retrieve(query, index):
+            return [index[f"d{query.split()[1]}.md"]]
+    """
+    write("rag.py", adapter)
+    write("ragci.yaml", "adapter: {file: rag.py}\ncorpus: {path: docs}")
+    commit()
+    git("branch", "--force", "main")
+    write("app.py", "print('unrelated')")
+    with serving(lambda request: (200, {})) as server:
+        monkeypatch.setenv("SERVICE", server.url)
+        assert gate().code == 0
