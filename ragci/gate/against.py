@@ -31,7 +31,7 @@ from ragci.io.files import write_text
 from ragci.io.pool import busy_lines
 from ragci.io.secrets import is_secret, redact
 from ragci.model.case import Case
-from ragci.model.run import Run
+from ragci.model.run import Run, RunInfo
 from ragci.model.run_file import StoredRun, read_run
 from ragci.model.trace import Observation
 from ragci.record import fingerprint
@@ -282,7 +282,7 @@ def ask_in_checkout(
     answers: bool,
     files: Mapping[str, bytes | None] | None = None,
     point: Mapping[str, Any] | None = None,
-) -> list[Observation]:
+) -> tuple[RunInfo, list[Observation]]:
     """What a commit's pipeline gives for these cases, with this command's overrides.
 
     `files`, by their path from the top of the repository, are written over the commit's, or removed
@@ -293,7 +293,8 @@ def ask_in_checkout(
     with temporary_checkout(untracked, commit, files or {}) as checkout:
         with _other_side(job, untracked, checkout, commit) as side:
             side.finish(project, "Questions")
-        return list(read_run(checkout.with_name("run.json")).observations())
+        stored = read_run(checkout.with_name("run.json"))
+        return stored.run.info, list(stored.observations())
 
 
 def _job(project: Project, cases: list[Case], answers: bool) -> Job:

@@ -54,6 +54,8 @@ class _Damage(NamedTuple):
     name: str
     apply: Callable[[Observation], Trace]
     subject: str | None = None
+    lost: Collection[str] = ()
+    """The documents whose probes fail too."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,13 @@ class Drills:
             else self.score(seen, result, trace)
             for seen, result in zip(self.observations, self.run.results, strict=True)
         ]
-        damaged = Run(self.run.info, results)
+        probes = tuple(
+            replace(probe, id="", reached=False, missed=(probe.id,))
+            if probe.reached and probe.doc_id in damage.lost
+            else probe
+            for probe in self.run.info.probes
+        )
+        damaged = Run(replace(self.run.info, probes=probes), results)
         decision = self._decide(damaged, self.settings.gate)
         caught = self._is_caught(decision)
         worse = sum(map(self._is_worse, self.run.results, results))
@@ -144,10 +152,11 @@ class Drills:
             found = [result for result in self.run.results if any(result.ranks)]
             documents = Counter(doc_id for result in found for doc_id in result.documents)
             if (typical := _typical(documents)) is not None:
-                yield _Damage("lost_document", _on_chunks(partial(_without, {typical})), typical)
+                lose = _on_chunks(partial(_without, {typical}))
+                yield _Damage("lost_document", lose, typical, {typical})
             tenth = set(rng.sample(sorted(documents), math.ceil(len(documents) / 10)))
             if tenth:
-                yield _Damage("lost_documents", _on_chunks(partial(_without, tenth)))
+                yield _Damage("lost_documents", _on_chunks(partial(_without, tenth)), lost=tenth)
             yield _Damage("cut_chunks", _on_chunks(lambda _, chunks: list(map(_cut, chunks))))
             yield _Damage("shuffled_ranks", _on_chunks(lambda _, c: rng.sample(c, len(c))))
             yield _Damage("dropped_top_result", _on_chunks(lambda _, chunks: chunks[1:]))

@@ -8,13 +8,14 @@ import dataclasses
 import json
 import os
 import shutil
+import signal
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
-from functools import reduce
+from functools import partial, reduce
 from importlib.metadata import distributions
 from itertools import islice
 from operator import getitem
@@ -128,6 +129,12 @@ class _Parent(QuietConsole):
         os.dup2(2, 1)
         self.lines = SimpleQueue[bytes]()
         threading.Thread(target=self._listen, daemon=True).start()
+        # The supervisor of a killed parent sends this. The pipeline's own forks just end.
+        signal.signal(signal.SIGTERM, lambda *_: self._abandon())
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(
+                after_in_child=partial(signal.signal, signal.SIGTERM, signal.SIG_DFL)
+            )
 
     def progress(self, label: str, total: int) -> AbstractContextManager[Callable[[], None]]:
         return nullcontext(lambda: self.send(None))
