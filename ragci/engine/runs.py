@@ -36,7 +36,8 @@ _RULE_SECTIONS = ("gate", "stats", "metrics", "judge", "seed")
 class LiveRun:
     """A run that the pipeline is yet to make. Building it checks all that can be checked first."""
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, probes: bool = True) -> None:
+        self._probes = probes
         self._project, self.configuration = project, load_configuration(project, gated=True)
         self.evaluator = Evaluator(project.settings.runner)
         self.scoring, self.metrics = self.configuration.scoring, self.configuration.scoring.metrics
@@ -56,9 +57,7 @@ class LiveRun:
         questions = [self.dataset.by_id[id_] for id_ in ids]
         return [result for _, result in self.evaluator.evaluate(self.configuration, questions)]
 
-    def run(
-        self, schedule: Schedule | None = None, baseline: RunInfo | None = None, probes: bool = True
-    ) -> StoredRun:
+    def run(self, schedule: Schedule | None = None, baseline: RunInfo | None = None) -> StoredRun:
         """Ask every question, or those that `schedule` chooses, then the probes. Save the run."""
         project, configuration, info = self._project, self.configuration, self.info
         root, settings = project.root, project.settings
@@ -77,7 +76,7 @@ class LiveRun:
                     advance()
         ids = [question.case.id for question in self.questions if question.case.id in results]
         warnings = tuple(evaluator.warnings(configuration))
-        reach = probe(evaluator, configuration, baseline, recorder) if probes else ()
+        reach = probe(evaluator, configuration, baseline, recorder) if self._probes else ()
         info = replace(
             with_sources(info, configuration),
             warnings=warnings,

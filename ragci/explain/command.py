@@ -93,8 +93,10 @@ _NO_LABELS = (
 def _sources(project: Project) -> tuple[LiveRun | SavedRun, LiveRun | None]:
     """The run to explain, and the pipeline to experiment on."""
     if (saved := project.settings.gate.run) is not None:
-        return SavedRun(project, saved), LiveRun(project) if project.has_pipeline else None
-    live = LiveRun(project)
+        return SavedRun(project, saved), LiveRun(
+            project, probes=False
+        ) if project.has_pipeline else None
+    live = LiveRun(project, probes=False)
     if not live.dataset.has_labels and not project.settings.judge:
         raise InputError(_NO_LABELS.format(project.settings.golden.path))
     return live, live

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 from ragci.engine.forecasts import estimate_run
 from ragci.engine.probes import planned_probes
@@ -15,7 +16,7 @@ from ragci.metrics.answers import ANSWER_METRICS
 from ragci.model.run import Estimate, Run, Summary
 from ragci.model.run_file import StoredRun
 from ragci.report.metric_words import MetricWords
-from ragci.report.outcome import Outcome, Status, planned
+from ragci.report.outcome import Outcome, planned
 from ragci.report.summary import calibration_notes, problem_paragraphs, run_findings, variation_note
 from ragci.report.view import (
     Block,
@@ -57,11 +58,13 @@ def summarised(
     explains: bool = False,
 ) -> Outcome:
     """`decision` says what became of the run. With `explains`, it ends with the causes."""
-    status: Status = "ok" if summary.trustworthy else "untrustworthy"
+    status: Literal["ok", "untrustworthy"] = "ok" if summary.trustworthy else "untrustworthy"
     if probes := stored.run.info.probes:
         if not summary.questions:
             reach_only = Paragraph("There are no questions, so this tested reach, and not quality.")
-            view = View(f"{decision} {describe_reach(probes)}".strip(), "plain", [reach_only, *closing])
+            view = View(
+                f"{decision} {describe_reach(probes)}".strip(), "plain", [reach_only, *closing]
+            )
             return Outcome(summary, view, status, stored)
         is_whole = all(probe.reached for probe in probes)
         closing = [Paragraph(describe_reach(probes), detail=is_whole), *closing]
