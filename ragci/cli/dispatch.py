@@ -23,8 +23,7 @@ from ragci.io.files import Root
 from ragci.judges.loading import load_judge_scorers
 from ragci.model.protocols import Console
 from ragci.report import files
-from ragci.report.outcome import Outcome, run_command
-from ragci.report.publishing import publish_error
+from ragci.report.outcome import Outcome, publish_error, run_command
 from ragci.report.terminal import print_view
 from ragci.report.view import View
 

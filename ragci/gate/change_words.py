@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import msgspec
 
 from ragci.gate.causes import CAUSE_OF_FAILURE
-from ragci.gate.changes import UNSTEADY
 from ragci.gate.records import Collapse, Diff, QuestionChange, SettingChange
 from ragci.gate.words import label, standing
 from ragci.report.metric_words import percent
@@ -15,8 +14,6 @@ from ragci.report.view import (
     Changes,
     Paragraph,
     QuestionRow,
-    Questions,
-    RunFile,
     Table,
     Tally,
     Tone,
@@ -25,6 +22,7 @@ from ragci.stats.rule import Comparison, Verdict
 from ragci.text.wording import count, share, shortened, some
 
 _MOST_COLLAPSES, _MOST_STRATA, _MOST_INTERVALS = 5, 12, 5
+UNSTEADY = "it varies by itself"
 MOST_ROWS = 50
 """Of questions in a table: no text format shows more."""
 
@@ -153,7 +151,3 @@ def question_row(row: QuestionChange) -> QuestionRow:
         row.strata,
         row.asked_with,
     )
-
-
-def question_list(diff: Diff, after: RunFile, before: RunFile, sides: tuple[str, str]) -> Questions:
-    return Questions([*map(question_row, diff.questions)], after, before, sides)

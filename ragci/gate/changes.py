@@ -2,11 +2,20 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from math import isnan
 
 from msgspec.structs import replace
 
+from ragci.contract import Chunk, RetrievalTrace, Step
+from ragci.engine.dataset import Dataset
+from ragci.engine.loading import load_dataset
+from ragci.engine.places import chunks_from_places
+from ragci.engine.project import Project
+from ragci.engine.recordings import Recording
+from ragci.errors import InputError
 from ragci.gate.causes import CAUSE_OF_FAILURE, find_cause, new_decline, worst_trial
+from ragci.gate.change_words import UNSTEADY, question_row
 from ragci.gate.pairing import Column, Pairing
 from ragci.gate.parts import shift_of
 from ragci.gate.records import (
@@ -16,17 +25,22 @@ from ragci.gate.records import (
     QuestionChange,
     Quote,
 )
+from ragci.io.files import STATE_DIR
+from ragci.io.secrets import masked_json
 from ragci.metrics.catalog import parse_cut
 from ragci.metrics.retrieval import RetrievalScorer, within_budget
 from ragci.model.case import PAGE
 from ragci.model.run import Result, Run, Score
-from ragci.model.run_file import StoredRun
-from ragci.model.trace import Observation
+from ragci.model.run_file import StoredRun, holds_run
+from ragci.model.trace import Observation, Trace
+from ragci.report.summary import marks_words
+from ragci.report.view import Questions, RunFile
 from ragci.stats.resampling import TOLERANCE
 from ragci.text.answers import without_thinking
 
 _ORDER: tuple[Direction, ...] = ("worse", "unscored", "better", "added", "same")
-UNSTEADY = "it varies by itself"
+_REBUILT, _MOST_REBUILT = STATE_DIR / "before.json", 1000
+_GONE = "(The corpus doesn't have this chunk's text now.)"
 
 
 def compare_runs(pairing: Pairing, after: StoredRun, quote: bool = False) -> Diff:
@@ -61,6 +75,51 @@ def compare_runs(pairing: Pairing, after: StoredRun, quote: bool = False) -> Dif
         strata=[shift for shift in shifts if shift],
         questions=sorted(rows.values(), key=_place),
     )
+
+
+def question_list(
+    project: Project,
+    diff: Diff,
+    before: Recording,
+    after: Recording,
+    sides: tuple[str, str],
+    dataset: Dataset | None = None,
+) -> Questions:
+    """The page's list. `dataset` saves reading the corpus again, where that is needed."""
+    earlier = RunFile(str(before.traces), diff.before_id)
+    if not holds_run(before.traces, diff.before_id):
+        with suppress(InputError, OSError):
+            earlier = _rebuilt(project, diff, before.run, dataset) or earlier
+    return Questions(
+        [*map(question_row, diff.questions)],
+        RunFile(str(after.traces), diff.after_id),
+        earlier,
+        sides,
+        marks_words(after.run),
+    )
+
+
+def _rebuilt(
+    project: Project, diff: Diff, baseline: Run, dataset: Dataset | None
+) -> RunFile | None:
+    """A fresh clone has no traces of the baseline, but it has their places, and the corpus."""
+    has_page = "html" in project.settings.report
+    ids = {row.id for row in diff.questions[:_MOST_REBUILT] if has_page or row.change != "same"}
+    if not (results := [row for row in baseline.results if row.id in ids and row.places]):
+        return None
+    today = dataset or load_dataset(project)
+    results = [result for result in results if result.id in today.by_id]
+
+    def line(result: Result) -> bytes:
+        texts = zip(chunks_from_places(today, result.places), result.places, strict=True)
+        chunks = [chunk or Chunk(_GONE, place.doc_id, place.start) for chunk, place in texts]
+        trace = Trace(RetrievalTrace([Step("", chunks)]))
+        return masked_json(today.observe(today.by_id[result.id], trace))
+
+    StoredRun(Run(baseline.info, results), lambda: map(line, results)).write(
+        project.root / _REBUILT
+    )
+    return RunFile(str(project.root / _REBUILT), baseline.info.id, is_rebuilt=True)
 
 
 def at_equal_budget(before: Run, after: StoredRun, metric: str, threshold: float) -> float | None:

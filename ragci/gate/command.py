@@ -6,6 +6,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
+from ragci.engine.dataset import Dataset
 from ragci.engine.loading import load_scoring
 from ragci.engine.project import Project
 from ragci.engine.recordings import Recording, run_path
@@ -14,8 +15,7 @@ from ragci.engine.scoring import strata_of
 from ragci.errors import InputError, UntrustworthyError
 from ragci.gate.accept import way_to_accept
 from ragci.gate.against import MergeBaseError, MergeBaseRun, MergeBaseRunner
-from ragci.gate.change_words import question_list
-from ragci.gate.changes import at_equal_budget, compare_runs
+from ragci.gate.changes import at_equal_budget, compare_runs, question_list
 from ragci.gate.checks import check_comparable
 from ragci.gate.comparable import changed_settings, named_metrics
 from ragci.gate.early_stop import EarlyStop
@@ -32,7 +32,6 @@ from ragci.io import git
 from ragci.model.run import Run
 from ragci.model.run_file import StoredRun
 from ragci.report.outcome import Outcome
-from ragci.report.view import RunFile
 from ragci.stats.rule import Verdict
 
 OUTPUT = Decision
@@ -51,7 +50,9 @@ def execute(project: Project) -> Outcome:
     try:
         gate = Gate(project)
         pairing, stored = gate.pair()
-        return _outcome(pairing, decide(pairing, gate.ask_again(pairing)), stored)
+        return _outcome(
+            pairing, decide(pairing, gate.ask_again(pairing)), stored, gate.source.dataset
+        )
     except UntrustworthyError as error:
         return _undecided(project, error)
 
@@ -206,7 +207,9 @@ def _with_findings(reference: Reference, *findings: Finding) -> Reference:
     return dataclasses.replace(reference, findings=(*reference.findings, *findings))
 
 
-def _outcome(pairing: Pairing, decision: Decision, stored: StoredRun) -> Outcome:
+def _outcome(
+    pairing: Pairing, decision: Decision, stored: StoredRun, dataset: Dataset | None
+) -> Outcome:
     reference, settings = pairing.reference, pairing.settings
     assert reference is not None and reference.baseline is not None
     diff = compare_runs(pairing, stored)
@@ -220,8 +223,9 @@ def _outcome(pairing: Pairing, decision: Decision, stored: StoredRun) -> Outcome
         if given_up.columns:
             diff = compare_runs(given_up, stored)
             before, sides = reference.replaced, ("Target", "Now")
-    after = RunFile(str(reference.project.root / run_path(reference.project)), diff.after_id)
-    questions = question_list(diff, after, RunFile(str(before.traces), diff.before_id), sides)
+    project = reference.project
+    after = Recording(run_path(project), stored.run, project.root / run_path(project))
+    questions = question_list(project, diff, before, after, sides, dataset)
     has_warning = any(finding.severity == "warn" for finding in decision.findings)
     warn_code = settings.gate.warn_code if has_warning and decision.status == "ok" else 0
     view = gate_view(decision, pairing, diff, questions)

@@ -12,7 +12,7 @@ from ragci.engine.recordings import Recording, open_recording, run_path
 from ragci.engine.scoring import Scoring
 from ragci.errors import InputError
 from ragci.gate import change_words as change_view
-from ragci.gate.changes import compare_runs
+from ragci.gate.changes import compare_runs, question_list
 from ragci.gate.comparable import changed_settings
 from ragci.gate.movement import movements, unlabelled_pairs
 from ragci.gate.pairing import Pairing
@@ -28,7 +28,7 @@ from ragci.model.run_file import StoredRun
 from ragci.report.metric_words import MetricWords
 from ragci.report.outcome import Outcome
 from ragci.report.summary import calibration_notes
-from ragci.report.view import Block, Entries, Entry, Figure, Paragraph, Questions, RunFile, View
+from ragci.report.view import Block, Entries, Entry, Figure, Paragraph, Questions, View
 from ragci.text.wording import aside, sentence, share, shortened
 
 
@@ -209,8 +209,7 @@ OUTPUT = Diff
 
 def execute(project: Project) -> Outcome:
     diff, metric, before, after = diff_runs(project)
-    files = RunFile(str(after.traces), diff.after_id), RunFile(str(before.traces), diff.before_id)
-    questions = change_view.question_list(diff, *files, ("Before", "After"))
+    questions = question_list(project, diff, before, after, ("Before", "After"))
     changes = changed_settings(before.run.info, after.run.info, {}, project.root)
     names, limit = (before.name, after.name), project.settings.diff.limit
     words = MetricWords([metric], project.settings)

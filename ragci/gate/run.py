@@ -17,7 +17,13 @@ from ragci.model.run import Estimate, Run, Summary
 from ragci.model.run_file import StoredRun
 from ragci.report.metric_words import MetricWords
 from ragci.report.outcome import Outcome, planned
-from ragci.report.summary import calibration_notes, problem_paragraphs, run_findings, variation_note
+from ragci.report.summary import (
+    calibration_notes,
+    marks_words,
+    problem_paragraphs,
+    run_findings,
+    variation_note,
+)
 from ragci.report.view import (
     Block,
     Figure,
@@ -119,7 +125,7 @@ def run_questions(
             sign * (row.after or 0),
         )
     )
-    return Questions(rows, file)
+    return Questions(rows, file, marks_words=marks_words(run))
 
 
 def _tally(causes: Sequence[Cause], questions: int) -> list[Block]:

@@ -39,6 +39,14 @@ RUN = Format("run", 3, RunDocument, "Make a new one with `ragci run`.", {2: _fro
 _OBSERVATIONS = '"observations":[\n'
 _END = "]}"
 decode_observation = msgspec.json.Decoder(Observation).decode
+_START_BYTES = 1000
+
+
+class _Id(msgspec.Struct):
+    id: str
+
+
+_decode_id = msgspec.json.Decoder(_Id).decode
 
 
 @dataclass(frozen=True)
@@ -94,6 +102,32 @@ def read_run(path: Path) -> StoredRun:
                 yield migrated(row) if max(RUN.migrations, default=0) >= version else row
 
     return StoredRun(Run(body.info, body.results), lines)
+
+
+def holds_run(path: Path, run_id: str) -> bool:
+    """Cheap: a run's id is at the start of its file."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return run_id.encode() in file.read(_START_BYTES)
+
+
+def read_observations(path: Path, ids: Collection[str]) -> Iterator[Observation]:
+    """Some questions' observations, without holding every result as `read_run` does."""
+    with open_text(path) as file:
+        stamp = msgspec.json.encode(RUN.stamp)[:-1].decode()
+        if not file.readline().startswith(f"{stamp},") or file.readline() != '"results":[\n':
+            yield from read_run(path).observations(ids)
+            return
+        try:
+            results = takewhile(lambda line: line != "],\n", file)
+            every_id = [_decode_id(line.rstrip(",\n")).id for line in results]
+            file.readline()
+            for id_, line in zip(every_id, file, strict=False):
+                if id_ in ids:
+                    yield decode_observation(line.rstrip(",\n"))
+        except ValueError as error:
+            raise RUN.damaged(path, "", error) from error
 
 
 def _head(file: TextIO) -> str:

@@ -3,8 +3,7 @@
 from ragci.config.packaged import packaged_config
 from ragci.engine.project import Project
 from ragci.report.files import FileReport, Report
-from ragci.report.outcome import Outcome
-from ragci.report.publishing import build_reports, read_last
+from ragci.report.outcome import Outcome, build_reports, read_last
 from ragci.report.view import View
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Protocol
 import msgspec
 from msgspec import Meta
 
-from ragci.io.files import write_text
+from ragci.io.files import replacing, write_text
 from ragci.model.formats import Format
 from ragci.report.view import View
 
@@ -55,14 +55,14 @@ class Markdown(FileReport):
 
 class JUnit(FileReport):
     def publish(self, view: View) -> None:
-        from ragci.report.junit import render_junit
+        from ragci.report.ci_formats import render_junit
 
         write_text(self.path, render_junit(view))
 
 
 class Metrics(FileReport):
     def publish(self, view: View) -> None:
-        from ragci.report.openmetrics import render_metrics
+        from ragci.report.ci_formats import render_metrics
 
         write_text(self.path, render_metrics(view))
 
@@ -81,4 +81,5 @@ class Html(FileReport):
     def publish(self, view: View) -> None:
         from ragci.report.html.page import render_html
 
-        write_text(self.path, render_html(view, self._max_trace_bytes))
+        with replacing(self.path) as file:
+            file.writelines(part.encode() for part in render_html(view, self._max_trace_bytes))

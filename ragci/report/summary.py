@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ragci.model.run import Metric, Problem, Summary, Variation
+from ragci.model.run import Metric, Problem, Run, Summary, Variation
 from ragci.report.metric_words import MetricWords
 from ragci.report.view import Block, Paragraph
 from ragci.text.wording import count, sentence, share, some
@@ -91,3 +91,8 @@ def calibration_notes(metrics: Sequence[Metric]) -> list[Block]:
         for (judge, version), own in verdicts.items()
         for verdict, names in own.items()
     ]
+
+
+def marks_words(run: Run) -> bool:
+    """Whether the page highlights the words of an answer that no source holds."""
+    return any(metric.name == "word_support" for metric in run.info.metrics)

@@ -145,6 +145,8 @@ class RunFile(Record, frozen=True):
 
     path: str
     id: str
+    is_rebuilt: bool = False
+    """Its chunks were read from the corpus, at the places that a baseline keeps."""
 
 
 class QuestionRow(Record, frozen=True, array_like=True, gc=False):
@@ -195,6 +197,8 @@ class Questions(Record, frozen=True, tag=True):
     before: RunFile | None = None
     """None where one run is shown alone."""
     sides: tuple[str, str] = ("Baseline", "Now")
+    marks_words: bool = False
+    """Whether to highlight the words of an answer that no source holds."""
 
 
 class Form(Record, frozen=True, tag=True):

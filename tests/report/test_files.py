@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 
 from ragci.report.files import REPORT
-from ragci.report.publishing import LAST
+from ragci.report.outcome import LAST
 from ragci.text.wording import printable
 from tests.report.projects import ALL_REPORTS, HOSTILE, hostile_gate
 from tests.support import ROOT, numbers, ragci, scripted_project, write

@@ -126,7 +126,7 @@ def test_charts_and_entries(visit):
     odd = Series("odd", [Point(0, 1), Point(5, float("nan"))])
     charts = [Chart("Fit", "x", "y", series, True) for series in ([fit, odd], [], [odd])]
     entries = Entries("Calls", [Entry(f"call {n}", [("reply", t)]) for n, t in enumerate(HOSTILE)])
-    write(".ragci/report.html", render_html(View("Sweep", "plain", [*charts, entries]), 0))
+    write(".ragci/report.html", "".join(render_html(View("Sweep", "plain", [*charts, entries]), 0)))
     page = visit()
     first, second, third = (dot.bounding_box() for dot in page.locator(".series .dot").all())
     assert second["x"] - first["x"] == pytest.approx(third["x"] - second["x"], abs=1)
@@ -224,7 +224,7 @@ def test_arabic_that_starts_with_a_latin_word_runs_right_to_left(visit):
 def test_no_cell_is_cut_or_hidden_in_an_inner_scroll(visit, width):
     rows = [[f"chunk_size={n}", *["0.789 ±0.012"] * 8] for n in range(60)]
     table = Table("Standings", ["", *"abcdefgh"], rows, tuple(range(1, 9)))
-    write(".ragci/report.html", render_html(View("Sweep", "plain", [table]), 0))
+    write(".ragci/report.html", "".join(render_html(View("Sweep", "plain", [table]), 0)))
     page = visit(viewport={"width": width, "height": 700})
     assert page.locator("tbody tr:visible").count() == 12
     page.get_by_text("Show all 60 rows").click()
@@ -238,7 +238,7 @@ def test_no_cell_is_cut_or_hidden_in_an_inner_scroll(visit, width):
 def test_the_current_settings_have_one_colour_in_every_chart(visit):
     others, current = [Series(f"{n}", [Point(n, 1)]) for n in range(9)], Series(CURRENT, [])
     charts = [Chart("", "x", "y", own) for own in ([*others, current], [current, *others])]
-    write(".ragci/report.html", render_html(View("Sweep", "plain", charts), 0))
+    write(".ragci/report.html", "".join(render_html(View("Sweep", "plain", charts), 0)))
     keys = visit().locator(".legend > span", has_text=CURRENT).locator(".key")
     colours = keys.evaluate_all("(all) => all.map((key) => getComputedStyle(key).backgroundColor)")
     assert colours == ["rgb(27, 32, 40)"] * 2

@@ -2,6 +2,7 @@
 
 const FIRST_PAGE = 25, NEXT_PAGE = 200, MOST_BUTTONS = 12, TABLE_ROWS = 12;
 const CHANGES = ["worse", "unscored", "better", "added", "same"];
+const REBUILT = "The baseline's traces are absent, so these chunks were read from the corpus, and no answer is shown.";
 const ROW_FIELDS = [
   "id", "question", "change", "metric", "before", "after", "ranksBefore", "ranksAfter",
   "cause", "detail", "said", "documents", "strata", "askedWith",
@@ -159,7 +160,7 @@ function entries(section, number) {
 }
 
 // `questions.py` stores each stretch of text once, and refers to it by its place in that pool.
-function traceReader(section) {
+function traceReader(section, rebuilt) {
   let stored;
   const all = () => (stored ??= read(section, "traces"));
   const text = ([at, length, cuts]) =>
@@ -176,7 +177,7 @@ function traceReader(section) {
     of: (row, side) => unpacked(all().traces[row.at]?.[side]),
     whyAbsent: (row, side) =>
       all().absent[side] ? `Its chunks are not shown: ${all().absent[side]} is absent or holds another run.`
-      : all().traces[row.at] ? "This run doesn't have the question."
+      : all().traces[row.at] ? (rebuilt && side === "before" ? "The baseline's traces are absent, and its chunks were not rebuilt." : "This run doesn't have the question.")
       : "Its chunks are left out for size. Raise report.html.max_trace_bytes to see them.",
   };
 }
@@ -252,8 +253,9 @@ function questionFilters(rows, sides) {
 }
 
 function questions(section) {
-  const data = read(section, "rows"), { sides } = data, traces = traceReader(section);
-  const rows = data.rows.map((values, at) =>
+  const { titles: sides, rebuilt } = read(section, "sides"), traces = traceReader(section, rebuilt);
+  const batches = [...section.querySelectorAll("script.rows")].map((script) => JSON.parse(script.textContent));
+  const rows = batches.flat().map((values, at) =>
     Object.fromEntries([["at", at], ...ROW_FIELDS.map((name, position) => [name, values[position]])]));
   const tags = (row) => [...row.documents, ...Object.entries(row.strata).map((pair) => pair.join("="))];
   const both = (row) => ["before", "after"].map((name) => traces.of(row, name)).filter(Boolean);
@@ -262,7 +264,8 @@ function questions(section) {
     const trace = traces.of(row, name);
     const found = ranks.length ? `Passages at rank ${ranks.map((rank) => rank ?? "–").join(", ")}. ` : "";
     const parts = trace ? traceParts(trace, ranks) : [element("p", "faint", found + traces.whyAbsent(row, name))];
-    return element("div", "side", element("h3", "", `${title}${row.metric} ${score}`), ...parts);
+    const note = trace && rebuilt && name === "before" && element("p", "faint", REBUILT);
+    return element("div", "side", element("h3", "", `${title}${row.metric} ${score}`), ...parts, note);
   }
 
   function body(row) {

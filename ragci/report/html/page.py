@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.resources import files
 
 import jinja2
@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from ragci import __version__
 from ragci.report.html import plots
-from ragci.report.html.questions import question_data, trace_data
+from ragci.report.html.questions import row_batches, trace_data
 from ragci.report.view import Commands, Form, Paragraph, Tally, View
 from ragci.text import wording
 from ragci.text.wording import printable
@@ -20,7 +20,8 @@ from ragci.text.wording import printable
 _VERDICT = re.compile(r"([A-Z][A-Z ]{3,})[:.] (.+)")
 
 
-def render_html(view: View, max_trace_bytes: int) -> str:
+def render_html(view: View, max_trace_bytes: int) -> Iterator[str]:
+    """In parts, so that a large page is never in memory whole."""
     for form in view.blocks:
         if isinstance(form, Form):
             script = _assets("form.js") + form.script
@@ -49,7 +50,7 @@ def render_html(view: View, max_trace_bytes: int) -> str:
     )
 
 
-def _render(template: str, script: str, styles: Sequence[str], **values: object) -> str:
+def _render(template: str, script: str, styles: Sequence[str], **values: object) -> Iterator[str]:
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_assets),
         autoescape=True,
@@ -59,11 +60,11 @@ def _render(template: str, script: str, styles: Sequence[str], **values: object)
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.filters["data"] = _as_script_data
-    environment.globals |= {"question_data": question_data, "trace_data": trace_data}
+    environment.globals |= {"row_batches": row_batches, "trace_data": trace_data}
     environment.globals |= {"plots": plots, "wording": wording}
     environment.globals["kind"] = lambda block: type(block).__name__
     script = _assets("text.js") + script
-    return environment.get_template(template).render(
+    return environment.get_template(template).generate(
         style=Markup(_assets("page.css", *styles)),
         script=Markup(script),
         script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),

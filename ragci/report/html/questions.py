@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from operator import attrgetter
 from pathlib import Path
@@ -17,58 +17,90 @@ from ragci.metrics.catalog import parse_cut
 from ragci.metrics.retrieval import Cut, within_budget
 from ragci.model.case import PAGE, Case, Target
 from ragci.model.item import Item, item_of
-from ragci.model.run_file import StoredRun, read_run
+from ragci.model.run_file import holds_run, read_observations
 from ragci.model.trace import Match, Observation, Piece
-from ragci.report.html.pool import TextSlice, pooled
-from ragci.report.view import Questions, RunFile
+from ragci.report.view import QuestionRow, Questions
 from ragci.text.answers import thinking_spans, without_thinking
 from ragci.text.locate import Span
 from ragci.text.wording import number
 
-_SMALLEST_TRACE_BYTES = 200
+_SMALLEST_TRACE_BYTES, _BATCH = 200, 2000
 _MOST_CHUNKS, _PLAIN_CHARS, _MARKED_CHARS, _LEAD_CHARS, _ANSWER_CHARS = 20, 500, 3000, 240, 4000
 
 
-def question_data(block: Questions) -> dict[str, object]:
-    """A row is an array, which halves the file. It gets its scores as they are written."""
-    rows = [replace(row, before=number(row.before), after=number(row.after)) for row in block.rows]
-    return {"rows": rows, "sides": block.sides if block.before else None}
+class TextSlice:
+    """`text[start:end]` of a text that stands at `offset` in its document, if that is known."""
+
+    def __init__(
+        self, text: str, start: int, end: int, doc_id: str | None = None, offset: int | None = None
+    ) -> None:
+        self.text, self.cuts = text[start:end], (start > 0) + 2 * (end < len(text))
+        self.key = (doc_id or "", (offset or 0) + start, self.text)
+
+
+def pooled(data: object) -> tuple[str, msgspec.Raw]:
+    """Stores overlapping excerpts once, since questions and runs retrieve much of the same text.
+
+    Returns one string, and the data as JSON in which each excerpt is `[start, length, cuts]` of
+    it. Offsets only suggest overlaps. The texts are compared, so a wrong offset loses nothing.
+    """
+    excerpts: list[TextSlice] = []
+    msgspec.json.encode(data, enc_hook=excerpts.append)
+    parts, places, size = [], {}, 0
+    last_start, last_text = 0, ""
+    for key in sorted({excerpt.key for excerpt in excerpts}):
+        _, start, text = key
+        overlap = last_text[max(0, start - last_start) :]
+        if not (text.startswith(overlap) or overlap.startswith(text)):
+            overlap = ""
+        places[key] = size - _length(overlap), _length(text)
+        if rest := text[len(overlap) :]:
+            parts.append(rest)
+            size += _length(rest)
+            last_start, last_text = start, text
+    encoded = msgspec.json.encode(data, enc_hook=lambda own: (*places[own.key], own.cuts))
+    return "".join(parts), msgspec.Raw(encoded)
+
+
+def _length(text: str) -> int:
+    """As JavaScript counts it."""
+    return len(text.encode("utf-16-le")) // 2
+
+
+def row_batches(block: Questions) -> Iterator[list[QuestionRow]]:
+    """The rows with their scores as they are written, a few at a time to save memory."""
+    for at in range(0, len(block.rows), _BATCH):
+        yield [
+            replace(row, before=number(row.before), after=number(row.after))
+            for row in block.rows[at : at + _BATCH]
+        ]
 
 
 def trace_data(block: Questions, max_bytes: int) -> dict[str, object]:
     """Each question's chunks. Past `max_bytes`, the least harmed questions lose theirs."""
-    cuts = {
-        row.id: parse_cut(row.metric) for row in block.rows[: max_bytes // _SMALLEST_TRACE_BYTES]
-    }
-    wanted: dict[str, dict[str, object]] = {question_id: {} for question_id in cuts}
+    metrics = {row.id: row.metric for row in block.rows[: max_bytes // _SMALLEST_TRACE_BYTES]}
+    wanted: dict[str, dict[str, object]] = {question_id: {} for question_id in metrics}
     sizes, documents = Counter[str](), dict[str | None, int]()
     absent, size = {}, 0
     for side, file in (("after", block.after), ("before", block.before)):
         if file is None or not wanted:
             continue
         try:
-            stored = _stored(file)
-            marks = any(metric.name == "word_support" for metric in stored.run.info.metrics)
-            for seen in stored.observations(wanted):
+            if not holds_run(Path(file.path), file.id):
+                raise InputError(f"{file.path} holds another run.")
+            for seen in read_observations(Path(file.path), wanted):
                 question_id = seen.question.case.id
-                trace = _trace(seen, cuts[question_id], documents, marks)
+                trace = _trace(seen, parse_cut(metrics[question_id]), documents, block.marks_words)
                 wanted[question_id][side] = trace
-                own = len(msgspec.json.encode(trace, enc_hook=attrgetter("text")))
-                sizes[question_id] += own
-                size += own
+                added = len(msgspec.json.encode(trace, enc_hook=attrgetter("text")))
+                sizes[question_id] += added
+                size += added
                 while size > max_bytes:
                     size -= sizes[wanted.popitem()[0]]
         except InputError:
-            absent[side] = file.path
+            absent[side] = Path(file.path).name
     pool, traces = pooled(list(wanted.values()))
     return {"pool": pool, "traces": traces, "documents": list(documents), "absent": absent}
-
-
-def _stored(file: RunFile) -> StoredRun:
-    stored = read_run(Path(file.path))
-    if stored.run.info.id != file.id:
-        raise InputError(f"{file.path} holds another run.")
-    return stored
 
 
 def _trace(
@@ -112,7 +144,7 @@ def _trace(
         **(_answer(item, marks) if item else {}),
         reference=" / ".join(filter(None, references)) or None,
         declined=trace.answer.declined or None if trace.answer else None,
-        context=case_context(question.case) or None,
+        context=_context(question.case) or None,
         error=trace.error,
     )
 
@@ -129,7 +161,7 @@ def _answer(item: Item, marks: bool) -> dict[str, object]:
     }
 
 
-def case_context(case: Case) -> list[tuple[str, str]]:
+def _context(case: Case) -> list[tuple[str, str]]:
     """What the pipeline is told besides the question."""
     turns = [(f"Earlier, {turn.role}", turn.content) for turn in case.history]
     return [*((name, str(value)) for name, value in case.inputs.items()), *turns]
