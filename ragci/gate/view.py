@@ -59,7 +59,9 @@ def gate_view(decision: Decision, pairing: Pairing, diff: Diff, questions: Quest
     blocks += _findings(decision, told)
     if decision.acceptance is not None:
         blocks += change_blocks(decision.baseline_change, metric_words)
-    if not decision.decay and decision.worse:
+    if decision.verdict == Verdict.ACCEPTED:
+        blocks += change_words.tally(diff, metric_words.gated[0])
+    elif not decision.decay and decision.worse:
         blocks += change_words.tally(diff, metric_words.gated[0], not is_red)
     blocks += _unscored(decision)
     if decision.worse:

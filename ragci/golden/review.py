@@ -12,7 +12,6 @@ from ragci.golden.files import command_line, other_source
 from ragci.golden.importing import import_source
 from ragci.golden.review_screen import (
     RATING_NOTE,
-    case_context,
     origin,
     remarks,
     review_in_terminal,
@@ -23,6 +22,7 @@ from ragci.model.golden_file import passage_to_row
 from ragci.record import Record, fingerprint
 from ragci.report.forms import Applied, Conflict, applied_blocks, form_view
 from ragci.report.outcome import Outcome
+from ragci.report.summary import case_context
 from ragci.report.view import Block, Commands, Form, Paragraph, View
 from ragci.text.wording import count, some
 

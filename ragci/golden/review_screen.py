@@ -19,6 +19,7 @@ from ragci.golden.suggested import MARK, PROPOSED, suggested
 from ragci.model.case import PAGE, Case, Passage
 from ragci.model.protocols import Corpus
 from ragci.report.forms import user_name
+from ragci.report.summary import case_context
 from ragci.text.tokens import sentence_spans
 from ragci.text.wording import printable
 
@@ -39,12 +40,6 @@ def origin(item: Item) -> str:
     parts = [provenance.get(name) for name in ("origin", "file", "model", "document")]
     parts.append("in the golden set" if item.accepted else "not in the golden set")
     return ", ".join(str(part) for part in parts if part)
-
-
-def case_context(case: Case) -> list[tuple[str, str]]:
-    """What the pipeline is told besides the question."""
-    turns = [(f"Earlier, {turn.role}", turn.content) for turn in case.history]
-    return [*((name, str(value)) for name, value in case.inputs.items()), *turns]
 
 
 def remarks(passage: Passage) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ragci.model.case import Case
 from ragci.model.run import Metric, Problem, Run, Summary, Variation
 from ragci.report.metric_words import MetricWords
 from ragci.report.view import Block, Paragraph
@@ -96,3 +97,9 @@ def calibration_notes(metrics: Sequence[Metric]) -> list[Block]:
 def marks_words(run: Run) -> bool:
     """Whether the page highlights the words of an answer that no source holds."""
     return any(metric.name == "word_support" for metric in run.info.metrics)
+
+
+def case_context(case: Case) -> list[tuple[str, str]]:
+    """What the pipeline is told besides the question."""
+    turns = [(f"Earlier, {turn.role}", turn.content) for turn in case.history]
+    return [*((name, str(value)) for name, value in case.inputs.items()), *turns]

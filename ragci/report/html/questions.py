@@ -15,10 +15,11 @@ from ragci.errors import InputError
 from ragci.metrics.answers import unsupported_spans
 from ragci.metrics.catalog import parse_cut
 from ragci.metrics.retrieval import Cut, within_budget
-from ragci.model.case import PAGE, Case, Target
+from ragci.model.case import PAGE, Target
 from ragci.model.item import Item, item_of
 from ragci.model.run_file import holds_run, read_observations
 from ragci.model.trace import Match, Observation, Piece
+from ragci.report.summary import case_context
 from ragci.report.view import QuestionRow, Questions
 from ragci.text.answers import thinking_spans, without_thinking
 from ragci.text.locate import Span
@@ -144,7 +145,7 @@ def _trace(
         **(_answer(item, marks) if item else {}),
         reference=" / ".join(filter(None, references)) or None,
         declined=trace.answer.declined or None if trace.answer else None,
-        context=_context(question.case) or None,
+        context=case_context(question.case) or None,
         error=trace.error,
     )
 
@@ -159,12 +160,6 @@ def _answer(item: Item, marks: bool) -> dict[str, object]:
         "thinking": TextSlice(thinking, 0, _ANSWER_CHARS) if thinking else None,
         "unsupported": unsupported_spans(replace(item, answer=said)) if has_marks else None,
     }
-
-
-def _context(case: Case) -> list[tuple[str, str]]:
-    """What the pipeline is told besides the question."""
-    turns = [(f"Earlier, {turn.role}", turn.content) for turn in case.history]
-    return [*((name, str(value)) for name, value in case.inputs.items()), *turns]
 
 
 def _counted(match: Match, cut: Cut) -> tuple[Sequence[Piece], int]:
