@@ -91,11 +91,10 @@ _NO_LABELS = (
 
 
 def _sources(project: Project) -> tuple[LiveRun | SavedRun, LiveRun | None]:
-    """The run to explain, and the pipeline to experiment on."""
+    """The run to explain, and the pipeline to experiment on. Neither asks probes."""
     if (saved := project.settings.gate.run) is not None:
-        return SavedRun(project, saved), LiveRun(
-            project, probes=False
-        ) if project.has_pipeline else None
+        live = LiveRun(project, probes=False) if project.has_pipeline else None
+        return SavedRun(project, saved), live
     live = LiveRun(project, probes=False)
     if not live.dataset.has_labels and not project.settings.judge:
         raise InputError(_NO_LABELS.format(project.settings.golden.path))

@@ -78,7 +78,7 @@ def project(empty_project):
         """
         adapter: {file: rag.py, query: {top_k: 5}}
         corpus: {path: corpus.jsonl}
-        gate: {max_missing: 0.5}
+        gate: {max_missing: 0.5, probes: 0}
         runner: {retries: 0, answers: false}
         """,
     )

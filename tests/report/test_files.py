@@ -10,7 +10,17 @@ import pytest
 from ragci.report.files import REPORT
 from ragci.report.outcome import LAST
 from ragci.text.wording import printable
-from tests.report.projects import ALL_REPORTS, HOSTILE, hostile_gate
+from tests.report.projects import (
+    ALL_REPORTS,
+    DOCUMENTS,
+    HOSTILE,
+    dictate,
+    elsewhere,
+    hostile_gate,
+    stretch,
+    write_corpus,
+    write_project,
+)
 from tests.support import ROOT, numbers, ragci, scripted_project, write
 
 FILES = ("report.md", "junit.xml", "metrics.txt", "report.json", "report.html")
@@ -52,6 +62,33 @@ def test_every_report_says_the_same(project):
     assert (body["title"], body["command"], body["status"]) == (title, "gate", "regression")
     for value, name in ((body, "report"), (body["result"], "output/gate")):
         jsonschema.validate(value, json.loads((ROOT / f"schemas/{name}.schema.json").read_bytes()))
+
+
+def test_without_its_traces_the_baselines_chunks_are_read_from_the_corpus():
+    write_project({"Where?": [stretch("a", 200, 300)]})
+    dictate({"Where?": [stretch("a", 150, 350), stretch("b", 500, 550)]})
+    ragci("baseline", "gate.probes=0")
+    Path(".ragci/baseline.traces.json").unlink()
+    write_corpus(DOCUMENTS | {"b": "Rewritten. " * 100})
+    dictate({"Where?": elsewhere(2)})
+    ragci("gate", "gate.probes=0")
+    ragci("report", "report=html")
+    page = report("report.html")
+    assert stretch("a", 150, 350)["text"] in page
+    assert "Rewritten" not in page
+
+
+def test_of_many_slices_the_page_draws_those_that_lost_most():
+    # Twelve large slices lose more questions, and a small one loses all of its own.
+    scripted_project(242, strata=lambda n: {"team": f"t{n // 20}"})
+    ragci("baseline")
+    misses = numbers("miss", [n for n in range(242) if n % 20 < 3])
+    ragci("gate", misses, "gate.slices=[team]", "report=html")
+    page = report("report.html")
+    assert re.findall(r'data-filter="team=(\w+)', page)[0] == "t12"
+    drawn = re.findall(r'class="caption"><bdi>([^<]+)', page)
+    assert drawn[:2] == ["recall@5", "recall@5 on team=t12"]
+    assert len(drawn) == 6
 
 
 def test_a_junit_case_fails_only_where_the_gate_does(project):
@@ -125,7 +162,7 @@ def test_users_text_stays_text():
     worse = json.loads(report("report.json"))["result"]["worse"]
     assert sorted(row["question"] for row in worse) == sorted(HOSTILE)
     assert "<img" not in report("report.html")
-    assert report("report.html").count("</script>") == 3
+    assert report("report.html").count("</script>") == 4
 
 
 def test_files_of_the_first_version_still_open():

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 def open_all(page):
     page.evaluate("document.querySelectorAll('details').forEach((row) => (row.open = true))")
-    page.wait_for_function("() => !document.querySelector('details:not(:has(.body))')")
+    page.wait_for_function("() => !document.querySelector('.items > details:not(:has(.body))')")
 
 
 def cut_gate(*overrides):
@@ -65,6 +65,29 @@ def test_it_says_why_chunks_are_absent(visit):
     before, after = visit().locator(".side").all_text_contents()
     assert "baseline.traces.json is absent" in before
     assert "a040" in after
+
+
+def test_alternatives_and_thinking_stand_apart_from_the_passage_and_the_answer(visit):
+    other = stretch("b", 200, 300)
+    write_project({"Where?": [stretch("a", 200, 300) | {"alternatives": [other]}]})
+    answer = f"<think>{'hm ' * 2000}</think>right"
+    dictate({"Where?": {"chunks": [stretch("b", 150, 350)], "answer": answer}})
+    ragci("run", "report=html")
+    page = visit()
+    page.click("summary")
+    assert "found at rank 1" in page.locator(".passage").text_content()
+    assert page.locator(".passage mark").all_text_contents() == [other["text"]]
+    assert page.locator(".chunk mark").text_content() == other["text"]
+    assert page.locator(".side .field .text").text_content() == "right"
+    assert not page.locator(".thinking .text").is_visible()
+
+
+def test_a_click_on_a_stage_of_explains_page_lists_the_questions_lost_there(visit):
+    cut_gate()
+    ragci("explain", "report=html")
+    page = visit()
+    page.locator(".losses .row", has_text="ranked high enough").click()
+    assert page.locator("summary .text").all_text_contents() == ["Lower?"]
 
 
 def test_users_text_stays_text(visit):
