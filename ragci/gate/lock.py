@@ -20,6 +20,7 @@ from ragci.gate.comparable import (
 from ragci.gate.finding import Finding, Severity
 from ragci.gate.origin import origin_of
 from ragci.gate.pairing import Pairing
+from ragci.gate.reach import no_longer_reached
 from ragci.gate.records import BaselineChange, DroppedQuestion, MovedMean, SettingChange
 from ragci.metrics.answers import ANSWER_RATE
 from ragci.metrics.digests import is_unlabelled
@@ -236,6 +237,7 @@ def compare_baselines(
         new_origin=origin_of(old).run_id != origin_of(new).run_id
         or any(_origins_differ(*pair, primary) for pair in pairing.pairs),
         questions_before=len(old.results),
+        lost_documents=sorted({probe.doc_id for probe in no_longer_reached(old.info, new.info)}),
     )
 
 
@@ -276,6 +278,8 @@ def what_changed(change: BaselineChange | None, metric_words: MetricWords) -> st
         for mean in means
         if mean.before is not None and mean.after is not None
     ][:1]
+    if lost := change.lost_documents:
+        parts.append(f"it gives up {count(len(lost), 'document')}: {some(lost, _MOST_NAMED)}")
     parts = parts or ["the metrics were replaced" if change.metrics else "it has no scores"]
     if change.questions:
         parts.append(f"the questions changed: {fates(change)}")

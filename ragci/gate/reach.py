@@ -28,12 +28,10 @@ def check_reach(pairing: Pairing) -> Iterator[Finding]:
 
 
 def compare_reach(baseline: RunInfo, run: RunInfo, max_missing: float) -> Iterator[Finding]:
-    """A part is paired by the sentence that found it, which outlasts edits and renames."""
     if not baseline.probes or not run.probes:
         yield from _not_compared(baseline, run)
         return
-    finders = {p.id for p in baseline.probes if p.reached and p.tries <= _MOST_TRIES_TO_COUNT}
-    gone = [probe for probe in run.probes if not finders.isdisjoint(probe.missed)]
+    gone = no_longer_reached(baseline, run)
     if lost := [probe for probe in gone if not probe.failed]:
         yield Finding(
             "lost_documents",
@@ -43,7 +41,7 @@ def compare_reach(baseline: RunInfo, run: RunInfo, max_missing: float) -> Iterat
             advice="Look for a filter, a parser or an index that drops them.",
         )
     failed = [probe for probe in gone if probe.failed]
-    if all(probe.failed for probe in run.probes) and finders:
+    if all(probe.failed for probe in run.probes):
         failed = list(run.probes)
     if failed:
         yield Finding(
@@ -59,8 +57,14 @@ def compare_reach(baseline: RunInfo, run: RunInfo, max_missing: float) -> Iterat
             "warn",
             f"The pipeline can't reach {count(len(unreachable), 'new or rewritten document')}: "
             f"{some(unreachable, _MOST_NAMED)}.",
-            advice="Index them, or list them in corpus.exclude if they aren't meant to be found.",
+            advice="Index them. If they aren't meant to be found, record the baseline again.",
         )
+
+
+def no_longer_reached(baseline: RunInfo, run: RunInfo) -> list[Probe]:
+    """A part is paired by the sentence that found it, which outlasts edits and renames."""
+    finders = {p.id for p in baseline.probes if p.reached and p.tries <= _MOST_TRIES_TO_COUNT}
+    return [probe for probe in run.probes if not finders.isdisjoint(probe.missed)]
 
 
 def describe_reach(probes: Sequence[Probe]) -> str:

@@ -196,6 +196,8 @@ class BaselineChange(Record, frozen=True):
     new_origin: bool
     questions_before: int
     """All of the target's questions."""
+    lost_documents: list[str] = []
+    """Those with a part that the target's probes reach, and this branch's don't."""
 
 
 class Decay(Record, frozen=True):

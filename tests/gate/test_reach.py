@@ -86,6 +86,8 @@ def test_a_gate_from_documents_alone():
     code, findings = gate("adapter.index.skip=hr/1")
     assert code == 1
     assert findings["lost_documents"]["message"].endswith(": hr/1.md.")
+    accepted = ragci("accept", "adapter.index.skip=hr/1", "reason=Private", "format=json")
+    assert accepted.json["baseline_change"]["lost_documents"] == ["hr/1.md"]
 
 
 def test_the_end_of_a_long_document_can_be_lost():
