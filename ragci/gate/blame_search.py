@@ -1,4 +1,7 @@
-"""Finds which changed settings caused a drop, by reverting each on a sample of the questions."""
+"""Finds which changed settings caused a drop, by reverting each on a sample of the questions.
+
+A changed file of the pipeline counts as a setting.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -7,13 +10,16 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from msgspec.structs import replace
 
+from ragci.gate.change_words import setting_text, settings_table
 from ragci.gate.records import SettingChange
 from ragci.record import Record
+from ragci.report.view import Block, Paragraph, Table, View
 from ragci.stats.groups import group_totals
 from ragci.stats.resampling import TOLERANCE, Floats, Integers, bootstrap_interval
 from ragci.stats.rule import Comparison, Paired, Rule
+from ragci.text.wording import count, interval, movement, number
 
-Finding: TypeAlias = Literal[
+Conclusion: TypeAlias = Literal[
     "no_drop", "settings", "only_together", "revert_together", "elsewhere", "unclear"
 ]
 Measure: TypeAlias = Callable[[frozenset[str], Integers], Floats | str]
@@ -22,10 +28,15 @@ Measure: TypeAlias = Callable[[frozenset[str], Integers], Floats | str]
 _MOST_UNCHANGED, _FEWEST = 100, 6
 # A share of the drop that counts as all of it. What is left counts as none.
 _MOST = 0.75
+_BISECT = (
+    "The cause may be in the code, the documents, a service or chance. To find the commit, use "
+    "`git bisect run`, as the manual's page on blame shows."
+)
 
 
 class SettingEffect(Record, frozen=True, kw_only=True):
     key: str
+    """A key of the config, or `file` and a path."""
     before: Any = None
     after: Any = None
     effect: float | None = None
@@ -47,20 +58,21 @@ class Blame(Record, frozen=True, kw_only=True):
     """The most harmful first."""
     evaluations: int = 0
     """Calls to the pipeline."""
-    finding: Finding
+    finding: Conclusion
     culprits: list[str] = []
     all_reverted: SettingEffect | None = None
     """The effect of all the settings at once, where no single one explained the drop."""
     asked: int = 0
     """The size of the sample."""
     comparison: Comparison | None = None
-    """The gate's comparison that is being explained."""
+    """What is being explained. Its `slice` may also name a document or a rule's questions."""
+    blocks: bool = False
     failed: int = 0
     """Questions on which the pipeline now fails. They count as misses."""
     unpaired: int = 0
     """The baseline's questions that are left out, because they lack a score on one side."""
     other_changes: list[SettingChange] = []
-    """Changed source files, documents and settings that aren't the pipeline's."""
+    """What changed and wasn't reverted, such as documents and the gate's own settings."""
 
 
 def sample_size(questions: int, settings: int, max_runs: float) -> int:
@@ -112,7 +124,7 @@ class Reverts:
 
     def _conclude(
         self, effects: list[SettingEffect]
-    ) -> tuple[Finding, list[SettingEffect], SettingEffect | None]:
+    ) -> tuple[Conclusion, list[SettingEffect], SettingEffect | None]:
         harmful = [effect for effect in effects if self._is_harmful(effect)]
         # Beside a large effect, one that the gate would let through is no culprit.
         unit = abs(float(self.paired.before.mean())) if self.paired.lower_is_better else 1.0
@@ -183,3 +195,90 @@ class Reverts:
 
     def _is_harmful(self, effect: SettingEffect) -> bool:
         return min(self._harm(effect.ci_low), self._harm(effect.ci_high)) > TOLERANCE
+
+
+def blame_view(blame: Blame, alpha: float) -> View:
+    title, advice = _conclusion(blame)
+    blocks: list[Block] = []
+    if (seen := blame.comparison) is not None:
+        name = f"{seen.metric} on {seen.slice}" if seen.slice else seen.metric
+        calm = "" if blame.blocks else " That alone would not block."
+        blocks.append(Paragraph(f"{name} {movement(seen.baseline, seen.candidate)}.{calm}"))
+    blocks += [Paragraph(advice)] if advice else []
+    if blame.settings:
+        columns = ["setting", "baseline", "now", "effect", f"{1 - alpha:.0%} interval"]
+        rows = [
+            [e.key, setting_text(e.before), setting_text(e.after), *_figures(e)]
+            for e in blame.settings
+        ]
+        if blame.all_reverted and len(rows) > 1:
+            rows.append(["all at once", "", "", *_figures(blame.all_reverted)])
+        blocks.append(Table("What each change did to the score", columns, rows, (3, 4)))
+    caveats = [_caveat(effect, blame.asked) for effect in blame.settings]
+    if blame.failed:
+        caveats.append(
+            f"The pipeline fails on {count(blame.failed, 'question')}, counted as misses."
+        )
+    if blame.unpaired:
+        caveats.append(f"This leaves out {count(blame.unpaired, 'question')} without both scores.")
+    blocks += [Paragraph(caveat, "warning") for caveat in caveats if caveat]
+    blocks += settings_table("Also changed", ("baseline", "now"), blame.other_changes)
+    if blame.asked:
+        method = (
+            "An effect is the score now, minus the score with that setting reverted. Each was "
+            f"measured on {count(blame.asked, 'question')}, with "
+            f"{count(blame.evaluations, 'call')} to the pipeline in all."
+        )
+        blocks.append(Paragraph(method, detail=True))
+    return View(title, "warning" if blame.finding == "unclear" else "plain", blocks)
+
+
+def _conclusion(blame: Blame) -> tuple[str, str]:
+    *others, last = blame.culprits or [""]
+    names = f"{', '.join(others)} and {last}" if others else last
+    if not blame.settings:
+        return (
+            "No setting or file of the pipeline changed",
+            "" if blame.finding == "no_drop" else _BISECT,
+        )
+    match blame.finding:
+        case "no_drop":
+            return (
+                "There is no drop to explain",
+                f"Other changes make up for {names}." if names else "",
+            )
+        case "settings":
+            return f"{names} caused the drop", ""
+        case "only_together":
+            return (
+                f"{names} only hurt together",
+                "Reverting any one of them wins back most of the drop.",
+            )
+        case "revert_together":
+            return (
+                "The settings have to be reverted together",
+                "No single one explains the drop, but reverting them all wins it back. Several may "
+                "break the same questions: revert one for good, then run `ragci blame` again.",
+            )
+        case "elsewhere" if names:
+            return f"{names} caused only part of the drop", _BISECT
+        case "elsewhere":
+            return "No setting that can be reverted explains the drop", _BISECT
+    return "No setting clearly caused the drop", "To ask more questions, raise blame.max_runs."
+
+
+def _figures(effect: SettingEffect) -> list[str]:
+    return [number(effect.effect, True), interval(effect.ci_low, effect.ci_high, True)]
+
+
+def _caveat(effect: SettingEffect, asked: int) -> str:
+    if effect.reverted_with:
+        return (
+            f"{effect.key} was reverted together with {effect.reverted_with}, because it fails "
+            f"alone: {effect.problem}"
+        )
+    if effect.problem:
+        return f"{effect.key} can't be reverted: {effect.problem}"
+    if effect.n < asked:
+        return f"With {effect.key} reverted, {count(asked - effect.n, 'question')} had no score."
+    return ""

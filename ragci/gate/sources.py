@@ -16,7 +16,7 @@ from ragci.model.run import RunInfo
 from ragci.text.wording import count
 
 ABSENT = "absent"
-_MOST_SHOWN = 10
+MOST_SHOWN = 10
 _MOST_LINES, _LONGEST_LINE, _MOST_BYTES_COMPARED = 4, 160, 200_000
 _NAME_BEFORE_A_VALUE = re.compile(r"""([\w.-]+)["'\]]*\s*[=:,>\]]""")
 _WORD = re.compile(r"[^\s\"'=:,()\[\]{}<>]+")
@@ -37,7 +37,7 @@ def changed_sources(
     """With the project's `root`, a file is shown by its changed lines where it can be."""
     files = changed_files(before, after, root)
     changes = _rows("file", {f.name: f.before for f in files}, {f.name: f.after for f in files})
-    for at, file in enumerate(files[:_MOST_SHOWN]):
+    for at, file in enumerate(files[:MOST_SHOWN]):
         if root and (lines := changed_lines(root, file, before.commit, after.commit)):
             changes[at] = SettingChange(changes[at].key, *lines)
     old, new = before.documents, after.documents
@@ -131,9 +131,9 @@ def _rows(noun: str, before: Mapping[str, str], after: Mapping[str, str]) -> lis
     names = sorted(n for n in before.keys() | after.keys() if before.get(n) != after.get(n))
     rows = [
         SettingChange(f"{noun} {name}", before.get(name, ABSENT), after.get(name, ABSENT))
-        for name in names[:_MOST_SHOWN]
+        for name in names[:MOST_SHOWN]
     ]
-    if rest := names[_MOST_SHOWN:]:
+    if rest := names[MOST_SHOWN:]:
         present = [sum(side.get(n, ABSENT) != ABSENT for n in rest) for side in (before, after)]
         rows.append(
             SettingChange(count(len(rest), f"more {noun}"), *(f"{n:,} present" for n in present))

@@ -32,7 +32,7 @@ def project(misses, invalid="False", before="a: 0, b: 0, c: 0", more=""):
 
 def blame(*words):
     write("calls", "")
-    done = ragci("blame", "format=json", *words)
+    done = ragci("blame", "format=json", "runner.retries=0", *words)
     assert done.code == 0, done.text
     assert done.json["evaluations"] == Path("calls").stat().st_size
     return done.json
@@ -209,3 +209,73 @@ def test_it_explains_a_gate_that_blocked_on_declines():
     ragci("baseline")
     assert ragci("gate", "adapter.query.b=1").code == 1
     assert ragci("blame", "format=json").json["culprits"] == ["adapter.query.b"]
+
+
+APPLICATION = """
+import pathlib, tomllib, ranking
+
+HOME = {home}
+SETTINGS = tomllib.loads((HOME / "settings.toml").read_text())
+
+def retrieve(query, index, config):
+    n = int(query.split()[1])
+    is_lost = n < SETTINGS["skip"] or n >= ranking.LAST
+    return [{{"doc_id": "other" if is_lost else f"d{{n}}"}}][: config["top_k"]]
+"""
+
+
+def application(home="pathlib.Path(__file__).parent"):
+    """With a harmful edit to its settings, and an uncommitted, harmless one to a constant."""
+    write_jsonl("tests/golden.jsonl", numbered_cases(30))
+    write("ragci.yaml", "adapter: {file: rag.py}")
+    write("rag.py", APPLICATION.format(home=home))
+    write("settings.toml", "skip = 0")
+    write("ranking.py", "LAST = 100")
+    write(".gitignore", "__pycache__")
+    git("init", "-b", "main")
+    assert ragci("baseline").code == 0
+    git("add", ".")
+    git("commit", "-m", "Start")
+    write("settings.toml", "skip = 12")
+    git("commit", "-am", "Skip some")
+    write("ranking.py", "from limits import LAST")
+    write("limits.py", "LAST = 200")
+    assert ragci("gate", "adapter.query.top_k=3").code == 1
+
+
+@pytest.mark.slow
+def test_it_reverts_a_file_of_the_application_and_leaves_the_working_tree_alone():
+    application()
+    files = {path: path.stat().st_mtime_ns for path in Path().rglob("*") if path.is_file()}
+    result = ragci("blame", "format=json").json
+    assert result["culprits"] == ["file settings.toml"]
+    first, *others = result["settings"]
+    assert (first["before"], first["after"]) == ("skip = 0", "skip = 12")
+    assert first["effect"] == pytest.approx(-0.4)
+    assert {row["key"]: row["effect"] for row in others} == {
+        "adapter.query.top_k": 0,
+        "file ranking.py": 0,
+    }
+    assert files == {path: path.stat().st_mtime_ns for path in files}
+
+
+@pytest.mark.slow
+def test_a_file_that_is_read_by_an_absolute_path_is_not_cleared():
+    application(home=f"pathlib.Path({str(Path.cwd())!r})")
+    rows = {row["key"]: row for row in ragci("blame", "format=json").json["settings"]}
+    assert rows["file settings.toml"]["effect"] is None
+
+
+@pytest.mark.parametrize(
+    ("rule", "metric"),
+    [({"must_pass": True}, "recall@5"), ({"forbidden_documents": ["other"]}, "no_forbidden")],
+)
+def test_it_explains_a_rule_that_one_question_broke(rule, metric):
+    project("b and n == 3")
+    cases = numbered_cases(20)
+    write_jsonl("tests/golden.jsonl", [*cases[:3], cases[3] | rule, *cases[4:]])
+    assert ragci("baseline", "adapter.query.b=0", "adapter.query.c=0").code == 0
+    result = blame()
+    assert result["blocks"]
+    assert result["comparison"]["metric"].startswith(metric)
+    assert result["culprits"] == ["adapter.query.b"]
