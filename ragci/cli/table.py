@@ -144,7 +144,7 @@ COMMANDS = {
         ("review", "golden", "corpus"),
     ),
     "golden pool": CommandInfo(
-        "gate.pool",
+        "gate.pool_sides",
         "Have the results of missed and unlabelled questions rated.",
         ("", "golden.propose=model golden.accept_all=true"),
         ("golden", "corpus", "llm"),

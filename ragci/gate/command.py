@@ -22,6 +22,7 @@ from ragci.gate.early_stop import EarlyStop
 from ragci.gate.finding import Finding, Severity
 from ragci.gate.lock import check_reference
 from ragci.gate.pairing import Pairing, crash_of, expand_slices
+from ragci.gate.pool import Pooling
 from ragci.gate.records import Decision, Diff
 from ragci.gate.reference import Reference, find_reference
 from ragci.gate.rescoring import Rescorer
@@ -93,8 +94,8 @@ class Gate:
         if doubts := list(check_comparable(pairing)):
             raise NoVerdictError([*doubts, *check_reference(pairing)], reference)
 
-    def _pairing(self, reference: Reference, run: Run) -> Pairing:
-        rescorer = Rescorer(self.project, run, self.source.dataset, self.source.scoring)
+    def _pairing(self, reference: Reference, run: Run, dataset: Dataset | None = None) -> Pairing:
+        rescorer = Rescorer(self.project, run, dataset or self.source.dataset, self.source.scoring)
         reference = reference.with_runs(rescorer)
         assert reference.baseline is not None
         return Pairing(reference.baseline.run, run, self.project.settings, reference=reference)
@@ -102,14 +103,19 @@ class Gate:
     def pair(self) -> tuple[Pairing, StoredRun]:
         """Get the run, and pair it with the reference."""
         # The other side comes first, so that nothing this side writes can reach it.
-        reference, source = self.resolved, self.source
+        reference, source, gate = self.resolved, self.source, self.project.settings.gate
         if reference.baseline and isinstance(source, LiveRun):
             stop = EarlyStop(reference.baseline.run, source, self.project.settings)
-            schedule = stop if self.project.settings.gate.early_stop else None
+            # A stop would rest on scores that new labels are about to change.
+            schedule = stop if gate.early_stop and not gate.pool else None
             stored = source.run(schedule, reference.baseline.run.info)
             reference = _with_findings(reference, *stop.findings)
         else:
             stored = source.run()
+        pooling = None
+        if reference.baseline:
+            pooling = Pooling(self.project, reference.baseline, stored, source.dataset)
+            stored = pooling.rate(source.scoring) if gate.pool else stored
         run = stored.run
         if reference.runs_both and not reference.acceptance:
             other_side = self._merge_base
@@ -123,7 +129,8 @@ class Gate:
             itself = Recording(reference.name, unfailed, self.project.root / run_path(self.project))
             reference = dataclasses.replace(reference, baseline=itself)
             reference = _with_findings(reference, _no_baseline(reference, "warn"))
-        return self.paired_with(run, reference), stored
+        dataset = pooling.pool.dataset if pooling and gate.pool else None
+        return dataclasses.replace(self._pairing(reference, run, dataset), pooling=pooling), stored
 
     def paired_with(self, run: Run, reference: Reference | None = None) -> Pairing:
         return self._pairing(reference or self.resolved, run)

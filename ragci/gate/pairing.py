@@ -28,6 +28,7 @@ from ragci.stats.rule import Comparison, Paired, Rule, Verdict, compare_gated, i
 from ragci.stats.stopping import LOOKS
 
 if TYPE_CHECKING:
+    from ragci.gate.pool import Pooling
     from ragci.gate.reference import Reference
 
 OUTPUTS = ("chunks", "answer")
@@ -86,6 +87,8 @@ class Pairing:
     reference: "Reference | None" = None
     """Where the baseline came from. None outside `ragci gate`."""
     missing_as_misses: bool = False
+    pooling: "Pooling | None" = None
+    """What both sides returned, and its ratings. None outside `ragci gate`."""
 
     def __post_init__(self) -> None:
         self._by_id = {result.id: result for result in self.run.results}
@@ -186,7 +189,7 @@ class Pairing:
     def command(self, name: str, *overrides: str) -> str:
         """A command to suggest, with the overrides that shaped this run."""
         if self.reference is None:
-            return shlex.join(["ragci", name, *overrides])
+            return shlex.join(["ragci", *name.split(), *overrides])
         return self.reference.command(name, *overrides)
 
     def scores(self, name: str) -> tuple[Floats, Floats]:

@@ -1,78 +1,277 @@
-"""`ragci golden pool`, which lies here because it needs the gate's baseline."""
+"""Pooling in the gate: `gate.pool`, and the checks on unrated results and new labels."""
+
+import dataclasses
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from functools import cached_property
+
+import msgspec
+from msgspec.structs import replace
 
 from ragci.contract import RetrievalTrace, Step
 from ragci.engine.dataset import Dataset
-from ragci.engine.evaluator import Evaluator
-from ragci.engine.loading import load_configuration, load_dataset
+from ragci.engine.loading import load_dataset
 from ragci.engine.places import chunks_from_places
 from ragci.engine.project import Project
-from ragci.engine.recordings import Recording, open_recording, run_path
+from ragci.engine.questions import question_key
+from ragci.engine.recordings import Recording, run_path
+from ragci.engine.scoring import Scoring
 from ragci.errors import InputError
-from ragci.gate.reference import reference_for_reading
-from ragci.golden.pool import Pool, Side
-from ragci.golden.pool_command import Pooled, plan_pooling, pool_sides
-from ragci.judges.ratings import Ratings, question_hash
-from ragci.model.case import Case
+from ragci.gate import words
+from ragci.gate.finding import Finding
+from ragci.gate.pairing import Pairing
+from ragci.gate.rescoring import ALTERNATIVES, has_new_labels
+from ragci.golden.decisions import LABELLED_BY, every_passage
+from ragci.golden.pool import Pool
+from ragci.golden.suggested import is_proposed
+from ragci.judges.ratings import RaterKind, Ratings, question_hash
+from ragci.metrics.digests import label_digests
+from ragci.model.case import Case, Passage
+from ragci.model.run import Result, Run
+from ragci.model.run_file import StoredRun
 from ragci.model.trace import Trace
-from ragci.report.outcome import Outcome
-from ragci.text.wording import count
+from ragci.report.view import Block, Table
+from ragci.stats.resampling import TOLERANCE
+from ragci.stats.rule import Verdict
+from ragci.text.wording import count, share, shortened, some
 
-OUTPUT = Pooled
-
-
-def execute(project: Project) -> Outcome:
-    return pool_sides(project, *_sides(project))
+_QUOTE_CHARS = 400
 
 
-def plan(project: Project) -> Outcome:
-    return plan_pooling(project, *_sides(project))
-
-
-def _sides(project: Project) -> tuple[Pool, list[Side]]:
-    dataset, name = load_dataset(project), run_path(project)
-    settings = project.settings
-    has_run = (project.root / name).exists() or project.settings.gate.run
-    run, baseline = (
-        open_recording(project, name) if has_run else None,
-        reference_for_reading(project).baseline,
-    )
-    latest = dict(side_of(run, dataset)) if run else {}
-    unasked = [each.case for each in dataset.questions if each.case.id not in latest]
-    if unasked and project.has_pipeline and not (settings.gate.run or settings.dry_run):
-        latest |= _ask(project, unasked)
-    elif run is None and not project.has_pipeline:
-        raise InputError(f"There is no run at {name}. Make one with `ragci run`.")
-    elif unasked:
-        project.console.warn(f"Left out: {count(len(unasked), 'question')} that {name} lacks.")
-    recording = baseline or run
-    primary = recording.run.info.primary if recording else project.settings.metrics.primary
-    pool = Pool(project, dataset, Ratings(project.root, project.settings.golden.path), primary)
-    return pool, [latest, side_of(baseline, dataset) if baseline else {}]
-
-
-def _ask(project: Project, cases: list[Case]) -> Side:
-    """What the pipeline returns for questions that are newer than the latest run."""
-    traces, evaluator = {}, Evaluator(project.settings.runner)
-    with project.console.progress("Questions", len(cases)) as advance:
-        for case, trace in evaluator.ask(load_configuration(project), cases):
-            traces[case.id] = trace
-            advance()
-    if errors := [trace.error for trace in traces.values() if trace.error]:
-        failed = count(len(errors), "question")
-        project.console.warn(f"The pipeline failed on {failed}, such as with: {errors[0]}")
+def returned(
+    recording: Recording, dataset: Dataset, ids: Collection[str] | None = None
+) -> dict[str, Trace]:
+    """What it returned for the questions that are still worded the same: by traces, or places."""
+    today = dataset.by_id
+    ids = today.keys() if ids is None else today.keys() & ids
+    with suppress(InputError):
+        if recording.stored:
+            return {
+                case.id: seen.trace
+                for seen in recording.stored.observations(ids)
+                for case in [seen.question.case]
+                if question_hash(case) == question_hash(today[case.id].case)
+            }
+    traces = {}
+    for row in (row for row in recording.run.results if row.id in ids):
+        unlabelled = replace(today[row.id].case, required_passages=())
+        chunks = [chunk for chunk in chunks_from_places(dataset, row.places) if chunk]
+        if chunks and row.key in (today[row.id].key, question_key(unlabelled)):
+            traces[row.id] = Trace(RetrievalTrace([Step("", chunks)]))
     return traces
 
 
-def side_of(recording: Recording, dataset: Dataset) -> Side:
-    side = {}
-    if recording.stored:
-        for seen in recording.stored.observations(dataset.by_id):
-            case = seen.question.case
-            if question_hash(case) == question_hash(dataset.by_id[case.id].case):
-                side[case.id] = seen.trace
-        return side
-    for result in recording.run.results:
-        chunks = [chunk for chunk in chunks_from_places(dataset, result.places) if chunk]
-        if chunks and result.id in dataset.by_id:
-            side[result.id] = Trace(RetrievalTrace([Step("", chunks)]))
-    return side
+class Pooling:
+    """The two sides of a gate, with their ratings. It reads nothing until a check needs that."""
+
+    def __init__(
+        self, project: Project, baseline: Recording, stored: StoredRun, dataset: Dataset | None
+    ) -> None:
+        self._project, self._baseline, self._dataset = project, baseline, dataset
+        self._run = Recording("the run", stored.run, project.root / run_path(project), stored)
+        self.missed = 0
+        """How many questions this gate had the model rate."""
+
+    @cached_property
+    def pool(self) -> Pool:
+        project, dataset = self._project, Dataset([], None, None)
+        # A saved run can be gated where there is no golden set.
+        with suppress(InputError):
+            dataset = self._dataset or load_dataset(project)
+        ratings = Ratings(project.root, project.settings.golden.path)
+        return Pool(project, dataset, ratings, self._run.run.info.primary)
+
+    def rate(self, scoring: Scoring) -> StoredRun:
+        """Have the model rate both sides, and return the run as it scores with the new labels."""
+        pool, stored = self.pool, self._run.stored
+        assert stored is not None
+        before = pool.dataset.by_id
+        sides = [returned(side, pool.dataset) for side in (self._run, self._baseline)]
+        self.missed = len(pool.tasks(sides))
+        try:
+            pool.rate_by_model(sides)
+        finally:
+            pool.ratings.save(in_git=False)
+        today = pool.dataset.by_id
+        changed = {id_ for id_ in sides[0] if today[id_].case != before[id_].case}
+        again = {
+            seen.question.case.id: pool.dataset.observe_again(seen, today[seen.question.case.id])
+            for seen in stored.observations(changed)
+        }
+        on_chunks = scoring.only(lambda metric: metric.needs == "passages")
+        scored = {result.id: result for result in on_chunks.results(again.values())}
+        results = [_with_scores(row, scored.get(row.id)) for row in stored.run.results]
+
+        def lines() -> Iterator[bytes]:
+            for row, line in zip(results, stored.lines(), strict=True):
+                yield msgspec.json.encode(again[row.id]) if row.id in again else line
+
+        rated = StoredRun(Run(stored.run.info, results), lines)
+        self._run = Recording("the run", rated.run, self._run.traces, rated)
+        return rated
+
+    @cached_property
+    def new_labels(self) -> dict[str, list[Passage]]:
+        """By question: its first passages, or the alternatives that the baseline didn't have."""
+        now = {result.id: result for result in self._run.run.results}
+        rows = [
+            r for r in self._baseline.run.results if r.id in now and has_new_labels(r, now[r.id])
+        ]
+        today = self.pool.dataset.by_id if rows else {}
+        labels = {row.id: _added(row, today[row.id].case) for row in rows if row.id in today}
+        return {id_: passages for id_, passages in labels.items() if passages}
+
+    def unrated_in_run(self, ids: Collection[str]) -> list[str]:
+        side = returned(self._run, self.pool.dataset, ids)
+        return [id_ for id_ in ids if id_ in side and self.pool.unrated(id_, [side])]
+
+    def one_sided(self, pairing: Pairing) -> set[str]:
+        """The questions whose new labels may favour the run, as the baseline's side is unrated."""
+        unlabelled = {r.id for r in self._baseline.run.results if not (r.ranks or r.documents)}
+        first = unlabelled & self.new_labels.keys()
+        gains = {
+            pairing.before[at].id
+            for column in pairing.columns
+            if column.metric.needs == "passages"
+            for at, gain in enumerate(column.gains.tolist())
+            if gain > TOLERANCE and pairing.before[at].id in self.new_labels
+        }
+        side = returned(self._baseline, self.pool.dataset, gains | (unlabelled if first else set()))
+        unrated = {id_ for id_ in side if self.pool.unrated(id_, [side], self._rater_of(id_))}
+        # Which questions got a first label may itself have been chosen by what the run found.
+        return (unrated & gains) | (first if unrated & unlabelled else set())
+
+    def _rater_of(self, id_: str) -> RaterKind:
+        """The baseline's results must have had a rater as good as the one who gave the labels."""
+        return "reference" if all(map(is_proposed, self.new_labels.get(id_, ()))) else "model"
+
+
+def _with_scores(row: Result, new: Result | None) -> Result:
+    if new is None:
+        return row
+    return replace(
+        new,
+        scores=row.scores | new.scores,
+        unscored=row.unscored | new.unscored,
+        trials={name: row.trials[name] for name in row.trials.keys() - new.scores} | new.trials,
+        explanations=row.explanations,
+        places=row.places,
+    )
+
+
+def _added(row: Result, case: Case) -> list[Passage]:
+    if not (row.ranks or row.documents):
+        return every_passage(case)
+    # A baseline has only a hash of the alternatives. New ones are written after the old ones.
+    for passage in case.required_passages:
+        for known in range(len(passage.alternatives)):
+            then = replace(passage, alternatives=passage.alternatives[:known])
+            passages = tuple(then if each is passage else each for each in case.required_passages)
+            digests = label_digests(replace(case, required_passages=passages))
+            if digests.get(ALTERNATIVES) == row.digests.get(ALTERNATIVES):
+                return list(passage.alternatives[known:])
+    return [each for passage in case.required_passages for each in passage.alternatives]
+
+
+def check_unrated(pairing: Pairing) -> Iterator[Finding]:
+    """A question that got worse may have brought back another passage that is just as right."""
+    blocking = {c.metric for c in pairing.comparisons if c.blocks}
+    worse = {
+        pairing.before[at].id: None
+        for column in pairing.columns
+        if column.metric.needs == "passages"
+        for at in column.worse
+        if column.metric.name in blocking
+        or pairing.collapsed
+        or "must_pass" in pairing.before[at].digests
+    }
+    if pairing.pooling and worse and (unrated := pairing.pooling.unrated_in_run(worse)):
+        command = _pool_command(pairing)
+        yield Finding(
+            "unrated",
+            "note",
+            f"{len(unrated):,} of the {count(len(worse), 'worse question')} brought back text "
+            f"that nobody has rated, and which may be right too. `{command}` has it rated.",
+            command=command,
+            questions=tuple(unrated),
+        )
+
+
+def check_new_labels(pairing: Pairing) -> Iterator[Finding]:
+    """New labels need no acceptance, so the reviewer is told of them."""
+    if (pooling := pairing.pooling) is None:
+        return
+    if pooling.missed and (failures := pooling.pool.failures):
+        failed = share(len(failures), pooling.missed, "missed question")
+        is_many = len(failures) > pairing.settings.gate.max_missing * pooling.missed
+        yield Finding(
+            "rating_failed",
+            "untrusted" if is_many else "warn",
+            f"The model gave no rating for {failed}: {next(iter(failures.values()))}.",
+            "Run the gate again, or have a person rate them:",
+            _pool_command(pairing),
+            tuple(failures),
+        )
+    if labels := pooling.new_labels:
+        passages = [passage for each in labels.values() for passage in each]
+        by_model = sum(LABELLED_BY in passage.extra for passage in passages)
+        message = f"Both sides are scored with {count(len(passages), 'new label')}"
+        message += f" ({by_model:,} model-labelled)" if by_model else ""
+        message += f", for {some(list(labels), 5)}."
+        if pairing.settings.gate.pool and any(
+            rating.waiting and rating.quote
+            for id_ in labels
+            for rating in pooling.pool.ratings.by_id.get(id_, {}).values()
+        ):
+            message += " `ragci golden review` takes the model's into the golden set."
+        yield Finding("new_labels", "note", message, questions=tuple(labels))
+
+
+def check_one_sided(pairing: Pairing) -> Iterator[Finding]:
+    """A branch must not gain by labelling only what its own pipeline returned."""
+    pooling = pairing.pooling
+    if not (pooling and pooling.new_labels and (ids := pooling.one_sided(pairing))):
+        return
+    rows = [row for row in pairing.baseline.results if row.id not in ids]
+    fair = dataclasses.replace(pairing, baseline=Run(pairing.baseline.info, rows))
+    message = (
+        f"The new labels of {count(len(ids), 'question')} may favour this change, since nobody "
+        "has rated all that the baseline returned."
+    )
+    advice = "Have both sides rated:", _pool_command(pairing), tuple(sorted(ids))
+    drops = [c for c in fair.comparisons if c.blocks]
+    if drops and not any(c.blocks for c in pairing.comparisons):
+        message += f" Without those questions: {words.outcome(drops[0], fair)}"
+        yield Finding("one_sided_labels", "block", message, *advice)
+    elif _has_improved(pairing) and not _has_improved(fair):
+        message += " So it doesn't count as an improvement."
+        yield Finding("one_sided_labels", "warn", message, *advice)
+
+
+def _has_improved(pairing: Pairing) -> bool:
+    return pairing.primary is not None and pairing.primary.verdict == Verdict.IMPROVED
+
+
+def _pool_command(pairing: Pairing) -> str:
+    gate = pairing.settings.gate
+    targets = {"gate.baseline_ref": gate.baseline_ref, "gate.against": gate.against}
+    return pairing.command("golden pool", *(f"{key}={ref}" for key, ref in targets.items() if ref))
+
+
+def label_table(pairing: Pairing) -> list[Block]:
+    """The new labels, for whoever reviews the change."""
+    if pairing.pooling is None or not pairing.pooling.new_labels:
+        return []
+    today = pairing.pooling.pool.dataset.by_id
+    rows = [
+        [
+            f"{id_}  {today[id_].case.question}",
+            passage.doc_id or "",
+            shortened(" ".join((passage.text or "The whole document.").split()), _QUOTE_CHARS),
+            str(passage.extra.get(LABELLED_BY, "")),
+        ]
+        for id_, passages in pairing.pooling.new_labels.items()
+        for passage in passages
+    ]
+    columns = ["Question", "Document", "Passage", "By"]
+    return [Table("New labels", columns, rows, short=20, detail=True)]

@@ -103,7 +103,7 @@ class Reference:
         typed += project.typed(*_SHAPING_A_RUN) + ([f"gate.run={gate.run}"] if gate.run else [])
         keys = {override.partition("=")[0] for override in overrides}
         typed = [override for override in typed if override.partition("=")[0] not in keys]
-        return shlex.join(["ragci", name, *typed, *overrides])
+        return shlex.join(["ragci", *name.split(), *typed, *overrides])
 
 
 def find_reference(project: Project, refusal: str | None = None) -> Reference:

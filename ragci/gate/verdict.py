@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ragci.engine.summary import variation_in
-from ragci.gate import checks, lock, origin, reach, rules
+from ragci.gate import checks, lock, origin, pool, reach, rules
 from ragci.gate.comparable import is_comparable
 from ragci.gate.finding import Finding, worst_first
 from ragci.gate.pairing import Pairing, crash_of
@@ -25,6 +25,9 @@ CHECKS: list[Check] = [
     rules.check_corpus,
     lock.check_acceptance,
     checks.check_drops,
+    pool.check_one_sided,
+    pool.check_unrated,
+    pool.check_new_labels,
     reach.check_reach,
     checks.check_untested,
     origin.check_decay,
@@ -110,7 +113,8 @@ def _verdict(findings: Sequence[Finding], is_accepted: bool) -> Verdict:
         return Verdict.ACCEPTED
     if "inconclusive" in kinds:
         return Verdict.INCONCLUSIVE
-    return Verdict.IMPROVED if "improved" in kinds else Verdict.PASS
+    has_improved = "improved" in kinds and "one_sided_labels" not in kinds
+    return Verdict.IMPROVED if has_improved else Verdict.PASS
 
 
 def _acceptance(pairing: Pairing) -> str | None:

@@ -11,6 +11,7 @@ from ragci.gate.finding import Finding
 from ragci.gate.lock import FATES, fates
 from ragci.gate.origin import STRICTER
 from ragci.gate.pairing import Pairing
+from ragci.gate.pool import label_table
 from ragci.gate.records import BaselineChange, Decision, Diff, MovedMean, ScoreChange, has_moved
 from ragci.metrics.answers import ANSWER_RATE
 from ragci.metrics.digests import is_unlabelled
@@ -70,6 +71,7 @@ def gate_view(decision: Decision, pairing: Pairing, diff: Diff, questions: Quest
         "Changed since the baseline", ("baseline", "now"), decision.changed_settings
     )
     blocks += [_paragraph(f) for f in decision.findings if f not in told and not _is_news(f)]
+    blocks += label_table(pairing)
     blocks += calibration_notes(pairing.run.info.metrics)
     blocks += _next_steps(decision, pairing)
     if decision.acceptance is None:

@@ -162,20 +162,17 @@ class Pool:
                 self._add(case, result, rater="model", by=model)
             return
         # A quote says nothing of the other results, which stay unrated.
-        quotes = [(result, self._quoted(result, quote)) for result in task.results]
-        if not any(found for _, found in quotes):
+        quotes = {at: quote for at, each in enumerate(task.results) if quote in (each.text or "")}
+        for at, result in enumerate(() if quotes else task.results):
+            # Models mend the spacing, the case and the punctuation of what they quote.
+            for start, end in copies(FoldedText(text := result.text or ""), quote)[:1]:
+                quotes[at] = text[start:end]
+        if not quotes:
             self.failures[case.id] = "its quote is not in the documents that came back"
         stands_for = passage_hash(passages[number - 1]) if len(passages) > 1 else ""
-        for result, found in quotes:
-            if found:
-                verdict = {"quote": found, "stands_for": stands_for, "waiting": True}
-                self._add(case, result, rater="model", by=model, **verdict)
-
-    def _quoted(self, result: Passage, quote: str) -> str:
-        """The quote as the result spells it, or nothing."""
-        text = result.text or ""
-        spans = copies(FoldedText(text), quote)
-        return text[spans[0][0] : spans[0][1]] if spans else ""
+        for at, found in quotes.items():
+            verdict = {"quote": found, "stands_for": stands_for, "waiting": True}
+            self._add(case, task.results[at], rater="model", by=model, **verdict)
 
     def _add(self, case: Case, result: Passage, **verdict: object) -> None:
         self.made.append(rating := replace(blank_rating(case, result), **verdict))

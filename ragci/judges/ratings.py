@@ -5,8 +5,7 @@ A rating is of a stretch of a document, not of a chunk, so it holds under any ch
 
 import os
 import re
-from collections.abc import Iterable, Mapping
-from itertools import chain
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Literal, TypeAlias
 
@@ -27,6 +26,7 @@ RaterKind: TypeAlias = Literal["nobody", "reference", "model", "person"]
 """From the least trusted up. `reference` only looked for the reference answer's words."""
 _TRUST: dict[RaterKind, int] = {"nobody": 0, "reference": 1, "model": 2, "person": 3}
 _OPENING_CHARS = 24
+_WORD = re.compile(r"\S+")
 # Less new text than this, such as a few words past a rated stretch, holds no answer.
 _TOO_SHORT_TO_RATE = 30
 
@@ -39,7 +39,7 @@ class Rating(SparseRecord, frozen=True, kw_only=True):
     """A hash of the question with its history and inputs. Editing them voids the rating."""
     doc_id: str | None = None
     start: int | None = None
-    length: Annotated[int, Meta(ge=1, le=100_000_000)]
+    length: Annotated[int, Meta(ge=1)]
     opening: str
     digest: str
     """These three are of the text without whitespace, and find it again after it has moved."""
@@ -111,13 +111,21 @@ def is_rated(result: Passage, rated: Iterable[Passage]) -> bool:
 
 
 def _find(rating: Rating, document: str) -> Span | None:
-    opening = re.compile(r"\s*".join(map(re.escape, rating.opening)))
-    whole = re.compile(rf"(?:\s*\S){{{rating.length}}}")
-    starts = chain([rating.start or 0], (found.start() for found in opening.finditer(document)))
-    for start in starts:
-        if (found := whole.match(document, start)) and _digest(_dense(found[0])) == rating.digest:
-            return found.span()
+    for start in _likely_starts(rating, document):
+        left = rating.length
+        for word in _WORD.finditer(document, start):
+            if (left := left - len(word[0])) <= 0:
+                end = word.end() + left
+                if _digest(_dense(document[start:end])) == rating.digest:
+                    return start, end
+                break
     return None
+
+
+def _likely_starts(rating: Rating, document: str) -> Iterator[int]:
+    yield rating.start or 0
+    for found in re.finditer(r"\s*".join(map(re.escape, rating.opening)), document):
+        yield found.start()
 
 
 def _dense(text: str | None) -> str:

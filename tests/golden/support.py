@@ -1,5 +1,6 @@
 """A few documents, and shorthands for the `golden` commands."""
 
+import shutil
 from pathlib import Path
 
 from tests.support import ragci, read_jsonl, write
@@ -15,6 +16,12 @@ def write_documents():
     write("docs/billing.md", f"# Billing\n\nWe take cards. {REFUNDS} Ask us.\n")
     write("docs/shipping.md", f"# Shipping\n\n{PARCELS}\n\n{CONFIG}\n")
     write("ragci.yaml", "corpus: {path: docs}\n")
+
+
+def fresh_clone():
+    """Of `.ragci`, git has only the baseline."""
+    for path in set(Path(".ragci").iterdir()) - {Path(".ragci/baseline.json")}:
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def golden(*arguments):
