@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from ragci.cli.arguments import parse
 from ragci.cli.dispatch import dispatch
-from ragci.cli.exits import EXIT_CODES
 from ragci.engine.project import Project
+from ragci.errors import EXIT_CODES
 from ragci.gate.records import Decision
 from ragci.io.files import Root, write_text
 from ragci.model.golden_file import read_golden, write_golden

@@ -12,13 +12,12 @@ import yaml
 from omegaconf import OmegaConf
 
 from ragci.cli.arguments import Request, output_arguments
-from ragci.cli.exits import EXIT_CODES
 from ragci.cli.table import COMMANDS
 from ragci.config.compose import Composer
 from ragci.config.packaged import CONF, packaged_config
 from ragci.engine.components import Components
 from ragci.engine.project import Project
-from ragci.errors import InputError
+from ragci.errors import EXIT_CODES, InputError
 from ragci.io.files import Root
 from ragci.judges.loading import load_judge_scorers
 from ragci.model.protocols import Console

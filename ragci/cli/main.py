@@ -98,7 +98,7 @@ def _respond(arguments: Sequence[str], out: TextIO) -> int:
 def _fail(arguments: Sequence[str], out: TextIO, error: BaseException) -> int:
     import json
 
-    from ragci.cli.exits import failure
+    from ragci.errors import failure
     from ragci.io.secrets import redact
     from ragci.text.wording import printable
 

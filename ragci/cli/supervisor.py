@@ -18,8 +18,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NoReturn
 
-from ragci.cli.exits import EXIT_CODES, SignalInterrupt, failure
-from ragci.errors import AdapterError, UntrustworthyError
+from ragci.errors import EXIT_CODES, AdapterError, SignalInterrupt, UntrustworthyError, failure
 from ragci.io.pool import busy_lines, enable_watchdog
 
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)

@@ -188,11 +188,12 @@ class Composer:
         """Weakest first. `adapter.file=rag.py` needs no `adapter=python` beside it."""
         typed = self._typed(point)
         experiment = self.groups.experiment(typed.choices.pop("experiment", None))
-        layers, earlier_keys, adapter = [], set[str](), None
+        layers, earlier_keys = [], set[str]()
+        adapter: object = None
         for choices, values in (*self._project, *experiment, typed):
             keys = dict(flatten(values)).keys() - earlier_keys
             implied = [kind for key, kind in _ADAPTER_IMPLIED_BY.items() if key in keys]
-            is_users_option = adapter and self.groups.written_in("adapter", adapter)
+            is_users_option = adapter is not None and self.groups.written_in("adapter", adapter)
             if implied and not is_users_option:
                 choices = {"adapter": implied[0]} | choices
             layers.append(Layer(choices, values))

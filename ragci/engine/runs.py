@@ -198,26 +198,33 @@ class SavedRun:
 
 def source_of_run(project: Project) -> LiveRun | SavedRun:
     """The run named by `gate.run`; else the pipeline; else the latest run."""
-    if (named := project.settings.gate.run) is not None:
-        return SavedRun(project, named)
-    if project.has_pipeline:
+    if (name := project.settings.gate.run) is not None:
+        saved = SavedRun(project, name)
+    elif project.has_pipeline:
         return LiveRun(project)
+    else:
+        saved = _latest_run(project, name := project.settings.runner.out)
+    # Otherwise a branch could commit a good run, name it in ragci.yaml, and never be tested.
+    theirs, commit = saved.stored.run.info.commit, git.head(project.root)[0]
+    if theirs != commit and not project.is_typed("gate.run"):
+        raise UntrustworthyError(
+            f"The run in {name} is from another commit ({(theirs or 'none')[:8]}; this is "
+            f"{(commit or 'none')[:8]}). Make it again on this one, or name it on the "
+            f"command line: gate.run={name}."
+        )
+    return saved
+
+
+def _latest_run(project: Project, name: str) -> SavedRun:
     require_finished(project)
-    if not (project.root / (name := project.settings.runner.out)).exists():
+    if not (project.root / name).exists():
         raise UntrustworthyError(
             f"There is no run at {name}, and no adapter or corpus to make one with. "
             "Set adapter.file or corpus.path; `ragci init` writes a project to start from."
         )
     latest = SavedRun(project, name)
-    info = latest.stored.run.info
-    project.console.note(
-        f"No pipeline is configured; using the latest run, {_age(info.created_at)}."
-    )
-    if (commit := git.head(project.root)[0]) != info.commit:
-        raise UntrustworthyError(
-            f"The latest run is from another commit ({(info.commit or 'none')[:8]}; this is "
-            f"{(commit or 'none')[:8]}). Run `ragci run` again, or name it: gate.run={name}."
-        )
+    age = _age(latest.stored.run.info.created_at)
+    project.console.note(f"No pipeline is configured; using the latest run, {age}.")
     return latest
 
 

@@ -1,3 +1,4 @@
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -134,6 +135,17 @@ def test_no_file_turns_a_gate_into_a_dry_run(files):
     assert done.code == 64
     assert "dry_run" in done.text
     assert ragci("run", pipeline, "format=json").json["dry_run"]
+
+
+def test_a_committed_run_that_ragci_yaml_names_does_not_stand_in_for_the_pipeline():
+    scripted_project(12)
+    ragci("baseline", "runner.out=good.json")
+    write("ragci.yaml", Path("ragci.yaml").read_text("utf-8") + "gate: {run: good.json}")
+    git = ["git", "-c", "user.name=A", "-c", "user.email=a@example.com"]
+    for arguments in (["init"], ["add", "-A"], ["commit", "-m", "Skip the pipeline"]):
+        subprocess.run([*git, *arguments], check=True, capture_output=True)
+    assert ragci("gate").code == 2
+    assert ragci("gate", "gate.run=good.json").code == 0
 
 
 def test_a_metric_of_the_users_cannot_take_a_packaged_name():
