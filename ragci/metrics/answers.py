@@ -81,6 +81,9 @@ def _recall(reference: str, reply: _Reply) -> float:
     new = [term for term in wanted if isinstance(term.key, Value) or not asked.has(term.key)]
     weights = {t.key: _FIGURE_WEIGHT if isinstance(t.key, Value) else 1 for t in new or wanted}
     held = [term for term in new or wanted if term is agreed or said.has(term.key)]
+    if len(weights) > 1 and all(term.key == NO and term is not agreed for term in held):
+        # It negates something, but not what the reference does.
+        return 0.0
     if held and (disputed := _disputed(reference, answer, question, notation)):
         ends = [end.end() for end in _SENTENCE_END.finditer(reference)]
         lost = {bisect_right(ends, term.start) for term in disputed}

@@ -10,6 +10,7 @@ from ragci.model.case import ANSWER_LABELS, FINGERPRINTS, Case, Passage, Turn
 from ragci.model.run import NANODOLLARS, Result
 from ragci.model.trace import Observation
 from ragci.record import fingerprint
+from ragci.text.answers import as_said
 from ragci.text.folding import fold
 
 # The first three pair two runs already, and the rest are tags that change no score.
@@ -72,7 +73,7 @@ def sizes_of(observation: Observation) -> dict[str, int]:
             ]
         )
     if trace.answer:
-        sizes["answer"] = len(trace.answer.text)
+        sizes["answer"] = len(as_said(trace.answer.text))
     if trace.cost_usd:
         sizes["cost"] = round(trace.cost_usd * NANODOLLARS)
     return sizes

@@ -95,6 +95,7 @@ class Lexicon:
 
         territory = get_global("likely_subtags").get(locale.language, "").rpartition("_")[2]
         for code in (*_TRADED, *get_territory_currencies(territory)):
+            self._add(self.units, locale.currency_symbols.get(code, code), code)
             for name in {get_currency_name(code, count, locale) for count in (1, 2, 5)}:
                 # People write `dollars` for `US dollars`.
                 *words, last = re.split(r"[\s-]", name)

@@ -49,6 +49,8 @@ _AFFIRMS = re.compile(
     r"|clear|exceed\w*|\w+ than|nur|seulement|s[oó]lo|только|只|仅)\b",
     re.IGNORECASE,
 )
+# `Paris is not the answer` denies what comes before.
+_REJECTS = re.compile(r" (?:the (?:\w+ )?(?:answer|one)|correct|right|true)\s*(?:[,;.!]|\Z)")
 _ENDS_A_DENIAL = re.compile(
     r"(?:until|till|before|after|beyond|within|without|unless|except|since|exceed\w*|more|less)\Z"
 )
@@ -58,7 +60,8 @@ _CLAUSE_END = re.compile(
     re.IGNORECASE,
 )
 _YES_OR_NO = re.compile(
-    r"\W*(?:(?P<yes>yes|yeah|ja|oui|s[íìi]|sim|tak|ano|evet|да|نعم|是的?|对|可以|はい|네|हाँ)"
+    r"\W*(?:(?P<yes>yes|yeah|sure|certainly|absolutely|of course|ja|oui|s[íìi]|sim|tak|ano"
+    r"|evet|да|نعم|是的?|对|可以|はい|네|हाँ)"
     r"|no|nope|nein|non|não|nee|nej|nei|nie|hayır|нет|لا|不是?|否|不可以|不能|いいえ|아니요|नहीं)"
     r"[*_]*(?:\s*\Z|[,;:!。，、！،]|\.(?! ?\d)|\s*[—–]| - |\n)",
     re.IGNORECASE,
@@ -172,7 +175,7 @@ def stance_of(text: str, notation: Notation, reach: int = _MOST_DENIED) -> Stanc
         affirming.pop(number := bisect_right(ends, start), None)
         if _denies(negation, is_portuguese):
             clause = clauses[number]
-            if negation["follows"]:
+            if negation["follows"] or _REJECTS.match(text, end):
                 at = bisect_right(clause, start - 1, key=lambda term: term.start)
                 denied += _first_words(text, clause[max(0, at - 20) : at][::-1], reach)
             else:
@@ -194,18 +197,24 @@ def _denies(negation: re.Match[str], is_portuguese: bool) -> bool:
 
 
 def _first_words(text: str, following: list[Term], reach: int) -> list[Term]:
-    """The first run of content words. A value counts only at its head: `not 30`."""
+    """The first run of content words, or a whole name.
+
+    A value counts only at its head or in a name: `not 30`, but not `cannot take 30`.
+    """
     run: list[Term] = []
+    in_a_name = False
     for term in (term for term in following if term.role != "part"):
-        word = text[term.start : term.end].lower()
-        is_value = isinstance(term.key, Value)
-        if term.role == "stop word" or word.endswith("ly") or word in ("think", "believe"):
-            if run and not word.endswith("ly"):
+        word, is_value = text[term.start : term.end], isinstance(term.key, Value)
+        is_aside = word.islower() and (word.endswith("ly") or word in ("think", "believe"))
+        if term.role == "stop word" or (is_aside and term is not following[-1]):
+            if run and not is_aside and not (in_a_name and word in ("of", "the", "and")):
                 break
-            if term.role == "stop word" or term is not following[-1]:
-                continue
-        if _ENDS_A_DENIAL.match(word) or (is_value and run) or len(run) == reach:
+            continue
+        goes_on = in_a_name and (is_value or word[0].isupper())
+        is_beyond = len(run) >= reach or (is_value and run) or _ENDS_A_DENIAL.match(word)
+        if is_beyond and not goes_on:
             break
+        in_a_name = word[0].isupper() and (in_a_name or not run)
         # One character of Chinese is in too many words to tell anything.
         if is_value or len(word) > 1 or word.isascii():
             run.append(term)

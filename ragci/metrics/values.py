@@ -241,7 +241,10 @@ class _Reader:
             readings.add(re.sub(r"(\.0)+$", "", written[0]))
         unscaled = [sign * n for n in amounts] if scales and number["han"] is None else []
         value = _value(readings, units, unscaled)
-        if _LIKE_A_VERSION.fullmatch(written[0]) and self._follows_a_name(start):
+        # With no unit, 3.10 and 3.20 are more often versions than decimals.
+        if _LIKE_A_VERSION.fullmatch(written[0]) and (
+            written[0].endswith((".10", ".20")) or self._follows_a_name(start)
+        ):
             value = value.as_version()
         # In a table, `12 500` may be two cells.
         cells = written[0].split() if number["digits"] and " " in written[0] and not units else []

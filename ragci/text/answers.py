@@ -15,6 +15,7 @@ _SOURCE = (
     r"(?:sources?|src|docs?|documents?|chunk|context|passage|refs?|references?|citations?|cite"
     r"|page|pp?\.|id|quellen?|fuentes?|fontes?|источник|来源|出典|المصدر)"
 )
+_HEADING = r"(?:sources?|references?|citations?|quellen?|fuentes?|fontes?|источники?|来源|出典)"
 _NUMBERS = r"\d{1,3}(?:\ ?[-–,;:]\ ?\d{1,3}){0,20}"
 _FILE = r"[\w./-]{1,200}\.(?:md|mdx|pdf|txt|html?|docx?|rst|pptx|xlsx|csv)\b"
 _URL = r"(?:https?://|www\.)(?:[!#-'*-;=?-Z^-z~]|\([\w%,.-]*\))+(?<![.,;:!?*'])"
@@ -33,7 +34,7 @@ _MARK = re.compile(
     | \((?:{_LINK}(?:[,;]\ ?{_LINK})*|(?:see\ )?(?:{_URL}|{_FILE})
         |{_SOURCE}(?:[\ _\#-]?\d{{1,3}}|\ ?[:：](?:{_LINK}|[^()\n]){{1,200}}))\)
     | (?<=[.!?。])\ (?:{_LINK}|<?{_URL}>?)(?=[\ \t]*(?:\n|\Z))
-    | (?:\n|(?<=[.!?。]))[\ \t*_\#]{{0,8}}(?P<list>{_SOURCE})[*_]{{0,2}}\ ?(?:[:：]|(?=\n))
+    | (?:\n|(?<=[.!?。]))[\ \t*_\#]{{0,8}}{_HEADING}[*_]{{0,2}}\ ?(?:[:：]|(?=\n))
         [^\n]*(?:\n+[\ \t]*(?:[-*•\[]|\d+[.)]|https?://)[^\n]*)*\s*\Z
     | \[(?P<words>[^][\n]{{1,200}})\]{_TARGET}
     | (?P<address>{_URL})""",

@@ -1,6 +1,6 @@
 """How well the answer metrics that need no model agree with people's labels.
 
-python -m tests.benchmarks.answers [recall] [scripts] [support] [declines]
+python -m tests.benchmarks.answers [recall] [denial] [scripts] [support] [declines]
 """
 
 import random
@@ -61,6 +61,21 @@ def recall():
         print(f"  {means}")
 
 
+def denial():
+    """One system's short answers, as they are and denied."""
+    rows = read_jsonl(DATA / "evouna/triviaqa.jsonl")[:600]
+    for form in ("{}", "certainly not {}"):
+        items = [
+            Item(
+                question=row["question"],
+                answer=form.format(row["systems"]["fid"]["answer"]),
+                accepted_answers=row["accepted_answers"],
+            )
+            for row in rows
+        ]
+        print(f"{form.format('X')}: {scores('answer_recall', items).mean():.3f}")
+
+
 def scripts():
     """A reference against a sentence that holds it, and against one of its article that doesn't."""
     for language in ("en", "ar", "zh"):
@@ -118,5 +133,5 @@ def declines():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("recall", "scripts", "support", "declines"):
+    for part in sys.argv[1:] or ("recall", "denial", "scripts", "support", "declines"):
         globals()[part]()
