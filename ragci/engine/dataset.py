@@ -54,7 +54,7 @@ class Dataset:
         located = self.locator.locate(chunk) if self.locator else None
         if doc_id := (located and located.doc_id) or chunk.doc_id:
             return [doc_id]
-        return [doc_id for doc_id, _ in located.placements] if located else []
+        return [placement.doc_id for placement in located.placements] if located else []
 
     @cached_property
     def locator(self) -> Locator | None:

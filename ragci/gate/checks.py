@@ -273,7 +273,7 @@ def check_can_block(pairing: Pairing) -> Iterator[Finding]:
             if not has_probes:
                 advice = "Add passages or answers to them. `ragci diff` shows what moved."
                 yield Finding(
-                    "no_scores", "untrusted", "No question has a label to gate on.", advice
+                    "no_scores", "untrusted", "The questions have no labels to gate on.", advice
                 )
         elif is_primary and not c.lower_is_better and not np.nanmax(column.before):
             yield Finding(

@@ -272,7 +272,8 @@ def what_changed(change: BaselineChange | None, metric_words: MetricWords) -> st
     """The first watched loss, or else the primary's means; then the questions and the rule."""
     if change is None:
         return "The target had nothing to compare with."
-    means = (*_watched_losses(change, metric_words), *change.metrics[:2])
+    means = (*_watched_losses(change, metric_words), *change.metrics[:1])
+    means += tuple(mean for mean in change.metrics if mean.metric in metric_words.gated)
     parts = [
         metric_words.change(mean.metric, mean.before, mean.after)
         for mean in means

@@ -151,6 +151,11 @@ def _group_sizes(project: Project, metric: str, baseline: Run | None) -> list[in
         groups = clusters(usable or every, cluster)
     else:
         return [1]
+    if not len(groups) and settings.power.questions is None:
+        raise InputError(
+            "There are no questions with labels yet, so the gate tests reach alone. To see what "
+            "some would catch, run `ragci power power.questions=50`."
+        )
     return list(Counter(groups.tolist()).values()) or [1]
 
 

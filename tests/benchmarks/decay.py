@@ -17,6 +17,7 @@ from ragci.adapters.replies import to_retrieval
 from ragci.api import _settings
 from ragci.engine.dataset import make_dataset
 from ragci.gate.origin import with_origin
+from ragci.gate.pairing import Pairing
 from ragci.io.corpus import FolderCorpus, file_names
 from ragci.metrics.catalog import builtin_scorers
 from ragci.model.golden_file import read_golden
@@ -77,7 +78,7 @@ def blocks(history, groups, checked):
         resets = is_blocked or since == Verdict.IMPROVED
         if checked:
             runs = recorded(last, origin, groups), recorded(scores, scores, groups)
-            assert bool(with_origin(*runs, SCORER.metrics, SETTINGS)[1]) == resets
+            assert bool(with_origin(Pairing(*runs, SETTINGS))[1]) == resets
         if is_blocked:
             yield merge, step != Verdict.REGRESSION
         origin, last = scores if resets else origin, scores

@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 
 from ragci.stats.power import Forecaster, Scatter
-from ragci.stats.rule import Paired, Rule, compare_family
+from ragci.stats.rule import Paired, Rule, compare_family, is_large_drop
 
 SCATTERS = {
     "independent": ([1], Scatter(0.1, 0)),
@@ -33,9 +33,8 @@ def rates(pattern, scatter, questions, drop, trials):
         as_one = rng.random(len(sizes)) < scatter.correlation
         changes = scatter.step * np.where(as_one[groups], together[groups], alone)
         paired = Paired(np.maximum(-changes, 0), np.maximum(changes, 0), groups)
-        blocked += (
-            compare_family([paired], Rule(0.05, 0.02, 2000, trial))[0].verdict == "regression"
-        )
+        verdict = compare_family([paired], Rule(0.05, 0.02, 2000, trial))[0].verdict
+        blocked += verdict == "regression" or is_large_drop(changes, 0.02)
     forecaster = Forecaster(sizes, scatter, Rule(0.05, 0.02, 2000, 0))
     return forecaster.rate(drop, len(groups)), blocked / trials
 

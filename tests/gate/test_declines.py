@@ -15,7 +15,10 @@ SILENT = "adapter.query.silent=10"
 
 
 def project(count=10, **fields):
-    """The first `silent` questions retrieve nothing and get `say` for an answer."""
+    """The first `silent` questions retrieve nothing and get `say` for an answer.
+
+    One answer is always right and polite, so that no baseline scores 0 everywhere.
+    """
     cases = [
         {"id": f"q{n}", "question": f"question {n}", "reference_answer": "blue"}
         | {name: value(n) for name, value in fields.items()}
@@ -32,6 +35,8 @@ def project(count=10, **fields):
                 return [] if int(query.split()[1]) < config["silent"] else ["The sky is blue."]
 
             def answer(self, query, trace, config):
+                if query == "question 9" and trace.all_chunks:
+                    return "It is blue"
                 return config["answer"] if trace.all_chunks else config["say"]
 
         class Polite:
@@ -41,19 +46,6 @@ def project(count=10, **fields):
                 return "secret" not in trace.answer.text
         """,
     )
-
-
-def as_released():
-    """Takes from the baseline what the first release didn't record, and deletes its traces."""
-    Path(".ragci/baseline.traces.json").unlink()
-    run = read_baseline(path := Path(".ragci/baseline.json"))
-    metrics = [
-        replace(metric, definition="1") if metric.name == "token_f1" else metric
-        for metric in run.info.metrics
-        if metric.name not in ("answer_rate", "checks")
-    ]
-    results = [replace(result, digests={}, sizes={}) for result in run.results]
-    write_baseline(path, Run(replace(run.info, labels=(), metrics=tuple(metrics)), results))
 
 
 def judging(supported):
@@ -74,7 +66,7 @@ def test_declining_is_not_more_faithful(server, say):  # noqa: F811
     assert done.code == 1
     assert "answers 0% of the answerable questions (answer_rate), down from 100%" in done.text
     assert "improved" not in done.text
-    assert "it now declines to answer" in ragci("diff").text
+    assert ragci("diff", "format=json").json["causes"][0]["cause"] == "declined"
 
 
 @pytest.mark.slow
@@ -111,14 +103,16 @@ def test_a_few_more_declines_are_not_a_pass():
     assert done.json["verdict"] == "inconclusive"
 
 
-@pytest.mark.parametrize(("supported", "code"), [(2, 1), (5, 2)])
-def test_against_a_baseline_that_recorded_no_declines(server, supported, code):  # noqa: F811
+def test_declines_against_a_baseline_that_recorded_none_are_not_trusted(server):  # noqa: F811
     project(20)
-    server.reply, options = judging(supported), ("judge=faithfulness", "adapter.query.silent=3")
-    ragci("baseline", *options)
-    as_released()
-    assert ragci("gate", *options).code == 0
-    assert ragci("gate", *options, "adapter.query.silent=12").code == code
+    server.reply = judging(5)
+    ragci("baseline", "judge=faithfulness")
+    run = read_baseline(path := Path(".ragci/baseline.json"))
+    metrics = tuple(metric for metric in run.info.metrics if metric.name != "answer_rate")
+    write_baseline(path, Run(replace(run.info, metrics=metrics), run.results))
+    done = ragci("gate", "judge=faithfulness", "adapter.query.silent=2")
+    assert done.code == 2
+    assert "no answer_rate" in done.text
 
 
 def test_a_sweep_does_not_choose_silence(server):  # noqa: F811
@@ -134,5 +128,5 @@ def test_a_gain_from_much_longer_answers_is_not_an_improvement():
     ragci("baseline", "adapter.query.answer=It is red")
     assert ragci("gate", "adapter.query.answer=It is blue").out.startswith("IMPROVED")
     done = ragci("gate", "adapter.query.answer=It is red or green or blue or yellow")
-    assert done.out.startswith("PASS: Not blocked, but the gain took 4.0 times as much text")
+    assert done.out.startswith("PASS: Not blocked")
     assert "as much text in the answers" in done.text

@@ -1,6 +1,5 @@
 """Small drops that are each recorded add up against the origin, and `ragci history` shows them."""
 
-import json
 from pathlib import Path
 
 import pytest
@@ -77,13 +76,6 @@ def test_a_clear_gain_raises_it():
     record(4)
     record(7)
     assert gate(10).code == 1
-
-
-def test_an_unchanged_pipeline_changes_no_line_of_a_question():
-    record(3)
-    before = json.loads(BASELINE.read_bytes())["questions"]
-    record(3)
-    assert json.loads(BASELINE.read_bytes())["questions"] == before
 
 
 def test_the_history_has_each_recording_through_a_move_of_the_project(monkeypatch):

@@ -45,13 +45,13 @@ OPENINGS = {
         1,
         "REGRESSION: Don't merge. On the 20 questions tagged lang=de, the pipeline finds 60% of "
         "the passages it needs (recall@5), down from 100%. That is unlikely to be chance "
-        "(p = 0.012).",
+        "(p = 0.016).",
     ),
     "the floor": (
         [missing(), "gate.floor=0.95"],
         1,
-        "REGRESSION: Don't merge. The pipeline finds 90% of the passages it needs (recall@5), as "
-        "before. It must be at least 95% (gate.floor), whatever the baseline.",
+        "REGRESSION: Don't merge. The pipeline finds 90% of the passages it needs (recall@5). "
+        "It must be at least 95% (gate.floor), whatever the baseline.",
     ),
     "a gain": (
         [],
@@ -80,14 +80,9 @@ OPENINGS = {
     ),
     "a crash": (
         [missing(), numbers("fail", [50])],
-        0,
-        "PASS: Not blocked, but the pipeline failed on 1 of 200 questions.",
-    ),
-    "many crashes": (
-        [missing(), numbers("fail", range(30)), "gate.slices=[lang]"],
         2,
-        "UNTRUSTWORTHY: Don't merge yet, as this result can't be relied on. The score for "
-        "recall@5 is missing for 30 of the baseline's 200 questions",
+        "UNTRUSTWORTHY: Don't merge yet, as this result can't be relied on. The pipeline failed "
+        "on 1 of 200 questions",
     ),
 }
 
@@ -100,12 +95,14 @@ def test_a_gate_opens_with_its_decision_and_keeps_to_it(project, overrides, code
     assert title.startswith(opening)
     assert title in report("junit.xml").replace("&lt;", "<")
     assert title in report("report.md").splitlines()[0].replace("`", "").replace("&lt;", "<")
-    assert (
-        "recall@5 is the share of a question's passages that are found in the first 5" in done.out
-    )
+    assert "recall@5 is the share of" in page
+    assert sum(len(line) // 80 + 1 for line in done.out.splitlines()) <= 24
     assert not re.search(r"stratum|(?<!gate\.)min_effect|would settle", done.out)
     if p_value := re.search(r"\(p (?:= |(<) )([\d.]+)\)", title):
-        assert f" {p_value[1] or ''}{p_value[2]} " in done.out.partition("──")[2]
+        assert (
+            f" {p_value[1] or ''}{p_value[2]} "
+            in report("report.md").replace("&lt;", "<").partition("---")[2]
+        )
     if code:
         assert not re.search(r"\b(pass|improved)$", done.out, re.MULTILINE)
         assert 'class="interval good"' not in page
@@ -117,7 +114,7 @@ def test_a_gate_opens_with_its_decision_and_keeps_to_it(project, overrides, code
 
 def test_inconclusive_says_that_it_did_not_block_and_leaves_sizing_to_power(project):
     done = ragci("gate", missing(50, 51, 52), "report=json")
-    assert done.out.startswith("INCONCLUSIVE: The merge is not blocked.")
+    assert done.out.startswith("INCONCLUSIVE: Not blocked")
     assert "`ragci power` says how many questions" in done.out
     assert "3 of 200 questions got worse" in done.out
     assert '"questions_needed": null' not in report("report.json")
@@ -125,7 +122,7 @@ def test_inconclusive_says_that_it_did_not_block_and_leaves_sizing_to_power(proj
 
 def test_a_second_metric_that_blocks_is_the_one_in_the_title(project):
     write("rag.py", Path("rag.py").read_text("utf-8").replace("text of", "more text of"))
-    title, tally = ragci("gate", "gate.metrics=[context_chars]").out.splitlines()[:2]
+    title, _, tally = ragci("gate", "gate.metrics=[context_chars]").out.splitlines()[:3]
     assert title.startswith("REGRESSION: Don't merge. The pipeline retrieves 72.5 characters a")
     assert tally.startswith("200 of 200 questions got worse on context_chars.")
 

@@ -89,7 +89,7 @@ def test_version_2_still_shows_that_chunks_lost_their_text():
     v2 = ROOT / "tests/formats/v2"
     done = ragci("gate", f"gate.baseline={v2}/baseline.json", f"gate.run={v2}/run.json")
     assert done.code == 2
-    assert "no longer hold its text" in done.text
+    assert "Return a chunk's text" in done.text
 
 
 def test_the_digests_of_version_2_are_still_computed_alike():
