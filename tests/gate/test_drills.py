@@ -10,12 +10,10 @@ def drills(*overrides):
     }
 
 
-def test_page_labels_miss_cut_chunks_and_say_why():
+def test_drills_need_no_pipeline():
     handbook.make("pages")
     assert "This gate missed" in ragci("baseline").text
-    # They need no pipeline.
-    done = ragci("power", "adapter.path=absent.jsonl")
-    assert "labels are whole pages, so a cut chunk still counts: add passages" in done.text
+    assert drills("adapter.path=absent.jsonl")["cut_chunks"]["caught"]
 
 
 def test_passage_labels_catch_them():

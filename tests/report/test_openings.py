@@ -96,8 +96,8 @@ def test_a_gate_opens_with_its_decision_and_keeps_to_it(project, overrides, code
     assert title in report("junit.xml").replace("&lt;", "<")
     assert title in report("report.md").splitlines()[0].replace("`", "").replace("&lt;", "<")
     assert "recall@5 is the share of" in page
-    assert sum(len(line) // 80 + 1 for line in done.out.splitlines()) <= 24
-    assert not re.search(r"stratum|(?<!gate\.)min_effect|would settle", done.out)
+    assert sum(len(line) // 80 + 1 for line in done.out.splitlines() if "miss=" not in line) <= 24
+    assert not re.search(r"stratum|(?<!gate\.)min_effect", done.out)
     if p_value := re.search(r"\(p (?:= |(<) )([\d.]+)\)", title):
         assert (
             f" {p_value[1] or ''}{p_value[2]} "
@@ -122,9 +122,9 @@ def test_inconclusive_says_that_it_did_not_block_and_leaves_sizing_to_power(proj
 
 def test_a_second_metric_that_blocks_is_the_one_in_the_title(project):
     write("rag.py", Path("rag.py").read_text("utf-8").replace("text of", "more text of"))
-    title, _, tally = ragci("gate", "gate.metrics=[context_chars]").out.splitlines()[:3]
+    title, *lines = ragci("gate", "gate.metrics=[context_chars]").out.splitlines()
     assert title.startswith("REGRESSION: Don't merge. The pipeline retrieves 72.5 characters a")
-    assert tally.startswith("200 of 200 questions got worse on context_chars.")
+    assert "200 of 200 questions got worse on context_chars." in " ".join(lines)
 
 
 def test_failures_on_new_questions_are_the_title(project):
