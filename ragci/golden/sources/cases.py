@@ -138,7 +138,7 @@ class _RowReader:
                 # A comma between digits is part of a figure.
                 separator += r"|(?<!\d),|,(?!\d)"
             items += cells.items_of(row.get(column), role, separator)
-        return [item for item in dict.fromkeys(items) if item.upper() not in ("-", "N/A")]
+        return [item for item in items if item.upper() not in ("-", "N/A")]
 
     def _is_unanswerable(self, row: Row, fields: Row) -> bool:
         """As a column says; else a row with no passage may say so in a label or its answer."""
