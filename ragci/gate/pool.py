@@ -23,7 +23,7 @@ from ragci.gate.pairing import Pairing
 from ragci.gate.rescoring import ALTERNATIVES, has_new_labels
 from ragci.golden.decisions import LABELLED_BY, every_passage
 from ragci.golden.pool import Pool
-from ragci.golden.suggested import is_proposed
+from ragci.golden.records import is_proposed
 from ragci.judges.ratings import RaterKind, Ratings, question_hash
 from ragci.metrics.digests import label_digests
 from ragci.model.case import Case, Passage

@@ -14,6 +14,7 @@ from ragci.golden.pairing import MatchedRow, sort_rows
 from ragci.golden.records import (
     AUTO_GROUP,
     GENERATED,
+    MARK,
     UPDATE,
     Candidate,
     Change,
@@ -22,11 +23,11 @@ from ragci.golden.records import (
     Remark,
     Source,
     SourceRead,
+    has_proposal,
     origin_of,
 )
 from ragci.golden.sources.roles import FIELD_OF, leaf
 from ragci.golden.store import GoldenSet
-from ragci.golden.suggested import MARK, has_proposal
 from ragci.io.rows import Row
 from ragci.model.case import PAGE, Case
 from ragci.model.golden_file import OPTIONAL_FIELDS, case_to_row

@@ -7,8 +7,8 @@ from ragci.engine.project import Project
 from ragci.engine.recordings import stored_baseline
 from ragci.errors import RagciError
 from ragci.golden import import_command as golden_import
-from ragci.golden.files import golden_store, other_source, required_corpus
 from ragci.golden.importing import anchor_again
+from ragci.golden.store import golden_store, other_source, required_corpus
 from ragci.report.outcome import Outcome
 
 OUTPUT = golden_import.OUTPUT

@@ -14,8 +14,7 @@ from ragci.engine.questions import relevant_passages
 from ragci.engine.renames import find_renames, fingerprints, is_telling, page_labels
 from ragci.engine.scan import scan_for
 from ragci.golden.approximate import Near, nearest
-from ragci.golden.records import Candidate, Doubt, Placement, Suggestion
-from ragci.golden.suggested import MARK
+from ragci.golden.records import MARK, Candidate, Doubt, Placement, Suggestion
 from ragci.model.case import RENAMED_FROM, Case, Passage, Place
 from ragci.model.protocols import Corpus
 from ragci.text.folding import letters

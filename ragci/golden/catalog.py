@@ -5,9 +5,7 @@ from functools import cache, cached_property
 
 from ragci.engine.renames import homes_of
 from ragci.model.protocols import Corpus
-from ragci.text.names import SUFFIX, DocumentNames, bare_name, is_file_name
-
-__all__ = ["SUFFIX", "Catalog", "bare_name", "is_file_name"]
+from ragci.text.names import DocumentNames, is_file_name
 
 
 class Catalog:

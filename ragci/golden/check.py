@@ -12,10 +12,9 @@ from ragci.engine.recordings import stored_baseline
 from ragci.engine.scan import CorpusScan, scan_corpus
 from ragci.engine.scoring import strata_of
 from ragci.errors import InputError
-from ragci.golden.files import command_line, golden_store
-from ragci.golden.records import Remark
+from ragci.golden.records import MARK, Remark, is_proposed
 from ragci.golden.similarity import copied_share, equal_questions, similar_questions, word_runs
-from ragci.golden.suggested import MARK, is_proposed
+from ragci.golden.store import command_line, golden_store
 from ragci.model.case import Case, Question, Target
 from ragci.model.golden_file import read_golden
 from ragci.model.protocols import Corpus

@@ -19,7 +19,7 @@ from ragci.engine.loading import load_pipeline, load_scoring
 from ragci.engine.places import document_text, locate
 from ragci.engine.project import Project
 from ragci.errors import InputError, RagciError
-from ragci.golden.files import command_line, golden_store
+from ragci.golden.store import command_line, golden_store
 from ragci.golden.traffic import Asked, read_traffic
 from ragci.metrics.declines import Declines
 from ragci.model.case import Case, Question

@@ -9,8 +9,7 @@ from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 from rapidfuzz.distance import Postfix, Prefix
 
-from ragci.golden.records import EDITED_FROM, UPDATE, Doubt
-from ragci.golden.suggested import MARK, PROPOSED, is_proposed
+from ragci.golden.records import EDITED_FROM, MARK, PROPOSED, UPDATE, Doubt, is_proposed
 from ragci.judges.ratings import Rating
 from ragci.model.case import PAGE, RENAMED_FROM, Case, Passage
 from ragci.model.formats import Format, Json

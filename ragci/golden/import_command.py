@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -10,11 +10,11 @@ from rapidfuzz.distance import Prefix
 
 from ragci.engine.project import Project
 from ragci.errors import InputError
-from ragci.golden.coverage import lands_uncovered
-from ragci.golden.files import command_line, golden_store, other_source
 from ragci.golden.importing import import_source
 from ragci.golden.records import Change, ImportResult, SourceRead
+from ragci.golden.store import command_line, golden_store, other_source
 from ragci.golden.traffic import FORMATS, LOG
+from ragci.model.case import Case
 from ragci.report.outcome import Outcome
 from ragci.report.view import Block, Commands, Paragraph, Table, View
 from ragci.text.wording import count, shortened, some
@@ -52,7 +52,7 @@ def execute(project: Project, save: bool = True) -> Outcome:
         )
     model, warn = proposing_model(project, save), project.console.warn
     is_sampled = project.is_typed("golden.count")
-    uncovered = partial(lands_uncovered, project) if save else None
+    uncovered = partial(_lands_uncovered, project) if save else None
     result = import_source(
         project.root,
         project.settings,
@@ -66,6 +66,13 @@ def execute(project: Project, save: bool = True) -> Outcome:
 
 
 plan = partial(execute, save=False)
+
+
+def _lands_uncovered(project: Project, cases: Sequence[Case]) -> list[bool]:
+    # Only traffic needs the pipeline, which is slow to import.
+    from ragci.golden.coverage import lands_uncovered
+
+    return lands_uncovered(project, cases)
 
 
 def proposing_model(project: Project, save: bool) -> "Model | None":

@@ -23,11 +23,11 @@ from ragci.golden.records import (
     UPDATE,
     ImportResult,
     Source,
+    has_proposal,
     origin_of,
 )
 from ragci.golden.sources.reading import read_sources
 from ragci.golden.store import GoldenSet, GoldenStore
-from ragci.golden.suggested import has_proposal
 from ragci.golden.traffic import traffic_sign
 from ragci.golden.traffic.sampling import Uncovered, import_traffic
 from ragci.io.corpus import FolderCorpus, file_names, open_corpus

@@ -9,20 +9,20 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from ragci.golden.catalog import bare_name
 from ragci.golden.records import (
     AUTO_GROUP,
     EDITED_FROM,
     Change,
     Provenance,
     Source,
+    is_proposed,
     with_provenance,
 )
-from ragci.golden.suggested import is_proposed
 from ragci.model.case import PAGE, RENAMED_FROM, Case, Passage
 from ragci.model.golden_file import OPTIONAL_FIELDS, case_from_row, case_to_row, passage_to_row
 from ragci.record import fingerprint
 from ragci.text.folding import fold
+from ragci.text.names import bare_name
 
 _FIRST_FIELDS = (
     *("question", "required_passages", "reference_answer", "strata", "source_fields", "history"),

@@ -52,8 +52,8 @@ class SortedRows:
 class _Traits:
     """What a row or a case is recognised by."""
 
-    def __init__(self, case: Case) -> None:
-        self.case = case
+    def __init__(self, case: Case, is_row: bool = False) -> None:
+        self.case, self._is_row = case, is_row
         self.asked = fingerprint(fold(case.question), case.context)
         """The question with its conversation and inputs."""
         self.labels = tuple(labels_of(case))
@@ -67,8 +67,10 @@ class _Traits:
         """The question as it is, as it was before review, and as it was imported."""
         question = self.case.question
         earlier = str(self.case.extra.get(EDITED_FROM, question))
-        imported = (Provenance.of(self.case).row or "").partition(".")[0]
-        return {fold(question), fold(earlier), short_hash(question), imported} - {""}
+        now, imported = short_hash(question), (Provenance.of(self.case).row or "").partition(".")[0]
+        # Short hashes collide in a large set, so only a case that was reworded goes by one.
+        hashed = now if self._is_row else imported if imported != now else ""
+        return {fold(question), fold(earlier), hashed} - {""}
 
     @property
     def exact_keys(self) -> list[Hashable]:
@@ -102,7 +104,7 @@ def sort_rows(sources: Sequence[Source], known: Mapping[str, Case]) -> SortedRow
     for source in sources:
         result.skipped += source.skipped
         distinct = _distinct_cases(source, result)
-        rows = [_Traits(case) for _, case in distinct]
+        rows = [_Traits(case, is_row=True) for _, case in distinct]
         claimed = {match.id for match in result.known if match.is_own}
         own = [c for c in _own_cases(source, rows, cases, files) if c.id not in claimed]
         pairs = _pair(rows, own)

@@ -16,7 +16,7 @@ from ragci.engine.places import document_text, locate
 from ragci.engine.project import Project
 from ragci.errors import UntrustworthyError
 from ragci.golden.decisions import LABELLED_BY
-from ragci.golden.suggested import MARK, PROPOSED
+from ragci.golden.records import MARK, PROPOSED
 from ragci.io.pool import concurrently
 from ragci.judges.loading import load_judge, metrics_of
 from ragci.judges.ratings import (

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from ragci.engine.forecasts import estimate_cost
 from ragci.engine.project import Project
 from ragci.golden.decisions import every_passage
-from ragci.golden.files import command_line
 from ragci.golden.pool import Pool, Side, with_labels
 from ragci.golden.review import review_form
 from ragci.golden.review_screen import review_in_terminal
 from ragci.golden.reviewing import Review, opened
+from ragci.golden.store import command_line
 from ragci.judges.ratings import blank_rating, located, ratings_path
 from ragci.model.case import Passage
 from ragci.model.run import Problem, Unscored, problems_in

@@ -10,9 +10,18 @@ from ragci.config.settings import Settings
 from ragci.engine.questions import question_key, relevant_passages
 from ragci.engine.scan import scan_for
 from ragci.golden.evidence import Claim, Evidence, EvidenceIndex
-from ragci.golden.records import UPDATE, Candidate, ImportResult, Remark
+from ragci.golden.records import (
+    MARK,
+    PROPOSED,
+    UPDATE,
+    Candidate,
+    ImportResult,
+    Remark,
+    Suggested,
+    has_proposal,
+    with_suggestions,
+)
 from ragci.golden.store import GoldenSet
-from ragci.golden.suggested import MARK, PROPOSED, Suggested, has_proposal, with_suggestions
 from ragci.io.corpus import page_starts
 from ragci.io.documents import page_at
 from ragci.io.pool import concurrently

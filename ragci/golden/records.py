@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from msgspec import to_builtins
+import msgspec
 from msgspec.structs import replace
 
 from ragci.errors import InputError
-from ragci.model.case import Case
+from ragci.model.case import Case, Passage
 from ragci.model.protocols import Corpus
 from ragci.record import Record, SparseRecord
 
@@ -235,10 +235,51 @@ def provenance_of(case: Case) -> dict[str, Any]:
 
 def with_provenance(case: Case, changes: Provenance) -> Case:
     """The case with the fields that `changes` sets."""
-    if not (fields := to_builtins(changes)):
+    if not (fields := msgspec.to_builtins(changes)):
         return case
     return replace(case, provenance=(provenance_of(case) if case.provenance else {}) | fields)
 
 
 def origin_of(case: Case) -> str | None:
     return Provenance.of(case).origin
+
+
+MARK = "anchor"
+"""The field of a passage that says `approximate`, `repeated` or `proposed`."""
+PROPOSED = "proposed"
+_SUGGESTED = "suggested"
+
+
+class Suggested(SparseRecord, frozen=True):
+    """What production retrieved and answered, or the runners-up to a proposed passage."""
+
+    passages: tuple[Passage, ...] = ()
+    answer: str | None = None
+    note: str = ""
+
+
+def suggested(case: Case) -> Suggested:
+    try:
+        return msgspec.convert(case.extra.get(_SUGGESTED, {}), Suggested)
+    except msgspec.ValidationError:
+        return Suggested()
+
+
+def with_suggestions(case: Case, suggestions: Suggested) -> Case:
+    stored: Any = msgspec.json.decode(msgspec.json.encode(suggestions))
+    return replace(case, extra=case.extra | {_SUGGESTED: stored})
+
+
+def without_suggestions(case: Case) -> Case:
+    # A field of that name that the user wrote is left alone.
+    if not suggested(case).note:
+        return case
+    return replace(case, extra={name: v for name, v in case.extra.items() if name != _SUGGESTED})
+
+
+def is_proposed(passage: Passage) -> bool:
+    return passage.extra.get(MARK) == PROPOSED
+
+
+def has_proposal(case: Case) -> bool:
+    return any(map(is_proposed, case.required_passages))

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ragci.engine.project import Project
 from ragci.golden.decisions import OF_A_PLACE, REVIEW, RULES, Item
-from ragci.golden.files import command_line, other_source
 from ragci.golden.importing import import_source
+from ragci.golden.records import suggested
 from ragci.golden.review_screen import (
     RATING_NOTE,
     origin,
@@ -17,7 +17,7 @@ from ragci.golden.review_screen import (
     review_in_terminal,
 )
 from ragci.golden.reviewing import Review, documents_of, opened
-from ragci.golden.suggested import suggested
+from ragci.golden.store import command_line, other_source
 from ragci.model.golden_file import passage_to_row
 from ragci.record import Record, fingerprint
 from ragci.report.forms import Applied, Conflict, applied_blocks, form_view

@@ -13,9 +13,8 @@ from rich.text import Text
 from ragci.engine.project import Project
 from ragci.errors import InputError
 from ragci.golden.decisions import LABELLED_BY, RULES, Item, Ruling, in_place_of, unsupported_words
-from ragci.golden.records import Candidate, provenance_of
+from ragci.golden.records import MARK, PROPOSED, Candidate, provenance_of, suggested
 from ragci.golden.reviewing import Snapshot, documents_of, opened
-from ragci.golden.suggested import MARK, PROPOSED, suggested
 from ragci.model.case import PAGE, Case, Passage
 from ragci.model.protocols import Corpus
 from ragci.report.forms import user_name

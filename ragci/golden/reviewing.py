@@ -27,11 +27,9 @@ from ragci.golden.decisions import (
     every_passage,
     with_edits_of,
 )
-from ragci.golden.files import golden_store
 from ragci.golden.pool import with_labels
-from ragci.golden.records import Candidate
-from ragci.golden.store import GoldenSet
-from ragci.golden.suggested import suggested
+from ragci.golden.records import Candidate, suggested
+from ragci.golden.store import GoldenSet, golden_store
 from ragci.judges.ratings import Rating, Ratings, located, question_hash
 from ragci.model.case import Case, Passage
 from ragci.model.formats import Format

@@ -13,8 +13,6 @@ from typing import Any, NamedTuple
 
 from ragci.engine.project import Project
 from ragci.errors import InputError
-from ragci.golden.catalog import is_file_name
-from ragci.golden.files import command_line, golden_store
 from ragci.golden.merging import imported_rows, row_hashes, short_hash
 from ragci.golden.records import BadRowError, Exported, Source
 from ragci.golden.sources.cells import (
@@ -28,7 +26,7 @@ from ragci.golden.sources.cells import (
     turns_of,
 )
 from ragci.golden.sources.nesting import Rows
-from ragci.golden.store import GoldenStore
+from ragci.golden.store import GoldenStore, command_line, golden_store
 from ragci.io.files import Root
 from ragci.io.rows import Row, table_rows
 from ragci.io.tables import as_cell, column_name, unguarded, write_table
@@ -36,6 +34,7 @@ from ragci.model.case import PAGE, Case
 from ragci.model.golden_file import OPTIONAL_FIELDS, as_turns, case_to_row, read_golden
 from ragci.report.outcome import Outcome
 from ragci.report.view import Block, Commands, Paragraph, View
+from ragci.text.names import is_file_name
 from ragci.text.wording import count, some
 
 OUTPUT = Exported

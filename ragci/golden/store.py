@@ -1,6 +1,7 @@
-"""A golden set together with the candidates that wait for its review."""
+"""A golden set with the candidates that wait for its review, as a project's commands find them."""
 
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,13 +11,16 @@ from typing import Any
 from filelock import FileLock
 from msgspec.structs import replace
 
-from ragci.golden.records import UPDATE, Candidate, Doubt
-from ragci.golden.suggested import suggested, without_suggestions
+from ragci.config.packaged import packaged_config
+from ragci.engine.project import Project
+from ragci.errors import InputError
+from ragci.golden.records import UPDATE, Candidate, Doubt, suggested, without_suggestions
 from ragci.io.files import STATE_DIR, Root, make_folder
 from ragci.io.rows import convert_row, json_rows, write_rows
 from ragci.model.case import Case
 from ragci.model.formats import RowFormat
 from ragci.model.golden_file import case_from_row, case_to_row, read_cases, write_golden
+from ragci.model.protocols import Corpus
 from ragci.record import Record, fingerprint
 
 CANDIDATES = RowFormat(1, key="version")
@@ -142,3 +146,29 @@ def read_candidates(path: Path) -> Iterator[Candidate]:
         case = case_from_row(where, row.case)
         doubts = tuple(d for d in row.doubts if 0 <= d.passage < len(case.required_passages))
         yield Candidate(case, doubts, row.rejected)
+
+
+def golden_store(project: Project) -> GoldenStore:
+    return GoldenStore(project.root, project.settings.golden.path)
+
+
+def required_corpus(project: Project, command: str) -> Corpus:
+    if (corpus := project.corpus()) is None:
+        raise InputError(f"`ragci {command}` needs the documents. Set corpus.path.")
+    return corpus
+
+
+def other_source(project: Project) -> Path | None:
+    """`golden.source`, unless that is the golden set itself."""
+    golden = project.settings.golden
+    path = project.root / (golden.source or golden.path)
+    return None if path.resolve() == (project.root / golden.path).resolve() else path
+
+
+def command_line(project: Project, words: str, *overrides: str) -> str:
+    """A command on the same golden set and corpus."""
+    golden, corpus = project.settings.golden.path, project.settings.corpus.path
+    same = [] if golden == packaged_config("golden/default")["path"] else [f"golden.path={golden}"]
+    same += [] if corpus is None else [f"corpus.path={corpus}"]
+    same += [own for own in project.typed("corpus") if "corpus.path=" not in own]
+    return shlex.join(["ragci", *words.split(), *same, *overrides])

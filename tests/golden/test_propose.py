@@ -2,9 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from ragci.golden.records import Candidate
+from ragci.golden.records import Candidate, suggested
 from ragci.golden.store import GoldenStore
-from ragci.golden.suggested import suggested
 from ragci.io.files import Root
 from tests.golden.support import (
     GOLDEN,

@@ -4,7 +4,7 @@ import os
 
 import pexpect
 
-from ragci.golden.suggested import Suggested, with_suggestions
+from ragci.golden.records import Suggested, with_suggestions
 from ragci.model.case import Case, Passage
 from ragci.model.golden_file import write_golden
 from tests.golden.support import (

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from ragci.golden.suggested import Suggested, with_suggestions
+from ragci.golden.records import Suggested, with_suggestions
 from ragci.model.case import Case, Passage
 from ragci.model.golden_file import write_golden
 from tests.golden.support import MISQUOTED, PARCELS, assert_anchored, cases, write_documents

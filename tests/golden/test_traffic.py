@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from ragci.golden.records import suggested
 from ragci.golden.store import GoldenStore
-from ragci.golden.suggested import suggested
 from ragci.golden.traffic import Asked
 from ragci.golden.traffic.sampling import sample_of
 from ragci.golden.traffic.wording import QuestionIndex, QuestionWords, masked

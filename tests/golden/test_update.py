@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ragci.golden.merging import short_hash
 from ragci.golden.sheets import read_sheet, sheet_of
 from ragci.io.rows import table_rows
 from ragci.io.tables import write_table
@@ -178,6 +179,13 @@ def test_another_question_from_the_same_template_is_not_an_edit():
     )
     rows = [["What was the revenue in 2023?", "5", ""], ["What is the adult fare to Mull?", "", ""]]
     assert imported(sheet(rows))["added"] == 2
+
+
+def test_questions_whose_short_hashes_collide_are_not_taken_for_each_other():
+    one, other = "When is refund 5136 paid?", "How does parcel 5928 travel?"
+    assert short_hash(one) == short_hash(other)
+    imported(sheet([[one, "Soon", ""]]))
+    assert imported(sheet([[other, "By rail", ""]]))["added"] == 1
 
 
 def test_a_file_of_the_same_name_elsewhere_is_another_source():

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from ragci.config.settings import Columns
-from ragci.golden.catalog import Catalog, is_file_name
+from ragci.golden.catalog import Catalog
 from ragci.golden.records import BadRowError, Source
 from ragci.golden.sources import cells, roles
 from ragci.golden.sources.layout import Layout
@@ -17,6 +17,7 @@ from ragci.io.rows import Row
 from ragci.metrics.declines import Declines
 from ragci.model.case import PAGE, Case
 from ragci.model.golden_file import OPTIONAL_FIELDS
+from ragci.text.names import is_file_name
 from ragci.text.wording import count, some
 
 _PLAIN_FIELDS = [name for name in OPTIONAL_FIELDS if name not in ("history", "inputs")]

@@ -10,10 +10,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ragci.golden.catalog import SUFFIX, Catalog, is_file_name
+from ragci.golden.catalog import Catalog
 from ragci.golden.records import BadRowError
 from ragci.model.case import Case
 from ragci.model.golden_file import case_from_row
+from ragci.text.names import SUFFIX, is_file_name
 
 _STRING = r"""(?:'(?:[^'\\\n]++|\\.)*+'|"(?:[^"\\\n]++|\\.)*+")"""
 # Python puts commas between the strings, and NumPy doesn't.

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
-from ragci.golden.catalog import Catalog, is_file_name
+from ragci.golden.catalog import Catalog
 from ragci.golden.sources import cells, roles
 from ragci.golden.sources.nesting import Rows
+from ragci.text.names import is_file_name
 
 _LONGEST_LABEL, _LONGEST_NAME, _SAMPLE, _MOST_LABELS = 100, 200, 200, 20
 _NUMBER = r"(?i)[+-]?\d+([.,]\d+)?(e-?\d+)?%?|nan|n/a|none|true|false"

@@ -9,12 +9,13 @@ import msgspec
 
 from ragci.config.settings import Columns
 from ragci.errors import InputError, did_you_mean
-from ragci.golden.catalog import Catalog, is_file_name
+from ragci.golden.catalog import Catalog
 from ragci.golden.sources import roles
 from ragci.golden.sources.cells import is_question, is_yes, loose_strings
 from ragci.golden.sources.columns import SourceColumn, mostly
 from ragci.golden.sources.nesting import Rows, fields_of, search
 from ragci.io.tables import column_name
+from ragci.text.names import is_file_name
 from ragci.text.wording import count, some
 
 _CITATION = re.compile(r"\[([^\[\]\n]{1,200}\.[A-Za-z]{2,4}(?:#page=\d+)?)\]")

@@ -6,9 +6,8 @@ from typing import TypeAlias
 
 from ragci.config.settings import Settings
 from ragci.golden.anchoring import anchor
-from ragci.golden.records import Candidate, ImportResult, Remark
+from ragci.golden.records import Candidate, ImportResult, Remark, Suggested, with_suggestions
 from ragci.golden.store import GoldenStore
-from ragci.golden.suggested import Suggested, with_suggestions
 from ragci.golden.traffic import LOG, Asked, masking, read_traffic
 from ragci.io.credentials import mask_keys
 from ragci.model.case import Case, Passage
