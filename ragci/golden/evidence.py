@@ -26,7 +26,7 @@ Words: TypeAlias = dict[int, set[str]]
 """By a sentence's number: which of a claim's words it holds."""
 
 _APART = 1 << 32
-_MOST_HOLDERS, _SAMPLED_SENTENCES = 200, 20_000
+_MOST_HOLDERS, _SAMPLED_SENTENCES = 200, 5000
 _SHORTEST_SENTENCE, _LONGEST_SENTENCE = 20, 300
 _RUN, _AROUND = 3, 3
 _PAIR_WEIGHT, _QUESTION_WEIGHT, _AROUND_WEIGHT = 0.5, 0.4, 0.7
