@@ -39,7 +39,9 @@ class Located(Struct, frozen=True, gc=False):
 
 class Locator:
     def __init__(self, documents: Mapping[str, FoldedText], names: DocumentNames) -> None:
-        self.documents, self.names = documents, names
+        self.documents, self._names = documents, names
+        self._namesakes = lru_cache(_REMEMBERED_CHUNKS)(names.namesakes)
+        self._fitting = lru_cache(_REMEMBERED_CHUNKS)(names.fitting)
         self._search = lru_cache(_REMEMBERED_CHUNKS)(self._search_for)
 
     def locate(self, chunk: Chunk) -> Located:
@@ -62,32 +64,45 @@ class Locator:
     def _search_for(
         self, name: str | None, start: int | None, end: int | None, text: str
     ) -> Located:
-        named = None if name is None else self.names.same(name)
+        named = None if name is None else self._names.same(name)
         offsets = None if start is None or end is None else (start, end)
         if not text.strip():
             return self._without_text(named or self._only_fit(name), offsets, text)
         if named is not None and named not in self.documents:
             return Located(named, len(text))
         chunk = _Chunk(FoldedText(text), offsets, self)
-        found = chunk.found_in([named]) if named else None
-        if found is None and name is not None:
-            # `index.md` may be `storage/index.md`, since frameworks give only a file's name.
-            namesakes = [d for d in self.names.namesakes(name) if d != named]
-            fitting = [d for d in namesakes if folders_agree(d, name)]
-            found = chunk.found_in(fitting) or chunk.found_in(namesakes)
-        if found is None and named is None:
-            found = chunk.found_in(None) if not name or is_convincing(chunk.text.letters) else None
-        if found is None and named is None:
+        best: Located | None = None
+        for doc_ids in self._likely_homes(name, named, chunk.text):
+            found = chunk.found_in(doc_ids)
+            # Namesakes may share a paragraph, so a part of the chunk doesn't settle it.
+            if found and (best is None or found.rest < best.rest):
+                best = found
+            if best and not best.rest:
+                break
+        if best is None and named is None:
             only = self._only_fit(name) or ""
             if only in self.documents and self.likeness(text, only) != "other":
                 named = only
-        return found or Located(named, len(text))
+        return best or Located(named, len(text))
+
+    def _likely_homes(
+        self, name: str | None, named: str | None, text: FoldedText
+    ) -> Iterator[list[str] | None]:
+        """The documents to search, in turn. None stands for all."""
+        if named:
+            yield [named]
+        # `index.md` may be `storage/index.md`, since frameworks give only a file's name.
+        if name and (namesakes := self._namesakes(name)) not in ([], [named]):
+            yield [doc_id for doc_id in self._fitting(name) if doc_id != named]
+            yield [doc_id for doc_id in namesakes if doc_id != named]
+        if named is None and (name is None or is_convincing(text.letters)):
+            yield None
 
     def _only_fit(self, name: str | None) -> str | None:
         if name is None or "*" in name:
             return None
-        fitting = [d for d in self.names.namesakes(name) if folders_agree(d, name)]
-        fitting = fitting if len(fitting) == 1 else self.names.fitting(name)
+        fitting = [d for d in self._namesakes(name) if folders_agree(d, name)]
+        fitting = fitting if len(fitting) == 1 else self._fitting(name)
         return fitting[0] if len(fitting) == 1 else None
 
     def _without_text(self, doc_id: str | None, offsets: Span | None, text: str) -> Located:
@@ -116,8 +131,9 @@ class _Chunk:
     def found_in(self, doc_ids: list[str] | None) -> Located | None:
         """In these documents, or with None in any."""
         text, offsets, documents = self.text.text, self._offsets, self._documents
-        for doc_id in doc_ids or () if offsets else ():
-            if offsets and doc_id in documents and holds(documents[doc_id].text, *offsets, text):
+        doc_ids = doc_ids and [doc_id for doc_id in doc_ids if doc_id in documents]
+        for doc_id in doc_ids or ():
+            if offsets and holds(documents[doc_id].text, *offsets, text):
                 return Located(doc_id, offsets[1] - offsets[0], (Placement(doc_id, (offsets,)),))
         windows = self._windows(doc_ids)
         if verbatim := self._nearest(list(islice(self._verbatim_in(windows), self._most))):
@@ -149,10 +165,8 @@ class _Chunk:
     def _windows(self, doc_ids: list[str] | None) -> list[tuple[str, Span | None]]:
         """Where to look: whole documents, or ranges of their letters."""
         documents = self._documents
-        if doc_ids is not None:
-            doc_ids = [doc_id for doc_id in doc_ids if doc_id in documents]
-            if sum(len(documents[doc_id].text) for doc_id in doc_ids) <= _SEARCHED_CHARS:
-                return [(doc_id, None) for doc_id in doc_ids]
+        if doc_ids is not None and sum(len(documents[d].text) for d in doc_ids) <= _SEARCHED_CHARS:
+            return [(doc_id, None) for doc_id in doc_ids]
         wanted = self.text.letters
         if len(wanted) < SeedIndex.SHORTEST:
             whole = documents if doc_ids is None else doc_ids
@@ -160,11 +174,8 @@ class _Chunk:
         allowed = documents.keys() if doc_ids is None else set(doc_ids)
         starts = [start for start in self._locator.starts(wanted) if start[0] in allowed]
         # The index lists only so many places of a text that repeats.
-        for doc_id in doc_ids[:1] if doc_ids and self._offsets else ():
-            hint = min(
-                max(0, self._offsets[0] if self._offsets else 0), len(documents[doc_id].text)
-            )
-            starts.append((doc_id, documents[doc_id].letters_before(hint)))
+        if doc_ids and self._offsets and 0 <= self._offsets[0] < len(documents[doc_ids[0]].text):
+            starts.append((doc_ids[0], documents[doc_ids[0]].letters_before(self._offsets[0])))
         windows: list[tuple[str, Span | None]] = []
         for doc_id, at in starts:
             span = max(0, at - HEADING_LETTERS), at + len(wanted) + HEADING_LETTERS

@@ -235,7 +235,9 @@ class Aligner:
             if not (mark := _STRONG_BREAK.search(marks) or _BREAK.search(marks)):
                 continue
             size = min(len(in_source), len(in_chunk))
-            if Indel.normalized_similarity(in_source[:size], in_chunk[:size]) >= _RESEMBLES:
+            # A few letters are often alike by chance.
+            least = _RESEMBLES + (1 - _RESEMBLES) * (1 - size / _COMPARED_LETTERS) ** 2
+            if Indel.normalized_similarity(in_source[:size], in_chunk[:size]) >= least:
                 return None
             # "Basic: nine seats" and "Plus: nine seats" part ways at a break too.
             has_the_break = mark[0] in self._source.marks_at(run.source + at)
