@@ -52,9 +52,10 @@ class Dataset:
     def _homes(self, chunk: Chunk) -> list[str]:
         """The documents that a chunk may be from."""
         located = self.locator.locate(chunk) if self.locator else None
-        if doc_id := (located and located.doc_id) or chunk.doc_id:
-            return [doc_id]
-        return [placement.doc_id for placement in located.placements] if located else []
+        if located and located.placements and not (located.rest and chunk.doc_id):
+            return [placement.doc_id for placement in located.placements]
+        doc_id = chunk.doc_id or (located and located.doc_id)
+        return [doc_id] if doc_id else []
 
     @cached_property
     def locator(self) -> Locator | None:

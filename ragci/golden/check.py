@@ -118,7 +118,8 @@ def _unit(question: Question) -> tuple[bool, str]:
 def _loose(question: Question) -> Iterator[Remark]:
     id_ = question.case.id
     named = {p.doc_id for label in relevant_passages(question.case) for p in label.options}
-    for target in question.targets:
+    options = [option for target in question.targets for option in target.options]
+    for target in options:
         passage = target.passage
         if len(target.places) > 1:
             yield Remark(id_, "repeated", f"the quote occurs {len(target.places)} times")
@@ -153,7 +154,8 @@ def _copying(questions: Sequence[Question], scan: CorpusScan | None) -> list[Rem
 
 def _coverage(questions: Sequence[Question], corpus: Corpus) -> Coverage:
     spans = defaultdict(list)
-    for place in (place for q in questions for t in q.targets for place in t.places):
+    options = (option for q in questions for target in q.targets for option in target.options)
+    for place in (place for option in options for place in option.places):
         spans[place.doc_id].append((place.start, place.end))
     documents, gaps = 0, []
     for document in corpus:

@@ -11,7 +11,7 @@ from ragci.model.trace import ChunkText
 from ragci.text.aligning import HEADING_LETTERS, Aligner, Run, is_convincing, occurrences
 from ragci.text.folding import FoldedText, Span, letters
 from ragci.text.locate import SeedIndex, holds
-from ragci.text.names import DocumentNames, folders_agree
+from ragci.text.names import DocumentNames, bare_name, folders_agree
 
 _MOST_PLACEMENTS = 16
 _REMEMBERED_CHUNKS = 20_000
@@ -74,7 +74,9 @@ class Locator:
         best: Located | None = None
         for doc_ids in self._likely_homes(name, named, chunk.text):
             found = chunk.found_in(doc_ids)
-            # Namesakes may share a paragraph, so a part of the chunk doesn't settle it.
+            # Documents may share a paragraph, so a part of the chunk doesn't settle it.
+            if found and found.doc_id != named and 2 * found.rest > len(chunk.text.letters):
+                continue
             if found and (best is None or found.rest < best.rest):
                 best = found
             if best and not best.rest:
@@ -195,13 +197,24 @@ class _Chunk:
         """With how many of the chunk's letters each placement accounts for."""
         for doc_id, window in windows:
             document = self._documents[doc_id]
-            aligner = Aligner(document, self.text, window)
-            for runs in aligner.alignments():
-                size = runs[-1].chunk_end - runs[0].chunk
-                # One line in common, such as a title, doesn't make it this document's.
-                if 2 * size >= len(self.text.letters) or size >= SeedIndex.SHORTEST:
-                    spans = tuple(span for span, _ in aligner.spans(runs))
-                    yield size, Placement(doc_id, self._by_offsets(document, runs) or spans)
+            for chunk in self._without_titles(doc_id):
+                aligner, is_found = Aligner(document, chunk, window), False
+                for runs in aligner.alignments():
+                    size = runs[-1].chunk_end - runs[0].chunk
+                    # One line in common, such as a title, doesn't make it this document's.
+                    if 2 * size >= len(chunk.letters) or size >= SeedIndex.SHORTEST:
+                        spans, is_found = tuple(span for span, _ in aligner.spans(runs)), True
+                        yield size, Placement(doc_id, self._by_offsets(document, runs) or spans)
+                if is_found:
+                    break
+
+    def _without_titles(self, doc_id: str) -> Iterator[FoldedText]:
+        """The chunk, and then what follows the document's name or first line, if it starts so."""
+        yield (chunk := self.text)
+        first_line = self._documents[doc_id].text[:HEADING_LETTERS].lstrip().partition("\n")[0]
+        for title in map(letters, (first_line, doc_id, bare_name(doc_id))):
+            if title and len(title) < len(chunk.letters) and chunk.letters.startswith(title):
+                yield FoldedText(chunk.text[chunk.offset_of(len(title)) :])
 
     def _by_offsets(self, document: FoldedText, runs: list[Run]) -> tuple[Span] | None:
         """The chunk's offsets, if they are those of its text before it was cleaned."""

@@ -170,7 +170,7 @@ class Aligner:
 
     def _neighbour(self, run: Run, seeds: list[Run], forwards: bool) -> Run | None:
         # Between two additions there may be too few letters for a seed.
-        nearby = list(seeds)
+        nearby, size_needed = list(seeds), _FEW_LETTERS
         for in_window, text, start, end in (
             (True, self._window, run.source - self._start, run.source_end - self._start),
             (False, self._chunk.letters, run.chunk, run.chunk_end),
@@ -178,6 +178,7 @@ class Aligner:
             size = min(_FEW_LETTERS, len(text) - end if forwards else start)
             if size == 0:
                 return None
+            size_needed = min(size_needed, size)
             nearby += self._runs_through(end if forwards else start - size, size, in_window)
         candidates = []
         for other in set(nearby):
@@ -185,7 +186,8 @@ class Aligner:
             gaps = right.source - left.source_end, right.chunk - left.chunk_end
             overlap = max(0, -min(gaps))
             # An addition is in one of the two only.
-            if overlap < other.size and min(gaps) <= 0 and max(gaps) <= HEADING_LETTERS:
+            is_addition = min(gaps) <= 0 and max(gaps) <= HEADING_LETTERS
+            if is_addition and other.size - overlap >= size_needed:
                 trimmed = other.without(overlap) if forwards else other.without(0, overlap)
                 candidates.append((max(gaps) - trimmed.size, trimmed))
         for _, other in sorted(candidates)[:_FEW_LETTERS]:

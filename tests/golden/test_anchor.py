@@ -40,6 +40,19 @@ def test_exact_then_whitespace_then_approximate_then_review():
     assert_anchored()
 
 
+def test_a_cleaned_quote_and_its_alternative_are_anchored():
+    text = "## Fees\n\nCancel from the [billing page](https://a.b/c) at least **seven days** ahead."
+    other = Passage(text="write to the clerk")
+    label = Passage(
+        text="cancel from the billing page at least seven days ahead.", alternatives=(other,)
+    )
+    corpus = [Document("a.md", text), Document("b.md", "Or WRITE to the Clerk.")]
+    [case] = anchor([Case("q", "?", (label,))], corpus, fresh=True).cases
+    [passage] = case.candidate.case.required_passages
+    assert (passage.doc_id, passage.text) == ("a.md", text[9:])
+    assert passage.alternatives == (Passage("b.md", 3, 21, "WRITE to the Clerk"),)
+
+
 def test_a_quote_with_another_number_is_not_guessed():
     write("docs/a.md", "In 2021 the company earned 45 million dollars from its shops.")
     quote = "In 2022 the company earned 45 million dollars from its shops."

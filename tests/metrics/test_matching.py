@@ -128,6 +128,11 @@ def test_an_addition_is_the_same_passage_and_a_changed_word_another(old, new, ex
         assert found(passage, [Chunk(PAGE.replace(old, new), "d", *offsets)], corpus) is expected
 
 
+def test_a_title_needs_no_line_of_its_own_where_it_is_the_documents():
+    returned = [Chunk(f"Harbour rules {PAGE[70:]}", "harbour-rules.md")]
+    assert found(Passage("harbour-rules.md", text=HARBOUR), returned, {"harbour-rules.md": PAGE})
+
+
 def test_a_table_in_markdown_holds_a_row():
     table = "| Plan | Seats | Disk |\n|--|--|--|\n| Basic | 3 | 10 GB |\n| Plus | 12 | 200 GB |"
     assert found(Passage("p", text="Plus 12 200 GB"), [Chunk(table, "p")])
@@ -194,6 +199,12 @@ class TestDocumentNames:
             for doc_id, text in self.documents.items():
                 returned = [Chunk(text[:60], spell(doc_id))]
                 assert found(Passage(label), returned, self.documents) is (label == doc_id)
+
+    def test_a_shared_paragraph_does_not_settle_it(self):
+        documents = {"index.md": f"{HARBOUR}\n\nBoats.", "a/index.md": f"{HARBOUR}\n\n{TEXT[:90]}"}
+        returned = [Chunk(documents["a/index.md"].upper(), "index.md")]
+        assert found(Passage("a/index.md"), returned, documents)
+        assert not found(Passage("index.md"), returned, documents)
 
     def test_labels_follow_a_renamed_folder(self):
         moved = {f"new/{doc_id}": text for doc_id, text in self.documents.items()}
