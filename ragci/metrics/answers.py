@@ -12,6 +12,7 @@ from ragci.metrics.terms import (
     NO,
     Term,
     Vocabulary,
+    asks_what_is_not,
     content_terms,
     has_negation,
     says_yes,
@@ -84,30 +85,31 @@ def _recall(reference: str, reply: _Reply) -> float:
     if len(weights) > 1 and all(term.key == NO and term is not agreed for term in held):
         # It negates something, but not what the reference does.
         return 0.0
-    if held and (disputed := _disputed(reference, answer, question, notation)):
+    if held and (disputed := _disputed(reference, reply)):
         ends = [end.end() for end in _SENTENCE_END.finditer(reference)]
         lost = {bisect_right(ends, term.start) for term in disputed}
         held = [term for term in held if bisect_right(ends, term.start) not in lost]
     return sum(weights[key] for key in {term.key for term in held}) / sum(weights.values())
 
 
-def _disputed(reference: str, answer: str, question: str, notation: Notation) -> list[Term]:
+def _disputed(reference: str, reply: _Reply) -> list[Term]:
     """The reference's terms that it affirms and the answer only denies, or the reverse."""
-    if not has_negation(reference) and not has_negation(answer):
+    if not has_negation(reference) and not has_negation(reply.answer):
         return []
-    # `Which did she not win?` is rightly answered `She did not win Wimbledon`.
-    reach = 1 if has_negation(question) else 3
-    ours, theirs = stance_of(reference, notation, reach), stance_of(answer, notation, reach)
-    affirmed, denied = (Vocabulary(term.key for term in side) for side in theirs)
-    also_affirmed, also_denied = (Vocabulary(term.key for term in side) for side in ours)
+    ours, theirs = stance_of(reference, reply.notation), stance_of(reply.answer, reply.notation)
+    affirmed, denied, not_denied = (Vocabulary(term.key for term in side) for side in theirs)
+    also_affirmed, also_denied, _ = (Vocabulary(term.key for term in side) for side in ours)
     disputed = [
         term
         for term in ours.affirmed
         if term.role == "content" and denied.has(term.key)
-        if not affirmed.has(term.key) and not also_denied.has(term.key)
+        if not not_denied.has(term.key) and not also_denied.has(term.key)
     ]
+    if asks_what_is_not(reply.question):
+        # `What do they lack?` is rightly answered `They have no tentacles`.
+        disputed = [term for term in disputed if reply.asked.has(term.key)]
     # An answer that negates anything may well say the same in other words.
-    if not has_negation(answer) and says_yes(answer) is not False:
+    if not has_negation(reply.answer) and says_yes(reply.answer) is not False:
         disputed += [t for t in ours.denied if affirmed.has(t.key) and not also_affirmed.has(t.key)]
     return disputed
 

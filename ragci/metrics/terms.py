@@ -66,6 +66,11 @@ _YES_OR_NO = re.compile(
     r"[*_]*(?:\s*\Z|[,;:!。，、！،]|\.(?! ?\d)|\s*[—–]| - |\n)",
     re.IGNORECASE,
 )
+_ABSENCE = re.compile(
+    r"\b(?:lack|miss(?:es|ing)|absent|without|prohibit|forbid|banned|illegal|exclud|fehl|ohne"
+    r"|verbot|manque|interdi|falta|prohib|запрещ|отсутств)|缺|禁止|تفتقر|يفتقر",
+    re.IGNORECASE,
+)
 _MOST_DENIED = 3
 
 
@@ -153,17 +158,17 @@ def _words(text: str) -> Iterator[Term]:
 
 
 class Stance(NamedTuple):
-    """A term that is merely near a negation is in neither list."""
-
     affirmed: list[Term]
+    """The terms of the clauses that have no negation."""
     denied: list[Term]
+    not_denied: list[Term]
 
 
-def stance_of(text: str, notation: Notation, reach: int = _MOST_DENIED) -> Stance:
-    """A negation denies the next few content words of its clause, up to `reach` of them."""
+def stance_of(text: str, notation: Notation) -> Stance:
+    """A negation denies the next few content words of its clause."""
     every, text = terms(text, notation), plain_signs(text)
     if not _NEGATION.search(text):
-        return Stance(list(every), [])
+        return Stance(list(every), [], list(every))
     ends = [end.end() for end in _CLAUSE_END.finditer(text)]
     clauses: dict[int, list[Term]] = defaultdict(list)
     for term in every:
@@ -177,11 +182,12 @@ def stance_of(text: str, notation: Notation, reach: int = _MOST_DENIED) -> Stanc
             clause = clauses[number]
             if negation["follows"] or _REJECTS.match(text, end):
                 at = bisect_right(clause, start - 1, key=lambda term: term.start)
-                denied += _first_words(text, clause[max(0, at - 20) : at][::-1], reach)
+                denied += _first_words(text, clause[max(0, at - 20) : at][::-1])
             else:
                 at = bisect_right(clause, end - 1, key=lambda term: term.start)
-                denied += _first_words(text, clause[at : at + 20], reach)
-    return Stance([term for clause in affirming.values() for term in clause], denied)
+                denied += _first_words(text, clause[at : at + 20])
+    affirmed, is_denied = [term for each in affirming.values() for term in each], set(denied)
+    return Stance(affirmed, denied, [term for term in every if term not in is_denied])
 
 
 def _denies(negation: re.Match[str], is_portuguese: bool) -> bool:
@@ -196,7 +202,7 @@ def _denies(negation: re.Match[str], is_portuguese: bool) -> bool:
     return not _AFFIRMS.match(after) and not before.lower().endswith(("whether or ", "if "))
 
 
-def _first_words(text: str, following: list[Term], reach: int) -> list[Term]:
+def _first_words(text: str, following: list[Term]) -> list[Term]:
     """The first run of content words, or a whole name.
 
     A value counts only at its head or in a name: `not 30`, but not `cannot take 30`.
@@ -211,7 +217,7 @@ def _first_words(text: str, following: list[Term], reach: int) -> list[Term]:
                 break
             continue
         goes_on = in_a_name and (is_value or word[0].isupper())
-        is_beyond = len(run) >= reach or (is_value and run) or _ENDS_A_DENIAL.match(word)
+        is_beyond = len(run) >= _MOST_DENIED or (is_value and run) or _ENDS_A_DENIAL.match(word)
         if is_beyond and not goes_on:
             break
         in_a_name = word[0].isupper() and (in_a_name or not run)
@@ -225,6 +231,10 @@ def says_yes(text: str) -> bool | None:
     """True or False where the text opens with a plain yes or no."""
     opening = _YES_OR_NO.match(text)
     return bool(opening["yes"]) if opening else None
+
+
+def asks_what_is_not(question: str) -> bool:
+    return has_negation(question) or bool(_ABSENCE.search(question))
 
 
 def has_negation(text: str) -> bool:

@@ -203,6 +203,7 @@ def test_what_the_question_says_counts_in_a_denial_and_a_version():
     assert score("answer_recall", "The deposit is not refundable.", **asked) == 0
     asked = {"question": "Which did she not win?", "reference": "Wimbledon"}
     assert score("answer_recall", "She did not win Wimbledon.", **asked) == 1
+    assert score("answer_recall", "It has no legs.", question="It lacks?", reference="legs") == 1
     assert score("answer_recall", "3.1", question="Which version?", reference="3.10") == 0
 
 
