@@ -137,6 +137,8 @@ def terms(text: str, notation: Notation = "unknown") -> tuple[Term, ...]:
         found.append(Term(value, start, end, "content" if is_certain else "part"))
         found += [Term(part, start, end, "part") for part in parts]
         in_a_value.update(range(start, end) if is_certain else ())
+    if not found:
+        return tuple(_words(text))
     for word in _words(text):
         is_part = word.start in in_a_value or word.end - 1 in in_a_value
         found.append(word._replace(role="part") if is_part else word)

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from decimal import Decimal
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice
 from typing import Any, Literal, NamedTuple
 
@@ -25,7 +25,7 @@ _PLAIN |= str.maketrans("’−–‑٫٬٪\u00a0\u202f\u2009", "'---.,%   ")
 _ENGLISH = re.compile(r"\b(?:the|and|with|it|that|this|from|you|what|which|who|when|how)\b", re.I)
 _DECIMAL_COMMA = re.compile(
     r"\b(?:der|die|das|ist|sind|wie|le|la|les|est|el|los|es|de|di|il|um|uma|het|een|och|og|jest)\b"
-    r"|[а-яα-ωäöåøßéèçñãąłčřşğı]{1}"
+    r"|[а-яα-ωäöåøßéèçñãąłčřşğı]"
 )
 _HAN_DIGIT, _HAN_SCALE = "[〇零一二两三四五六七八九]", "[十百千]"
 # Without one of these after it, a numeral is more often a part of a word, as 四 is in 四川.
@@ -103,6 +103,7 @@ def plain_signs(text: str) -> str:
     return text if text.isascii() else text.translate(_PLAIN)
 
 
+@lru_cache(maxsize=64)
 def notation_of(text: str) -> Notation:
     if _ENGLISH.search(text):
         return "english"
@@ -123,9 +124,10 @@ def _number_pattern() -> re.Pattern[str]:
     words = [word for word, number in number_words("en").items() if number < 20 or number % 10 == 0]
     small, tens = "|".join(words[:20]), "|".join(words[20:-1])
     return re.compile(
-        rf"(?P<digits>(?:(?<![a-z\d])|(?<=\bv)|(?<=\dt))\d|(?<![\w.])\.\d)"
+        # The first test spares most places the others.
+        rf"(?=[\d.]|\b|[^\x00-\x7f])(?:(?P<digits>(?:(?<![a-z\d])|(?<=\bv)|(?<=\dt))\d|(?<![\w.])\.\d)"
         rf"|\b(?P<words>(?:{tens})(?:[ -](?:{small})\b)?|{small}|noon|midday|midnight)\b"
-        rf"|(?P<han>{_HAN_DIGIT}+|(?={_HAN_SCALE}))",
+        rf"|(?P<han>{_HAN_DIGIT}+|(?={_HAN_SCALE})))",
         re.IGNORECASE,
     )
 
@@ -308,7 +310,7 @@ class _Reader:
 
     def _in_other_words(self, start: int, end: int) -> Iterator[Found]:
         """Figures such as `drei Millionen`. The word after the number tells its language."""
-        if self._is_english:
+        if self._is_english or (self._notation == "english" and self._text.isascii()):
             return
         tokens = list(re.compile(WORD).finditer(self._text, start, end))
         for at, token in enumerate(tokens):
@@ -353,7 +355,8 @@ class _Reader:
         """English comes first, where `billion` is not the French one."""
         if word:
             yield lexicon("English")
-        if word[:1].isalpha() and not (self._is_english and word.isascii()):
+        is_english = self._is_english or (len(word) > 3 and word in lexicon("English").units)
+        if word[:1].isalpha() and not (is_english and word.isascii()):
             yield lexicon(script_of(word))
 
 
