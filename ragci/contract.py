@@ -76,8 +76,10 @@ class RetrievalTrace(_Value):
     @property
     def all_chunks(self) -> list[Chunk]:
         """The steps' chunks in order; a repeated chunk keeps its first rank."""
-        if len(self.steps) == 1 and len({*map(_IDENTITY, own := self.steps[0].chunks)}) == len(own):
-            return list(own)
+        if len(self.steps) == 1:
+            chunks = self.steps[0].chunks
+            if len(set(map(_IDENTITY, chunks))) == len(chunks):
+                return list(chunks)
         first: dict[object, Chunk] = {}
         for step in self.steps:
             for chunk in step.chunks:

@@ -65,6 +65,7 @@ class Http(Responder):
         self._paths = {key: _compiled(key, path) for key, path in paths.items() if path}
         self._timeout, self._max_reply_bytes = timeout, max_reply_bytes
         self._was_let_in = False
+        self.if_unanswered = f" at adapter.answer ({answer}); set that to the path of its text"
         # Redirects aren't followed: they would carry the headers to an address nobody configured.
         self._client = httpx2.Client(
             headers=_checked_headers(

@@ -28,6 +28,9 @@ class Responder(ABC):
     timed = True
     """False where the time of a call says nothing about the pipeline."""
 
+    if_unanswered = ""
+    """What to check where a reply has no answer."""
+
     @abstractmethod
     def respond(self, case: Case, index: Any, config: dict[str, Any]) -> Mapping[str, Any]:
         """`chunks`, `answer` or both, and optionally `cost_usd` and `declined`.
@@ -169,7 +172,8 @@ class Pipeline:
         if answer is None and declined:
             answer = ""
         if answer is None and (answers or not retrieved):
-            raise QuestionError(f"the reply has no {'answer' if answers else 'chunks'}")
+            lacking = f"answer{self.adapter.if_unanswered}" if answers else "chunks"
+            raise QuestionError(f"the reply has no {lacking}")
         if isinstance(answer, str) and not retrieved:
             answer = {**reply, "text": answer}
         elif declined is not None and isinstance(answer, str | dict):

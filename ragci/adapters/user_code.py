@@ -104,8 +104,8 @@ def describe(error: BaseException) -> str:
     if isinstance(error, QuestionError):
         return _short(str(error))
     frames = _foreign_frames(error)
-    own = [frame for frame in frames if "/lib/python" not in Path(frame.filename).as_posix()]
-    where = "".join(f" ({Path(f.filename).name}:{f.lineno})" for f in (own or frames)[-1:])
+    users = [frame for frame in frames if "/lib/python" not in Path(frame.filename).as_posix()]
+    where = "".join(f" ({Path(f.filename).name}:{f.lineno})" for f in (users or frames)[-1:])
     return _short(f"{type(error).__name__}: {error}") + where
 
 

@@ -50,8 +50,8 @@ class Scoring:
     def only(self, wanted: Callable[[Metric], bool]) -> "Scoring":
         """Without the scorers and judges that give no wanted metric."""
         scorers, judges = (
-            [scorer for scorer in own if any(map(wanted, scorer.metrics))]
-            for own in (self.scorers, self.judges)
+            [scorer for scorer in each if any(map(wanted, scorer.metrics))]
+            for each in (self.scorers, self.judges)
         )
         return dataclasses.replace(self, scorers=scorers, judges=judges)
 
@@ -75,21 +75,21 @@ class Scoring:
         ]
         return replace(
             typical,
-            scores={name: fmean(own) for name, own in scores.items() if name not in unscored},
+            scores={name: fmean(each) for name, each in scores.items() if name not in unscored},
             unscored=unscored,
             forbidden=next((t.forbidden for t in trials if t.forbidden), typical.forbidden),
             trials={
-                name: tuple(round(score, 12) for score in own)
-                for name, own in scores.items()
-                if len(set(own)) > 1 or name in unscored
+                name: tuple(round(score, 12) for score in each)
+                for name, each in scores.items()
+                if len(set(each)) > 1 or name in unscored
                 if name not in amounts or name == self.primary
             },
             digests={
-                name: own[0] if len(set(own)) == 1 else fingerprint(sorted(set(own)))[:8]
-                for name, own in _by_name(trial.digests for trial in trials).items()
-                if len(own) == len(trials) or not unscored
+                name: each[0] if len(set(each)) == 1 else fingerprint(sorted(set(each)))[:8]
+                for name, each in _by_name(trial.digests for trial in trials).items()
+                if len(each) == len(trials) or not unscored
             },
-            sizes={n: round(fmean(own)) for n, own in _by_name(t.sizes for t in trials).items()},
+            sizes={n: round(fmean(each)) for n, each in _by_name(t.sizes for t in trials).items()},
         )
 
     def _result(self, observation: Observation) -> Result:

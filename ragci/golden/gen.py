@@ -79,7 +79,10 @@ class Generation:
             for candidate in golden.waiting if self._settings.golden.accept_all else ():
                 if origin_of(candidate.case) == GENERATED and not candidate.doubts:
                     golden.accept(candidate.case)
-        drops = [Drop(reason, len(own), own[0]) for reason, own in self._dropped.items()]
+        drops = [
+            Drop(reason, len(questions), questions[0])
+            for reason, questions in self._dropped.items()
+        ]
         return Generated(
             written=self._kinds.total(),
             kinds=dict(self._kinds),

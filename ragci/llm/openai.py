@@ -67,8 +67,8 @@ class OpenAI(SdkProvider):
         super().__init__(**keys)
         self._is_compatible = self.default_url not in (None, self.endpoint)
         # Ollama reads only `max_tokens`, which OpenAI's own recent models refuse.
-        is_own = not self._is_compatible or re.match(r"gpt-[0-9]|o[0-9]", self.settings.model)
-        self._limit_field = "max_completion_tokens" if is_own else "max_tokens"
+        is_openais = not self._is_compatible or re.match(r"gpt-[0-9]|o[0-9]", self.settings.model)
+        self._limit_field = "max_completion_tokens" if is_openais else "max_tokens"
 
     def _key(self) -> str:
         is_unset = not os.environ.get(self.settings.api_key_env, "").strip()

@@ -24,19 +24,18 @@ from ragci.model.run import Explained, Metric, Score, Unscored
 from ragci.model.trace import Observation
 from ragci.text.answers import as_said, blanked, spans_aside, without_thinking
 from ragci.text.locate import Span
+from ragci.text.tokens import sentence_spans
 from ragci.text.wording import some
 
 METHOD = 3
 """Raised with any change to how answers are scored."""
 ANSWER_RATE = "answer_rate"
-SQUAD_METRICS = ("exact_match", "token_f1")
 _ARTICLES = frozenset({"a", "an", "the"})
 # Chinese, Japanese and Thai don't mark word ends, so each character counts as a token.
 _UNSPACED = re.compile("([\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff])")
 # So that `60 days` has less than half of `30 days`.
 _FIGURE_WEIGHT = 2
 _MOST_NAMED = 20
-_SENTENCE_END = re.compile(r"(?<=\w\w)[.!?;](?=\s)|[\n。！？]")
 _MARK_OR_ADDRESS = re.compile(r"[][【†/]|[^\W\d]\.[a-z]{2}|\(\w+:")
 _NO_TEXT = Unscored("pipeline", "the chunks have no text to find the answer's words in")
 
@@ -86,7 +85,7 @@ def _recall(reference: str, reply: _Reply) -> float:
         # It negates something, but not what the reference does.
         return 0.0
     if held and (disputed := _disputed(reference, reply)):
-        ends = [end.end() for end in _SENTENCE_END.finditer(reference)]
+        ends = [end for _, end in sentence_spans(reference)]
         lost = {bisect_right(ends, term.start) for term in disputed}
         held = [term for term in held if bisect_right(ends, term.start) not in lost]
     return sum(weights[key] for key in {term.key for term in held}) / sum(weights.values())
@@ -185,8 +184,8 @@ def _has(answer: str, phrase: str) -> bool:
             values = [v for f in found for v in (f.value, *f.parts) if v.units or not needs_unit]
             if Vocabulary(values).has(value):
                 return True
-    before = r"(?<!\d)(?<!\d[.,])" * text[:1].isdigit()
-    after = r"(?![.,]?\d)" * text[-1:].isdigit()
+    before = r"(?<!\d)(?<!\d[.,])" if text[:1].isdigit() else ""
+    after = r"(?![.,]?\d)" if text[-1:].isdigit() else ""
     pattern = re.compile(before + re.escape(text) + after)
     # Markdown's emphasis may stand in the middle of a phrase.
     return any(pattern.search(plain(form)) for form in (answer, re.sub("[*`]", "", answer)))

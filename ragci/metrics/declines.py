@@ -77,7 +77,9 @@ class Declines:
         # Anything after a `but`, or a long sequel, is an answer after all. An offer of help is not.
         _, *later = _CLAUSE_END.split(after)
         buts = (after[but.end() :][:40] for but in re.finditer(_BUT, after))
-        others = (own for own in later if not (_OFFER.search(own) or _COURTESY.search(own)))
+        others = (
+            clause for clause in later if not (_OFFER.search(clause) or _COURTESY.search(clause))
+        )
         return all(map(_OFFER.search, buts)) and sum(map(len, others)) <= _MOST_OTHER_CHARS
 
 

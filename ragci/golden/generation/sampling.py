@@ -109,8 +109,8 @@ class _Partners:
                 self._holders[word].append(at)
 
     def of(self, at: int) -> Excerpt | None:
-        own, shared = self._excerpts[at], defaultdict[int, float](float)
-        for word in sorted(set(words(own.text))):
+        excerpt, shared = self._excerpts[at], defaultdict[int, float](float)
+        for word in sorted(set(words(excerpt.text))):
             if len(holders := self._holders[word]) <= _MOST_HOLDERS:
                 for other in holders:
                     shared[other] += math.log1p(len(self._excerpts) / len(holders))
@@ -118,7 +118,7 @@ class _Partners:
         apart = [
             other
             for other in shared
-            if self._excerpts[other].doc_id != own.doc_id
-            or abs(self._excerpts[other].start - own.start) > 2 * _PASSAGE_CHARS
+            if self._excerpts[other].doc_id != excerpt.doc_id
+            or abs(self._excerpts[other].start - excerpt.start) > 2 * _PASSAGE_CHARS
         ]
         return self._excerpts[max(apart, key=shared.__getitem__)] if apart else None
