@@ -8,8 +8,7 @@ from ragci.config.settings import Settings
 from ragci.engine.forecasts import estimate_cost
 from ragci.engine.project import Project
 from ragci.errors import InputError, UntrustworthyError
-from ragci.golden.generation.sampling import Draft, plan_drafts, sample
-from ragci.golden.generation.writing import Dropped, QuestionWriter
+from ragci.golden.drafting import Draft, Dropped, QuestionWriter, plan_drafts, sample
 from ragci.golden.records import GENERATED, Candidate, Drop, Generated, origin_of
 from ragci.golden.similarity import Wording
 from ragci.golden.store import GoldenSet, GoldenStore, command_line, golden_store, required_corpus

@@ -6,10 +6,16 @@ from pathlib import Path
 from ragci.engine.forecasts import estimate_cost
 from ragci.engine.project import Project
 from ragci.judges.base import Grading, Judge
-from ragci.judges.calibration import FEWEST_LABELS, STARTER_LABELS, Calibrator
+from ragci.judges.calibration import (
+    FEWEST_LABELS,
+    STARTER_LABELS,
+    Calibration,
+    CalibrationCheck,
+    Calibrator,
+    Miss,
+)
 from ragci.judges.loading import chosen_judge, each_at_once
 from ragci.judges.pairwise import Pairwise
-from ragci.judges.records import Calibration, CalibrationCheck, Miss
 from ragci.judges.scorer import MetricJudge
 from ragci.model.item import WIN_SCORES
 from ragci.report.calls import call_entries

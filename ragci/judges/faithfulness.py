@@ -5,7 +5,7 @@ from typing import Any
 from ragci.errors import InputError
 from ragci.judges.base import Grading, Judge
 from ragci.llm.schemas import BOOLEAN, INTEGER, TEXT, BadReply, list_of, object_of, one_of
-from ragci.model.item import NO_CLAIM, Item
+from ragci.model.item import Item
 from ragci.model.run import Explained, Unscored
 
 _VERDICTS = ("supported", "contradicted", "unsupported")
@@ -54,7 +54,7 @@ class Faithfulness(Judge):
         if not claims:
             if not verdict["declines"]:
                 raise BadReply("the judge found no claim in an answer that doesn't decline")
-            return {self.name: Explained(1.0, f"{NO_CLAIM} {verdict['explanation']}")}
+            return {self.name: Explained(1.0, f"It makes no claim. {verdict['explanation']}")}
         chunks = range(1, len(item.context or ()) + 1)
         if chunks and any(n not in chunks for claim in claims for n in claim["chunks"]):
             raise BadReply("the judge cited a chunk that it wasn't shown")

@@ -71,7 +71,7 @@ _READ_AS = {
 
 
 def metrics_of(project: Project, judge: "Judge") -> list[Metric]:
-    from ragci.judges.records import Verdicts
+    from ragci.judges.calibration import Verdicts
 
     name, version = judge.name, judge.version
     verdicts = Verdicts(project.root / project.settings.calibrate.verdicts, name, version)

@@ -9,8 +9,6 @@ from ragci.text.answers import as_said
 
 Winner: TypeAlias = Literal["A", "B", "tie"]
 WIN_SCORES: dict[Winner, float] = {"B": 0.0, "tie": 0.5, "A": 1.0}
-NO_CLAIM = "It makes no claim."
-"""How the faithfulness judge's explanation of a decline begins."""
 
 
 class Item(SparseRecord, frozen=True, kw_only=True):

@@ -1,1 +1,0 @@
-"""Has a model write candidate questions."""
