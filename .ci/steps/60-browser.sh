@@ -6,4 +6,4 @@ if ! command -v "${CHROMIUM:-chromium}" >/dev/null; then
 fi
 # Not as the extra, which would install ragci again while another step uses it.
 .venv/bin/python -m pip install --quiet playwright
-.venv/bin/pytest -q -m slow tests/report/test_page.py tests/report/test_forms.py
+.venv/bin/pytest -q -m slow tests/report/test_page.py tests/golden/test_review_page.py

@@ -42,7 +42,13 @@ def _sides(project: Project) -> tuple[Pool, list[Side]]:
     recording = baseline or run
     primary = recording.run.info.primary if recording else project.settings.metrics.primary
     pool = Pool(project, dataset, Ratings(project.root, project.settings.golden.path), primary)
-    return pool, [latest, returned(baseline, dataset) if baseline else {}]
+    earlier = returned(baseline, dataset) if baseline else {}
+    if baseline and baseline.run.results and not earlier:
+        project.console.warn(
+            f"{baseline.name} doesn't say what its pipeline returned, so only the latest run is "
+            "rated. For a gate to use new labels, run `ragci baseline` on its commit."
+        )
+    return pool, [latest, earlier]
 
 
 def _ask(project: Project, cases: list[Case]) -> Side:

@@ -158,12 +158,15 @@ def lands_uncovered(project: Project, cases: Sequence[Case]) -> list[bool]:
         # An import is composed without its adapter, whose code may declare parameters.
         opening = project.root, project.arguments, project.console, project.cleanup
         areas = _Map(Project.open(*opening, project.load_judges, "if_configured"))
+        if areas.configuration is None:
+            return unknown
+        project.console.note("Asking the pipeline, to prefer questions from uncovered areas.")
         covered = areas.golden_questions()
         spots = map(areas.landing, areas.ask(cases))
     except RagciError as error:
         project.console.warn(f"Uncovered areas get no preference, as the pipeline failed: {error}")
         return unknown
-    return [spot is not None and spot not in covered for spot in spots] or unknown
+    return [spot is not None and spot not in covered for spot in spots]
 
 
 def execute(project: Project) -> Outcome:

@@ -41,6 +41,7 @@ LABELLED_BY = "labelled_by"
 OF_A_PLACE = (MARK, "similarity", "support", "quoted", "model", LABELLED_BY, RENAMED_FROM, PAGE)
 """The fields of a passage that go when other text takes its place."""
 _TELLING_WORD = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d_]{4,}")
+_FIGURE = re.compile(r"(\d+(?:[.,]\d+)*)\s?([^\W\d_]+|%)")
 _CONTEXT_CHARS = 40
 
 
@@ -135,8 +136,8 @@ class Item(NamedTuple):
         return [accept, ("r", *remove[1:])]
 
     @property
-    def earlier_words(self) -> list[str]:
-        return earlier_words([self.accepted, self.case])
+    def expected_words(self) -> list[str]:
+        return _expected_words(self.accepted, self.case)
 
     def decided(self, ruling: Ruling, wanted: Case | None = None) -> Decision:
         return Decision(
@@ -256,19 +257,24 @@ def _in_words(value: object) -> str:
     return str(value or "(none)")
 
 
-def earlier_words(cases: Iterable[Case | None]) -> list[str]:
-    """The words of the passages that these versions of a question had people's approval for."""
-    passages = [each for case in cases for each in every_passage(case) if not is_proposed(each)]
-    texts = [f"{passage.text or ''} {passage.extra.get('quoted', '')}" for passage in passages]
-    return sorted(_words(texts))
+def _expected_words(accepted: Case | None, case: Case) -> list[str]:
+    """The words of the passages so far, and the answer's figures in a unit that a passage uses.
+
+    So `32 columns` is noticed beside `64 columns`, though the earlier passage is unknown.
+    """
+    passages = [*every_passage(accepted), *every_passage(case)]
+    texts = [f"{p.text or ''} {p.extra.get('quoted', '')}" for p in passages if not is_proposed(p)]
+    units = {unit for p in passages for _, unit in _FIGURE.findall((p.text or "").lower())}
+    figures = _FIGURE.findall((case.reference_answer or "").lower())
+    return sorted(_words(texts) | {number for number, unit in figures if unit in units})
 
 
-def unsupported_words(case: Case, earlier: Iterable[str]) -> list[str]:
-    """The words of the answer that an earlier passage had, and that none has now."""
+def unsupported_words(case: Case, expected: Iterable[str]) -> list[str]:
+    """The words of the answer that a passage is expected to have, and that none has."""
     if not (now := [passage.text for passage in every_passage(case) if passage.text]):
         return []
     answers = [case.reference_answer or "", *case.accepted_answers, *case.must_contain]
-    return sorted(_words(answers).intersection(earlier) - _words(now))
+    return sorted(_words(answers).intersection(expected) - _words(now))
 
 
 def _words(texts: Iterable[str]) -> set[str]:

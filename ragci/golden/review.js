@@ -186,11 +186,11 @@ const showButton = (place) => DOCUMENTS.has(place.doc_id) && button("", () => re
 // The passage at a new place, with its grade, its alternatives and the user's own fields.
 const inPlaceOf = (old, place) => ({ ...Object.fromEntries(Object.entries(old).filter(([name]) => !FORM.ofAPlace.includes(name))), ...place });
 
-// The words of the answer that an earlier passage had, and that none has now.
+// The words of the answer that a passage is expected to have, and that none has.
 function unsupportedWords(item, row) {
   const now = wordsOf(everyPassage(row).map((passage) => passage.text ?? ""));
   const answer = wordsOf([row.reference_answer ?? "", ...(row.accepted_answers ?? []), ...(row.must_contain ?? [])]);
-  return now.size ? item.earlier.filter((word) => answer.has(word) && !now.has(word)) : [];
+  return now.size ? item.expected.filter((word) => answer.has(word) && !now.has(word)) : [];
 }
 
 function sentencesOf(result) {
@@ -274,7 +274,7 @@ function drawCase(item, state, { change, decide }) {
   }
 
   const lostWords = () => unsupportedWords(item, current()).join(", ");
-  const warning = () => `The answer has words that the passage no longer has: ${lostWords()}.`;
+  const warning = () => `The answer has words that no passage has: ${lostWords()}.`;
   function rule(decision) {
     if (decision !== "accepted" || !lostWords()) return decide({ decision });
     choose(warning(), [

@@ -162,5 +162,5 @@ def _item_data(item: Item) -> dict[str, object]:
         "suggested": suggested(item.case),
         "results": [passage_to_row(result) for result in item.results.values()],
         "remarks": [(each.text, remarks(each)) for p in passages for each in (p, *p.alternatives)],
-        "earlier": item.earlier_words,
+        "expected": item.expected_words,
     }

@@ -78,7 +78,7 @@ class _Session:
         self._project, self._corpus, self._ids = project, corpus, ids
         self._position, self._shown_position, self._in_full, self._notice = 0, 0, False, ""
         self._screen = _Screen()
-        self._earlier_words: dict[str, list[str]] = {}
+        self._expected_words: dict[str, list[str]] = {}
         self.steps: list[_Step] = []
         # Placing passages reads the corpus, so it is done for all at once, and again on a change.
         with opened(project, corpus, save=False) as review:
@@ -97,9 +97,9 @@ class _Session:
         if item is None:
             self._position += 1
             return True
-        earlier = self._earlier_words.setdefault(item.case.id, item.earlier_words)
-        unsupported = ", ".join(unsupported_words(item.case, earlier))
-        warning = unsupported and f"The answer has words that the passage lost: {unsupported}."
+        expected = self._expected_words.setdefault(item.case.id, item.expected_words)
+        unsupported = ", ".join(unsupported_words(item.case, expected))
+        warning = unsupported and f"The answer has words that no passage has: {unsupported}."
         heading = f"{self._position + 1} of {len(self._ids)}"
         self._screen.show(item, heading, [self._notice, warning], self._in_full)
         self._notice = ""

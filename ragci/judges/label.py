@@ -45,6 +45,8 @@ OUTPUT = Labelled
 def execute(project: Project) -> Outcome:
     sample, seed = project.settings.calibrate.sample, project.settings.seed
     judge, metric = chosen_judge(project)
+    if not judge.answers:
+        raise InputError(f"{judge.name} rates results. People rate them with `ragci golden pool`.")
     path = project.root / labels_path(project.settings.calibrate.labels, metric)
     graded = [project.root / name for name in project.settings.review.files]
     _lock(project, path)

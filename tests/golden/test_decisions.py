@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from ragci.golden.decisions import Item, unsupported_words
+from ragci.model.case import Case, Passage
 from tests.golden.support import GOLDEN, REFUNDS, assert_anchored, cases, golden, write_documents
 from tests.support import ROOT, ragci, write, write_jsonl
 
@@ -186,3 +188,10 @@ def test_a_dry_run_or_a_wrong_file_changes_nothing(waiting):
     good = saved(waiting, "Ana", "accepted")
     assert ragci("golden", "review", f"review.decisions={good}", "golden.path=b.jsonl").code == 64
     assert not GOLDEN.exists()
+
+
+def test_a_figure_that_the_passage_contradicts_is_pointed_out():
+    passage = Passage(text="Tables have up to 64 columns, since 2019.")
+    for answer, pointed_out in (("32 columns", ["32"]), ("64 columns in 2 rows", [])):
+        item = Item(Case("q", "How wide?", (passage,), answer), None)
+        assert unsupported_words(item.case, item.expected_words) == pointed_out

@@ -112,7 +112,7 @@ def test_a_second_pick_asks_what_it_is_and_keeps_the_decision(visit):
     row = {"question": "Columns?", "reference_answer": "32", "required_passages": [{"text": old}]}
     page = review_page(visit, row)
     press(page, "1", "a")
-    assert "no longer has: 32" in page.locator("dialog").text_content()
+    assert "no passage has: 32" in page.locator("dialog").text_content()
     press(page, "1", "Control+a", "6", "4", "Escape", "a", "/")
     page.keyboard.type("cards")
     press(page, "Enter", "Escape", "w", "p", "1")

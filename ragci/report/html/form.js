@@ -152,7 +152,7 @@ function work({ draw, verdict, entry, inOrder = false }, reviewer) {
     }
     if (key === "Escape") return byId("item").focus({ preventScroll: true });
     if (event.target.matches("textarea, select, input:not([type=checkbox])")) return;
-    if (key.startsWith("Arrow") && event.shiftKey) return;
+    if (key === " " || (key.startsWith("Arrow") && event.shiftKey)) return;
     const scope = byId("choice").open ? byId("choice") : document;
     const target = [...scope.querySelectorAll("[data-key]")].find((node) => node.dataset.key.toLowerCase() === key.toLowerCase());
     if (key.length === 1 && (!target || event.repeat || pause.isOn())) return pause.start();
