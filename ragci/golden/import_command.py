@@ -116,7 +116,8 @@ def _next_step(project: Project, result: ImportResult) -> tuple[str, str]:
         return f"have passages proposed for {answers}", "golden anchor golden.propose=true"
     if not project.has_pipeline:
         return "see what the set can show", "golden check"
-    if result.added or result.updated or result.removed or result.relabelled:
+    has_changed = result.added or result.updated or result.removed or result.relabelled
+    if has_changed or not (project.root / settings.gate.baseline).exists():
         return "record how the pipeline does on these questions", "baseline"
     return "compare the pipeline with its baseline", "gate"
 

@@ -4,6 +4,7 @@ import re
 import secrets
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -73,7 +74,8 @@ def import_source(
             settings = replace(settings, golden=replace(settings.golden, accept_all=False))
         store = GoldenStore(root, settings.golden.path)
         return import_traffic(path, sign, store, existing, settings, save, uncovered)
-    sources = read_sources(path, settings.golden, warn, root, Catalog(existing))
+    is_traffic = partial(traffic_sign, settings=settings)
+    sources = read_sources(path, settings.golden, warn, root, Catalog(existing), is_traffic)
     if not any(source.cases for source in sources):
         first = next((s for source in sources for s in source.skipped), None)
         why = f" {first.where}: {first.reason}." if first else ""

@@ -11,7 +11,6 @@ from typing import Any
 from filelock import FileLock
 from msgspec.structs import replace
 
-from ragci.config.packaged import packaged_config
 from ragci.engine.project import Project
 from ragci.errors import InputError
 from ragci.golden.records import UPDATE, Candidate, Doubt, suggested, without_suggestions
@@ -167,8 +166,8 @@ def other_source(project: Project) -> Path | None:
 
 def command_line(project: Project, words: str, *overrides: str) -> str:
     """A command on the same golden set and corpus."""
-    golden, corpus = project.settings.golden.path, project.settings.corpus.path
-    same = [] if golden == packaged_config("golden/default")["path"] else [f"golden.path={golden}"]
-    same += [] if corpus is None else [f"corpus.path={corpus}"]
-    same += [own for own in project.typed("corpus") if "corpus.path=" not in own]
+    same = (
+        [f"golden.path={project.settings.golden.path}"] if project.is_typed("golden.path") else []
+    )
+    same += project.typed("corpus")
     return shlex.join(["ragci", *words.split(), *same, *overrides])

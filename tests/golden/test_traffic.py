@@ -140,6 +140,13 @@ def test_a_sheet_of_test_cases_is_not(content):
     assert imported(write("q.csv", content))["added"] == 2
 
 
+def test_a_log_beside_a_sheet_stays_out_of_the_set():
+    write("in/log.csv", LOGS["q.csv"])
+    write("in/sheet.csv", "question,answer\nWho?,We")
+    assert "Import it by itself" in ragci("golden", "import", "golden.source=in").text
+    assert [case["question"] for case in cases()] == ["Who?"]
+
+
 def test_a_sample_prefers_what_the_golden_set_does_not_cover():
     questions = [Asked(f"Q{n}?", (), 9 - n, poor=n == 0) for n in range(5)]
     chosen = sample_of(questions, 3, lambda cases: [case.question == "Q4?" for case in cases])

@@ -55,7 +55,12 @@ _OTHER_SPREADSHEETS = (".xls", ".ods", ".numbers")
 
 
 def read_sources(
-    path: Path, settings: GoldenSettings, warn: Callable[[str], None], root: Root, catalog: Catalog
+    path: Path,
+    settings: GoldenSettings,
+    warn: Callable[[str], None],
+    root: Root,
+    catalog: Catalog,
+    is_traffic: Callable[[Path], object] = lambda _: False,
 ) -> list[Source]:
     """Read a file or a BEIR folder, or each file of questions in any other folder."""
     if not path.exists():
@@ -82,6 +87,8 @@ def read_sources(
         }
         if not own and (suffix_of(file) in _QUESTION_FILES or file.name.startswith("qrels")):
             try:
+                if is_traffic(file):
+                    raise InputError("It holds traffic, which is for review. Import it by itself.")
                 sources.append(read(file))
             except InputError as error:
                 warn(f"Skipped {file}. {error}")
