@@ -204,7 +204,7 @@ def check_missing(pairing: Pairing) -> Iterator[Finding]:
         message, severity = f"{message}.", "warn"
     if commonest.kind == "unmatched":
         message += " Their chunks nearly hold the passages, as when a model has rewritten them."
-        advice = "Return each chunk's original text, or its doc_id with its offsets."
+        advice = "Return each chunk's original text, or its doc_id and offsets with no text."
         yield Finding("near_misses", severity, message, advice, questions=tuple(lacking))
     else:
         yield Finding("missing", severity, message, questions=tuple(lacking))

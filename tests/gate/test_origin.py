@@ -38,7 +38,9 @@ def test_drops_that_each_pass_block_together_and_recording_resets_the_origin():
     blocked = gate(9)
     assert blocked.code == 1
     assert blocked.text.startswith("REGRESSION: Don't merge. Small drops have added up")
-    assert "85% of the passages it needs (recall@5), down from 100% in the baseline of" in blocked.text
+    assert (
+        "85% of the passages it needs (recall@5), down from 100% in the baseline of" in blocked.text
+    )
     assert "ragci accept" in blocked.text
     assert "resets the origin" in record(9).text
     assert gate(9).code == 0
