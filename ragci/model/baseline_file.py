@@ -30,6 +30,7 @@ class BaselineRow(SparseRecord, frozen=True, forbid_unknown_fields=True):
     chunk_text: ChunkText | None = None
     trials: dict[str, tuple[float, ...]] = {}
     origin: dict[str, float] = {}
+    chunk_chars: int | None = None
     places: tuple[ChunkPlace, ...] = ()
 
 
@@ -139,6 +140,7 @@ def parse_baseline(text: str, where: str) -> Run:
             chunk_text=row.chunk_text,
             trials=row.trials,
             origin=row.origin,
+            chunk_chars=row.chunk_chars,
             places=row.places,
         )
     for name, timings in body.timings.items():
@@ -171,5 +173,6 @@ def _row(result: Result, names: list[str]) -> BaselineRow:
         result.chunk_text,
         {name: own for name, own in result.trials.items() if name in names},
         {name: round(score, 12) for name, score in result.origin.items()},
+        result.chunk_chars,
         result.places,
     )

@@ -84,7 +84,7 @@ def _as_version_1(stored):
     golden = Path("tests/golden.jsonl").read_text(encoding="utf-8")
     matches = [seen.get("match", {}) for seen in stored.get("observations", ())]
     for row in [*stored.get("questions", ()), *stored.get("results", ()), *matches]:
-        for name in ("digests", "sizes", "chunk_text", "places"):
+        for name in ("digests", "sizes", "chunk_text", "chunk_chars", "places"):
             row.pop(name, None)
         if "char_start" not in golden and "documents" in row:
             row["group"] = f"~{row['documents'][0]}"
