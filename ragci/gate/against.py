@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from statistics import median
 from subprocess import PIPE, Popen
@@ -25,6 +26,7 @@ from ragci.engine.runs import LiveRun, SavedRun
 from ragci.errors import InputError, UntrustworthyError
 from ragci.gate.finding import Finding
 from ragci.gate.merge_base import INSTEAD, Job, Reply, key_of, labelled_key, latencies
+from ragci.golden.pool import with_fewer_labels
 from ragci.io import git
 from ragci.io.checkout import Untracked, modification_times, temporary_checkout
 from ragci.io.files import write_text
@@ -221,8 +223,16 @@ class MergeBaseRun:
                 "base ran as it was committed.",
                 advice="To give both sides a setting, commit it to ragci.yaml on the target.",
             )
-        keys = {case.id: labelled_key(case) for case in job.cases}
-        if edited := [id_ for id_, key in reply.keys.items() if keys.get(id_) != key]:
+        # A question that has only gained labels is not edited.
+        unedited = {
+            case.id
+            for case in job.cases
+            if any(
+                labelled_key(version) == reply.keys.get(case.id)
+                for version in chain([case], with_fewer_labels(case))
+            )
+        }
+        if edited := [id_ for id_ in reply.keys if id_ not in unedited]:
             yield Finding(
                 "questions_edited",
                 "warn",

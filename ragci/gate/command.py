@@ -112,12 +112,13 @@ class Gate:
             reference = _with_findings(reference, *stop.findings)
         else:
             stored = source.run()
-        pooling = None
+        pooling, has_run_both = None, reference.runs_both and not reference.acceptance
         if reference.baseline:
-            pooling = Pooling(self.project, reference.baseline, stored, source.dataset)
+            committed = self._merge_base.reply.keys if has_run_both else {}
+            pooling = Pooling(self.project, reference.baseline, stored, source.dataset, committed)
             stored = pooling.rate(source.scoring) if gate.pool else stored
         run = stored.run
-        if reference.runs_both and not reference.acceptance:
+        if has_run_both:
             other_side = self._merge_base
             reference = _with_findings(reference, *other_side.findings(run))
             if any(metric.timed for metric in named_metrics(run.info, self.project.settings)):

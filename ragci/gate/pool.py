@@ -1,7 +1,7 @@
 """Pooling in the gate: `gate.pool`, and the checks on unrated results and new labels."""
 
 import dataclasses
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 
@@ -19,10 +19,11 @@ from ragci.engine.scoring import Scoring
 from ragci.errors import InputError
 from ragci.gate import words
 from ragci.gate.finding import Finding
+from ragci.gate.merge_base import labelled_key
 from ragci.gate.pairing import Pairing
 from ragci.gate.rescoring import ALTERNATIVES, has_new_labels
 from ragci.golden.decisions import LABELLED_BY, every_passage
-from ragci.golden.pool import Pool
+from ragci.golden.pool import Pool, with_fewer_labels
 from ragci.golden.records import is_proposed
 from ragci.judges.ratings import RaterKind, Ratings, question_hash
 from ragci.metrics.digests import label_digests
@@ -65,9 +66,16 @@ class Pooling:
     """The two sides of a gate, with their ratings. It reads nothing until a check needs that."""
 
     def __init__(
-        self, project: Project, baseline: Recording, stored: StoredRun, dataset: Dataset | None
+        self,
+        project: Project,
+        baseline: Recording,
+        stored: StoredRun,
+        dataset: Dataset | None,
+        committed: Mapping[str, str],
     ) -> None:
+        """`committed` has the keys of a merge base's questions, since it ran on the branch's."""
         self._project, self._baseline, self._dataset = project, baseline, dataset
+        self._committed = committed
         self._run = Recording("the run", stored.run, project.root / run_path(project), stored)
         self.missed = 0
         """How many questions this gate had the model rate."""
@@ -111,15 +119,34 @@ class Pooling:
         return rated
 
     @cached_property
-    def new_labels(self) -> dict[str, list[Passage]]:
-        """By question: its first passages, or the alternatives that the baseline didn't have."""
+    def _earlier(self) -> dict[str, Case | None]:
+        """Each question that has gained labels, as it was before. None where that can't be told."""
         now = {result.id: result for result in self._run.run.results}
-        rows = [
-            r for r in self._baseline.run.results if r.id in now and has_new_labels(r, now[r.id])
-        ]
-        today = self.pool.dataset.by_id if rows else {}
-        labels = {row.id: _added(row, today[row.id].case) for row in rows if row.id in today}
-        return {id_: passages for id_, passages in labels.items() if passages}
+        rows = (row for row in self._baseline.run.results if row.id in now)
+        changed = {row.id: row for row in rows if has_new_labels(row, now[row.id])}
+        earlier: dict[str, Case | None] = {}
+        for question in self.pool.dataset.questions if changed or self._committed else ():
+            case, row = question.case, changed.get(question.case.id)
+            if (key := self._committed.get(case.id)) and key != labelled_key(case):
+                versions = (old for old in with_fewer_labels(case) if labelled_key(old) == key)
+                if (old := next(versions, None)) is not None:
+                    earlier[case.id] = old
+            if row and case.id not in earlier:
+                versions = (old for old in with_fewer_labels(case) if _was_scored_on(row, old))
+                earlier[case.id] = next(versions, None)
+        return earlier
+
+    @cached_property
+    def new_labels(self) -> dict[str, list[Passage]]:
+        """By question: its first passages, or the alternatives that it has gained."""
+        labels = {}
+        for id_, old in self._earlier.items():
+            case = self.pool.dataset.by_id[id_].case
+            known = every_passage(old) if old else case.required_passages
+            known_places = {(each.doc_id, each.text) for each in known}
+            if new := [p for p in every_passage(case) if (p.doc_id, p.text) not in known_places]:
+                labels[id_] = new
+        return labels
 
     def unrated_in_run(self, ids: Collection[str]) -> list[str]:
         side = returned(self._run, self.pool.dataset, ids)
@@ -127,8 +154,9 @@ class Pooling:
 
     def one_sided(self, pairing: Pairing) -> set[str]:
         """The questions whose new labels may favour the run, as the baseline's side is unrated."""
-        unlabelled = {r.id for r in self._baseline.run.results if not (r.ranks or r.documents)}
-        first = unlabelled & self.new_labels.keys()
+        first = {id_ for id_, old in self._earlier.items() if old and not every_passage(old)}
+        rows = self._baseline.run.results
+        unlabelled = first | {row.id for row in rows if not (row.ranks or row.documents)}
         gains = {
             pairing.before[at].id
             for column in pairing.columns
@@ -159,18 +187,9 @@ def _with_scores(row: Result, new: Result | None) -> Result:
     )
 
 
-def _added(row: Result, case: Case) -> list[Passage]:
-    if not (row.ranks or row.documents):
-        return every_passage(case)
-    # A baseline has only a hash of the alternatives. New ones are written after the old ones.
-    for passage in case.required_passages:
-        for known in range(len(passage.alternatives)):
-            then = replace(passage, alternatives=passage.alternatives[:known])
-            passages = tuple(then if each is passage else each for each in case.required_passages)
-            digests = label_digests(replace(case, required_passages=passages))
-            if digests.get(ALTERNATIVES) == row.digests.get(ALTERNATIVES):
-                return list(passage.alternatives[known:])
-    return [each for passage in case.required_passages for each in passage.alternatives]
+def _was_scored_on(row: Result, case: Case) -> bool:
+    alternatives = label_digests(case).get(ALTERNATIVES)
+    return row.key == question_key(case) and row.digests.get(ALTERNATIVES) == alternatives
 
 
 def check_unrated(pairing: Pairing) -> Iterator[Finding]:

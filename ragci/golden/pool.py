@@ -6,6 +6,7 @@ a hash, and as the corpus has them, so nothing tells which pipeline returned whi
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice, product
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 from msgspec.structs import replace
@@ -46,6 +47,7 @@ Side: TypeAlias = Mapping[str, Trace]
 """What one pipeline returned, by the question's id."""
 _BY_RANK = ("mrr", "ndcg", "map")
 """These lose by a result that comes before the passage, even where the passage is found."""
+_MOST_VERSIONS = 200
 _TOO_COMMON = ("yes", "no", "true", "false", "")
 
 
@@ -209,6 +211,17 @@ def with_labels(case: Case, results: Mapping[Rating, Passage]) -> Case:
             old = passages[homes[0]]
             passages[homes[0]] = replace(old, alternatives=(*old.alternatives, label))
     return replace(case, required_passages=tuple(passages))
+
+
+def with_fewer_labels(case: Case) -> Iterator[Case]:
+    """What the case may have been before it was pooled: new labels are written after old ones."""
+    yield replace(case, required_passages=tuple(p for p in case.required_passages if p.grade <= 0))
+    versions = [
+        [replace(p, alternatives=p.alternatives[:kept]) for kept in range(len(p.alternatives) + 1)]
+        for p in case.required_passages
+    ]
+    for passages in islice(product(*versions), _MOST_VERSIONS):
+        yield replace(case, required_passages=passages)
 
 
 def _place(passage: Passage) -> tuple[str | None, int | None, str]:

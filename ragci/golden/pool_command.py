@@ -1,7 +1,9 @@
 """`ragci golden pool`, once its sides are known: what it stores, and its words."""
 
+import shlex
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -147,7 +149,7 @@ def _accept_labels(review: Review, only_the_models: bool) -> None:
 def _view(project: Project, result: Pooled) -> View:
     """Its last two blocks say what to do next."""
     golden = project.settings.golden
-    title = f"{result.missed:,} of {count(result.questions, 'question')} had results to rate"
+    title = f"{result.missed:,} of {count(result.questions, 'question')} had unrated results"
     blocks: list[Block] = []
     if result.labels:
         entries = [
@@ -169,10 +171,12 @@ def _view(project: Project, result: Pooled) -> View:
         advice = f"{count(result.to_review, 'question')} to review, in a terminal or a browser"
         if golden.propose != "model":
             advice += ", or by a model"
-            lines.append(command_line(project, "golden pool", "golden.propose=model"))
+            same = project.typed("gate", "adapter")
+            lines.append(command_line(project, "golden pool", *same, "golden.propose=model"))
         return View(title, "plain", [*blocks, Paragraph(f"{advice}:"), Commands(lines)])
     if result.missed or result.accepted:
-        ratings = ratings_path(project.root / golden.path).name
+        ratings = ratings_path(Path(golden.path)).as_posix()
         advice = f"Commit {golden.path} and {ratings}. No acceptance is needed. Next:"
-        return View(title, "plain", [*blocks, Paragraph(advice), Commands(["ragci gate"])])
+        gate = shlex.join(["ragci", "gate", *project.typed("gate", "adapter", "corpus")])
+        return View(title, "plain", [*blocks, Paragraph(advice), Commands([gate])])
     return View(title, "plain", [Paragraph("Each question is found, or its results are rated.")])

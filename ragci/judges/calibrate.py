@@ -138,10 +138,12 @@ def _next_steps(result: Calibration, calibrator: Calibrator, saved: Path | None)
     if calibrator.stored:
         yield Paragraph(f"People's labels are the {len(calibrator.stored):,} golden set ratings.")
     elif is_starter:
+        advice = "answers, give the same arguments to `ragci judge label`"
+        if not calibrator.judge.answers:
+            advice = "results, have a person rate some with `ragci golden pool`"
         yield Paragraph(
             "These are ragci's model-labelled starter examples, which only catch a judge that is "
-            "plainly unfit. To test it on your own answers, give the same arguments to "
-            "`ragci judge label`."
+            f"plainly unfit. To test it on your own {advice}."
         )
     if not is_starter:
         yield Paragraph(f"The labels are those of {calibrator.source}.", detail=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.gate.handbook import commit
 from tests.golden.support import GOLDEN, assert_anchored, cases, fresh_clone, golden, passages
 from tests.golden.test_decisions import apply, page, saved
 from tests.support import ROOT, ragci, read_jsonl, write, write_jsonl
@@ -39,12 +40,15 @@ def project(empty_project):
         for kind, text in TEXTS.items():
             write(f"docs/{kind}{n}.md", text.format(n=n))
     write("rag.py", PIPELINE)
-    query = {"low": "old", "high": "old", "split": 0, "size": 500}
-    write(
-        "ragci.yaml",
-        json.dumps({"corpus": {"path": "docs"}, "adapter": {"file": "rag.py", "query": query}}),
-    )
+    configure()
     write_golden()
+
+
+def configure(**query):
+    query = {"low": "old", "high": "old", "split": 0, "size": 500} | query
+    adapter = {"file": "rag.py", "query": query}
+    config = {"corpus": {"path": "docs"}, "adapter": adapter, "gate": {"probes": 0}}
+    write("ragci.yaml", json.dumps(config))
 
 
 def write_golden(labelled=True, **fields):
@@ -131,16 +135,23 @@ def test_the_gate_pools_both_sides_and_leaves_git_alone(server, model):
     assert_anchored()
 
 
-def test_a_branch_gains_nothing_by_labelling_only_its_own_results():
-    half = f"adapter.query.split={COUNT // 2}"
-    ragci("baseline", half, "adapter.query.low=new")
+@pytest.mark.parametrize(
+    "target", ["baseline_ref", pytest.param("against", marks=pytest.mark.slow)]
+)
+def test_a_branch_gains_nothing_by_labelling_only_its_own_results(target):
+    configure(split=COUNT // 2, low="new")
+    ragci("baseline")
+    commit()
+    configure(split=COUNT // 2, low="wrong", high="wrong")
     rows = cases()
     for n, row in enumerate(rows[: COUNT // 2]):
         row["required_passages"][0]["alternatives"] = [{"doc_id": f"wrong{n}.md"}]
     write_jsonl(GOLDEN, rows)
-    done = ragci("gate", half, "adapter.query.low=wrong", *returning("wrong"), "format=json")
+    done = ragci("gate", f"gate.{target}=main", "format=json")
     assert done.code == 1
-    assert "one_sided_labels" in [finding["kind"] for finding in done.json["findings"]]
+    kinds = {finding["kind"] for finding in done.json["findings"]}
+    assert {"one_sided_labels", "new_labels"} <= kinds
+    assert "questions_edited" not in kinds
 
 
 def test_a_quote_that_is_not_in_the_document_is_no_rating(server, model):
