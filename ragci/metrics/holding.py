@@ -30,6 +30,8 @@ from ragci.text.names import DocumentNames
 from ragci.text.tokens import sentence_spans, words
 
 _FEW_PLACES = 8
+# In bytes, with spaces: a shorter part of a passage is shared by chance.
+_CONVINCING_PART = 20
 _SHORT_DOCUMENT = 5000
 # In letters. A long one is a summary that a model wrote of the document.
 _SHORT_HEADING, _LONG_HEADING = 80, 600
@@ -46,6 +48,7 @@ class Held(Struct, frozen=True, gc=False):
     end: int
     chunk_offset: int
     sure: bool = True
+    is_copy: bool = False
 
     @property
     def span(self) -> Span:
@@ -90,14 +93,22 @@ class Search:
                 found.append((at + 1, held))
                 is_whole = is_whole or (held.sure and held.end - held.start == self._chars)
         if not is_whole and any(not held.sure for _, held in found):
-            marks = [m.span() for m in re.finditer(r"[\W_]+", self._passage.shown)]
-            if union_length([*marks, *(held.span for _, held in found)]) >= self._chars:
-                found = [(rank, replace(held, sure=True)) for rank, held in found]
+            found = self._completed(found)
         found = [(rank, held) for rank, held in found if held.sure]
         self.is_mostly_held = is_whole or (
             2 * union_length(held.span for _, held in found) >= self._chars
         )
         return found
+
+    def _completed(self, found: list[tuple[int, Held]]) -> list[tuple[int, Held]]:
+        """Parts that make the whole passage, or a whole copy of it, are no coincidence."""
+        marks = [mark.span() for mark in re.finditer(r"[\W_]+", self._passage.shown)]
+        complete = {
+            is_copy: union_length([*marks, *(h.span for _, h in found if h.is_copy == is_copy)])
+            >= self._chars
+            for is_copy in (False, True)
+        }
+        return [(rank, replace(h, sure=h.sure or complete[h.is_copy])) for rank, h in found]
 
     def was_rewritten(self) -> bool:
         """Whether a chunk that isn't the corpus's has most of the words, and no other figure."""
@@ -118,7 +129,9 @@ class Search:
         if not may_share(self._passage.letters, _folded(chunk.text).letters):
             return []
         found = self._held_text(chunk)
-        return found if _size(found) == self._chars else [replace(h, sure=False) for h in found]
+        if _size(found) == self._chars:
+            return found
+        return [replace(held, sure=False, is_copy=True) for held in found]
 
     def _by_text(self, chunk: Chunk) -> list[Held]:
         found = self._held_text(chunk) if chunk.text and self._passage.text else []
@@ -284,7 +297,8 @@ def _shared_text(passage_text: str, chunk_text: str) -> list[Held]:
         footer = len(chunk.letters) - runs[-1].chunk_end if is_cut else 0
         is_much = stands_alone(shared) or 2 * len(shared) >= len(passage.letters)
         most = (_LONG_HEADING, HEADING_LETTERS) if is_much else (_SHORT_HEADING, 0)
-        sure = is_convincing(shared) and heading <= most[0] and footer <= most[1]
+        written = passage_text[spans[0][0][0] : spans[-1][0][1]].encode(errors="replace")
+        sure = len(written) >= _CONVINCING_PART and heading <= most[0] and footer <= most[1]
         found += [Held(*span, at, sure) for span, (at, _) in spans]
     return found
 
