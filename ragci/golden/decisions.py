@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET, UnsetType, convert
 from msgspec.structs import replace
 from rapidfuzz.distance import Postfix, Prefix
 
@@ -157,27 +157,40 @@ class ReviewFile(Record, frozen=True):
     """The file name of the golden set that was reviewed."""
 
 
+class _EditByPosition(Record, frozen=True):
+    question: str | None = None
+    answer: str | None = None
+    unanswerable: bool | None = None
+    passages: dict[int, Json | None] = {}
+
+
 def _with_whole_fields(file: Json) -> Json:
     """Version 1 edited passages by position, and had one word for rejecting and removing."""
-    for decision in file["decisions"]:
-        case, old = decision["case"], decision.get("edit") or {}
-        passages = dict(enumerate(case.get("required_passages", [])))
+    decisions = []
+    for decision in convert(file["decisions"], list[Json]):
+        case = convert(decision["case"], Json)
+        old = convert(decision.get("edit", {}), _EditByPosition, str_keys=True)
+        shown = convert(case.get("required_passages", []), list[Json])
         is_change = UPDATE in case or "suggested" in case
-        is_change |= any(passage.get(MARK) == PROPOSED for passage in passages.values())
-        if decision["decision"] == "rejected" and not is_change:
-            decision["decision"] = "removed"
-        edit: Json = {"question": (old.get("question") or "").strip() or case["question"]}
-        for position, place in sorted((int(k), v) for k, v in old.get("passages", {}).items()):
-            stale = (*OF_A_PLACE, "doc_id", "char_start", "char_end", "text")
-            staying = {k: v for k, v in passages.get(position, {}).items() if k not in stale}
+        is_change |= any(passage.get(MARK) == PROPOSED for passage in shown)
+        passages: dict[int, Json | None] = dict(enumerate(shown))
+        stale = (*OF_A_PLACE, "doc_id", "char_start", "char_end", "text")
+        for position, place in sorted(old.passages.items()):
+            staying = {k: v for k, v in (passages.get(position) or {}).items() if k not in stale}
             passages[position] = place and staying | place
-            if place:
-                edit["unanswerable"] = False
-        kept = [] if old.get("unanswerable") else [each for each in passages.values() if each]
-        given = {"reference_answer": old.get("answer"), "unanswerable": old.get("unanswerable")}
-        given = {name: value for name, value in given.items() if value is not None}
-        decision["edit"] = edit | given | {"required_passages": kept}
-    return file
+        edit: Json = {
+            "question": (old.question or "").strip() or None,
+            "reference_answer": old.answer,
+            "required_passages": [] if old.unanswerable else [*filter(None, passages.values())],
+            "unanswerable": old.unanswerable,
+        }
+        if old.unanswerable is None and any(old.passages.values()):
+            edit["unanswerable"] = False
+        is_removal = decision["decision"] == "rejected" and not is_change
+        given = {name: value for name, value in edit.items() if value is not None}
+        ruling = "removed" if is_removal else decision["decision"]
+        decisions.append({"case": case, "decision": ruling, "edit": given})
+    return {"decisions": decisions}
 
 
 REVIEW = Format(

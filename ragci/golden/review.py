@@ -69,7 +69,8 @@ def execute(project: Project, save: bool = True) -> Outcome:
         with opened(project, corpus, save=False) as review:
             pass
     result = _result(review, rulings, applied, whole_set and not golden.accept_all)
-    blocks += _next_steps(project, result, len(review.unreviewed(every=False)), bool(paths))
+    if not any(conflict.can_overrule for conflict in applied.conflicts):
+        blocks += _next_steps(project, result, len(review.unreviewed(every=False)), bool(paths))
     title = f"{golden.path} has {count(result.questions, 'question')}"
     return Outcome(result, View(title, "plain", blocks), applied.status)
 

@@ -39,6 +39,7 @@ from ragci.report.forms import Applied, Conflict
 from ragci.text.folding import fold
 
 REVIEWED_BY = "reviewed_by"
+_DELETED = "It was deleted from the golden set, or given another id."
 _T = TypeVar("_T")
 
 
@@ -233,7 +234,7 @@ class Review:
             applied.repeated += 1
             return
         # A question that was deleted comes back only if a person, who is told so, takes it.
-        is_gone = decision.accepted_as is not None and case.id not in self.golden.known
+        is_gone = self._was_deleted(decision)
         decided = f"{by} {ruling} it"
         if not is_open and (is_gone or not overrule):
             (_, reason), *details = self._account(decision, by)
@@ -255,6 +256,14 @@ class Review:
     def _last_applied(self, id_: str) -> Entry | None:
         return next((each for each in reversed(self.history.get(id_, ())) if each.is_applied), None)
 
+    def _was_deleted(self, decision: Decision) -> bool:
+        """Whether its question left the golden set by other means than a review."""
+        id_ = decision.shown.id
+        if decision.base is None:
+            return decision.accepted_as is not None and id_ not in self.golden.known
+        last = self._last_applied(id_)
+        return id_ not in self.golden.cases and not (last and last.ruling == "removed")
+
     def _is_open(self, decision: Decision, item: Item | None, by: str) -> bool:
         """Whether nothing has happened to the question since its reviewer saw it."""
         shown = decision.shown
@@ -263,6 +272,8 @@ class Review:
             # Accepting what waits now is sound, whatever the reviewer started from.
             takes_it = item and content(item.case) == content(decision.wanted())
             return is_as_shown or bool(takes_it and decision.decision == "accepted")
+        if item is not None and item.decided("edited").seen == decision.seen:
+            return True
         now, then = self.golden.cases.get(shown.id), decision.base
         if content(now) != content(then) or (now and then and now.reviewed_at != then.reviewed_at):
             return False
@@ -278,7 +289,8 @@ class Review:
     def _is_in_force(self, decision: Decision, wanted: Case) -> bool:
         now, candidate = self.golden.cases.get(wanted.id), self._candidate(wanted.id)
         if decision.decision == "accepted":
-            return now is not None and bool(now.reviewed_at) and content(now) == content(wanted)
+            is_decided = now is not None and bool(now.reviewed_at or decision.results)
+            return is_decided and content(now) == content(wanted)
         if decision.decision == "edited":
             return content(candidate.case if candidate else now) == content(wanted)
         if candidate is not None:
@@ -307,13 +319,14 @@ class Review:
         if candidate is not None:
             editor = last.by if last and last.ruling == "edited" else None
             what = f"{editor} edited it." if editor else "Another version of it waits for review."
+        elif then and self._was_deleted(decision):
+            what = _DELETED
         elif last and last.ruling != "accepted" and (now is None or last.seen == decision.seen):
             what = f"{last.by} {last.ruling} it."
-        elif now is None and (then or last):
-            what = "It was deleted from the golden set, or given another id."
+        elif now is None and id_ in self.golden.candidates:
+            what = "It was rejected."
         elif now is None:
-            is_rejected = id_ in self.golden.candidates
-            what = "It was rejected." if is_rejected else "This clone has no such question."
+            what = _DELETED if last else "This clone has no such question."
         elif now.reviewed_at and now.reviewed_at != (then.reviewed_at if then else None):
             reviewer = now.extra.get(REVIEWED_BY, "Someone")
             what = f"{reviewer} accepted it on {now.reviewed_at[:10]}."

@@ -139,6 +139,21 @@ def test_a_rejected_proposal_keeps_its_question_even_when_it_overrules(proposal)
     assert "required_passages" not in case
 
 
+def test_a_deletion_outlasts_a_rejected_proposal_and_an_overruling(proposal):
+    apply(saved(proposal, "Ana", "rejected"))
+    write_jsonl(GOLDEN, [])
+    (conflict,) = apply(saved(proposal, "Ben", "accepted"), "review.overrule=true")["conflicts"]
+    assert "deleted" in conflict["reason"]
+    assert cases() == []
+
+
+def test_a_review_can_be_made_again_after_its_result_was_thrown_away(proposal):
+    apply(saved(proposal, "Ana", "accepted"))
+    write_jsonl(GOLDEN, [ASKED])
+    golden("anchor", "golden.propose=true")
+    assert apply(saved(page(), "أنس", "accepted"))["accepted"] == 1
+
+
 def test_a_question_can_be_removed(proposal):
     apply(saved(proposal, "Ana", "removed"))
     assert cases() == []

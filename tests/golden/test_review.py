@@ -3,6 +3,7 @@
 import os
 
 import pexpect
+import pytest
 
 from ragci.golden.records import Suggested, with_suggestions
 from ragci.model.case import Case, Passage
@@ -77,6 +78,7 @@ def test_each_key_and_a_kill_that_loses_nothing():
     assert_anchored()
 
 
+@pytest.mark.slow
 def test_picks_rules_and_an_undo_that_spares_a_hand_edit():
     write_documents()
     offered = Suggested((Passage("shipping.md", text=PARCELS),), "By rail", "From production")
