@@ -20,6 +20,8 @@ CONVINCING_BYTES = 16
 HEADING_LETTERS = 200
 """The most that a heading, or a page's header and footer, is taken to have."""
 
+# Aligning takes time by the product of two lengths. Past this, one text must hold the other.
+_LONGEST_ALIGNED = 10_000
 _MOST_REPEATS = 16
 _FEW_LETTERS = 4
 _COMPARED_LETTERS, _RESEMBLES = 30, 0.6
@@ -107,7 +109,7 @@ class Aligner:
         if is_contained:
             return
         seeds = self._seeds()
-        for anchor in seeds:
+        for anchor in seeds[:_MOST_REPEATS]:
             # Only the longest is tried: a shorter one would be a part of a changed sentence.
             if anchor.size == seeds[0].size:
                 runs = self._without_headings(self._chain(anchor, seeds))
@@ -128,6 +130,8 @@ class Aligner:
         """Runs that are too long for chance, each as long as it goes; the longest first."""
         window, chunk = self._window, self._chunk.letters
         short, long = (window, chunk) if len(window) <= len(chunk) else (chunk, window)
+        if len(short) > _LONGEST_ALIGNED:
+            return []
         size = 6 if is_unspaced(short) else 12
         seeds: set[Run] = set()
         at = 0
