@@ -36,8 +36,8 @@ inputs:
     description: A reason. With one, run `ragci accept` in place of the gate, and upload its files.
     default: ""
   on-untrustworthy:
-    description: What exit code 2 does to the job, `warn` or `fail`.
-    default: warn
+    description: What exit code 2 does to the job, `fail` or `warn`. With `warn`, a broken pipeline can merge.
+    default: fail
   comment:
     description: Whether to keep a comment on the pull request, `true` or `false`.
     default: "true"
@@ -56,7 +56,7 @@ outputs:
     description: pass, improved, accepted, inconclusive, regression, untrustworthy or error.
     value: ${{ steps.gate.outputs.verdict }}
   exit-code:
-    description: The exit code of `ragci gate`.
+    description: The exit code of `ragci gate`. 3 is a warning, which doesn't fail the job.
     value: ${{ steps.gate.outputs.exit-code }}
   metric:
     description: The primary metric's name. This and the next three are empty without a comparison.
@@ -131,8 +131,10 @@ runs:
             # A commit whose parents were cut off may hide a nearer merge base.
             [[ -n $(git rev-list --max-parents=0 "$REF...HEAD") ]] || break
           done
-        elif [[ -z $REF && $AGAINST == true ]] && is_shallow; then
-          fetch --depth=2 origin "$(git rev-parse HEAD)"
+        elif [[ -z $REF && $AGAINST == true ]]; then
+          if is_shallow; then fetch --depth=2 origin "$(git rev-parse HEAD)"; fi
+          # A repository's first commit has only itself to compare with.
+          [[ -n $(git rev-parse --quiet --verify HEAD^) ]] || REF=HEAD
         fi
         echo "ref=$REF" >> "$GITHUB_OUTPUT"
 
@@ -160,7 +162,7 @@ runs:
         RAGCI_REASON: ${{ inputs.accept }}
       run: |
         # These are set here so that a pull request's ragci.yaml can't turn the gate off with them.
-        words=(gate gate.count_failures=true)
+        words=(gate gate.warn_code=3)
         if [[ -n $RAGCI_REASON ]]; then words=(accept "reason=$RAGCI_REASON"); fi
         words+=("gate.baseline=$RAGCI_BASELINE" gate.run=null dry_run=false)
         words+=("gate.baseline_ref=${RAGCI_REF:-null}" gate.against=null)
@@ -195,7 +197,7 @@ runs:
         "$RAGCI_PYTHON" -P -X utf8 - "$code" >> "$GITHUB_OUTPUT" <<'END'
         import json, os, pathlib, sys
         report = pathlib.Path(".ragci/report.json").absolute()
-        decided = sys.argv[1] in ("0", "1", "2") and report.is_file()
+        decided = sys.argv[1] in ("0", "1", "2", "3") and report.is_file()
         result = json.loads(report.read_bytes())["result"] if decided else {}
         if decided and os.environ["RAGCI_REASON"]:
             result["verdict"] = "accepted" if sys.argv[1] == "0" else "error"
@@ -268,7 +270,8 @@ runs:
         case $CODE:$VERDICT:$ON_UNTRUSTWORTHY in
           *:error:*) echo "::error title=ragci::ragci ended without a result (exit $CODE)."; exit 70 ;;
           0:*) ;;
+          3:*) echo "::warning title=ragci::Not blocked, but read the job summary before you merge." ;;
           2:*:warn) echo "::warning title=ragci::$doubt" ;;
           2:*) echo "::error title=ragci::$doubt"; exit 2 ;;
-          *) echo "::error title=ragci::A regression. The job summary says what broke."; exit 1 ;;
+          *) echo "::error title=ragci::Blocked. The job summary says what broke."; exit 1 ;;
         esac

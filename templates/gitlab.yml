@@ -1,5 +1,6 @@
 # ragci for GitLab CI (17.0 or newer): a gate, and manual jobs that accept a change or record a baseline.
-# The gate is red on a regression or an error, and yellow when its result can't be trusted.
+# The gate is red on a regression, an error or a result that can't be trusted.
+# It is yellow on a warning, which may merge.
 # It starts merge request pipelines. Without `workflow:rules`, your other jobs are left out of them.
 spec:
   inputs:
@@ -52,7 +53,7 @@ spec:
       - $[[ inputs.directory ]]/.ragci/against/
     when: always
   before_script:
-    # pip, make and others exit 2 too. Until ragci itself runs, any failure is red.
+    # pip, make and others exit 3 too. Until ragci itself runs, any failure is red.
     - trap '[ $? -eq 0 ] || exit 70' EXIT
     - cd "$RAGCI_DIRECTORY"
     - ragci_project=$PWD
@@ -84,7 +85,7 @@ spec:
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   interruptible: true
   allow_failure:
-    exit_codes: [2]
+    exit_codes: [3]
   script:
     - &choose_what_to_compare_with |
       ragci_ref=null ragci_against=HEAD^
@@ -113,14 +114,16 @@ spec:
       fi
       if [ "$[[ inputs.against ]]" != true ]; then
         ragci_against=null
-      elif [ "$ragci_ref" = null ] && ragci_is_shallow; then
-        ragci_deepen --depth=2
+      elif [ "$ragci_ref" = null ]; then
+        if ragci_is_shallow; then ragci_deepen --depth=2; fi
+        # A repository's first commit has only itself to compare with.
+        if [ -z "$(git rev-parse --quiet --verify HEAD^)" ]; then ragci_against=HEAD; fi
       fi
       set -- "gate.baseline_ref=$ragci_ref" "gate.against=$ragci_against" "$@"
     - trap - EXIT
     - >-
       ragci gate "report=[junit,metrics,html,markdown,gitlab]" "report.gitlab.name=$RAGCI_NAME"
-      gate.count_failures=true "$@"
+      gate.warn_code=3 "$@"
   artifacts:
     when: always
     paths:
@@ -133,7 +136,8 @@ spec:
       junit: $[[ inputs.directory ]]/.ragci/junit.xml
       metrics: $[[ inputs.directory ]]/.ragci/metrics.txt
 
-# For an intended change. The reason is the variable RAGCI_REASON, or the merge request's title.
+# For an intended change. Give the reason on a line that starts with `ragci-reason:`, in the merge
+# request's description or in one of its commits. Without one, the reason is the title.
 "$[[ inputs.name ]]-accept":
   extends: ".$[[ inputs.name ]]"
   rules:
@@ -142,8 +146,14 @@ spec:
       allow_failure: true
   script:
     - *choose_what_to_compare_with
+    - |
+      # A project may forbid variables on a manual job, so RAGCI_REASON can't be the only way.
+      ragci_reason=$(
+        { printf '%s\n' "${CI_MERGE_REQUEST_DESCRIPTION:-}"; git log --format=%B "$ragci_ref..HEAD"; } |
+          awk 'tolower($0) ~ /^ *ragci-reason:[ \t]*[^ \t\r]/ && !found++ { sub(/[^:]*:/, ""); print }'
+      )
     - trap - EXIT
-    - ragci accept "reason=${RAGCI_REASON:-${CI_MERGE_REQUEST_TITLE:-}}" "$@"
+    - ragci accept "reason=${RAGCI_REASON:-${ragci_reason:-${CI_MERGE_REQUEST_TITLE:-}}}" "$@"
     - echo "Unzip this job's artifacts at the top of your checkout, and commit them."
   artifacts:
     paths:
