@@ -36,6 +36,7 @@ from ragci.report.outcome import Outcome
 from ragci.stats.rule import Verdict
 
 OUTPUT = Decision
+_CI_FILES = (".gitlab-ci.yml", ".github/workflows/*")
 
 
 class NoVerdictError(UntrustworthyError):
@@ -202,7 +203,14 @@ def _source(reference: Reference) -> LiveRun | SavedRun:
 
 
 def _adds_the_gate(reference: Reference) -> bool:
-    return reference.is_first and reference.target is not None and not reference.target.has_pipeline
+    if not reference.is_first or (target := reference.target) is None:
+        return False
+    before, now = (
+        git.words_at(reference.project.root, commit, ["ragci"], *_CI_FILES)
+        for commit in (target.tip, "HEAD")
+    )
+    # The project may have been merged before the job that runs it.
+    return not target.has_pipeline or bool(now and not before)
 
 
 def _no_baseline(reference: Reference, severity: Severity) -> Finding:

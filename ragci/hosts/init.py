@@ -143,9 +143,11 @@ def _add_starter(files: Scaffold) -> None:
     files.add("ragci.yaml", read_text(starter / "ragci.yaml"))
     files.add(_ADAPTER, read_text(starter / "ragci_adapter.py.txt"))
     files.add("tests/golden.jsonl", read_text(starter / "golden.jsonl"))
-    for path in sorted((starter / "corpus").iterdir()):
-        files.add(f"tests/corpus/{path.name}", read_text(path))
-    files.say("No documents were found here, so these are a sample.")
+    # Starter documents must not mix with files that are already there.
+    if not (files.root / "tests/corpus").exists():
+        for path in sorted((starter / "corpus").iterdir()):
+            files.add(f"tests/corpus/{path.name}", read_text(path))
+        files.say("No documents were found here, so those in tests/corpus are a sample.")
 
 
 def _add_project(

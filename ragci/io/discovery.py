@@ -18,6 +18,7 @@ _FEWEST_LOOSE = 3
 """Beside a folder of documents, fewer loose files than this are somebody's notes."""
 _INSTALLED = ("node_modules", "site-packages", "__pycache__", "_build", "_site", "htmlcov")
 _FOR_DOCUMENTS = ("doc", "docs", "documents", "documentation", "corpus", "kb", "knowledge_base")
+_TABLES = ("corpus.jsonl", "corpus.csv", "corpus.parquet", "documents.jsonl", "docs.jsonl")
 _FOR_CODE = (
     *("build", "dist", "out", "target", "vendor", "third_party", "coverage", "logs", "licenses"),
     *("test", "tests", "testdata", "fixtures", "templates", "static", "prompts", "requirements"),
@@ -49,7 +50,8 @@ def find_documents(root: Root) -> Documents | None:
     ignored = git.ignored_files(root, map(Path, files))
     places = _places([file for file in files if Path(file) not in ignored]) or _places(files)
     if not places:
-        return None
+        tables = sorted(str(file) for file in files if file.name.lower() in _TABLES)
+        return Documents(tables[0], [], []) if tables else None
     folders = sorted(set(places.values()))
     path = PurePosixPath(os.path.commonpath(folders))
     include = [f"{_pattern(folder, path)}/" for folder in folders if folder != path]
@@ -81,9 +83,7 @@ def _walk(top: Path) -> tuple[list[PurePosixPath], list[PurePosixPath]]:
     for folder, folders, names in os.walk(top):
         here = PurePosixPath(Path(folder).relative_to(top).as_posix())
         is_environment = "pyvenv.cfg" in names or "conda-meta" in folders
-        if here != _TOP and (
-            is_environment or here.name in _INSTALLED or here.suffix == ".egg-info"
-        ):
+        if here != _TOP and (is_environment or here.name in _INSTALLED):
             installed.append(here)
             folders.clear()
             continue
@@ -104,7 +104,7 @@ def _places(files: list[PurePosixPath]) -> dict[PurePosixPath, PurePosixPath]:
         folders = file.parents[-2::-1]
         for folder, inner in zip(folders, (*folders[1:], file), strict=False):
             name = folder.name.lower()
-            if name in _FOR_CODE:
+            if name in _FOR_CODE or name.endswith(".egg-info"):
                 break
             # A folder that only leads to another one is no narrower than it.
             if name in _FOR_DOCUMENTS or held[folder] > max(code[folder], held[inner]):
@@ -123,6 +123,6 @@ def _documents(files: list[PurePosixPath]) -> Iterator[PurePosixPath]:
     is_document = Selection(exclude=(*_FOR_TOOLS, *_ABOUT_THE_REPOSITORY))
     for file in files:
         # In lower case, security.md is as likely to be a page about security.
-        if file.suffix.lower() in READERS and file.name != "SECURITY.md":
-            if is_document(file.name.lower()):
-                yield file
+        is_policy = file.name == "SECURITY.md"
+        if file.suffix.lower() in READERS and is_document(file.name.lower()) and not is_policy:
+            yield file
