@@ -4,6 +4,7 @@ Every side of a comparison is pooled together. A rater gets their results mixed,
 a hash, and as the corpus has them, so nothing tells which pipeline returned which.
 """
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, product
@@ -47,6 +48,7 @@ Side: TypeAlias = Mapping[str, Trace]
 """What one pipeline returned, by the question's id."""
 _BY_RANK = ("mrr", "ndcg", "map")
 """These lose by a result that comes before the passage, even where the passage is found."""
+_CLOSING_MARKS = re.compile(r"( ?[.!?。؟”)])+")
 _MOST_VERSIONS = 200
 _TOO_COMMON = ("yes", "no", "true", "false", "")
 
@@ -68,6 +70,8 @@ class Pool:
     made: list[Rating] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)
     """Why the model gave no rating, by the question's id."""
+    unplaced: set[str] = field(default_factory=set)
+    """The missed questions none of whose results has text in which a label could be anchored."""
 
     def missed(self, question: Question, trace: Trace | None) -> list[Chunk]:
         """The results that could raise the question's score, were one of them a label."""
@@ -96,12 +100,10 @@ class Pool:
         chunks = [chunk for side in sides for chunk in self.missed(question, side.get(id_))]
         if not chunks:
             return []
+        if not (placed := [result for result in map(self._result, chunks) if result]):
+            self.unplaced.add(id_)
         rated = self._located(self.ratings.of(question.case, by)).values()
-        results = {
-            fingerprint(id_, result): result
-            for result in map(self._result, chunks)
-            if result and not is_rated(result, rated)
-        }
+        results = {fingerprint(id_, each): each for each in placed if not is_rated(each, rated)}
         return [results[key] for key in sorted(results)]
 
     def tasks(self, sides: Sequence[Side], by: RaterKind = "model") -> list[Task]:
@@ -185,8 +187,14 @@ class Pool:
         if self.dataset.corpus is None:
             return Passage(chunk.doc_id, text=chunk.text) if chunk.text.strip() else None
         place = locate(self.dataset, chunk)
-        text = (document_text(self.dataset, place.doc_id or "") or "")[place.start : place.end]
-        start = place.end - len(text.lstrip())
+        if place.start == place.end:
+            return None
+        document = document_text(self.dataset, place.doc_id or "") or ""
+        # A cleaned chunk ends at its last letter, which would tell its side.
+        closing = _CLOSING_MARKS.match(document, place.end)
+        end = closing.end() if closing else place.end
+        text = document[place.start : end]
+        start = end - len(text.lstrip())
         text = text.strip()
         return Passage(place.doc_id, start, start + len(text), text) if text else None
 

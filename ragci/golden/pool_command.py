@@ -56,6 +56,12 @@ def pool_sides(project: Project, pool: Pool, sides: Sequence[Side]) -> Outcome:
     golden, corpus = project.settings.golden, pool.dataset.corpus
     by_model, page = golden.propose == "model", project.typed_reports.get("html")
     missed = len(pool.tasks(sides))
+    if pool.unplaced:
+        project.console.warn(
+            f"The results of {count(len(pool.unplaced), 'missed question')} can't be rated, since "
+            "their text was not found. Set corpus.path to the pipeline's documents, and return "
+            "each chunk's original text, or its doc_id with its offsets."
+        )
     try:
         if by_model:
             pool.rate_by_model(sides)
@@ -179,4 +185,4 @@ def _view(project: Project, result: Pooled) -> View:
         advice = f"Commit {golden.path} and {ratings}. No acceptance is needed. Next:"
         gate = shlex.join(["ragci", "gate", *project.typed("gate", "adapter", "corpus")])
         return View(title, "plain", [*blocks, Paragraph(advice), Commands([gate])])
-    return View(title, "plain", [Paragraph("Each question is found, or its results are rated.")])
+    return View(title, "plain", [Paragraph("Nothing waits to be rated.")])

@@ -92,6 +92,13 @@ def test_a_better_pipeline_is_blocked_until_its_results_are_rated(server, model)
     assert ragci("gate", *returning("wrong")).code == 1
 
 
+def test_a_pipeline_that_cleans_its_text_is_rated_on_the_documents_own(server, model):
+    write("rag.py", PIPELINE.replace("text[at : at + size], name", "text.lower().replace('.', '')"))
+    ragci("run", *returning("new"))
+    assert golden("pool", BY_MODEL, "golden.accept_all=true", *model)["accepted"] == COUNT
+    assert passages()[0]["alternatives"][0]["text"] == "Adults pay 000 pence on line 0 today."
+
+
 def test_nothing_is_rated_twice_in_another_clone_by_another_chunker_or_after_an_edit(server, model):
     ragci("run", *returning("wrong"))
     golden("pool", BY_MODEL, *model)
