@@ -27,6 +27,7 @@ _SCORE = ("score", "relevance_score")
 # The UUID or SHA-256 that LlamaIndex or Haystack gives to a document that has no id.
 _MADE_UP_ID = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|[\da-f]{64}")
 _DEEPEST_ANSWER = 6
+_OUR_FIELDS = frozenset(Chunk.__struct_fields__)
 
 
 def to_retrieval(reply: object, query: str) -> RetrievalTrace:
@@ -194,6 +195,8 @@ def _chunks(items: object) -> list[Chunk]:
 def _chunk(item: Any) -> Chunk:
     if type(item) is Chunk:
         return _checked(*astuple(item))
+    if type(item) is dict and item.keys() <= _OUR_FIELDS and item.get("text"):
+        return _checked(*map(item.get, Chunk.__struct_fields__))
     if isinstance(item, str):
         return Chunk(_text(item))
     if isinstance(item, tuple) and len(item) == 2 and not hasattr(item, "_fields"):

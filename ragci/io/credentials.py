@@ -22,7 +22,8 @@ SIGNS_OF_A_KEY = {
     "PRIVATE KEY": "-----",
     **dict.fromkeys(("Bearer ", "Basic ", "eyJ", *_ISSUERS), _LONG_VALUE),
     **{
-        spell(name): rf"\w{{0,12}}[\\\"']{{0,2}} ?[=:][ \\\"'{{]{{0,3}}{_LONG_VALUE}"
+        # A bare quote ends a field's name, such as a result's `key`. In a text it is escaped.
+        spell(name): rf"\w{{0,12}}(?!\")[\\\"']{{0,2}} ?[=:][ \\\"'{{]{{0,3}}{_LONG_VALUE}"
         for name in ("key", "token", "secret", "passw", "pwd", "sig")
         for spell in (str.lower, str.title, str.upper)
     },
