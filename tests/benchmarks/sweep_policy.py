@@ -1,7 +1,8 @@
 """How close a sweep comes to the full grid's best, for what share of its calls, and how often it
-confirms a winner among equals. Exits 1 where a target is missed.
+confirms a winner among equals, or a cheaper point that is worse.
+Exits 1 where a target is missed.
 
-    python -m tests.benchmarks.sweep_policy [grids] [equals]
+    python -m tests.benchmarks.sweep_policy [grids] [equals] [cheaper]
 """
 
 import sys
@@ -39,6 +40,15 @@ import random
 def retrieve(query, index, config):
     hit = random.Random(f"{query} {config}").random() < 0.6
     return [{"doc_id": f"d{query.split()[1]}" if hit else "other", "text": "text"}]
+"""
+# With fewer than 10 chunks, each question is lost with the chance `loss`.
+LOSSY = """
+import random
+def retrieve(query, index, config):
+    draw = random.Random(f"{query} {config['salt']}").random()
+    hit = draw < 0.8 - config["loss"] * (config["top_k"] < 10)
+    first = {"doc_id": f"d{query.split()[1]}" if hit else "other", "text": "text"}
+    return [first, *({"doc_id": f"x{n}", "text": "text"} for n in range(config["top_k"] - 1))]
 """
 
 
@@ -120,7 +130,21 @@ def equals(seeds=200):
     return confirmed[0.3] <= 0.05 * seeds and not confirmed[0]
 
 
+def cheaper(seeds=40):
+    write_jsonl("tests/golden.jsonl", numbered_cases(400))
+    write("rag.py", LOSSY)
+    sweep = "-m", "adapter.query.top_k=2,10", "runner.concurrency=1", "format=json"
+    adopted = {0: 0, 0.03: 0}
+    for seed, loss in product(range(seeds), adopted):
+        if loss or seed < 5:
+            write("ragci.yaml", f"adapter: {{file: rag.py, query: {{salt: {seed}, loss: {loss}}}}}")
+            adopted[loss] += ragci(*sweep, f"seed={seed}").json["confirmed"]
+    print(f"A cheaper point that is 3 points worse: adopted in {adopted[0.03]} of {seeds} seeds.")
+    print(f"One that is as good: in {adopted[0]} of 5.")
+    return adopted[0.03] <= 0.05 * seeds and adopted[0] == 5
+
+
 if __name__ == "__main__":
     with TemporaryDirectory() as folder, chdir(Path(folder)):
-        results = [globals()[name]() for name in sys.argv[1:] or ("grids", "equals")]
+        results = [globals()[name]() for name in sys.argv[1:] or ("grids", "equals", "cheaper")]
     sys.exit(not all(results))
