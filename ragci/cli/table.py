@@ -94,7 +94,7 @@ COMMANDS = {
         ("power",),
     ),
     "sweep": CommandInfo(
-        "sweep.command",
+        "sweep.multirun",
         "Find better settings without paying for the whole grid.",
         ("+experiment=chunking", "adapter.index.chunk_size=200,400,800 dry_run=true"),
         ("sweep", *_RUNNING),

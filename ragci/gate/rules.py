@@ -13,7 +13,7 @@ LATENCY = "latency_ms"
 RULE_LABELS = ("must_pass", "forbidden_documents")
 _NOTICEABLE_MS = 20
 """Shorter times differ severalfold between machines."""
-_THIN_CHARS = 100
+_THIN_CHARS, _KEPT_LENGTH = 100, 0.75
 _KEPT_DOCUMENTS = 0.6
 
 
@@ -162,7 +162,10 @@ def check_thin_chunks(pairing: Pairing) -> Iterator[Finding]:
         return
     before, after = pairing.mean_sizes("context")
     length = fmean(result.chunk_chars or 0 for result in judged)
-    if 0 < length < _THIN_CHARS and after < before / 2:
+    # Fewer chunks of the same length are no scraps.
+    had = [old.chunk_chars for old, _ in pairing.pairs if old.chunk_chars]
+    is_shorter = not had or length < _KEPT_LENGTH * fmean(had)
+    if 0 < length < _THIN_CHARS and is_shorter and after < before / 2:
         yield Finding(
             "thin_chunks",
             "block",

@@ -71,7 +71,8 @@ def ranked_project(count, rank="(1 + n % 4)", hit="n % 10", **fields):
 
 def test_fewer_chunks_that_lose_nothing_are_adopted_even_on_a_small_set():
     ranked_project(36)
-    result = sweep("adapter.query.top_k=3,4,5,10")
+    write("ragci.yaml", "adapter: {file: rag.py, query: {top_k: 12, size: 20}}")
+    result = sweep("adapter.query.top_k=3,4,5,12")
     assert result["winner"] == {"adapter.query.top_k": 5}
     assert result["confirmed"]
     assert result["advantage"] == "cheaper"
