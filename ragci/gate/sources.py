@@ -121,10 +121,15 @@ def _secrets(lines: list[str], start: int, end: int) -> Iterator[str]:
         # A name may stand a few lines above its value, which opens a list, a string or a block.
         openers = [o for o in lines[max(0, at - 3) : at] if o[-1] in "=:([{|>\\" or '"""' in o]
         names = _NAME_BEFORE_A_VALUE.findall(" ".join([*openers, line]))
-        values = _WORD.findall(line)
-        is_named = any(is_secret(name, v) for name in names for v in values if v != name)
+        is_named = any(_may_be_secret(n, word) for n in names for word in _WORD.findall(line))
         if is_named or _TOKEN.search(line) or redact(line) != line:
             yield line
+
+
+def _may_be_secret(name: str, value: str) -> bool:
+    """A list such as `api_keys` holds secrets too, unlike a count such as `max_tokens`."""
+    singular = name if value.isdigit() else name.rstrip("sS")
+    return value != name and (is_secret(name, value) or is_secret(singular, value))
 
 
 def _rows(noun: str, before: Mapping[str, str], after: Mapping[str, str]) -> list[SettingChange]:

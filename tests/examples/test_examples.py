@@ -82,6 +82,7 @@ def test_judged(server, api):
     assert done[6].json["totals"]["calls"] == len(server.requests) and not server.rejections
 
 
+@pytest.mark.slow
 def test_prompts(server):
     def reply(request):
         is_able = request.body["model"] == "gpt-4o" or "short sentence" in request.system

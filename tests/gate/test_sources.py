@@ -8,8 +8,10 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
+from ragci.engine.provenance import content_digest
 from ragci.engine.sources import list_documents
-from ragci.gate.sources import changed_sources
+from ragci.gate.sources import FileChange, changed_lines, changed_sources
+from ragci.io.files import Root
 from tests.hosts.repository import git
 from tests.support import ragci, scripted_project, write
 
@@ -71,14 +73,27 @@ def test_the_files_that_the_pipeline_read_are_listed_with_their_changed_lines():
         'password = "hunter"',
         'url = "postgres://me:hunter2@db/rag"',
         'service = "hunter2a8f3kd92jd0akq7"',
+        'OPENAI_API_KEY: str = "hunter"',
+        'os.environ["DB_PASSWORD"] = "hunter"',
+        'key = os.getenv("SEARCH_TOKEN", "hunter22")',
+        'headers = {"Authorization": "Bearer hunter22x"}',
+        'auth = ("admin", "hunter2")',
         'api_keys = [\n"hunter2x",\n]',
         "".join(f"hunter{n} = 1\n" for n in range(9)),
     ],
 )
 def test_many_lines_or_a_secret_are_not_shown(added):
-    application()
-    write("settings.toml", SETTINGS + added)
-    assert "hunter" not in str(changed_files()["file settings.toml"])
+    write("settings.toml", SETTINGS)
+    git("init", "-b", "main")
+    git("add", ".")
+
+    def lines(text):
+        after = write("settings.toml", SETTINGS + text).read_bytes()
+        digests = map(content_digest, (SETTINGS.encode(), after))
+        return changed_lines(Root(), FileChange("settings.toml", *digests), None, None)
+
+    assert lines(added) is None
+    assert lines('sort_key = "date"') == ("(no such line)", 'sort_key = "date"')
 
 
 def test_the_code_beside_a_command_is_listed():
@@ -88,7 +103,8 @@ def test_the_code_beside_a_command_is_listed():
         """
         import json, sys
         for line in sys.stdin:
-            print(json.dumps({"id": json.loads(line)["id"], "chunks": []}), flush=True)
+            reply = {"id": json.loads(line)["id"], "chunks": [{"doc_id": "d1"}]}
+            print(json.dumps(reply), flush=True)
         """,
     )
     write("app/rank.py", "A = 1")

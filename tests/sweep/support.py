@@ -36,7 +36,10 @@ class Graded:
 def graded_project(count=200, adapter=ADAPTER):
     write_jsonl("tests/golden.jsonl", numbered_cases(count))
     write("rag.py", adapter)
-    write("ragci.yaml", "adapter: {file: rag.py, index: {size: 3}, query: {top_k: 5}}")
+    write(
+        "ragci.yaml",
+        "adapter: {file: rag.py, index: {size: 3}, query: {top_k: 5}}\nrunner: {concurrency: 1}",
+    )
 
 
 def sweep(*arguments, run=ragci):

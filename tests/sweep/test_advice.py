@@ -19,7 +19,7 @@ EQUAL = ADAPTER.replace("index[0] / 10", "0.6")
 def test_slow_builds_that_overwrite_each_other_are_made_once(monkeypatch):
     monkeypatch.setattr(time, "ahead", 0, raising=False)
     monkeypatch.setattr(time, "perf_counter", lambda: time.monotonic() + time.ahead)
-    graded_project(adapter=SLOW)
+    graded_project(100, SLOW)
     result = sweep(SIZES, "adapter.query.top_k=4,5", "runner.concurrency=1")
     assert result["order"] == "indexes"
     assert sorted(noted("builds")[:8]) == SIZES.partition("=")[2].split(",")
@@ -33,14 +33,14 @@ def test_slow_builds_that_overwrite_each_other_are_made_once(monkeypatch):
 
 
 def test_a_failing_index_does_not_end_the_race():
-    graded_project(adapter=SHARED)
+    graded_project(40, SHARED)
     result = sweep("adapter.index.size=7,1,9", "sweep.order=indexes")
     assert result["winner"] == {"adapter.index.size": 9}
     assert result["standings"][-1]["status"] == "failed"
 
 
 def test_a_sweep_that_proves_nothing_says_to_keep_the_current_settings():
-    graded_project(adapter=EQUAL)
+    graded_project(80, EQUAL)
     done = ragci("-m", "adapter.index.size=1,2,4,5", "adapter.query.top_k=5,8")
     assert "Keep the current settings" in done.out.splitlines()[0]
     assert "+experiment=" not in done.out
@@ -101,7 +101,7 @@ def test_a_cheaper_point_that_may_be_worse_is_not_adopted():
 
 @pytest.mark.parametrize(("sizes", "winner"), [("100,400", None), ("100,150,400", 150)])
 def test_a_gain_is_confirmed_only_if_the_gate_counts_it(sizes, winner):
-    ranked_project(120, hit="n % 10 < {100: 2, 150: 7, 400: 10}[size]")
+    ranked_project(70, hit="n % 10 < {100: 2, 150: 7, 400: 10}[size]")
     write("ragci.yaml", "adapter: {file: rag.py, query: {top_k: 10, size: 100}}")
     result = sweep(f"adapter.query.size={sizes}")
     assert result["confirmed"] == bool(winner)

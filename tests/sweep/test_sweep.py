@@ -77,6 +77,7 @@ def test_failed_and_invalid_configurations_are_reported_and_the_rest_go_on():
     assert ragci("-m", "adapter.index.size=7", TOP_K).code == 2
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_resumes():
     graded_project()
     arguments = SIZES, "runner.concurrency=1", "sweep.holdout=0"
@@ -149,3 +150,20 @@ def test_a_judge_can_decide_a_sweep(server):
     assert "model calls: about $" in ragci(*arguments, "dry_run=true").text
     done = ragci(*arguments)
     assert done.out.startswith("CONFIRMED: grade=5") and "is not calibrated" in done.out
+
+
+def test_an_interrupted_sweep_is_not_resumed_once_the_service_has_changed(monkeypatch):
+    outage = """
+        self.calls = getattr(self, "calls", 0) + 1
+        if self.calls == 20 and os.environ["SERVICE"] == "old":
+            raise KeyboardInterrupt
+        note("asked"""
+    adapter = ADAPTER.replace('\n        note("asked', outage)
+    graded_project(40, adapter.replace('"text": "text"', '"text": os.environ["SERVICE"]'))
+    write("ragci.yaml", "adapter: {file: rag.py, index: {size: 5}}\nrunner: {concurrency: 1}")
+    monkeypatch.setenv("SERVICE", "old")
+    assert ragci("-m", "adapter.index.size=5,9").code != 0
+    monkeypatch.setenv("SERVICE", "new")
+    done = ragci("-m", "adapter.index.size=5,9", "format=json")
+    assert "Starting anew" in done.err
+    assert done.json["resumed"] == 0
