@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         adapter,
     )
     from ragci.errors import AdapterError, InputError, RagciError, UntrustworthyError
+    from ragci.gate.finding import Finding
     from ragci.model.case import Case
     from ragci.model.run import Estimate
     from ragci.model.trace import Trace
@@ -43,6 +44,7 @@ __all__ = [
     "Document",
     "Estimate",
     "Evaluation",
+    "Finding",
     "GateResult",
     "InputError",
     "ParamSpec",
@@ -65,7 +67,9 @@ def __getattr__(name: str) -> object:
     # Loaded on first use, the lightest first, so that `ragci --help` imports nothing heavy.
     if name not in __all__:
         raise AttributeError(f"module 'ragci' has no attribute {name!r}")
-    homes = (import_module(f"ragci.{home}") for home in ("contract", "errors", "api"))
+    homes = (
+        import_module(f"ragci.{home}") for home in ("contract", "errors", "api", "gate.finding")
+    )
     return next(getattr(home, name) for home in homes if hasattr(home, name))
 
 
