@@ -135,7 +135,11 @@ def test_harmless_variables_do_not_garble_reports(monkeypatch):
 
 def test_a_secret_that_an_older_baseline_holds_is_not_quoted():
     scripted_project(12)
-    ragci("baseline", "adapter.query.openaiApiKey=hunter22")
+    write(
+        "ragci.yaml", "adapter: {file: rag.py, query: {miss: [], fail: [], openaiApiKey: hunter22}}"
+    )
+    ragci("baseline")
+    scripted_project(12)
     path = Path(".ragci/baseline.json")
     path.write_text(path.read_text("utf-8").replace("***", "hunter22"), "utf-8")
     done = ragci("gate", "format=json")
