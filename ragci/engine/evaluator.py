@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -19,7 +19,7 @@ from ragci.adapters.replay import Replay
 from ragci.config.settings import RunnerSettings
 from ragci.engine.dataset import Dataset
 from ragci.engine.indexes import IndexCache
-from ragci.engine.journal import Journal
+from ragci.engine.journal import Recorder, Trial
 from ragci.engine.parameters import takes
 from ragci.engine.project import Project
 from ragci.engine.scoring import Scoring
@@ -30,7 +30,6 @@ from ragci.llm.calls import REPEAT
 from ragci.model.case import Case, Question
 from ragci.model.golden_file import unused_fields
 from ragci.model.run import Result
-from ragci.model.run_file import decode_observation
 from ragci.model.trace import Observation, Trace
 from ragci.record import fingerprint
 
@@ -120,13 +119,6 @@ class Configuration:
         return fingerprint(self.index_key, *asked)
 
 
-class Trial(NamedTuple):
-    """One asking of one question."""
-
-    question: Question
-    repeat: int = 0
-
-
 class Evaluator:
     """Keeps what lasts from one batch of trials to the next: indexes, spending and warnings."""
 
@@ -141,7 +133,7 @@ class Evaluator:
         self,
         configuration: Configuration,
         questions: Iterable[Question],
-        recorder: "Recorder | None" = None,
+        recorder: Recorder | None = None,
     ) -> Iterator[tuple[Observation, Result]]:
         """Each question once all its trials are scored: the first of them, and their mean."""
         repeats = self._runner.repeats
@@ -160,7 +152,7 @@ class Evaluator:
         self,
         configuration: Configuration,
         trials: Collection[Trial],
-        recorder: "Recorder | None" = None,
+        recorder: Recorder | None = None,
     ) -> Iterator[tuple[Observation, Result]]:
         """Each trial as it is scored. Nothing more is asked once the caller stops reading."""
         dataset, scan = configuration.dataset, configuration.dataset.scan
@@ -188,7 +180,7 @@ class Evaluator:
         cases: Iterable[Case],
         query: Mapping[str, Any] | None = None,
         answers: bool = False,
-        recorder: "Recorder | None" = None,
+        recorder: Recorder | None = None,
     ) -> Iterator[tuple[Case, Trace]]:
         """Any cases, each asked once and not scored, in the order in which they finish.
 
@@ -202,7 +194,7 @@ class Evaluator:
                 recorder.record(Observation(trial.question, trace))
             yield trial.question.case, trace
 
-    def resume(self, configuration: Configuration, recorder: "Recorder") -> None:
+    def resume(self, configuration: Configuration, recorder: Recorder) -> None:
         """Let the recorder reuse unfinished work, if the pipeline still replies as it did.
 
         The code and the settings are the same, but a service or an index may have changed. So
@@ -296,7 +288,7 @@ class Evaluator:
         trials: Collection[Trial],
         config: dict[str, Any],
         answers: bool,
-        recorder: "Recorder | None",
+        recorder: Recorder | None,
     ) -> Iterator[tuple[Trial, Trace]]:
         """The pipeline retries its own failures. Calls that time out are retried here, last."""
         waiting = []
@@ -364,45 +356,3 @@ class Evaluator:
             with self._paying:
                 self.spent += trace.cost_usd
         return trace
-
-
-class Recorder:
-    """Journals a run's observations. The run file is written from them, and a resume reads them."""
-
-    def __init__(self, journal: Journal[Observation]) -> None:
-        self._journal = journal
-        self._places: dict[tuple[str, int], tuple[int, int]] = {}
-        self._earlier: dict[tuple[str, int], tuple[int, int]] = {}
-
-    def read_earlier(self) -> None:
-        # Copied into this run's own file, so that no trace has to stay in memory.
-        for seen in self._journal.unread():
-            if not (seen.trace.error or seen.trace.masked):
-                self._earlier[_request(seen.question), seen.repeat] = self._journal.append(seen)
-
-    def forget_earlier(self) -> None:
-        self._earlier.clear()
-        self._journal.forget_earlier()
-
-    def earlier(self, trial: Trial) -> Trace | None:
-        place = (
-            self._earlier.get((_request(trial.question), trial.repeat)) if self._earlier else None
-        )
-        return decode_observation(self._journal.line_at(*place)).trace if place else None
-
-    def has_earlier(self, question: Question, repeats: int) -> bool:
-        return all((_request(question), repeat) in self._earlier for repeat in range(repeats))
-
-    def record(self, seen: Observation) -> None:
-        self._places[seen.question.case.id, seen.repeat] = self._journal.append(seen)
-
-    def lines(self, ids: Iterable[str], repeats: int) -> Iterator[bytes]:
-        """These questions' observations as JSON, each first trial with the others inside it."""
-        for id_ in ids:
-            first, *others = (self._journal.line_at(*self._places[id_, n]) for n in range(repeats))
-            yield b'%s,"others":[%s]}' % (first[:-1], b",".join(others)) if others else first
-
-
-def _request(question: Question) -> str:
-    """A hash of all that the pipeline is told of a question."""
-    return fingerprint(question.case.id, question.case.question, question.case.context)

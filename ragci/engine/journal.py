@@ -2,15 +2,19 @@
 
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 
 from ragci.io.files import STATE_DIR, make_folder
 from ragci.io.secrets import masked_json
+from ragci.model.case import Question
+from ragci.model.run_file import decode_observation
+from ragci.model.trace import Observation, Trace
+from ragci.record import fingerprint
 
 UNFINISHED = STATE_DIR / "unfinished"
 _KEPT_FOR_SECONDS = 14 * 24 * 3600
@@ -71,3 +75,52 @@ class Journal(Generic[_Row]):
 
     def _paths(self) -> Iterator[Path]:
         return self._folder.glob(f"{self.signature}-*.jsonl")
+
+
+class Trial(NamedTuple):
+    """One asking of one question."""
+
+    question: Question
+    repeat: int = 0
+
+
+class Recorder:
+    """Journals a run's observations. The run file is written from them, and a resume reads them."""
+
+    def __init__(self, journal: Journal[Observation]) -> None:
+        self._journal = journal
+        self._places: dict[tuple[str, int], tuple[int, int]] = {}
+        self._earlier: dict[tuple[str, int], tuple[int, int]] = {}
+
+    def read_earlier(self) -> None:
+        # Copied into this run's own file, so that no trace has to stay in memory.
+        for seen in self._journal.unread():
+            if not (seen.trace.error or seen.trace.masked):
+                self._earlier[_request(seen.question), seen.repeat] = self._journal.append(seen)
+
+    def forget_earlier(self) -> None:
+        self._earlier.clear()
+        self._journal.forget_earlier()
+
+    def earlier(self, trial: Trial) -> Trace | None:
+        place = (
+            self._earlier.get((_request(trial.question), trial.repeat)) if self._earlier else None
+        )
+        return decode_observation(self._journal.line_at(*place)).trace if place else None
+
+    def has_earlier(self, question: Question, repeats: int) -> bool:
+        return all((_request(question), repeat) in self._earlier for repeat in range(repeats))
+
+    def record(self, seen: Observation) -> None:
+        self._places[seen.question.case.id, seen.repeat] = self._journal.append(seen)
+
+    def lines(self, ids: Iterable[str], repeats: int) -> Iterator[bytes]:
+        """These questions' observations as JSON, each first trial with the others inside it."""
+        for id_ in ids:
+            first, *others = (self._journal.line_at(*self._places[id_, n]) for n in range(repeats))
+            yield b'%s,"others":[%s]}' % (first[:-1], b",".join(others)) if others else first
+
+
+def _request(question: Question) -> str:
+    """A hash of all that the pipeline is told of a question."""
+    return fingerprint(question.case.id, question.case.question, question.case.context)

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 
 from ragci.contract import Chunk, Document
 from ragci.engine.dataset import Dataset
-from ragci.engine.evaluator import Configuration, Evaluator, Recorder
+from ragci.engine.evaluator import Configuration, Evaluator
+from ragci.engine.journal import Recorder
 from ragci.engine.sources import document_checksums, list_documents
 from ragci.model.case import Case
 from ragci.model.run import DocumentList, Probe, RunInfo
@@ -235,8 +236,10 @@ def _chosen_documents(dataset: Dataset, most: int, baseline: RunInfo | None) -> 
     leaders = set(islice(by_kind.values(), most // 3))
     ids = sorted((doc_id for _, doc_id in ranked), key=lambda doc_id: doc_id not in leaders)
     if baseline and dataset.scan and len(ids) > most:
-        today = list_documents(dataset.scan.doc_ids, dataset.scan.checksums)
-        added, _ = added_documents(baseline.documents, today)
+        added: set[str] = set()
+        if baseline.fingerprints.get("corpus") != dataset.scan.fingerprint:
+            today = list_documents(dataset.scan.doc_ids, dataset.scan.checksums)
+            added, _ = added_documents(baseline.documents, today)
         new = set(islice(filter(added.__contains__, ids), most // 10))
         probed = {probe.doc_id for probe in baseline.probes}
         ids.sort(key=lambda doc_id: (doc_id not in new, doc_id not in probed))

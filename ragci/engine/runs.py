@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from ragci.config.settings import Steps
 from ragci.engine.dataset import Dataset, make_dataset
-from ragci.engine.evaluator import Evaluator, Recorder
-from ragci.engine.journal import UNFINISHED, Journal
+from ragci.engine.evaluator import Evaluator
+from ragci.engine.journal import UNFINISHED, Journal, Recorder
 from ragci.engine.loading import load_configuration, load_scoring
 from ragci.engine.probes import probe
 from ragci.engine.project import Project

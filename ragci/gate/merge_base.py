@@ -212,8 +212,10 @@ class _Side:
         if branch_adapter is None:
             return self._project(typed), []
         arguments = [a for a in typed if key_of(a).partition(".")[0] != "adapter"]
-        if self._written(arguments).is_builtin:
-            parameters = ("adapter.index", "adapter.query")
+        if (written := self._written(arguments)).is_builtin:
+            parameters: tuple[str, ...] = ("adapter.index", "adapter.query")
+            if written.answers_by_model and "llm" not in map(key_of, typed):
+                parameters += ("llm.model",)
             arguments = [a for a in typed if not key_of(a).startswith(parameters)]
         project = self._project(arguments)
         withheld = [key_of(argument) for argument in typed if argument not in arguments]

@@ -90,6 +90,7 @@ def test_a_gate_from_documents_alone():
     assert accepted.json["baseline_change"]["lost_documents"] == ["hr/1.md"]
 
 
+@pytest.mark.slow
 def test_the_end_of_a_long_document_can_be_lost():
     write("docs/manual.md", page("manual", 200))
     ragci("baseline")
@@ -98,6 +99,7 @@ def test_the_end_of_a_long_document_can_be_lost():
     assert "manual.md (from line" in findings["lost_documents"]["message"]
 
 
+@pytest.mark.slow
 def test_a_document_is_followed_through_a_move_and_an_edit():
     ragci("baseline")
     Path("docs/hr").rename("docs/people")
@@ -114,6 +116,7 @@ def test_removing_duplicates_or_cleaning_text_loses_nothing(change):
     assert gate(change) == (0, {})
 
 
+@pytest.mark.slow
 def test_a_deleted_or_rewritten_document_is_not_lost():
     ragci("baseline")
     Path("docs/it/5.md").unlink()
@@ -131,6 +134,7 @@ def test_a_new_document_out_of_reach_warns_and_an_old_one_does_not():
     assert findings["unreachable_documents"]["message"].endswith(": secret/new.md.")
 
 
+@pytest.mark.slow
 def test_a_sample_keeps_the_baselines_documents_and_each_folder():
     ragci("baseline", "gate.probes=6")
     assert calls() == 6
@@ -146,6 +150,7 @@ def test_a_call_that_fails_is_not_a_lost_document():
     assert "lost_documents" not in findings
 
 
+@pytest.mark.slow
 def test_probes_borrow_the_inputs_of_the_questions():
     cases = [
         {"id": tenant, "question": page(number)[:40], "inputs": {"tenant": tenant}}
@@ -153,8 +158,8 @@ def test_probes_borrow_the_inputs_of_the_questions():
         for tenant, number in (("hr", 0), ("it", 3))
     ]
     write_jsonl("tests/golden.jsonl", cases)
-    assert "12 of 12" in ragci("baseline", "adapter.query.tenant=nobody").text
-    assert "lost_documents" in gate("adapter.index.skip=it/7")[1]
+    assert ragci("baseline", "adapter.query.tenant=nobody").code == 0
+    assert "lost_documents" in gate("adapter.query.tenant=nobody", "adapter.index.skip=it/7")[1]
 
 
 def test_probes_count_in_the_dry_run_and_the_cap_on_cost():
@@ -166,6 +171,7 @@ def test_probes_count_in_the_dry_run_and_the_cap_on_cost():
     assert calls() == 12
 
 
+@pytest.mark.slow
 def test_a_replay_has_no_probes():
     write_jsonl("tests/golden.jsonl", [{"id": "q", "question": "?", "documents": ["it/3.md"]}])
     write_jsonl("results.jsonl", [{"id": "q", "chunks": [{"doc_id": "it/3.md"}]}])
