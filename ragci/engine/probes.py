@@ -74,6 +74,12 @@ def planned_probes(configuration: Configuration) -> int:
     return len(_chosen_parts(configuration, None))
 
 
+def sample_probes(configuration: Configuration, most: int) -> list[Case]:
+    """A few questions, for a project that has none."""
+    parts = _chosen_parts(configuration, None)[:most]
+    return [Case(f"probe-{at}", part.questions[0][0]) for at, part in enumerate(parts)]
+
+
 def probe(
     evaluator: Evaluator,
     configuration: Configuration,

@@ -70,13 +70,15 @@ def summarise(run: Run, cluster: str, max_missing: float) -> Summary:
         (result.id, why) for result in results for why in result.unscored.values()
     )
     unlabelled = sum(map(is_unlabelled, results))
+    # Without questions, the probes are all that the run has.
+    failures = [bool(r.unscored) for r in results] or [probe.failed for probe in run.info.probes]
     return Summary(
         run_id=run.info.id,
         primary=primary,
         questions=len(results),
         failed=len({id_ for p in problems if p.kind == "pipeline" for id_ in p.ids}),
         trustworthy=(overall[primary].n > 0 or (unlabelled == len(results)))
-        and sum(bool(result.unscored) for result in results) <= max_missing * len(results) + 1e-9,
+        and sum(failures) <= max_missing * len(failures) + 1e-9,
         metrics=overall,
         slices=by_slice,
         problems=problems,

@@ -33,6 +33,7 @@ from ragci.adapters.pipeline import constructor
 from ragci.config.settings import Node, Steps, flatten
 from ragci.engine.evaluator import Configuration, Evaluator
 from ragci.engine.loading import load_scoring
+from ragci.engine.probes import sample_probes
 from ragci.engine.project import Project
 from ragci.engine.provenance import named_files
 from ragci.engine.questions import question_key
@@ -53,7 +54,7 @@ from ragci.report.console import QuietConsole
 
 INSTEAD = "Compare with a recorded baseline instead, with gate.baseline_ref."
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".jar", ".sh", ".rb", ".php", ".dll")
-_SAMPLED_QUESTIONS = 50
+_SAMPLED_QUESTIONS, _SAMPLED_PROBES = 50, 5
 
 
 class Job(Record, frozen=True, kw_only=True):
@@ -338,7 +339,10 @@ class _Side:
             (self._root.folder / corpus).resolve() if corpus else None,
             started_at,
         )
-        traces = (seen.trace for seen in islice(stored.observations(), _SAMPLED_QUESTIONS))
+        traces = [seen.trace for seen in islice(stored.observations(), _SAMPLED_QUESTIONS)]
+        if not traces:
+            cases = sample_probes(source.configuration, _SAMPLED_PROBES)
+            traces = [trace for _, trace in source.evaluator.ask(source.configuration, cases)]
         chunks = (c for t in traces if t.whole_retrieval for c in t.whole_retrieval.all_chunks)
         return [
             name.removeprefix(f"{self._copy}/").removeprefix(f"{self._top}/")

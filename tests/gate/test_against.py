@@ -345,3 +345,18 @@ def test_a_model_service_and_a_cache_beside_the_documents_are_no_shared_index(mo
     with serving(lambda request: (200, {})) as server:
         monkeypatch.setenv("SERVICE", server.url)
         assert gate().code == 0
+
+
+@pytest.mark.slow
+def test_a_shared_index_is_noticed_with_probes_alone():
+    texts = {f"valve{n}.md": f"Valve {n} opens at dawn." for n in range(6)}
+    for name, text in texts.items():
+        write(f"docs/{name}", text)
+    write("data/store.json", json.dumps({text[6]: text for text in texts.values()}))
+    write("rag.py", READS_AN_INDEX)
+    write("ragci.yaml", "adapter: {file: rag.py}\ncorpus: {path: docs}")
+    Path("tests/golden.jsonl").unlink()
+    commit()
+    git("branch", "--force", "main")
+    write("ingest.py", "CHUNK_SIZE = 8")
+    assert gate("format=json").json["findings"][0]["kind"] == "shared_index"

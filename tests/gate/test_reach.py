@@ -148,6 +148,7 @@ def test_a_call_that_fails_is_not_a_lost_document():
     code, findings = gate("adapter.query.fail=.")
     assert code == 2
     assert "lost_documents" not in findings
+    assert ragci("run", "adapter.query.fail=.").code == 2
 
 
 @pytest.mark.slow
