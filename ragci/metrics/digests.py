@@ -28,17 +28,17 @@ _IN_EXTRA = (*PIPELINE_INPUTS, "accepted_answers", "must_contain", "must_not_con
 
 
 def label_digests(case: Case) -> dict[str, str]:
-    values = {name: getattr(case, name) for name in _FIELDS}
-    values["history"] = [Turn(turn.role, turn.content) for turn in case.history]
-    values["extra"] = {name: v for name, v in case.extra.items() if name != FINGERPRINTS}
-    values["extra"] |= {name: to_builtins(values[name]) for name in _IN_EXTRA if values[name]}
+    values = {name: value for name in _FIELDS if (value := getattr(case, name))}
+    if values:
+        values["history"] = [Turn(turn.role, turn.content) for turn in case.history]
+        values["extra"] = {name: v for name, v in case.extra.items() if name != FINGERPRINTS}
+        values["extra"] |= {n: to_builtins(values[n]) for n in _IN_EXTRA if values.get(n)}
     if graded := [p for p in case.required_passages if 0 < p.grade != 1]:
         values["grades"] = sorted((_identity(p), p.grade * 1.0) for p in graded)
-    values["alternatives"] = sorted(
-        (_identity(p), sorted(map(_identity, p.alternatives)))
-        for p in case.required_passages
-        if p.alternatives and p.grade > 0
-    )
+    if open_ended := [p for p in case.required_passages if p.alternatives and p.grade > 0]:
+        values["alternatives"] = sorted(
+            (_identity(p), sorted(map(_identity, p.alternatives))) for p in open_ended
+        )
     return {name: _digest(value) for name, value in values.items() if value}
 
 

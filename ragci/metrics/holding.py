@@ -70,7 +70,7 @@ class Search:
     def _in_document(self, at: int) -> list[Held]:
         raise NotImplementedError
 
-    @cached_property
+    @property
     def _needle(self) -> tuple[FoldedText, Span]:
         """The text that tells this passage from any other, and where the passage is in it."""
         return self._passage, (0, len(self._passage.text))
@@ -142,6 +142,8 @@ class Search:
     def _held_text(self, chunk: Chunk) -> list[Held]:
         needle, (start, end) = self._needle
         size = end - start
+        if len(needle.text) == size == self._chars:
+            return _shared_text(needle.text, chunk.text)
         return [
             Held(
                 (max(held.start, start) - start) * self._chars // size,
@@ -230,6 +232,7 @@ class SearchWithoutCorpus(Search):
     def __init__(self, target: Target, chunks: Sequence[Chunk], names: DocumentNames) -> None:
         super().__init__(target, chunks)
         self._names, self._home = names, target.passage.doc_id
+        self._has_copies = _is_a_statement(self._passage)
 
     def _in_document(self, at: int) -> list[Held]:
         return [Held(0, 0, 0)] if self._chunks[at].doc_id == self._home else []
@@ -245,13 +248,7 @@ class SearchWithoutCorpus(Search):
         return self._as_a_copy(chunk)
 
     def _as_a_copy(self, chunk: Chunk) -> list[Held]:
-        """No sentence is known around a short passage, so it must be one itself."""
-        wanted = self._passage.letters
-        if stands_alone(wanted) or (
-            is_convincing(wanted) and _SENTENCE_END.search(self._passage.text[-5:])
-        ):
-            return super()._as_a_copy(chunk)
-        return []
+        return super()._as_a_copy(chunk) if self._has_copies else []
 
     def _by_offsets_or_text(self, chunk: Chunk) -> list[Held]:
         """Offsets count only as far as the two texts bear them out."""
@@ -274,6 +271,14 @@ class SearchWithoutCorpus(Search):
 
     def _letters_before(self, offset: int) -> int:
         return self._passage.letters_before(min(offset, len(self._passage.text)))
+
+
+def _is_a_statement(passage: FoldedText) -> bool:
+    """Whether it has true copies even where no sentence around it is known."""
+    wanted = passage.letters
+    return stands_alone(wanted) or bool(
+        is_convincing(wanted) and _SENTENCE_END.search(passage.text[-5:])
+    )
 
 
 @lru_cache(4096)

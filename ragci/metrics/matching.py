@@ -40,7 +40,8 @@ class Matcher:
         if located:
             is_respelt = names != [each.doc_id for each in located]
         else:
-            is_respelt = any(self._same(name) not in (name, None) for name in names if name)
+            unknown = [name for name in names if name not in self._names.doc_ids]
+            is_respelt = any(self._same(name) for name in unknown if name)
         if is_respelt and (respelt := self._with_known_ids(trace)) != trace:
             return self.observe(question, respelt)
         if trace.retrieval is None or question.stale or not targets:
@@ -58,7 +59,7 @@ class Matcher:
                 near_miss = any(search.was_rewritten() for search in searches)
         pieces.sort(key=lambda piece: piece.rank)
         match = Match(
-            chunk_chars=tuple([each.chars for each in located] if located else map(_chars, chunks)),
+            chunk_chars=tuple([each.chars for each in located] if located else _lengths(chunks)),
             target_chars=tuple([target.chars for target in targets]),
             pieces=tuple(pieces),
             impossible=None if pieces or locator else _lacking(targets, chunks),
@@ -116,12 +117,15 @@ class Matcher:
         }
 
 
-def _chars(chunk: Chunk) -> int:
+def _lengths(chunks: Sequence[Chunk]) -> list[int]:
     """Without a corpus, plausible offsets give a chunk's length before it was cleaned."""
-    size, start, end = len(chunk.text), chunk.char_start, chunk.char_end
-    if start is None or end is None:
-        return size
-    return end - start if not size or size < 2 * (end - start) < 4 * size else size
+    lengths = []
+    for chunk in chunks:
+        size, start, end = len(chunk.text), chunk.char_start, chunk.char_end
+        if start is not None and end is not None and end - start != size:
+            size = end - start if not size or size < 2 * (end - start) < 4 * size else size
+        lengths.append(size)
+    return lengths
 
 
 def _compact(question: Question, chunks: Sequence[Chunk]) -> Question:

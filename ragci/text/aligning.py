@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from itertools import combinations
 from typing import NamedTuple
 
-from ragci.text.folding import BLANK, FoldedText, Span, letters, letters_as_written
+from ragci.text.folding import BLANK, FoldedText, Span, letters, letters_as_written, without_markup
 from ragci.text.tokens import is_unspaced
 
 # Fewer bytes of letters than this, about three English words or five Chinese characters, are
@@ -324,7 +324,9 @@ class Aligner:
         source, chunk, step = self._source, self._chunk, 1 if forwards else -1
         gap, chunk_gap = source.gap_at(in_source), chunk.gap_at(in_chunk)
         has_markup = BLANK in source.shown[slice(*gap)]
-        marks = chunk.text[slice(*chunk_gap)] if has_markup else chunk.marks_at(in_chunk)
+        marks = chunk.text[slice(*chunk_gap)]
+        if not has_markup:
+            marks = without_markup(re.sub("<[^<>]+>", "", marks)).replace(BLANK, "")
         if 0 < in_chunk < len(chunk.letters):
             if not 0 < in_source < len(source.letters):
                 return gap[::step][1], chunk_gap[::step][0] + step * min(
