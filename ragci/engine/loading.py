@@ -37,6 +37,13 @@ def load_configuration(
     guards = _answer_guards(project, pipeline, dataset) if gated else []
     scoring = load_scoring(project, has_retrieval, guards=guards)
     configuration = Configuration(project, pipeline, dataset, scoring)
+    is_unanchored = not has_retrieval and dataset.corpus is not None and project.primary_is_default
+    if is_unanchored and not pipeline.can_answer:
+        raise InputError(
+            "No question has a passage, and the adapter has no answer(query, trace, config), so "
+            "nothing can be scored. Run `ragci golden anchor golden.propose=true` to have "
+            "passages proposed, and then `ragci golden review`."
+        )
     if not only_compared or not pipeline.can_retrieve or scoring.needs_answers:
         configuration.check()
     require_read(project, [pipeline])

@@ -13,8 +13,10 @@ from ragci.gate.origin import STRICTER
 from ragci.gate.pairing import Pairing
 from ragci.gate.pool import label_table
 from ragci.gate.records import BaselineChange, Decision, Diff, MovedMean, ScoreChange, has_moved
+from ragci.golden.records import origin_of
 from ragci.metrics.answers import ANSWER_RATE
 from ragci.metrics.digests import is_unlabelled
+from ragci.model.golden_file import read_cases
 from ragci.model.run import Run
 from ragci.report.metric_words import MetricWords
 from ragci.report.summary import calibration_notes, problem_paragraphs, variation_note
@@ -182,16 +184,22 @@ def next_step(project: Project, run: Run) -> list[Block]:
             "Next, to test quality, put questions and their answers into a sheet, and ragci "
             "proposes their passages: `ragci golden import golden.source=questions.csv`"
         )
-    elif labelled < _ENOUGH_QUESTIONS:
+    elif labelled < _ENOUGH_QUESTIONS and not _has_traffic(project):
         text = (
             f"Next, since {count(labelled, 'question')} can show only a large drop, add some from "
             "a log of real ones: `ragci golden import golden.source=questions.log`"
         )
     elif not (has_ci or gate.baseline_ref or gate.against):
-        text = "Next, gate every merge request: `ragci init init.ci=gitlab`, or init.ci=github."
+        host = "github" if (project.root.repository / ".github").is_dir() else "gitlab"
+        text = f"Next, gate every change in CI, on GitLab or GitHub: `ragci init init.ci={host}`"
     else:
         return []
     return [Paragraph(text, text_only=True)]
+
+
+def _has_traffic(project: Project) -> bool:
+    path = project.root / project.settings.golden.path
+    return path.is_file() and any(origin_of(case) == "production" for case in read_cases(path))
 
 
 def _unscored(decision: Decision) -> list[Block]:

@@ -99,7 +99,9 @@ def _next_steps(project: Project, result: Reviewed, unquoted: int, applied: bool
     if result.to_review:
         return [Paragraph(f"{tally} Next:"), Commands([review, f"{review} report=html"])]
     if result.accepted or result.rejected:
-        return [Paragraph(f"{tally} Next:"), Commands([command_line(project, "golden check")])]
+        # A question is gated only once the baseline has it.
+        step = "baseline" if project.has_pipeline else "golden check"
+        return [Paragraph(f"{tally} Next:"), Commands([command_line(project, step)])]
     if unquoted:
         advice = f"To find a passage for {count(unquoted, 'question')} that lack one:"
     elif result.questions and golden.source is None and not applied:

@@ -1,7 +1,7 @@
 """Finds a repository's documents among its code, for `ragci init`."""
 
-import glob
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
@@ -67,14 +67,18 @@ def find_documents(root: Root) -> Documents | None:
             continue
         if file.suffix.lower() not in READERS:
             # Otherwise every run would warn that they were skipped.
-            exclude.add(f"*{glob.escape(file.suffix)}" if file.suffix else _pattern(file, path))
+            exclude.add(f"*{_escaped(file.suffix)}" if file.suffix else _pattern(file, path))
         elif is_for_tools(file.name.lower()) or (file.parent == _TOP and file not in places):
             exclude.add(_pattern(file, path))
     return Documents(str(path), include, sorted(exclude))
 
 
 def _pattern(file: PurePosixPath, corpus: PurePosixPath) -> str:
-    return f"/{glob.escape(str(file.relative_to(corpus)))}"
+    return f"/{_escaped(str(file.relative_to(corpus)))}"
+
+
+def _escaped(name: str) -> str:
+    return re.sub(r"[][*?\\]", r"\\\g<0>", name)
 
 
 def _walk(top: Path) -> tuple[list[PurePosixPath], list[PurePosixPath]]:
@@ -98,7 +102,10 @@ def _places(files: list[PurePosixPath]) -> dict[PurePosixPath, PurePosixPath]:
     if usual := [file for file in documents if file.is_relative_to(_USUAL_CORPUS)]:
         return dict.fromkeys(usual, _USUAL_CORPUS)
     held = Counter(folder for file in documents for folder in file.parents)
-    code = Counter(folder for file in files if file.suffix in _CODE for folder in file.parents)
+    programs = [file for file in files if file.suffix in _CODE]
+    code = Counter(folder for file in programs for folder in file.parents)
+    # These hold more programs than documents themselves, whatever lies below them.
+    packages = Counter(file.parent for file in programs) - Counter(f.parent for f in documents)
     places = {}
     for file in documents:
         folders = file.parents[-2::-1]
@@ -106,8 +113,9 @@ def _places(files: list[PurePosixPath]) -> dict[PurePosixPath, PurePosixPath]:
             name = folder.name.lower()
             if name in _FOR_CODE or name.endswith(".egg-info"):
                 break
-            # A folder that only leads to another one is no narrower than it.
-            if name in _FOR_DOCUMENTS or held[folder] > max(code[folder], held[inner]):
+            # A folder that only leads to another one is passed over for it.
+            is_mostly_documents = held[folder] > max(code[folder], held[inner])
+            if name in _FOR_DOCUMENTS or (is_mostly_documents and folder not in packages):
                 places[file] = folder
                 break
     loose = [file for file in documents if file.parent == _TOP]

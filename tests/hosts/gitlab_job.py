@@ -4,15 +4,18 @@ import os
 import re
 import shutil
 import subprocess
+from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
 
 from tests.hosts.repository import checkout, path_with
-from tests.support import ROOT
+from tests.support import ROOT, ragci
 
 TEMPLATE = ROOT / "templates/gitlab.yml"
+# Stands in for ragci, and prints its arguments.
+ECHO = r"""ragci() { printf 'argument:%s\0' "$@"; }"""
 
 
 @dataclass
@@ -30,7 +33,12 @@ class Job:
 
 
 def run_job(server, branch, job="ragci", variables=None, path="team/rag", template=None, **inputs):
-    """Every branch but `main` has a merge request to `main` of team/rag."""
+    """Every branch but `main` has a merge request to `main` of team/rag.
+
+    Unless there is a `setup`, the job's last ragci command runs in this process, which is quick.
+    """
+    is_in_process = "setup" not in inputs
+    inputs = {"setup": ECHO} | inputs
     text = template or TEMPLATE.read_text(encoding="utf-8")
     spec, jobs = yaml.safe_load_all(text)
     inputs = {name: i["default"] for name, i in spec["spec"]["inputs"].items()} | inputs
@@ -69,7 +77,13 @@ def run_job(server, branch, job="ragci", variables=None, path="team/rag", templa
         encoding="utf-8",
         timeout=300,
     )
-    print(done.stdout)
+    code, log = done.returncode, done.stdout
+    if is_in_process and code == 0:
+        _version, *arguments = re.findall(r"argument:([^\0]*)\0", log)
+        with chdir(folder / inputs["directory"]):
+            result = ragci(*arguments)
+        code, log = result.code, result.err + result.out
+    print(log)
     found = [p for pattern in spec["artifacts"]["paths"] for p in folder.glob(filled(pattern))]
     files = [f for p in found for f in [p, *p.rglob("*")] if f.is_file()]
-    return Job(done.returncode, done.stdout, folder, [f.relative_to(folder) for f in files])
+    return Job(code, log, folder, [f.relative_to(folder) for f in files])

@@ -143,18 +143,22 @@ def test_a_regression_fails_though_the_branch_rewrote_its_baseline(job):
 
 
 @slow
-@pytest.mark.parametrize(("choice", "level"), [("warn", "::warning"), ("fail", "::error")])
-def test_exit_2_warns_or_fails(job, choice, level):
-    green = job.run(directory="rag", baseline="none.json", on_untrustworthy=choice, comment="false")
-    assert (green, job.outputs["verdict"]) == (choice == "warn", "untrustworthy")
+@pytest.mark.parametrize(
+    ("inputs", "level"), [({}, "::error"), ({"on_untrustworthy": "warn"}, "::warning")]
+)
+def test_exit_2_fails_unless_told_to_warn(job, inputs, level):
+    configure(fail=range(QUESTIONS), more="runner: {retries: 0}")
+    assert job.run(directory="rag", comment="false", **inputs) == bool(inputs)
+    assert job.outputs["verdict"] == "untrustworthy"
     assert level in job.log and not job.host.comments
 
 
 @slow
-def test_a_pipeline_that_only_raises_fails(job):
-    configure(fail=range(QUESTIONS))
-    assert not job.run(directory="rag")
-    assert job.outputs["verdict"] == "regression"
+def test_a_warning_does_not_fail_the_job(job):
+    configure(miss=range(3))
+    assert job.run(directory="rag", comment="false")
+    assert (job.outputs["verdict"], job.outputs["exit-code"]) == ("inconclusive", "3")
+    assert "::warning" in job.log
 
 
 @slow

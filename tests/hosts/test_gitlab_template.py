@@ -106,20 +106,20 @@ def test_exit_1_is_red_and_the_note_follows_the_fix(project):
     assert "REGRESSION" not in project.note
 
 
-def test_exit_2_is_yellow(project):
-    golden = Path("tests/golden.jsonl")
-    write(golden, "\n".join(golden.read_text(encoding="utf-8").splitlines()[10:]))
+def test_a_warning_is_yellow(project):
+    configure(miss=range(3))
     assert project.pipeline() == "yellow"
-    assert "UNTRUSTWORTHY" in project.note
+    assert "INCONCLUSIVE" in project.note
 
 
-def test_a_pipeline_that_only_raises_is_red(project):
-    configure(fail=range(QUESTIONS))
+def test_exit_2_is_red(project):
+    configure(fail=range(QUESTIONS), more="runner: {retries: 0}")
     assert project.pipeline() == "red"
+    assert "FAIL 2" in project.log
     assert "the index is down" in project.note
 
 
-@pytest.mark.parametrize("inputs", [{"setup": "sh -c 'exit 2'\ntrue"}, {"install": "./absent"}])
+@pytest.mark.parametrize("inputs", [{"setup": "sh -c 'exit 3'\ntrue"}, {"install": "./absent"}])
 def test_a_failed_install_is_red(project, inputs):
     project.inputs(**inputs)
     assert project.pipeline() == "red"
@@ -144,8 +144,9 @@ def test_a_fork_cannot_rewrite_the_baseline_or_the_rule(project):
 
 def test_an_intended_drop_is_accepted_by_the_manual_job(project):
     reason = "Cheaper, by [a lot]: it's 50% = fine"
+    described = f"--variable=CI_MERGE_REQUEST_DESCRIPTION=ragci-reason: {reason}"
     configure(miss=DROP)
-    assert project.pipeline("ragci-accept", f"--variable=RAGCI_REASON={reason}") == "green"
+    assert project.pipeline("ragci-accept", described) == "green"
     for name in ("baseline.json", "baseline.acceptance.json"):
         shutil.copy(project.artifact(name), ".ragci")
     assert reason in Path(".ragci/baseline.acceptance.json").read_text(encoding="utf-8")

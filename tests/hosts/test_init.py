@@ -107,9 +107,18 @@ def test_the_advice_fits_the_projects_stages_and_includes():
     assert "include:" not in done.out
 
 
-def test_an_older_copy_of_the_template_is_pointed_out():
-    write(".gitlab/ragci.yml", "old: {}")
-    assert ".gitlab/ragci.yml is not this version's" in warnings()
+@pytest.mark.parametrize(
+    ("host", "copy"),
+    [("gitlab", ".gitlab/ragci.yml"), ("github", ".github/actions/ragci/action.yml")],
+)
+def test_an_older_copy_of_the_template_can_be_renewed_as_told(host, copy):
+    warnings(host=host)
+    write(copy, "old: {}")
+    assert f"delete it and run `ragci init init.ci={host}`" in ragci("init").text
+    Path(copy).unlink()
+    done = ragci("init", f"init.ci={host}", f"init.source={SOURCE}.1")
+    assert "not this version's" not in done.text
+    assert f"set `install` to: {SOURCE}.1" in done.text
 
 
 @pytest.mark.parametrize("source", ["git+file:///src/ragci@abc", "/src/ragci", "../ragci"])

@@ -7,12 +7,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.hosts.gitlab_job import run_job
+from tests.hosts.gitlab_job import ECHO, run_job
 from tests.hosts.repository import checkout, git
 from tests.support import ROOT
-
-# Stands in for ragci, and prints its arguments.
-ECHO = 'ragci() { echo "$@"; }'
 
 
 def output(*arguments, cwd):

@@ -31,8 +31,8 @@ def ranking(misses, comment=""):
         "ranking.py",
         f"""
         def rank(query, chunks):{comment}
-            gadget = query.split()[-1]
-            wanted = int(gadget.removeprefix("gadget")) >= {misses}
+            gadget = next(word for word in query.split() if word.startswith("gadget"))
+            wanted = "lasts" in query or int(gadget.removeprefix("gadget")) >= {misses}
             return sorted(chunks, key=lambda c: (gadget in c["text"].split()) != wanted)[:5]
         """,
     )
@@ -108,10 +108,10 @@ def test_a_month(team):
     team.start("better")
     ranking(misses=0)
     code, said = team.check("better")
-    assert code == 0
+    assert code == 3
     assert "ragci baseline" in said
-    ragci("baseline")
-    push("better")
+    run_job(team.server, "better", "ragci-baseline").download(Path())
+    assert team.check("better")[0] == 0
     team.merge("better")
     git("checkout", "readme")
     code, said = team.check("readme")
@@ -155,13 +155,13 @@ def test_a_month(team):
     assert said.startswith("PASS")
     team.merge("rename")
 
-    for misses, expected in ((15, 0), (18, 0), (21, 1)):
+    for misses, expected in ((15, 3), (18, 3), (21, 1)):
         team.start(branch := f"decay-{misses}")
         ranking(misses)
         ragci("baseline")
         code, said = team.check(branch)
         assert code == expected
-        if code == 0:
+        if code == 3:
             team.merge(branch)
     assert said.startswith("REGRESSION: Don't merge, as small drops have added up")
 

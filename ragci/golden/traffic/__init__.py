@@ -176,6 +176,8 @@ def _log(path: Path, question: str | None) -> Log:
 
 
 def _log_sign(path: Path, settings: Settings, is_sampled: bool) -> str | None:
+    if files.suffix_of(path) == ".log":
+        return "its name"
     with suppress(InputError, BadRowError, RecursionError):
         if files.suffix_of(path) in _SUFFIXES:
             return _log(path, settings.golden.columns.question).sign(is_sampled)
