@@ -93,7 +93,8 @@ spec:
       ragci_deepen() { git fetch --quiet --no-tags "$1" origin "$(git rev-parse HEAD)" || exit 70; }
       if [ -n "${CI_MERGE_REQUEST_IID:-}" ]; then
         ragci_branch=${CI_MERGE_REQUEST_TARGET_BRANCH_NAME:?is not set}
-        ragci_ref=target/$ragci_branch ragci_against=target/$ragci_branch ragci_remote=origin
+        # The commands that a report suggests name this ref, so it is one that an author has too.
+        ragci_ref=origin/$ragci_branch ragci_against=origin/$ragci_branch ragci_remote=origin
         if [ "${CI_MERGE_REQUEST_PROJECT_PATH:-}" != "${CI_PROJECT_PATH:-}" ]; then
           # In a fork, `origin` holds the author's own copy of the target branch.
           ragci_remote=${CI_REPOSITORY_URL:?is not set}

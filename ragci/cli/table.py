@@ -23,8 +23,8 @@ COMMANDS = {
     ),
     "init": CommandInfo(
         "hosts.init",
-        "Write a working project to start from. Overwrites nothing.",
-        ("", "init.ci=gitlab"),
+        "Write a project for the documents here, or a sample. Overwrites nothing.",
+        ("", "corpus.path=docs", "init.ci=gitlab"),
         ("init",),
     ),
     "run": CommandInfo(

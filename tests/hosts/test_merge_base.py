@@ -48,7 +48,7 @@ def server():
 def on_gitlab(server, branch, **options):
     job = run_job(server, branch, setup=ECHO, **options)
     assert job.code == 0
-    return job.folder, "target/main"
+    return job.folder, "origin/main"
 
 
 def on_github(server, branch):

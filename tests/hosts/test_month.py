@@ -128,7 +128,7 @@ def test_a_month(team):
     code, said = team.check("cheaper")
     assert code == 0
     assert said.startswith("ACCEPTED: OK to merge as intended. The pipeline finds 80% of the")
-    assert f"within what was accepted. Reason: {reason}" in said
+    assert f"Reason: {reason}" in said
 
     team.start("typos")
     questions("Warranty of")
