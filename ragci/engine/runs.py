@@ -37,7 +37,7 @@ class LiveRun:
     """A run that the pipeline is yet to make. Building it checks all that can be checked first."""
 
     def __init__(self, project: Project, probes: bool = True) -> None:
-        self._probes = probes
+        self.asks_probes = probes
         self._project, self.configuration = project, load_configuration(project, gated=True)
         self.evaluator = Evaluator(project.settings.runner)
         self.scoring, self.metrics = self.configuration.scoring, self.configuration.scoring.metrics
@@ -76,7 +76,7 @@ class LiveRun:
                     advance()
         ids = [question.case.id for question in self.questions if question.case.id in results]
         warnings = tuple(evaluator.warnings(configuration))
-        reach = probe(evaluator, configuration, baseline, recorder) if self._probes else ()
+        reach = probe(evaluator, configuration, baseline, recorder) if self.asks_probes else ()
         info = replace(
             with_sources(info, configuration),
             warnings=warnings,

@@ -16,7 +16,7 @@ from ragci.metrics.digests import chunk_chars_of, digests_of, sizes_of
 from ragci.metrics.retrieval import found_ranks
 from ragci.model.case import Case
 from ragci.model.protocols import Scorer
-from ragci.model.run import Explained, Metric, Result, Score, Unscored
+from ragci.model.run import COMMON_SCORES, Explained, Metric, Result, Score, Unscored
 from ragci.model.trace import Observation
 from ragci.record import fingerprint
 from ragci.text.wording import shortened
@@ -102,7 +102,7 @@ class Scoring:
         explanations: dict[str, str] = {}
         for name, score in self._scores(observation).items():
             if type(score) is float:
-                values[name] = score
+                values[name] = COMMON_SCORES.get(score, score)
             elif isinstance(score, Unscored):
                 unscored[name] = score
             elif isinstance(score, Explained):

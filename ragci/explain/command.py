@@ -15,7 +15,7 @@ from ragci.errors import InputError
 from ragci.explain.experiments import MOST_CALLS, Experiments, Inquiry
 from ragci.explain.fixes import cause_groups
 from ragci.explain.words import Explanation, FailingQuestion, explain_view
-from ragci.gate.causes import ABSENT, OF_RIGHT_ANSWERS, failures, named, yardsticks
+from ragci.gate.causes import ABSENT, OF_RIGHT_ANSWERS, Cause, failures, named, yardsticks
 from ragci.gate.run import planned_run, run_file
 from ragci.metrics.answers import ANSWER_RATE
 from ragci.metrics.catalog import builtin_scorers
@@ -40,8 +40,7 @@ def execute(project: Project) -> Outcome:
         experiments.conduct(inquiries)
         top_k = experiments.top_k
     for inquiry in inquiries:
-        if inquiry.diagnosis.cause in ABSENT and not inquiry.untold:
-            inquiry.untold = "why the passage is missing: the pipeline wasn't asked again"
+        inquiry.untold = inquiry.untold or _untold(inquiry)
     names = [metric.name for metric in yardsticks(stored.run.info.metrics)]
     checked = [
         r for r in stored.run.results if any(n in r.scores or n in r.unscored for n in names)
@@ -99,6 +98,19 @@ def _sources(project: Project) -> tuple[LiveRun | SavedRun, LiveRun | None]:
     if not live.dataset.has_labels and not project.settings.judge:
         raise InputError(_NO_LABELS.format(project.settings.golden.path))
     return live, live
+
+
+def _untold(inquiry: Inquiry) -> str:
+    """What is left open where no experiment was made."""
+    cause, seen = inquiry.diagnosis.cause, inquiry.seen
+    if cause in ABSENT:
+        return "why the passage is missing: the pipeline wasn't asked again"
+    if cause in (Cause.ANSWER_WRONG, Cause.DECLINED) and not (
+        seen.match or inquiry.case.unanswerable
+    ):
+        lacking = "chunks" if seen.question.targets else "labelled passages"
+        return f"whether retrieval is the cause: there are no {lacking}"
+    return ""
 
 
 def _answer_scoring(project: Project, known: Sequence[str]) -> Scoring:

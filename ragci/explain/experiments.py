@@ -110,6 +110,8 @@ class Experiments:
         current = [i for i in inquiries if keys.get(i.case.id) == i.seen.question.key]
         for inquiry in having(Cause.ANCHOR_STALE):
             self._look_in_corpus(inquiry)
+        for inquiry in having(*ABSENT):
+            self._look_among_the_uncited(inquiry)
         self._give_the_passages(
             [
                 inquiry
@@ -128,6 +130,12 @@ class Experiments:
         is_gone = any(ids and not any(doc_id in self._texts for doc_id in ids) for ids in homes)
         cause = Cause.NOT_INDEXED if is_gone else Cause.LABEL_DOUBTFUL
         inquiry.conclude(cause, inquiry.diagnosis.detail)
+
+    def _look_among_the_uncited(self, inquiry: Inquiry) -> None:
+        """With `metrics.steps=cited`, a passage that was retrieved may still not count."""
+        is_cited = self._configuration.project.settings.metrics.steps == "cited"
+        if is_cited and self._first_rank(inquiry.case, inquiry.target, _all_chunks(inquiry.seen)):
+            inquiry.conclude(Cause.ANSWER_WRONG, "it was retrieved, but the answer doesn't cite it")
 
     def _give_the_passages(self, inquiries: Sequence[Inquiry]) -> None:
         """Where the answer is still wrong with the labelled passages, retrieval isn't the cause."""
@@ -158,12 +166,11 @@ class Experiments:
             metric = inquiry.failure.metric
             if (score := result.scores.get(metric.name)) is None:
                 inquiry.untold = f"{untold}: that answer got no score"
-            elif not fails(result, metric):
-                inquiry.best, inquiry.is_right_with_passage = score, True
-            else:
-                cause = why_answer_fails(metric, result).cause
+            elif fails(result, metric):
                 detail = f"given the labelled passage, {metric.name} is still {number(score)}"
-                inquiry.diagnosis = Diagnosis(cause, detail)
+                inquiry.diagnosis = Diagnosis(why_answer_fails(metric, result).cause, detail)
+            else:
+                inquiry.best, inquiry.is_right_with_passage = score, True
 
     def _ask_for_more(self, inquiries: Sequence[Inquiry]) -> None:
         """A passage that a longer list holds is ranked too low."""
@@ -238,7 +245,7 @@ class Experiments:
         for inquiry in inquiries:
             query = self._as_chunk(inquiry.target, 0).text.strip()[:_QUERY_CHARS]
             if self._was_returned(inquiry):
-                self._blame_wording(inquiry, "another question finds it")
+                self._blame_wording(inquiry, "another search finds it")
             elif not self._configuration.takes_any_question:
                 inquiry.untold = f"{untold}: recorded results can't be asked anything new"
             elif not query:

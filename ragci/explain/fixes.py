@@ -85,6 +85,8 @@ def _fix(cause: Cause, members: Sequence[Inquiry], settings: Settings) -> str:
             return "What came back may be right too. Rate it with `ragci golden pool`."
         case Cause.DECLINED:
             return "Loosen the prompt's or the threshold's rule for declining."
+        case Cause.ANSWER_WRONG if any(inquiry.untold for inquiry in members):
+            return "Read what came back: if it holds the answer, change the prompt or the model."
         case Cause.ANSWER_WRONG:
             return "Change the prompt or the model that answers; better retrieval won't help."
         case Cause.SCORED_LOWER:

@@ -148,7 +148,9 @@ def planned_run(project: Project, source: LiveRun | SavedRun) -> Outcome:
     if calls and cost:
         lines.insert(0, "This assumes answers of a usual length, and none of them in the log.")
     title = f"{count(calls, 'question')} would be put to the pipeline"
-    probes = planned_probes(source.configuration) if isinstance(source, LiveRun) else 0
+    probes = 0
+    if isinstance(source, LiveRun) and source.asks_probes:
+        probes = planned_probes(source.configuration)
     if probes:
         title += f", and probes of {count(probes, 'part')} of the corpus at about one call each"
     fields = {"evaluations": calls, "probes": probes, "metric_names": names}

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ragci.io.files import STATE_DIR, Root, open_text, read_text, replacing
 from ragci.io.secrets import masked_json
 from ragci.model.formats import Format, Json, array_lines
-from ragci.model.run import ChunkPlace, Failure, Result, Run, RunInfo, Unscored
+from ragci.model.run import COMMON_SCORES, ChunkPlace, Failure, Result, Run, RunInfo, Unscored
 from ragci.model.run_file import sizes_in
 from ragci.model.trace import ChunkText
 from ragci.record import SparseRecord, fingerprint
@@ -113,7 +113,7 @@ def parse_baseline(text: str, where: str) -> Run:
     results: dict[str, Result] = {}
     for row in body.questions:
         pairs = zip(names, row.scores, strict=False)
-        scores = {name: score for name, score in pairs if score is not None}
+        scores = {name: COMMON_SCORES.get(s, s) for name, s in pairs if s is not None}
         in_range = all(0 <= scores.get(name, 0) <= 1 + 1e-9 for name in shares)
         if row.id in results or len(row.scores) != len(names) or not in_range:
             problem = "is listed twice" if row.id in results else "has impossible scores"

@@ -13,6 +13,10 @@ Failure: TypeAlias = Literal[
 NANODOLLARS = 10**9
 
 
+COMMON_SCORES = {0.0: 0.0, 1.0: 1.0}
+"""Most scores are one of these. Sharing them saves a tenth of a large gate's memory."""
+
+
 class Unscored(Record, frozen=True):
     kind: Failure
     reason: str

@@ -11,11 +11,13 @@ from tests.benchmarks.timing import cost_of, medians
 from tests.support import PROGRAM, write, write_jsonl
 
 TEXT = "A sentence that stands in for a chunk."
+OTHER = "Other words, which no question needs. "
 ADAPTER = f"""
 def retrieve(query, index, config):
     number = int(query.split()[-1])
-    first = number + 1 if config["broken"] and number % 5 == 0 else number
-    text = {TEXT!r} * 10
+    is_missed = config["broken"] and number % 5 == 0
+    first = number + 1 if is_missed else number
+    text = ({OTHER!r} if is_missed else {TEXT!r}) * 10
     return [
         dict(text=text, doc_id=f"d{{first + rank}}", char_start=0, char_end=len(text))
         for rank in range(10)
@@ -30,6 +32,7 @@ BROKEN = ["gate", "adapter.query.broken=true"]
 ROWS = {
     "`gate`, nothing changed": ["gate"],
     "`gate`, a fifth of the questions worse": BROKEN,
+    "The same with `report=html`": [*BROKEN, "report=html"],
     "The same with all five reports": [*BROKEN, "report=[markdown,junit,metrics,json,html]"],
     "`diff`": ["diff"],
 }

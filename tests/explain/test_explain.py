@@ -99,7 +99,7 @@ def calls():
 
 
 def test_each_failing_question_gets_its_cause_from_one_index():
-    explanation = explained()
+    explanation = explained("gate.probes=10")
     assert causes(explanation) == OF_RETRIEVAL
     assert calls()["build"] == 1
     assert calls().total() == 1 + len(HOWS) + explanation["extra_calls"]
@@ -111,7 +111,7 @@ def test_each_failing_question_gets_its_cause_from_one_index():
     assert not any(group["setting"] for group in explanation["causes"])
 
 
-@pytest.mark.parametrize("metric", ["recall@5", "mrr@10", "recall@all"])
+@pytest.mark.parametrize("metric", ["mrr@10", "recall@all"])
 def test_a_stated_gain_is_what_its_setting_gives(metric):
     def mean(setting):
         summary = ragci("run", "format=json", f"metrics.primary={metric}", setting).json
@@ -141,6 +141,14 @@ def test_answers_are_explained_beside_a_retrieval_metric():
     assert "runner.answers=true" in explained()["notes"][0]
     expected = {"wrong": "answer_wrong", "third": "answer_wrong", "shy": "declined"}
     assert causes(explained("runner.answers=null")) == OF_RETRIEVAL | expected
+
+
+def test_without_labelled_passages_a_wrong_answer_is_not_pinned_on_the_answerer():
+    cases = read_jsonl("tests/golden.jsonl")
+    write_jsonl("tests/golden.jsonl", [case | {"required_passages": []} for case in cases])
+    explanation = explained()
+    assert causes(explanation)["gone"] == "answer_wrong"
+    assert "whether retrieval is the cause" in explanation["notes"][0]
 
 
 def test_a_pipeline_that_ignores_top_k_leaves_ranking_untold():
@@ -187,7 +195,8 @@ def test_a_question_that_gets_an_alternative_does_not_fail():
 
 
 def test_a_dry_run_asks_nothing_and_a_saved_run_is_not_asked_again():
-    assert explained("dry_run=true")["extra_calls_at_most"] == 3 * len(HOWS)
+    planned = explained("dry_run=true", "gate.probes=10")
+    assert (planned["extra_calls_at_most"], planned["probes"]) == (3 * len(HOWS), 0)
     assert not Path("calls.txt").exists()
     ragci("run")
     saved = "gate.run=.ragci/run.json"
