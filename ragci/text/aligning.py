@@ -327,6 +327,8 @@ class Aligner:
         marks = chunk.text[slice(*chunk_gap)]
         if not has_markup:
             marks = without_markup(re.sub("<[^<>]+>", "", marks)).replace(BLANK, "")
+        if "|" not in source.text[slice(*gap)]:
+            marks = marks.removeprefix("| ").removesuffix(" |")
         if 0 < in_chunk < len(chunk.letters):
             if not 0 < in_source < len(source.letters):
                 return gap[::step][1], chunk_gap[::step][0] + step * min(
