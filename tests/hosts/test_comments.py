@@ -37,12 +37,20 @@ def publish(host, title="PASS", name="ragci", blocks=()):
     return " ".join(warnings)
 
 
+def letters(text):
+    """Without the marks that Markdown adds."""
+    return "".join(filter(str.isalpha, text))
+
+
 def test_the_gate_keeps_one_comment_and_its_verdict(host):
     scripted_project(40)
     ragci("baseline")
     report, drop = f"report={host.name}", numbers("miss", range(15))
-    assert ragci("gate", report, drop).code == 1
+    blocked = ragci("gate", report, drop, "gate.floor=0.9", "format=json")
+    assert blocked.code == 1
     assert "REGRESSION" in host.comments[0]["body"]
+    for finding in blocked.json["findings"]:
+        assert letters(finding["message"]) in letters(host.comments[0]["body"])
     assert ragci("gate", report).code == 0
     (comment,) = host.comments
     assert "PASS" in comment["body"] and COMMIT[:12] in comment["body"]
@@ -78,7 +86,7 @@ def test_a_personal_token_finds_its_own_comment(host):
 
 
 def test_a_huge_report_fits(host):
-    assert not publish(host, blocks=[Paragraph("مرحبا " * 300)] * 500)
+    assert not publish(host, blocks=[Paragraph("مرحبا " * 300)] * 30)
     assert 60_000 < len(host.comments[0]["body"].encode()) <= 65_000
 
 

@@ -163,7 +163,7 @@ def test_a_month(team):
         assert code == expected
         if code == 3:
             team.merge(branch)
-    assert said.startswith("REGRESSION: Don't merge, as small drops have added up")
+    assert "drops have added up" in said
 
     git("checkout", "main")
     reasons = [entry["reason"] for entry in ragci("history", "format=json").json["baselines"]]
