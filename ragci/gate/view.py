@@ -182,7 +182,8 @@ def next_step(project: Project, run: Run) -> list[Block]:
     if not labelled:
         text = (
             "Next, to test quality, put questions and their answers into a sheet, and ragci "
-            "proposes their passages: `ragci golden import golden.source=questions.csv`"
+            "proposes their passages: "
+            "`ragci golden import golden.source=questions.csv golden.propose=true`"
         )
     elif labelled < _ENOUGH_QUESTIONS and not _has_traffic(project):
         text = (

@@ -115,8 +115,7 @@ def test_the_last_lines_lead_from_documents_to_ci():
     assert names[3] in blocked.out
 
     for expected in (
-        "golden import golden.source=questions.csv",
-        "golden anchor golden.propose=true",
+        "golden import golden.source=questions.csv golden.propose=true",
         "golden review",
         "baseline",
         "golden import golden.source=questions.log",
@@ -124,7 +123,7 @@ def test_the_last_lines_lead_from_documents_to_ci():
         "baseline",
         "init init.ci=gitlab",
     ):
-        if expected == "golden review" and "anchor" in command:
+        if expected == "golden review" and "propose" in command:
             assert "ragci golden review" in ragci("baseline").text
         command, done = follow(done, *(["golden.accept_all=true"] if "review" in expected else []))
         assert command == expected
