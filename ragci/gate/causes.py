@@ -307,7 +307,7 @@ class Retrieval:
         for rank, chunk in enumerate(self.counted_chunks, 1):
             said = set() if rank in holding else stems(chunk.text)
             for answer in answers:
-                if overlap(answer, said) >= 0.9 and overlap(answer | asked, said) >= 0.6:
+                if _holds(said, answer) and overlap(answer | asked, said) >= 0.6:
                     return rank
         return None
 
@@ -328,6 +328,13 @@ class Retrieval:
         if homes and all(chunk.doc_id is not None for chunk in chunks):
             return Diagnosis(Cause.DOCUMENT_NOT_RETRIEVED, f"no chunk is from {homes[0]}", at)
         return Diagnosis(Cause.PASSAGE_NOT_RETRIEVED, "there is no doc_id to tell more by", at)
+
+
+def _holds(text: set[str], answer: set[str]) -> bool:
+    """A long answer may lack a word in ten, but never a figure."""
+    lacking = answer - text
+    has_figure = any(letter.isdigit() for stem in lacking for letter in stem)
+    return len(lacking) <= len(answer) // 10 and not has_figure
 
 
 def documents_of(target: Target) -> list[str]:

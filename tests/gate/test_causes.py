@@ -95,6 +95,24 @@ def test_for_mrr_only_the_first_passage_matters():
     assert (finding.cause, finding.target) == (Cause.RANKED_LOW, 0)
 
 
+@pytest.mark.parametrize(("hours", "cause"), [(36, "label_doubtful"), (63, "wrong_part")])
+def test_a_label_is_doubted_only_for_a_chunk_with_the_very_answer(hours, cause):
+    fact = "Its backup battery lasts {} hours without sunshine."
+    other = f"Another backup battery lasts {hours} hours without sunshine, or its backup."
+    corpus = [Document("a", f"{fact.format(36)} {other}")]
+    passages = (Passage("a", text=fact.format(36)),)
+    case = Case("q", "How long does the backup battery last?", passages, fact.format(36))
+    dataset = make_dataset([case], corpus)
+    seen = [
+        dataset.observe(
+            dataset.questions[0], Trace(RetrievalTrace([Step("?", [Chunk(text, "a")])]))
+        )
+        for text in (fact.format(36), other)
+    ]
+    old, new = SCORING.results(seen)
+    assert find_cause(SCORING.metrics[0], old, new, seen[1], 0.5).cause == cause
+
+
 def test_a_whole_document_is_never_cut():
     whole = [{"doc_id": "a"}]
     assert judged("recall@3", [HOLDER], [*elsewhere(3), HOLDER], whole).cause == "ranked_low"
