@@ -26,7 +26,7 @@ class Quote(SparseRecord, frozen=True):
         return cls(shortened(text, _QUOTED_CHARS), doc_id)
 
 
-class QuestionChange(SparseRecord, frozen=True):
+class QuestionChange(SparseRecord, frozen=True, gc=False):
     id: str
     question: str
     metric: str

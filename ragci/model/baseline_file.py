@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -111,6 +112,12 @@ def parse_baseline(text: str, where: str) -> Run:
     names = [metric.name for metric in body.info.metrics if not metric.timed]
     shares = [m.name for m in body.info.metrics if not m.lower_is_better]
     results: dict[str, Result] = {}
+    known: dict[bytes, Any] = {}
+
+    def shared(value: Any) -> Any:
+        """Many questions have equal ranks, documents or tags, which are kept once."""
+        return known.setdefault(msgspec.json.encode(value), value) if value else value
+
     for row in body.questions:
         pairs = zip(names, row.scores, strict=False)
         scores = {name: COMMON_SCORES.get(s, s) for name, s in pairs if s is not None}
@@ -129,14 +136,14 @@ def parse_baseline(text: str, where: str) -> Run:
                 row.key,
                 "",
                 row.group,
-                row.documents,
-                row.strata,
-                row.ranks,
+                shared(row.documents),
+                shared(row.strata),
+                shared(row.ranks),
                 scores,
                 unscored,
             ),
             digests=row.digests,
-            sizes=row.sizes,
+            sizes=shared(row.sizes),
             chunk_text=row.chunk_text,
             trials=row.trials,
             origin=row.origin,

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, Literal, TypeAlias
 
+from msgspec.structs import force_setattr
+
 from ragci.io.secrets import hidden
 from ragci.model.trace import ChunkText
 from ragci.record import Record, SparseRecord
@@ -13,8 +15,11 @@ Failure: TypeAlias = Literal[
 NANODOLLARS = 10**9
 
 
-COMMON_SCORES = {0.0: 0.0, 1.0: 1.0}
+COMMON_SCORES = {n / d: n / d for d in range(1, 11) for n in range(d + 1)}
 """Most scores are one of these. Sharing them saves a tenth of a large gate's memory."""
+
+
+_EMPTY: dict[str, Any] = {}
 
 
 class Unscored(Record, frozen=True):
@@ -81,7 +86,7 @@ class ChunkPlace(SparseRecord, frozen=True, array_like=True, gc=False):
     """Of the text there, which tells whether the place still holds."""
 
 
-class Result(SparseRecord, frozen=True):
+class Result(SparseRecord, frozen=True, gc=False):
     """One question's scores. A metric in neither `scores` nor `unscored` doesn't apply to it."""
 
     id: str
@@ -121,6 +126,12 @@ class Result(SparseRecord, frozen=True):
 
     places: tuple[ChunkPlace, ...] = ()
     """In a baseline: where each chunk lies in the corpus, which stands in for its text."""
+
+    def __post_init__(self) -> None:
+        # Empty dicts of their own would be a tenth of a large gate's memory.
+        for name in ("strata", "unscored", "explanations", "origin", "trials"):
+            if not getattr(self, name):
+                force_setattr(self, name, _EMPTY)
 
 
 class Probe(SparseRecord, frozen=True):
