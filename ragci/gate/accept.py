@@ -14,6 +14,7 @@ from ragci.engine.summary import summarise
 from ragci.errors import InputError, UntrustworthyError
 from ragci.gate import baseline
 from ragci.gate.against import MergeBaseError, MergeBaseRunner
+from ragci.gate.checks import IF_STALE
 from ragci.gate.comparable import with_rule_of
 from ragci.gate.lock import compare_baselines, what_changed
 from ragci.gate.pairing import Pairing
@@ -145,8 +146,7 @@ def why_unacceptable(project: Project, old: Run | None, run: Run) -> str | None:
         if len(lacking) > limit * total + TOLERANCE:
             why = next(iter(lacking.values()))
             text = f"{len(lacking):,} of {total:,} questions have no score: {why.reason}."
-            cure = " `ragci golden anchor` finds passages that have moved."
-            return text + cure if why.kind == "stale" else text
+            return f"{text} {IF_STALE}" if why.kind == "stale" else text
     red = [f for f in decide(baseline.against_itself(project, run)).findings if f.is_red]
     return (
         f"The gate would not pass it even then. {red[0].message} {red[0].advice}" if red else None

@@ -32,7 +32,7 @@ from ragci.io.checkout import Untracked, modification_times, temporary_checkout
 from ragci.io.files import write_text
 from ragci.io.pool import busy_lines
 from ragci.io.secrets import is_secret, redact
-from ragci.model.case import Case
+from ragci.model.case import Case, Question
 from ragci.model.run import Run, RunInfo
 from ragci.model.run_file import StoredRun, read_run
 from ragci.model.trace import Observation
@@ -53,31 +53,37 @@ class MergeBaseError(UntrustworthyError):
 
 
 class MergeBaseRunner:
-    def __init__(self, project: Project, source: LiveRun | SavedRun) -> None:
+    def __init__(
+        self, project: Project, source: LiveRun | SavedRun, only: Sequence[Question] = ()
+    ) -> None:
+        """With `only`, it asks those in place of the source's questions and probes."""
         self.project, self.source = project, source
         if isinstance(source, LiveRun):
-            questions, answers = source.questions, source.configuration.answers
+            questions, answers = only or source.questions, source.configuration.answers
             steps = project.settings.metrics.steps
         else:
             questions = [seen.question for seen in source.stored.observations()]
             answers, steps = source.scoring.needs_answers, source.steps
         self._questions = {question.case.id: question for question in questions}
         job = _job(project, [question.case for question in questions], answers)
-        adapter, probes = project.settings.adapter, project.settings.gate.probes
+        adapter, probes = project.settings.adapter, 0 if only else project.settings.gate.probes
         self.job = replace(job, steps=steps, probes=probes, branch_adapter=adapter)
 
     def run(self, commit: str) -> "MergeBaseRun":
-        root = self.project.root
-        untracked = _untracked(self.project, commit)
-        name = f"{commit[:12]}-{self._signature(commit, untracked)}.json"
-        path = root / MERGE_BASE_RUN.parent / name
-        cached = self._cached(path, untracked)
-        stored, reply = cached or self._run(commit, path, untracked)
-        scored = StoredRun(self._scored(stored, commit), stored.lines)
-        scored.write(latest := root / MERGE_BASE_RUN)
+        scored, reply, was_cached = self.ask(commit)
+        scored.write(latest := self.project.root / MERGE_BASE_RUN)
         self._require_scores(scored.run, commit)
         recording = Recording("the merge base", scored.run, latest, scored)
-        return MergeBaseRun(self, commit, recording, reply, bool(cached))
+        return MergeBaseRun(self, commit, recording, reply, was_cached)
+
+    def ask(self, commit: str) -> tuple[StoredRun, Reply, bool]:
+        """The scored run, what else the commit told, and whether both are from the cache."""
+        untracked = _untracked(self.project, commit)
+        name = f"{commit[:12]}-{self._signature(commit, untracked)}.json"
+        path = self.project.root / MERGE_BASE_RUN.parent / name
+        cached = self._cached(path, untracked)
+        stored, reply = cached or self._run(commit, path, untracked)
+        return StoredRun(self._scored(stored, commit), stored.lines), reply, bool(cached)
 
     def _signature(self, commit: str, untracked: Untracked) -> str:
         """All that the run depends on besides the commit, bar files that git doesn't track."""

@@ -21,12 +21,16 @@ from ragci.gate.finding import Finding, Severity
 from ragci.gate.pairing import Pairing, crash_of
 from ragci.metrics.answers import ANSWER_RATE
 from ragci.metrics.digests import is_unlabelled
-from ragci.model.run import Metric, Unscored, problems_in
+from ragci.model.run import Metric, Run, Unscored, problems_in
 from ragci.stats.power import too_little_to_lose
 from ragci.stats.resampling import TOLERANCE
 from ragci.stats.rule import Comparison, Verdict
 from ragci.text.wording import count, sentence, share, shortened, some
 
+IF_STALE = (
+    "`ragci golden anchor` finds passages that have moved. If they are meant to be gone, take "
+    "their questions out of the golden set, and then accept the change."
+)
 _FEWEST_DECLINES = 3
 _MOST_COLLAPSES = 3
 _REASON_CHARS = 200
@@ -207,7 +211,8 @@ def check_missing(pairing: Pairing) -> Iterator[Finding]:
         advice = "Return each chunk's original text, or its doc_id and offsets with no text."
         yield Finding("near_misses", severity, message, advice, questions=tuple(lacking))
     else:
-        yield Finding("missing", severity, message, questions=tuple(lacking))
+        advice = IF_STALE if commonest.kind == "stale" else ""
+        yield Finding("missing", severity, message, advice, questions=tuple(lacking))
 
 
 def _would_block_as_misses(pairing: Pairing) -> bool:
@@ -235,16 +240,8 @@ def check_answers(pairing: Pairing) -> Iterator[Finding]:
         yield Finding("all_declined", "block", message, "Look at its answers with `ragci explain`.")
     for metric in pairing.guards:
         has_scores = any(metric.name in result.scores for result in new.results)
-        was_scored = any(metric.name in result.scores for result in old.results)
-        if has_scores and not (was_scored and is_comparable(old.info, metric)):
-            # Declines are guarded only where they already earn something.
-            yield Finding(
-                "answers_unrecorded",
-                "untrusted" if metric.name == ANSWER_RATE else "warn",
-                f"The baseline has no {metric.name} to compare this run's answers with.",
-                "Record it again, with the pipeline as it was, and commit that:",
-                pairing.command("baseline"),
-            )
+        if has_scores and not _has_scores(old, metric):
+            yield _unrecorded_answers(pairing, metric)
     dropped = set(answer_guards(old.info)) - {metric.name for metric in gated}
     if any(name in result.scores for result in old.results for name in dropped):
         yield Finding(
@@ -253,6 +250,22 @@ def check_answers(pairing: Pairing) -> Iterator[Finding]:
             f"The baseline gates answers on {some(sorted(dropped))}, and this run doesn't.",
             "Give the adapter its `answer` back, and leave runner.answers unset.",
         )
+
+
+def _has_scores(run: Run, metric: Metric) -> bool:
+    return is_comparable(run.info, metric) and any(metric.name in r.scores for r in run.results)
+
+
+def _unrecorded_answers(pairing: Pairing, metric: Metric) -> Finding:
+    kind = "answers_unrecorded"
+    message = f"The baseline has no {metric.name} to compare this run's answers with."
+    advice = "Record it again, with the pipeline as it was, and commit that:"
+    if metric.name == ANSWER_RATE:
+        # Declines are guarded only where they already earn something.
+        return Finding(kind, "untrusted", message, *_by_recording(pairing, "", advice))
+    if pairing.reference and (ours := pairing.reference.recorded) and _has_scores(ours.run, metric):
+        return Finding(kind, "note", f"{message} This branch records it, for later changes.")
+    return Finding(kind, "warn", message, advice, pairing.command("baseline"))
 
 
 def check_can_block(pairing: Pairing) -> Iterator[Finding]:

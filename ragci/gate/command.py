@@ -25,6 +25,7 @@ from ragci.gate.pairing import Pairing, crash_of, expand_slices
 from ragci.gate.pool import Pooling
 from ragci.gate.records import Decision, Diff
 from ragci.gate.reference import Reference, find_reference
+from ragci.gate.removed import check_removed
 from ragci.gate.rescoring import Rescorer
 from ragci.gate.run import planned_run
 from ragci.gate.verdict import conclude, decide, suspects
@@ -132,7 +133,11 @@ class Gate:
             reference = dataclasses.replace(reference, baseline=itself)
             reference = _with_findings(reference, _no_baseline(reference, "warn"))
         dataset = pooling.pool.dataset if pooling and gate.pool else None
-        return dataclasses.replace(self._pairing(reference, run, dataset), pooling=pooling), stored
+        pairing = dataclasses.replace(self._pairing(reference, run, dataset), pooling=pooling)
+        if has_run_both and pairing.reference:
+            hidden = check_removed(pairing, self._merge_base)
+            pairing.reference = _with_findings(pairing.reference, *hidden)
+        return pairing, stored
 
     def paired_with(self, run: Run, reference: Reference | None = None) -> Pairing:
         return self._pairing(reference or self.resolved, run)

@@ -38,7 +38,6 @@ FATES = {
     "unmatched": "chunks were rewritten",
 }
 _MOST_NAMED = 3
-_RECORD = "Record it from this branch's pipeline and questions, and commit it:"
 
 
 def check_reference(pairing: Pairing) -> Iterator[Finding]:
@@ -70,7 +69,7 @@ def check_recorded_scores(pairing: Pairing) -> Iterator[Finding]:
     keys += ["adapter"] if is_builtin(recorded.info) != is_builtin(run.info) else []
     if keys:
         message = f"{lead}: it was recorded with another {some(keys)}."
-        yield Finding("stale_baseline", "untrusted", message, _RECORD, _recording(pairing))
+        yield Finding("stale_baseline", "untrusted", message, *_recording(pairing))
         return
     forward = Pairing(recorded, run, pairing.settings)
     backward = Pairing(run, recorded, pairing.settings, [c.metric for c in forward.columns])
@@ -86,14 +85,19 @@ def check_recorded_scores(pairing: Pairing) -> Iterator[Finding]:
         if side.columns
     )
     if is_far or differing:
-        c = (differing or forward.comparisons)[0]
+        c = (differing or forward.comparisons or backward.comparisons)[0]
         # A pipeline that varies can't match its recording. One that matches the target's can.
         severity: Severity = "untrusted" if is_far or is_steady else "warn"
         message = f"{lead}: {words.size(c, pairing.words)} in that baseline."
-        yield Finding("stale_baseline", severity, message, _RECORD, _recording(pairing))
+        yield Finding("stale_baseline", severity, message, *_recording(pairing))
     elif unreached := _reached(pairing.baseline) & _reached(run) & _missed(recorded, run):
         message = f"{lead}: it lacks {count(len(unreached), 'part')} of the corpus that both reach."
-        yield Finding("stale_baseline", "untrusted", message, _RECORD, _recording(pairing))
+        yield Finding("stale_baseline", "untrusted", message, *_recording(pairing))
+
+
+def _recording(pairing: Pairing) -> tuple[str, str]:
+    advice = "Record it from this branch's pipeline and questions, and commit it:"
+    return advice, pairing.command("baseline")
 
 
 def _missed(recorded: Run, run: Run) -> set[str]:
@@ -135,9 +139,8 @@ def check_recorded_questions(pairing: Pairing) -> Iterator[Finding]:
         "untrusted" if is_the_branchs else "warn",
         f"The baseline doesn't have today's questions ({counts}), so those aren't gated: "
         f"{some(list(fates), 5)}.",
-        _RECORD,
-        _recording(pairing),
-        tuple(fates),
+        *_recording(pairing),
+        questions=tuple(fates),
     )
 
 
@@ -178,15 +181,8 @@ def check_unrecorded_gain(pairing: Pairing) -> Iterator[Finding]:
             "warn",
             f"The gain in {gains[0].metric} isn't in the baseline, so it can be lost again unseen.",
             "Record it, and commit that:",
-            _recording(pairing),
+            pairing.command("baseline"),
         )
-
-
-def _recording(pairing: Pairing) -> str:
-    # Recording with `baseline` would void an acceptance.
-    if pairing.reference and (acceptance := pairing.reference.acceptance):
-        return pairing.command("accept", f"reason={acceptance.reason}")
-    return pairing.command("baseline")
 
 
 def baseline_change(pairing: Pairing) -> BaselineChange | None:

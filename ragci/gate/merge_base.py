@@ -13,7 +13,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from functools import partial, reduce
 from importlib.metadata import distributions
@@ -83,6 +83,8 @@ class Reply(Record, frozen=True):
     failure: str | None = None
     keys: dict[str, str] = {}
     """Of the questions in the commit's own golden set."""
+    removed: list[Case] = []
+    """Those of them that the branch no longer asks, or no longer holds to their rules."""
     definitions: dict[str, str] = {}
     """Of the commit's own metrics and judges."""
     steps: Steps = "all"
@@ -100,6 +102,21 @@ class Reply(Record, frozen=True):
 def labelled_key(case: Case) -> str:
     """It changes with the question, its passages, its conversation or its labels for answers."""
     return fingerprint(question_key(case), label_digests(replace(case, extra={})))
+
+
+def _removed(own: Iterable[Case], branchs: Sequence[Case]) -> list[Case]:
+    """By what is asked, since ids may be given anew."""
+
+    def asking(case: Case) -> str:
+        return fingerprint(case.question, case.context)
+
+    def rules(case: Case) -> set[str | bool]:
+        return {*case.forbidden_documents, case.must_pass} - {False}
+
+    kept: dict[str, set[str | bool]] = {}
+    for case in branchs:
+        kept.setdefault(asking(case), set()).update(rules(case))
+    return [case for case in own if asking(case) not in kept or rules(case) - kept[asking(case)]]
 
 
 def key_of(argument: str) -> str:
@@ -198,6 +215,7 @@ class _Side:
             metrics = load_scoring(project).metrics
         return Reply(
             keys={id_: labelled_key(case) for id_, case in cases.items()},
+            removed=_removed(cases.values(), job.cases),
             definitions={metric.name: metric.definition for metric in metrics},
             steps=project.settings.metrics.steps,
             withheld=withheld,

@@ -85,9 +85,11 @@ def _not_compared(baseline: RunInfo, run: RunInfo) -> Iterator[Finding]:
             "The baseline has no probes, so a lost document goes unseen. Record it again.",
         )
     elif baseline.probes:
+        # A branch must not turn the probes off by losing the setting.
+        is_lost = "corpus" not in run.fingerprints
         yield Finding(
             "reach_untested",
-            "warn",
+            "untrusted" if is_lost else "warn",
             "The baseline has probes and this run has none, so a lost document would go unseen.",
             advice="Probes need corpus.path, and a pipeline that retrieves for any question.",
         )

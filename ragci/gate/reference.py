@@ -97,6 +97,9 @@ class Reference:
 
     def command(self, name: str, *overrides: str) -> str:
         """A command to suggest, with the overrides that shaped this run."""
+        if name == "baseline" and self.acceptance:
+            # Recording in the plain way would void the acceptance.
+            return self.command("accept", *overrides, f"reason={self.acceptance.reason}")
         project, gate = self.project, self.project.settings.gate
         is_usual = gate.baseline == packaged_config("gate/default")["baseline"]
         typed = [] if is_usual else [f"gate.baseline={gate.baseline}"]

@@ -53,6 +53,7 @@ RULES: list[Check] = [
     rules.check_growth,
     rules.check_latency,
 ]
+_MENDED_BY_RECORDING = ("stale_baseline", "unrecorded_questions")
 _MOST_ASKED_AGAIN = 20
 """For each rule. Where more questions break it, one flaky call is not the cause."""
 
@@ -85,6 +86,13 @@ def _confirmed(pairing: Pairing, again: Pairing | None) -> Iterator[Finding]:
 def conclude(found: Iterable[Finding], alpha: float, acceptance: str | None = None) -> Decision:
     """The decision that follows from these findings alone."""
     findings = worst_first(found)
+    if any(f.is_red and f.kind not in _MENDED_BY_RECORDING for f in findings):
+        # Recording would then make a broken run the baseline, or leave the result red.
+        findings = [
+            replace(f, advice="", command="") if f.kind in _MENDED_BY_RECORDING else f
+            for f in findings
+        ]
+    deciding = [finding for finding in findings if finding.is_red] or findings
     told_by_comparisons = ("drop", "inconclusive", "improved", "level")
     others = [finding for finding in findings if finding.kind not in told_by_comparisons]
     return Decision(
@@ -96,7 +104,7 @@ def conclude(found: Iterable[Finding], alpha: float, acceptance: str | None = No
             for finding in others
             if not finding.is_red
         ],
-        next_steps=list(dict.fromkeys(finding.command for finding in findings if finding.command)),
+        next_steps=list(dict.fromkeys(finding.command for finding in deciding if finding.command)),
         alpha=alpha,
         acceptance=acceptance,
     )

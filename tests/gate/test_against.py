@@ -360,3 +360,12 @@ def test_a_shared_index_is_noticed_with_probes_alone():
     git("branch", "--force", "main")
     write("ingest.py", "CHUNK_SIZE = 8")
     assert gate("format=json").json["findings"][0]["kind"] == "shared_index"
+
+
+def test_deleting_the_questions_that_a_branch_breaks_hides_nothing():
+    write_jsonl("tests/golden.jsonl", numbered_cases(30)[10:])
+    assert gate().code == 0
+    rank(broken=10)
+    done = gate("format=json")
+    assert (done.code, done.json["findings"][0]["kind"]) == (1, "removed_questions")
+    assert done.json["can_accept"]
