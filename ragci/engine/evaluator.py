@@ -27,6 +27,7 @@ from ragci.engine.warnings import RunChecks
 from ragci.errors import InputError, UntrustworthyError
 from ragci.io.pool import TimeLimitError, can_interrupt, concurrently, one_by_one, within
 from ragci.llm.calls import REPEAT
+from ragci.metrics.answers import ANSWER_RATE
 from ragci.model.case import Case, Question
 from ragci.model.golden_file import unused_fields
 from ragci.model.run import Result
@@ -51,7 +52,8 @@ class Configuration:
     def check(self) -> None:
         """Raise for what can be known to fail before any question is asked."""
         primary = self.scoring.metrics[0]
-        for metric in self.scoring.metrics:
+        # These two come along with any answer metric, so the error names another first.
+        for metric in sorted(self.scoring.metrics, key=lambda m: m.name in (ANSWER_RATE, "checks")):
             if metric.needs == "answer":
                 self.pipeline.require_answers(metric.name)
         if primary.needs == "passages" and not self.dataset.has_passages:
