@@ -14,11 +14,12 @@ import numpy as np
 
 from ragci.adapters.builtin import Bm25Index
 from ragci.adapters.replies import to_retrieval
-from ragci.api import _settings
+from ragci.config.compose import Composer
 from ragci.engine.dataset import make_dataset
 from ragci.gate.origin import with_origin
 from ragci.gate.pairing import Pairing
 from ragci.io.corpus import FolderCorpus, file_names
+from ragci.io.files import Root
 from ragci.metrics.catalog import builtin_scorers
 from ragci.model.golden_file import read_golden
 from ragci.model.run import Result, Run, RunInfo
@@ -32,7 +33,7 @@ MERGES, STEP = 20, 0.005
 START = {"chunk_size": 800, "overlap": 0, "language": "en", "k1": 1.2, "b": 0.75}
 WORSE = [{"chunk_size": 300}, {"chunk_size": 200}, {"chunk_size": 250, "overlap": 50}]
 ALIKE = [{}, {"k1": 0.9}, {"b": 0.55}, {"overlap": 40}, {"chunk_size": 850}, {"chunk_size": 900}]
-SETTINGS, NAME = _settings(None), "recall@5"
+SETTINGS, NAME = Composer(Root(), [], project={}).checked({}).settings, "recall@5"
 GATE = SETTINGS.gate
 (SCORER,) = builtin_scorers([NAME], 0.5)
 
