@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from ragci.model.trace import Trace
     from ragci.stats.rule import Comparison
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "AcceptResult",
     "AdapterError",
