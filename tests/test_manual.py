@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,9 +10,16 @@ from pathlib import Path
 import pytest
 
 from ragci.cli.table import FLAGS_WITH_A_VALUE
+from ragci.samples import SAMPLES
+from tests.llm.server import server  # noqa: F401
 from tests.support import ROOT, ragci, write
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
+GUIDE = sorted(ROOT.glob("docs/guide/*.md"))
+ANSWER = """
+    def answer(self, query, trace, config):
+        return trace.all_chunks[0].text
+"""
 
 
 def blocks(page, language):
@@ -24,39 +32,58 @@ def commands(page):
     return [line for line in lines if line.startswith("ragci ")]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/getting-started.md"])
-def test_the_commands_of_the_first_pages(page):
-    for sheet in blocks(page, "csv"):
-        write("questions.csv", sheet)
-    assert len(commands(page)) >= 3
-    for line in commands(page):
-        done = ragci(*shlex.split(line, comments=True)[1:])
-        assert done.code == int("# exits 1" in line), f"{line}\n{done.text}"
+def run(line, *more):
+    return ragci(*shlex.split(line, comments=True)[1:], *more)
 
 
-def test_the_readme_shows_what_the_demo_prints():
-    printed = ragci("demo").text
-    for line in blocks("README.md", "text")[0].splitlines():
-        assert " ".join(line.split()) in printed
+def append(path, text):
+    with open(path, "a", encoding="utf-8") as file:
+        file.write(text)
+
+
+@pytest.fixture
+def documents():
+    shutil.copytree(SAMPLES / "starter/corpus", "docs")
+
+
+@pytest.mark.usefixtures("documents")
+def test_the_readme():
+    assert [run(line).code for line in commands("README.md")] == [0, 0, 0]
+    adapter = Path("ragci_adapter.py").read_text(encoding="utf-8")
+    write("ragci_adapter.py", adapter.replace("in corpus:", "in list(corpus)[1:]:"))
+    blocked = ragci("gate")
+    shown = " ".join(blocks("README.md", "text")[0].split()).rpartition(":")[0]
+    assert blocked.code == 1
+    assert re.search(re.sub(r"\d+", r"\\d+", re.escape(shown)), blocked.text)
+
+
+@pytest.mark.usefixtures("documents", "server")
+def test_the_guide():
+    """Where a reader reviews, everything is accepted. Grading answers takes a person."""
+    write("questions.csv", blocks(GUIDE[1], "csv")[0])
+    write("questions.log", blocks(GUIDE[1], "log")[0])
+    for page in GUIDE:
+        if page.stem.endswith("judges"):
+            append("ragci_adapter.py", ANSWER)
+        for line in commands(page):
+            if line.startswith("ragci judge calibrate"):
+                append("ragci.yaml", blocks(page, "yaml")[0])
+            if line.startswith("ragci judge"):
+                done = run(line, "--cfg", "job")
+            else:
+                done = run(line, *(["golden.accept_all=true"] if "review" in line else []))
+            assert done.code == int("# exits 1" in line), f"{line}\n{done.text}"
+    gated = {one["metric"] for one in ragci("gate", "format=json").json["comparisons"]}
+    assert gated >= {"answer_recall", "correctness"}
 
 
 @pytest.mark.parametrize(
     "page",
-    [
-        "gate",
-        "metrics",
-        "answer-metrics",
-        "golden-sets",
-        "importing",
-        "review",
-        "production",
-        "judges",
-        "reports",
-    ],
+    ["gate", "power", "metrics", "golden-sets", "importing", "review", "production", "judges"],
 )
 def test_the_keys_in_other_commands_exist(page):
     for line in commands(f"docs/{page}.md"):
-        done = ragci(*shlex.split(line, comments=True)[1:], "--cfg", "job")
+        done = run(line, "--cfg", "job")
         assert done.code == 0, f"{line}\n{done.text}"
 
 
@@ -75,16 +102,26 @@ def test_the_report_of_the_architecture_page():
     assert Path("badge.txt").read_text(encoding="utf-8").startswith("untrustworthy")
 
 
+def prose(page):
+    return re.sub(r"(?ms)^```.*?^```", "", page.read_text(encoding="utf-8"))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8"))
-    for name, anchor in links:
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page)):
         target = page.parent / name if name else page
         assert target.exists(), name
         if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
+            headings = re.findall(r"^#+ (.*)", prose(target), re.M)
             slugs = [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
             assert anchor in slugs, f"{name}#{anchor}"
+
+
+def test_the_readme_links_every_page():
+    readme = prose(PAGES[0])
+    assert [
+        page for page in PAGES[1:] if f"({page.relative_to(ROOT).as_posix()})" not in readme
+    ] == []
 
 
 def test_the_flags_of_rag_ci_are_on_their_own_page_and_not_in_the_help():
