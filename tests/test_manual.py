@@ -57,6 +57,7 @@ def test_the_readme():
     assert re.search(re.sub(r"\d+", r"\\d+", re.escape(shown)), blocked.text)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("documents", "server")
 def test_the_guide():
     """Where a reader reviews, everything is accepted. Grading answers takes a person."""
