@@ -37,7 +37,7 @@ def run(line, *more):
 
 
 def append(path, text):
-    with open(path, "a", encoding="utf-8") as file:
+    with Path(path).open("a", encoding="utf-8") as file:
         file.write(text)
 
 
