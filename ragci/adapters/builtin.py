@@ -11,8 +11,7 @@ import numpy as np
 
 from ragci.contract import Answer, Chunk, Document, RetrievalTrace
 from ragci.errors import InputError
-from ragci.text.chunking import chunk_spans
-from ragci.text.tokens import sentences, words
+from ragci.text.tokens import chunk_spans, sentences, words
 
 
 class Analyzer:

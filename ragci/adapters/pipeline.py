@@ -8,8 +8,8 @@ from threading import current_thread, main_thread
 from typing import Any
 
 from ragci.adapters.builtin import Builtin
+from ragci.adapters.python import Method, describe, user_code, wait_for
 from ragci.adapters.replies import to_answer, to_retrieval
-from ragci.adapters.user_code import Method, describe, user_code, wait_for
 from ragci.contract import AdapterSpec, Answer, RetrievalTrace, Step
 from ragci.errors import InputError, QuestionError, RagciError, UntrustworthyError
 from ragci.io.retries import Retrier, Retry, pause_asked_by

@@ -8,7 +8,7 @@ from itertools import groupby, pairwise
 from operator import add
 from typing import Any, NamedTuple
 
-from ragci.adapters.user_code import wait_for
+from ragci.adapters.python import wait_for
 from ragci.errors import QuestionError
 
 _GRAPH_MODES = ("values", "updates", "messages", "custom", "tasks", "debug", "checkpoints")

@@ -7,12 +7,12 @@ from ragci.engine.evaluator import Configuration
 from ragci.engine.project import Project
 from ragci.engine.runs import LiveRun, SavedRun
 from ragci.model.case import Question
-from ragci.model.item import Item, item_of
 from ragci.model.protocols import Scorer
+from ragci.model.trace import Item, item_of
 from ragci.text.wording import count
 
 if TYPE_CHECKING:
-    from ragci.judges.scorer import JudgeScorer
+    from ragci.judges.base import JudgeScorer
     from ragci.llm.model import Forecast
 
 _ANSWER_CHARS, _CHUNK_CHARS, _CHUNKS = 500, 800, 10

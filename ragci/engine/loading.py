@@ -13,10 +13,8 @@ from ragci.engine.project import Project
 from ragci.engine.scoring import Scoring
 from ragci.errors import InputError
 from ragci.io.corpus import SampledCorpus
-from ragci.metrics.answers import ANSWER_METRICS, ANSWER_RATE, GUARDS
-from ragci.metrics.catalog import AMOUNTS, builtin_scorers, full_name, parse_cut
-from ragci.metrics.custom import CustomScorer
-from ragci.metrics.declines import Declines
+from ragci.metrics.answers import ANSWER_METRICS, ANSWER_RATE, GUARDS, Declines
+from ragci.metrics.catalog import AMOUNTS, CustomScorer, builtin_scorers, full_name, parse_cut
 from ragci.metrics.retrieval import MEASURES
 from ragci.model.golden_file import read_cases, read_golden
 from ragci.model.protocols import Scorer

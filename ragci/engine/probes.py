@@ -17,14 +17,13 @@ from ragci.contract import Chunk, Document
 from ragci.engine.dataset import Dataset
 from ragci.engine.evaluator import Configuration, Evaluator
 from ragci.engine.journal import Recorder
-from ragci.engine.sources import document_checksums, list_documents
+from ragci.engine.provenance import document_checksums, list_documents
 from ragci.model.case import Case
 from ragci.model.run import DocumentList, Probe, RunInfo
 from ragci.model.trace import Trace
 from ragci.record import fingerprint
-from ragci.text.chunking import chunk_spans
 from ragci.text.folding import BLANK, letters, letters_as_written, without_markup
-from ragci.text.tokens import sentence_spans
+from ragci.text.tokens import chunk_spans, sentence_spans
 from ragci.text.wording import count
 
 PART_CHARS, MOST_TRIES = 8_000, 8

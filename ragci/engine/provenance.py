@@ -1,24 +1,35 @@
-"""Where a run came from: when, on which commit, and from what code."""
+"""Where a run came from: when, on which commit, and from what code and documents.
+
+A later run can then name what changed. A small corpus is recorded as a checksum for each document.
+A large one is recorded as an invertible Bloom lookup table, which has a fixed size: each document
+is added to four of its cells. Subtracting two tables cancels the unchanged documents, and about 40
+changed ones can be read from the rest.
+"""
 
 import os
 import platform
+import re
 import secrets
 import shlex
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from hashlib import blake2b
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from ragci import __version__
 from ragci.config.settings import Node
+from ragci.engine.evaluator import Configuration
 from ragci.engine.project import Project
 from ragci.io import git
 from ragci.io.files import STATE_DIR, Root
 from ragci.metrics.digests import LABELS
-from ragci.model.run import Metric, RunInfo
+from ragci.model.run import DocumentList, Metric, RunInfo
 from ragci.record import fingerprint
 
 _JOB_VARIABLES = (
@@ -35,6 +46,15 @@ _SOURCE_SUFFIXES = (
     *(".sql", ".j2", ".jinja", ".prompt", ".yml", ".yaml", ".toml", ".ini", ".env"),
 )
 _MOST_FOLDERS = 5_000
+
+_TEMPLATE = re.compile(r"\.(j2|jinja2?|prompt|sql)$|prompt.*(?<!readme)\.(txt|md|ya?ml|json)$")
+_TEST = re.compile(r"(^|/)(tests?/|test_|conftest)|[._]test\.")
+_INSTALLED = {"site-packages", "dist-packages", "node_modules", "__pycache__", ".git"}
+_MOST_FILES, _MOST_BYTES = 300, 20_000_000
+DIGITS = 8
+"""How much of a file's digest a run keeps."""
+_MOST_CHECKSUMS, _NAME_BYTES = 500, 100
+_ROWS, _COLUMNS = 4, 32
 
 
 def describe_run(
@@ -123,3 +143,126 @@ def files_under(top: Path, skipped: Path | None = None) -> Iterator[Path]:
         caches = ("node_modules", "__pycache__")
         folders[:] = sorted(name for name in folders if name[0] != "." and name not in caches)
         yield from (Path(folder, name) for name in files)
+
+
+def with_sources(info: RunInfo, configuration: Configuration) -> RunInfo:
+    """For the end of a run, when the pipeline has read all that it needs."""
+    project, scan = configuration.project, configuration.dataset.scan
+    here, repository = project.root.folder, project.root.repository
+    names = (
+        Path(os.path.relpath(file, here)).as_posix()
+        for file in _pipeline_files(project)
+        if file.is_relative_to(repository)
+        if file.is_file() and file.stat().st_size <= _MOST_BYTES
+    )
+    kept = sorted(islice(filter(str.isprintable, dict.fromkeys(names)), _MOST_FILES))
+    files = {name: (file_digest(here / name) or "")[:DIGITS] for name in kept}
+    return replace(
+        info, files=files, documents=scan and list_documents(scan.doc_ids, scan.checksums)
+    )
+
+
+def is_unchanged(root: Root, info: RunInfo) -> bool:
+    """Whether the run's source files are still as they were."""
+    adapter = {str(info.config["adapter"].get("file")): info.fingerprints.get("adapter.file", "")}
+    return all(
+        (file_digest(root / name) or "").startswith(digest)
+        for name, digest in (info.files | adapter).items()
+    )
+
+
+def _pipeline_files(project: Project) -> Iterator[Path]:
+    """What the settings name, what Python imported, and what that code read."""
+    root, adapter = project.root, project.settings.adapter
+    corpus = (root.folder / (project.settings.corpus.path or STATE_DIR)).resolve()
+    yield from (named := named_files(root, adapter))
+    yield from sorted(file.resolve() for file in project.build.imported().values())
+    yield from _data_files(project, corpus)
+    if "command" not in adapter:
+        return
+    # What another process reads can't be seen, so the code and templates beside its program count.
+    folders = {f.parent for f in named if f.name.endswith(PROGRAM_SUFFIXES)} or {root.folder}
+    for folder in sorted(folders):
+        for file in sorted(files_under(folder, skipped=corpus)):
+            name = file.relative_to(folder).as_posix().lower()
+            wanted = _TEMPLATE.search(name) or name.endswith(PROGRAM_SUFFIXES)
+            if wanted and not _TEST.search(name):
+                yield file
+
+
+def _data_files(project: Project, corpus: Path) -> list[Path]:
+    """Files in crowded folders come last, so that documents can't push a settings file out."""
+    root, repository = project.root, project.root.repository
+    elsewhere = [root.folder / STATE_DIR, (root.folder / project.settings.golden.path).resolve()]
+    if corpus != root.folder:
+        elsewhere.append(corpus)
+    files = {
+        file
+        for file in project.build.reads.inputs()
+        if file.is_relative_to(repository) and not file.name.startswith(".env")
+        if _INSTALLED.isdisjoint(file.relative_to(repository).parts)
+        if not any(map(file.is_relative_to, elsewhere))
+    }
+    if files:
+        files -= git.ignored_files(root, files)
+    crowds = Counter(file.parent for file in files)
+    return sorted(files, key=lambda file: (crowds[file.parent], file))
+
+
+def list_documents(doc_ids: Sequence[str], checksums: Iterable[int]) -> DocumentList:
+    pairs = ((doc_id, f"{n:08x}") for doc_id, n in zip(doc_ids, checksums, strict=True))
+    if len(doc_ids) <= _MOST_CHECKSUMS:
+        return DocumentList(len(doc_ids), dict(pairs))
+    return DocumentList(len(doc_ids), table=tuple(map(_to_bytes, _table(pairs))))
+
+
+def document_checksums(
+    old: DocumentList, new: DocumentList
+) -> tuple[dict[str, str], dict[str, str], bool]:
+    """Each side's checksums, at least of the documents that differ, and whether that is all."""
+    if not (old.table or new.table):
+        return old.checksums, new.checksums, True
+    cells = [b - a for a, b in zip(_cells(old), _cells(new), strict=True)]
+    before, after = _read_difference(cells)
+    return before, after, not any(cells)
+
+
+def _table(pairs: Iterable[tuple[str, str]]) -> list[int]:
+    cells = [0] * (_ROWS * _COLUMNS)
+    for doc_id, checksum in pairs:
+        number, places = _entry(checksum.encode() + doc_id.encode(errors="replace")[-_NAME_BYTES:])
+        for place in places:
+            cells[place] += number
+    return cells
+
+
+def _entry(content: bytes) -> tuple[int, list[int]]:
+    """The content as a number that starts with its own hash, and the cells that it goes into."""
+    digest = blake2b(content, digest_size=_ROWS).digest()
+    places = [row * _COLUMNS + byte % _COLUMNS for row, byte in enumerate(digest)]
+    return int.from_bytes(digest + content, "little"), places
+
+
+def _read_difference(cells: list[int]) -> tuple[dict[str, str], dict[str, str]]:
+    """Take out the documents that are alone in a cell, which leaves others alone in theirs."""
+    before: dict[str, str] = {}
+    after: dict[str, str] = {}
+    for _ in cells:
+        for at, cell in enumerate(cells):
+            content = _to_bytes(abs(cell))[_ROWS:]
+            number, places = _entry(content)
+            if number == abs(cell) and at in places:
+                text = content.decode(errors="replace")
+                (after if cell > 0 else before)[text[8:]] = text[:8]
+                for place in places:
+                    cells[place] -= cell
+    return before, after
+
+
+def _cells(documents: DocumentList) -> list[int]:
+    stored = [int.from_bytes(cell, "little") for cell in documents.table]
+    return stored if len(stored) == _ROWS * _COLUMNS else _table(documents.checksums.items())
+
+
+def _to_bytes(number: int) -> bytes:
+    return number.to_bytes((number.bit_length() + 7) // 8, "little")

@@ -10,12 +10,13 @@ from msgspec.structs import replace
 from ragci.engine.scan import CorpusScan
 from ragci.io.documents import page_at
 from ragci.model.case import PAGE, Case, Passage, Place, Question, Target
-from ragci.model.conversations import conversation_links
 from ragci.record import fingerprint
 from ragci.stats.groups import joined_by
 from ragci.text.aligning import stands_alone
 from ragci.text.folding import fold, letters
 from ragci.text.locate import copies, holds
+
+_MOST_BRANCHES = 5
 
 
 class _StaleError(Exception):
@@ -180,3 +181,25 @@ def group_names(cases: Sequence[Case], targets: Sequence[Sequence[Target]]) -> l
         if sizes[number] > 1:
             names[number] = min(names.get(number, f"~{case.id}"), f"~{case.id}")
     return [case.group or names.get(n) for case, n in zip(cases, numbers, strict=True)]
+
+
+def conversation_links(cases: Sequence[Case]) -> list[list[Hashable]]:
+    """For each case, keys that it shares with the earlier and later turns of its conversation.
+
+    An earlier turn is a case whose questions so far begin this one's history.
+    """
+    if not any(case.history for case in cases):
+        return [[] for _ in cases]
+    paths = []
+    for case in cases:
+        asked = [*(turn.content for turn in case.history if turn.role == "user"), case.question]
+        path = [fingerprint(case.inputs)]
+        for question in asked:
+            path.append(fingerprint(path[-1], fold(question)))
+        paths.append(path[1:])
+    branches = defaultdict(set)
+    for path in paths:
+        branches[path[0]].update(path[1:2])
+    # An opening such as "Hello" would join every conversation, and one group can never block.
+    turns = {p[-1] for p in paths if len(p) > 1 or 0 < len(branches[p[0]]) <= _MOST_BRANCHES}
+    return [[key for key in path if key in turns] for path in paths]

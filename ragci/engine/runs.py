@@ -16,8 +16,7 @@ from ragci.engine.journal import UNFINISHED, Journal, Recorder
 from ragci.engine.loading import load_configuration, load_scoring
 from ragci.engine.probes import probe
 from ragci.engine.project import Project
-from ragci.engine.provenance import describe_run, file_digest, resume_signature
-from ragci.engine.sources import with_sources
+from ragci.engine.provenance import describe_run, file_digest, resume_signature, with_sources
 from ragci.errors import InputError, UntrustworthyError
 from ragci.io import git
 from ragci.metrics.digests import LABELS

@@ -8,8 +8,7 @@ import numpy as np
 
 from ragci.metrics.digests import is_unlabelled
 from ragci.model.run import Estimate, Metric, Result, Run, Summary, Variation, problems_in
-from ragci.stats.groups import clusters
-from ragci.stats.intervals import amount_interval, share_interval
+from ragci.stats.groups import amount_interval, clusters, share_interval
 from ragci.stats.resampling import TOLERANCE, Floats, Integers
 
 

@@ -17,9 +17,8 @@ from ragci.explain.fixes import cause_groups
 from ragci.explain.words import Explanation, FailingQuestion, explain_view
 from ragci.gate.causes import ABSENT, OF_RIGHT_ANSWERS, Cause, failures, named, yardsticks
 from ragci.gate.run import planned_run, run_file
-from ragci.metrics.answers import ANSWER_RATE
+from ragci.metrics.answers import ANSWER_RATE, Declines
 from ragci.metrics.catalog import builtin_scorers
-from ragci.metrics.declines import Declines
 from ragci.model.run import Run
 from ragci.model.run_file import StoredRun
 from ragci.report.outcome import Outcome

@@ -15,9 +15,9 @@ from ragci.judges.base import Judge
 from ragci.judges.loading import each_at_once, load_judge, load_judges, metrics_of
 from ragci.judges.pairwise import Pairwise
 from ragci.llm.calls import Call
-from ragci.model.item import WIN_SCORES, Item, item_of
 from ragci.model.run import Metric, Unscored
 from ragci.model.run_file import StoredRun
+from ragci.model.trace import WIN_SCORES, Item, item_of
 from ragci.report.calls import call_entries
 from ragci.report.outcome import Outcome, planned
 from ragci.stats.rule import Verdict

@@ -20,8 +20,8 @@ from ragci.gate.records import Diff, Movement, QuestionChange, Quote, SettingCha
 from ragci.gate.reference import Reference, reference_for_reading
 from ragci.gate.rescoring import Rescorer
 from ragci.io import git
+from ragci.metrics.answers import Declines
 from ragci.metrics.catalog import builtin_scorers
-from ragci.metrics.declines import Declines
 from ragci.model.protocols import Scorer
 from ragci.model.run import Metric, Run
 from ragci.model.run_file import StoredRun

@@ -19,7 +19,7 @@ from ragci.metrics.answers import ANSWER_RATE
 from ragci.model.case import Question
 from ragci.model.run import Result, Run, RunInfo
 from ragci.stats.groups import clusters
-from ragci.stats.stopping import Limit, looks, outcome
+from ragci.stats.rule import Limit, looks, outcome
 
 
 class EarlyStop:

@@ -24,8 +24,7 @@ from ragci.model.trace import ChunkText
 from ragci.report.metric_words import MetricWords
 from ragci.stats.groups import clusters
 from ragci.stats.resampling import TOLERANCE, Floats, Integers
-from ragci.stats.rule import Comparison, Paired, Rule, Verdict, compare_gated, is_large_drop
-from ragci.stats.stopping import LOOKS
+from ragci.stats.rule import LOOKS, Comparison, Paired, Rule, Verdict, compare_gated, is_large_drop
 
 if TYPE_CHECKING:
     from ragci.gate.pool import Pooling

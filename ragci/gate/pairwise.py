@@ -11,8 +11,8 @@ from ragci.gate.finding import Finding, status_of
 from ragci.gate.pairing import Pairing
 from ragci.gate.verdict import conclude, decide
 from ragci.judges.calibrate import MOST_ENTRIES, SHOWN_CHARS, excerpts
-from ragci.model.item import WIN_SCORES, Item, Winner
 from ragci.model.run import Metric, Problem, Result, Run, RunInfo, Unscored, problems_in
+from ragci.model.trace import WIN_SCORES, Item, Winner
 from ragci.record import Record
 from ragci.report.metric_words import percent
 from ragci.report.summary import calibration_notes, problem_paragraphs
@@ -29,8 +29,7 @@ from ragci.report.view import (
     View,
 )
 from ragci.stats.agreement import Range
-from ragci.stats.groups import clusters
-from ragci.stats.intervals import share_interval
+from ragci.stats.groups import clusters, share_interval
 from ragci.stats.rule import Comparison, Verdict
 from ragci.text.wording import count, interval, number, probability, sentence, share
 

@@ -6,8 +6,7 @@ from difflib import SequenceMatcher
 from itertools import chain
 from typing import NamedTuple
 
-from ragci.engine.provenance import content_digest, file_digest
-from ragci.engine.sources import DIGITS, document_checksums
+from ragci.engine.provenance import DIGITS, content_digest, document_checksums, file_digest
 from ragci.gate.records import SettingChange
 from ragci.io import git
 from ragci.io.files import Root

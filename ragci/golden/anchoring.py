@@ -17,8 +17,8 @@ from ragci.golden.approximate import Near, nearest
 from ragci.golden.records import MARK, Candidate, Doubt, Placement, Suggestion
 from ragci.model.case import RENAMED_FROM, Case, Passage, Place
 from ragci.model.protocols import Corpus
-from ragci.text.folding import letters
-from ragci.text.locate import Span, copies, holds
+from ragci.text.folding import Span, letters
+from ragci.text.locate import copies, holds
 from ragci.text.names import DocumentNames
 from ragci.text.wording import some
 

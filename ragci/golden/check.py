@@ -1,9 +1,11 @@
 """`ragci golden check`: finds what makes a golden set less trustworthy than it looks."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 from ragci.contract import Document
 from ragci.engine.project import Project
@@ -13,7 +15,6 @@ from ragci.engine.scan import CorpusScan, scan_corpus
 from ragci.engine.scoring import strata_of
 from ragci.errors import InputError
 from ragci.golden.records import MARK, Remark, is_proposed
-from ragci.golden.similarity import copied_share, equal_questions, similar_questions, word_runs
 from ragci.golden.store import command_line, golden_store
 from ragci.model.case import Case, Question, Target
 from ragci.model.golden_file import read_golden
@@ -22,11 +23,17 @@ from ragci.model.run import Run
 from ragci.record import Record
 from ragci.report.outcome import Outcome
 from ragci.report.view import Block, Commands, Paragraph, Table, View
-from ragci.stats.groups import clusters
+from ragci.stats.groups import clusters, joined_by
 from ragci.stats.power import never_blocks, too_little_to_lose
 from ragci.stats.rule import Rule
 from ragci.text.folding import fold
+from ragci.text.tokens import words
 from ragci.text.wording import count, some
+
+_ALIKE = 0.8
+_RUN = 3
+# Questions from one template would otherwise each be compared with all the others.
+_MOST_COMPARED = 200
 
 
 class Gap(Record, frozen=True):
@@ -304,3 +311,60 @@ def execute(project: Project) -> Outcome:
     )
     questions = {case.id: case.question for case in cases}
     return Outcome(findings, findings_view(findings, questions, partial(command_line, project)))
+
+
+class Wording(NamedTuple):
+    words: frozenset[str]
+    numbers: frozenset[str]
+
+    @classmethod
+    def of(cls, question: str) -> "Wording":
+        own = frozenset(words(question))
+        return cls(own, frozenset(w for w in own if any(map(str.isdigit, w))))
+
+    def resembles(self, other: "Wording") -> bool:
+        """Four words in five are shared, and no number differs."""
+        if self.numbers != other.numbers or not self.words:
+            return False
+        return len(self.words & other.words) >= _ALIKE * len(self.words | other.words)
+
+
+def equal_questions(questions: Sequence[str]) -> list[list[int]]:
+    """Sets of positions whose questions differ only in case, spacing and final punctuation."""
+    return _sets([[" ".join(q.casefold().split()).rstrip("?？؟.。! ")] for q in questions])
+
+
+def similar_questions(questions: Sequence[str]) -> list[list[int]]:
+    wordings = [Wording.of(question) for question in questions]
+    frequency = Counter(word for wording in wordings for word in wording.words)
+    holders: dict[Hashable, list[int]] = defaultdict(list)
+    links: list[list[Hashable]] = [[at] for at in range(len(questions))]
+    for at, wording in enumerate(wordings):
+        # Two sets that are this alike must share one of their rarest few words.
+        rarest = sorted(wording.words, key=lambda word: (frequency[word], word))
+        few = rarest[: len(rarest) - math.ceil(_ALIKE * len(rarest) - 1e-9) + 1]
+        keys = [(word, wording.numbers) for word in few]
+        others = {other for key in keys for other in holders[key][-_MOST_COMPARED:]}
+        links[at] += [other for other in others if wording.resembles(wordings[other])]
+        for key in keys:
+            holders[key].append(at)
+    return _sets(links)
+
+
+def _sets(links: Sequence[Sequence[Hashable]]) -> list[list[int]]:
+    members = defaultdict(list)
+    for at, number in enumerate(joined_by(links).tolist()):
+        members[number].append(at)
+    return [own for own in members.values() if len(own) > 1]
+
+
+def word_runs(text: str) -> set[tuple[str, ...]]:
+    own = words(text)
+    return set(zip(*(own[at:] for at in range(_RUN)), strict=False))
+
+
+def copied_share(question: str, runs: Sequence[set[tuple[str, ...]]]) -> float:
+    """The share of the question's words that stand in a run of three which a passage also has."""
+    own = words(question)
+    starts = [at for at in range(len(own)) if any(tuple(own[at : at + _RUN]) in r for r in runs)]
+    return len({at + step for at in starts for step in range(_RUN)}) / max(1, len(own))

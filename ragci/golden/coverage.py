@@ -21,11 +21,10 @@ from ragci.engine.project import Project
 from ragci.errors import InputError, RagciError
 from ragci.golden.store import command_line, golden_store
 from ragci.golden.traffic import Asked, read_traffic
-from ragci.metrics.declines import Declines
+from ragci.metrics.answers import Declines
 from ragci.model.case import Case, Question
-from ragci.model.item import item_of
 from ragci.model.run import Problem, Unscored, problems_in
-from ragci.model.trace import Observation, Trace
+from ragci.model.trace import Observation, Trace, item_of
 from ragci.record import Record
 from ragci.report.outcome import Outcome, planned
 from ragci.report.view import Block, Chart, Commands, Paragraph, Point, Series, Table, View

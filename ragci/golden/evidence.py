@@ -17,9 +17,8 @@ from numpy.typing import NDArray
 from ragci.adapters.builtin import Analyzer
 from ragci.contract import Document
 from ragci.model.case import Place
-from ragci.text.chunking import chunk_spans
 from ragci.text.folding import Span
-from ragci.text.tokens import sentence_spans
+from ragci.text.tokens import chunk_spans, sentence_spans
 
 Integers: TypeAlias = NDArray[np.int64]
 Words: TypeAlias = dict[int, set[str]]

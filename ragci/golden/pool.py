@@ -33,8 +33,7 @@ from ragci.judges.ratings import (
 from ragci.metrics.catalog import parse_cut
 from ragci.metrics.retrieval import found_ranks
 from ragci.model.case import Case, Passage, Question
-from ragci.model.item import Item
-from ragci.model.trace import Trace
+from ragci.model.trace import Item, Trace
 from ragci.record import fingerprint
 from ragci.text.folding import FoldedText, fold
 from ragci.text.locate import copies

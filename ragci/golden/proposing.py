@@ -25,8 +25,17 @@ from ragci.golden.store import GoldenSet
 from ragci.io.corpus import page_starts
 from ragci.io.documents import page_at
 from ragci.io.pool import concurrently
-from ragci.llm.calls import QUOTING_RULE, Message, Prompt, Purpose, numbered, tagged
-from ragci.llm.schemas import INTEGER, TEXT, object_of
+from ragci.llm.calls import (
+    INTEGER,
+    QUOTING_RULE,
+    TEXT,
+    Message,
+    Prompt,
+    Purpose,
+    numbered,
+    object_of,
+    tagged,
+)
 from ragci.model.case import FINGERPRINTS, PAGE, RENAMED_FROM, Case, Passage, Place
 from ragci.model.protocols import Corpus
 from ragci.text.folding import FoldedText

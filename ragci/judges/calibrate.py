@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ragci.engine.forecasts import estimate_cost
 from ragci.engine.project import Project
-from ragci.judges.base import Grading, Judge
+from ragci.judges.base import Grading, Judge, MetricJudge
 from ragci.judges.calibration import (
     FEWEST_LABELS,
     STARTER_LABELS,
@@ -16,8 +16,7 @@ from ragci.judges.calibration import (
 )
 from ragci.judges.loading import chosen_judge, each_at_once
 from ragci.judges.pairwise import Pairwise
-from ragci.judges.scorer import MetricJudge
-from ragci.model.item import WIN_SCORES
+from ragci.model.trace import WIN_SCORES
 from ragci.report.calls import call_entries
 from ragci.report.metric_words import percent
 from ragci.report.outcome import Outcome, planned

@@ -13,16 +13,15 @@ from msgspec.structs import replace
 from ragci.engine.project import Project
 from ragci.errors import InputError
 from ragci.io.files import Root
-from ragci.judges.base import Grading, Judge
+from ragci.judges.base import Grading, Judge, MetricJudge
 from ragci.judges.labels import drawn_labels_path, read_labels
 from ragci.judges.pairwise import Pairwise
-from ragci.judges.scorer import MetricJudge
 from ragci.model.formats import Format
-from ragci.model.item import Label
 from ragci.model.run import Explained, Problem, Unscored, problems_in
+from ragci.model.trace import Label
 from ragci.record import Record
 from ragci.stats.agreement import Agreement, Range, agreement, corrected_mean
-from ragci.stats.intervals import share_interval
+from ragci.stats.groups import share_interval
 from ragci.stats.resampling import TOLERANCE
 from ragci.text.wording import count
 

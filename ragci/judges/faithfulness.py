@@ -4,9 +4,9 @@ from typing import Any
 
 from ragci.errors import InputError
 from ragci.judges.base import Grading, Judge
-from ragci.llm.schemas import BOOLEAN, INTEGER, TEXT, BadReply, list_of, object_of, one_of
-from ragci.model.item import Item
+from ragci.llm.calls import BOOLEAN, INTEGER, TEXT, BadReply, list_of, object_of, one_of
 from ragci.model.run import Explained, Unscored
+from ragci.model.trace import Item
 
 _VERDICTS = ("supported", "contradicted", "unsupported")
 

@@ -15,7 +15,7 @@ from ragci.io.rows import TABLE_SUFFIXES, convert_row, json_rows, suffix_of, tab
 from ragci.io.tables import column_name
 from ragci.model.formats import RowFormat
 from ragci.model.golden_file import as_turns
-from ragci.model.item import WIN_SCORES, Label
+from ragci.model.trace import WIN_SCORES, Label
 
 LABELS = RowFormat(1)
 ROWS = {"label": Label}

@@ -8,13 +8,11 @@ from ragci.config.packaged import CONF, packaged_config
 from ragci.engine.project import Project
 from ragci.errors import InputError, did_you_mean
 from ragci.io.pool import concurrently
-from ragci.metrics.answers import ANSWER_METRICS
-from ragci.metrics.declines import Declines
+from ragci.metrics.answers import ANSWER_METRICS, Declines
 from ragci.model.run import Metric
 
 if TYPE_CHECKING:
-    from ragci.judges.base import Judge
-    from ragci.judges.scorer import JudgeScorer
+    from ragci.judges.base import Judge, JudgeScorer
 
 _METHOD = 2
 """Raised when judges are shown an answer in another way."""
@@ -47,8 +45,8 @@ def load_judge(project: Project, name: str, node: dict[str, Any]) -> "Judge":
 def load_judge_scorers(project: Project) -> list["JudgeScorer"]:
     if not project.settings.judge:
         return []
+    from ragci.judges.base import JudgeScorer
     from ragci.judges.pairwise import Pairwise
-    from ragci.judges.scorer import JudgeScorer
 
     judges = [judge for judge in load_judges(project) if not isinstance(judge, Pairwise)]
     if not judges:
@@ -95,7 +93,7 @@ def chosen_judge(project: Project) -> tuple["Judge", str]:
     metrics = project.settings.metrics
     name = wanted or ("" if judges else metrics.primary)
     if name in ANSWER_METRICS and not any(name in judge.metric_names for judge in judges):
-        from ragci.judges.scorer import MetricJudge
+        from ragci.judges.base import MetricJudge
 
         return MetricJudge(name, Declines.of_settings(metrics)), name
     if not judges:

@@ -5,10 +5,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from ragci.judges.base import Grading, Judge
+from ragci.llm.calls import TEXT, object_of, one_of
 from ragci.llm.model import Forecast
-from ragci.llm.schemas import TEXT, object_of, one_of
-from ragci.model.item import WIN_SCORES, Item
 from ragci.model.run import Explained, Unscored
+from ragci.model.trace import WIN_SCORES, Item
 
 
 class Pairwise(Judge):

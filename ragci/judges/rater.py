@@ -8,12 +8,22 @@ from msgspec.structs import replace
 from ragci.engine.project import Project
 from ragci.judges.base import Judge
 from ragci.judges.ratings import Ratings, located
-from ragci.llm.calls import Call, Message, Prompt, Purpose, numbered, tagged
+from ragci.llm.calls import (
+    TEXT,
+    BadReply,
+    Call,
+    Message,
+    Prompt,
+    Purpose,
+    numbered,
+    object_of,
+    one_of,
+    tagged,
+)
 from ragci.llm.model import Forecast
-from ragci.llm.schemas import TEXT, BadReply, object_of, one_of
 from ragci.model.golden_file import read_cases
-from ragci.model.item import Item, Label
 from ragci.model.run import Explained
+from ragci.model.trace import Item, Label
 from ragci.text.folding import FoldedText
 from ragci.text.locate import copies
 

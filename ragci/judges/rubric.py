@@ -6,9 +6,9 @@ from typing import Any
 from ragci.config.targets import RubricJudge
 from ragci.errors import InputError
 from ragci.judges.base import Judge
-from ragci.llm.schemas import TEXT, object_of, one_of
-from ragci.model.item import Item
+from ragci.llm.calls import TEXT, object_of, one_of
 from ragci.model.run import Explained
+from ragci.model.trace import Item
 
 _MOST_LEVELS = 21
 

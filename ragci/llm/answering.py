@@ -7,9 +7,21 @@ from msgspec.structs import replace
 
 from ragci.contract import Answer, Chunk, TokenUsage
 from ragci.errors import QuestionError
-from ragci.llm.calls import QUOTING_RULE, REPEAT, Message, Prompt, Purpose, numbered, tagged
+from ragci.llm.calls import (
+    INTEGER,
+    QUOTING_RULE,
+    REPEAT,
+    TEXT,
+    BadReply,
+    Message,
+    Prompt,
+    Purpose,
+    list_of,
+    numbered,
+    object_of,
+    tagged,
+)
 from ragci.llm.model import Model
-from ragci.llm.schemas import INTEGER, TEXT, BadReply, list_of, object_of
 
 ANSWERING = Purpose("answer")
 _SYSTEM = (

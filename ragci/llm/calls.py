@@ -1,15 +1,20 @@
-"""One call to a model: what was asked, what came back, and what it cost."""
+"""One call to a model: what was asked, what came back, and what it cost.
+
+A reply's schema keeps to the subset that every service enforces. Services refuse bounds, length
+limits, optional fields and open objects.
+"""
 
 import errno
 import json
 import os
+import re
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import msgspec
 
@@ -19,9 +24,16 @@ from ragci.io.files import make_folder
 from ragci.io.secrets import masked
 from ragci.model.formats import check_version
 from ragci.record import Record
+from ragci.text.answers import thinking_spans
 
 REPEAT = ContextVar("repeat", default=0)
 """Which trial of a question this thread is asking, so that each gets a call of its own."""
+
+Schema: TypeAlias = dict[str, Any]
+TEXT: Schema = {"type": "string"}
+INTEGER: Schema = {"type": "integer"}
+BOOLEAN: Schema = {"type": "boolean"}
+_FENCED = re.compile(r"\s*```(?:json)?\s(.*)```\s*", re.DOTALL)
 
 
 class Message(Record, frozen=True):
@@ -311,3 +323,65 @@ class CallLog:
 
 def _use(db: sqlite3.Connection, call: int, run: str | None, question: str | None) -> None:
     db.execute("INSERT OR IGNORE INTO uses VALUES (?, ?, ?)", (run or "", question or "", call))
+
+
+class BadReply(Exception):
+    """The model replied, but not with what was asked for."""
+
+
+def object_of(**fields: Schema) -> Schema:
+    """The model writes the fields in this order."""
+    return {
+        "type": "object",
+        "properties": fields,
+        "required": list(fields),
+        "additionalProperties": False,
+    }
+
+
+def list_of(item: Schema) -> Schema:
+    return {"type": "array", "items": item}
+
+
+def one_of(values: Iterable[str] | Iterable[int]) -> Schema:
+    listed = list(values)
+    return {"type": "string" if isinstance(listed[0], str) else "integer", "enum": listed}
+
+
+def parse_reply(text: str, schema: Schema) -> dict[str, Any]:
+    from jsonschema import Draft202012Validator
+
+    # A local server that doesn't enforce the schema lets the model think aloud or write Markdown.
+    if not text.lstrip().startswith(("{", "`")):
+        text = _after_thinking(text)
+    fenced = _FENCED.fullmatch(text)
+    try:
+        reply = _respelt(msgspec.json.decode(fenced[1] if fenced else text), schema)
+    except (msgspec.DecodeError, RecursionError) as error:
+        if not text.strip():
+            raise BadReply("the reply is empty") from error
+        problem = "is cut off in mid-JSON" if "truncated" in str(error) else "is not JSON"
+        raise BadReply(f"the reply {problem}") from error
+    for mismatch in Draft202012Validator(schema).iter_errors(reply):
+        field = next((f"{name}: " for name in reversed(mismatch.path) if isinstance(name, str)), "")
+        raise BadReply(f"the reply doesn't fit its schema: {field}{mismatch.message[:200]}")
+    return dict(reply)
+
+
+def _after_thinking(text: str) -> str:
+    """Only the first block goes, since the JSON may quote such tags."""
+    spans = thinking_spans(text)
+    return text[spans[0][1] :] if spans else text
+
+
+def _respelt(value: Any, schema: Schema) -> Any:
+    """Services don't promise the letter case of an enum's values."""
+    if isinstance(value, dict):
+        fields = schema.get("properties", {})
+        return {k: _respelt(v, fields[k]) if k in fields else v for k, v in value.items()}
+    if isinstance(value, list) and "items" in schema:
+        return [_respelt(item, schema["items"]) for item in value]
+    if isinstance(value, str):
+        allowed = [name for name in schema.get("enum", ()) if isinstance(name, str)]
+        return next((name for name in allowed if name.casefold() == value.casefold()), value)
+    return value

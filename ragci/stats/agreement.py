@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ragci.record import Record
-from ragci.stats.intervals import share_interval
+from ragci.stats.groups import share_interval
 from ragci.stats.resampling import TOLERANCE, Floats
 
 

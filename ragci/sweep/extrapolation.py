@@ -15,8 +15,7 @@ from ragci.metrics.catalog import parse_cut
 from ragci.metrics.retrieval import MEASURES, Cut, Window
 from ragci.model.case import Question
 from ragci.model.trace import Match
-from ragci.stats.groups import group_totals, standard_error
-from ragci.stats.intervals import share_interval
+from ragci.stats.groups import group_totals, share_interval, standard_error
 from ragci.stats.resampling import TOLERANCE, Floats, Integers
 from ragci.sweep.planner import SweepPlanner
 from ragci.sweep.records import (

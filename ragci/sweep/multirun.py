@@ -19,13 +19,12 @@ from ragci.io.files import STATE_DIR
 from ragci.report.outcome import Outcome
 from ragci.report.summary import calibration_notes
 from ragci.samples.stations import write_almanac
-from ragci.sweep.confirmation import MOST_TESTS
 from ragci.sweep.extrapolation import CURVE_PARTS, RefusedError, sample_of
 from ragci.sweep.halving import planned_rungs
 from ragci.sweep.planner import SweepPlanner, SweepRequest
 from ragci.sweep.records import Point, Standing, SweepPlan, SweepResult
 from ragci.sweep.scheduler import HydraLauncher
-from ragci.sweep.search import run_sweep
+from ragci.sweep.search import MOST_TESTS, run_sweep
 from ragci.sweep.space import as_arguments, fixed_pipeline_keys, read_space, shown
 from ragci.sweep.words import plan_view, sweep_view
 from ragci.sweep.worker import Worker

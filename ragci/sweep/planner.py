@@ -14,13 +14,11 @@ from ragci.engine.parameters import require_read
 from ragci.engine.provenance import resume_signature
 from ragci.engine.scoring import strata_of
 from ragci.errors import AdapterError, InputError, UntrustworthyError
-from ragci.metrics.answers import ANSWER_METRICS
+from ragci.metrics.answers import ANSWER_METRICS, Declines
 from ragci.metrics.catalog import parse_cut
-from ragci.metrics.declines import Declines
 from ragci.model.case import Question
-from ragci.model.item import item_of
 from ragci.model.run import Metric, Unscored, problems_in
-from ragci.model.trace import Observation, Trace
+from ragci.model.trace import Observation, Trace, item_of
 from ragci.stats.groups import clusters
 from ragci.stats.rule import Rule
 from ragci.sweep.halving import FEWEST_QUESTIONS, group_ends, policy_of, shuffled

@@ -12,8 +12,7 @@ from msgspec.structs import replace
 
 from ragci.adapters.pipeline import Pipeline, constructor
 from ragci.engine.dataset import Dataset
-from ragci.engine.evaluator import Configuration, Evaluator
-from ragci.engine.indexes import IndexCache
+from ragci.engine.evaluator import Configuration, Evaluator, IndexCache
 from ragci.engine.journal import Journal
 from ragci.engine.loading import load_dataset, load_pipeline, load_scoring
 from ragci.engine.project import Project

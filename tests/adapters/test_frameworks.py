@@ -190,7 +190,7 @@ def test_llamaindex_streams_and_agents(is_async):
     from llama_index.core.chat_engine import ContextChatEngine, SimpleChatEngine
     from llama_index.core.llms import ChatMessage, MockLLM
 
-    from ragci.adapters.user_code import wait_for
+    from ragci.adapters.python import wait_for
 
     llm = MockLLM(max_tokens=3)
     index = SummaryIndex.from_documents([Document(text="red fox", id_="a.md")])

@@ -13,10 +13,9 @@ import numpy as np
 from scipy import stats
 
 from ragci import compare
-from ragci.metrics.answers import ANSWER_METRICS
-from ragci.metrics.declines import Declines
+from ragci.metrics.answers import ANSWER_METRICS, Declines
 from ragci.model.case import Turn
-from ragci.model.item import Item
+from ragci.model.trace import Item
 from ragci.stats.agreement import agreement
 from tests.support import DATA, read_jsonl
 

@@ -12,8 +12,7 @@ from ragci.adapters.builtin import Bm25Index
 from ragci.adapters.replies import to_retrieval
 from ragci.engine.dataset import make_dataset
 from ragci.gate.blame_search import Reverts, choose_sample, sample_size
-from ragci.io.corpus import FolderCorpus, file_names
-from ragci.io.corpus_rows import RowCorpus
+from ragci.io.corpus import FolderCorpus, RowCorpus, file_names
 from ragci.metrics.catalog import builtin_scorers
 from ragci.model.golden_file import read_golden
 from ragci.model.trace import Trace

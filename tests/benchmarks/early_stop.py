@@ -18,8 +18,7 @@ import ragci as api
 from ragci.adapters.builtin import Builtin
 from ragci.config.packaged import packaged_config
 from ragci.stats.groups import clusters
-from ragci.stats.rule import Paired, Rule, compare_family
-from ragci.stats.stopping import Limit, looks, outcome
+from ragci.stats.rule import Limit, Paired, Rule, compare_family, looks, outcome
 from tests.support import DATA, ragci
 
 RULE = Rule(alpha=0.05, min_effect=0.02, resamples=2000, seed=0)

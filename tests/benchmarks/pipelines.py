@@ -24,7 +24,7 @@ import numpy as np
 
 from ragci.adapters.builtin import Bm25Index
 from ragci.contract import Chunk, Document
-from ragci.text.chunking import chunk_spans
+from ragci.text.tokens import chunk_spans
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")

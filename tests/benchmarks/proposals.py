@@ -17,8 +17,7 @@ from tempfile import TemporaryDirectory
 from ragci.contract import Document
 from ragci.engine.dataset import make_dataset
 from ragci.golden.evidence import Claim, EvidenceIndex, short_sentences
-from ragci.io.corpus import FolderCorpus, file_names
-from ragci.io.corpus_rows import RowCorpus
+from ragci.io.corpus import FolderCorpus, RowCorpus, file_names
 from ragci.model.case import Place
 from ragci.model.golden_file import read_golden
 from ragci.text.tokens import words

@@ -16,8 +16,7 @@ from ragci.io.documents import read_document
 from ragci.metrics.retrieval import found_ranks
 from ragci.model.case import Case, Passage
 from ragci.model.trace import Trace
-from ragci.text.chunking import chunk_spans
-from ragci.text.tokens import sentence_spans
+from ragci.text.tokens import chunk_spans, sentence_spans
 
 PASSAGES_A_FILE = 150
 

@@ -18,8 +18,7 @@ from ragci.config.packaged import packaged_config
 from ragci.contract import RetrievalTrace, Step
 from ragci.engine.dataset import make_dataset
 from ragci.engine.scoring import strata_of
-from ragci.io.corpus import FolderCorpus, file_names
-from ragci.io.corpus_rows import RowCorpus
+from ragci.io.corpus import FolderCorpus, RowCorpus, file_names
 from ragci.metrics.catalog import builtin_scorers
 from ragci.model.golden_file import read_golden
 from ragci.model.trace import Trace

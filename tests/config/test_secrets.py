@@ -5,8 +5,7 @@ from urllib.parse import quote_plus
 
 import pytest
 
-from ragci.io.credentials import mask_keys
-from ragci.io.secrets import hidden, masked_json, redact, remember, remember_config
+from ragci.io.secrets import hidden, mask_keys, masked_json, redact, remember, remember_config
 from tests.llm.server import server  # noqa: F401
 from tests.support import ragci, scripted_project, write
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ragci.stats.stopping import Limit, looks, outcome, wealth
+from ragci.stats.rule import Limit, looks, outcome, wealth
 from tests.support import numbers, ragci, scripted_project
 
 EARLY = "gate.early_stop=true"

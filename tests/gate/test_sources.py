@@ -8,8 +8,7 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from ragci.engine.provenance import content_digest
-from ragci.engine.sources import list_documents
+from ragci.engine.provenance import content_digest, list_documents
 from ragci.gate.sources import FileChange, changed_lines, changed_sources
 from ragci.io.files import Root
 from tests.hosts.repository import git

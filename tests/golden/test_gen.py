@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from ragci.golden.drafting import in_another_script, needs_its_passage
+from ragci.golden.gen import in_another_script, needs_its_passage
 from tests.golden.support import GOLDEN, assert_anchored, cases, golden
 from tests.llm.server import APIS
 from tests.support import ragci, write

@@ -10,8 +10,8 @@ import pytest
 from ragci.golden.records import suggested
 from ragci.golden.store import GoldenStore
 from ragci.golden.traffic import Asked
+from ragci.golden.traffic.exchanges import QuestionIndex, QuestionWords, masked
 from ragci.golden.traffic.sampling import sample_of
-from ragci.golden.traffic.wording import QuestionIndex, QuestionWords, masked
 from ragci.io.files import Root
 from ragci.model.case import Turn
 from tests.golden.support import GOLDEN, PARCELS, cases, golden, imported, write_documents

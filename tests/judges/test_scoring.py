@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ragci.judges.base import Template
-from ragci.model.item import Item
+from ragci.model.trace import Item
 from tests.judges.support import claims, fair, graded_project, replayed, results
 from tests.llm.server import APIS, KEY, Http, Request, Stop
 from tests.support import ragci, write, write_jsonl

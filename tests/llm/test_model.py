@@ -12,11 +12,9 @@ from ragci.io import retries
 from ragci.io.retries import retry_after
 from ragci.llm import model as model_module
 from ragci.llm.anthropic import Anthropic
-from ragci.llm.calls import CallFilter, CallLog, Message, Prompt, Purpose
-from ragci.llm.costs import Budget, BudgetSpent
-from ragci.llm.model import Account, Model
+from ragci.llm.calls import TEXT, CallFilter, CallLog, Message, Prompt, Purpose, object_of, one_of
+from ragci.llm.model import Account, Budget, BudgetSpent, Model
 from ragci.llm.openai import OpenAI
-from ragci.llm.schemas import TEXT, object_of, one_of
 from ragci.llm.sdk import MAX_REPLY_BYTES
 from tests.llm.server import APIS, KEY, Http, ModelServer, Stop
 

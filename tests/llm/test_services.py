@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from ragci.io import retries
-from ragci.llm.schemas import TEXT, object_of, parse_reply
+from ragci.llm.calls import TEXT, object_of, parse_reply
 from tests.judges.support import fair, graded_project
 from tests.llm.server import KEY, Http, Stop
 from tests.support import ragci

@@ -2,10 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ragci.metrics.answers import ANSWER_METRICS, unsupported_spans
-from ragci.metrics.declines import Declines
+from ragci.metrics.answers import ANSWER_METRICS, Declines, unsupported_spans
 from ragci.model.case import Turn
-from ragci.model.item import Item
+from ragci.model.trace import Item
 from tests.benchmarks import answers as measured
 from tests.support import needs_data
 

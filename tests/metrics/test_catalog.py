@@ -5,8 +5,7 @@ from pathlib import Path
 import pytest
 
 from ragci.errors import InputError
-from ragci.metrics.catalog import full_name
-from ragci.metrics.custom import CustomScorer
+from ragci.metrics.catalog import CustomScorer, full_name
 from tests.support import ragci, scripted_project, write
 
 

@@ -2,10 +2,9 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from ragci.text.chunking import chunk_spans
 from ragci.text.folding import FoldedText, letters
 from ragci.text.locate import copies
-from ragci.text.tokens import words
+from ragci.text.tokens import chunk_spans, words
 
 awkward = st.text("ab. \n\r\t\u00a0\u00adéﬁ\u0301北京。مَّ\ufeff", min_size=1, max_size=400)
 

@@ -14,7 +14,7 @@ from ragci.golden.sources.layout import Layout
 from ragci.golden.sources.nesting import Rows
 from ragci.golden.sources.roles import is_named, leaf, rank
 from ragci.io.rows import Row
-from ragci.metrics.declines import Declines
+from ragci.metrics.answers import Declines
 from ragci.model.case import PAGE, Case
 from ragci.model.golden_file import OPTIONAL_FIELDS
 from ragci.text.names import is_file_name

@@ -13,7 +13,7 @@ from ragci.golden.catalog import Catalog
 from ragci.golden.records import BadRowError, Source
 from ragci.golden.sources.cells import structure_of
 from ragci.golden.sources.nesting import Rows
-from ragci.io.corpus_rows import RowCorpus
+from ragci.io.corpus import RowCorpus
 from ragci.io.files import read_text
 from ragci.io.rows import Row, convert_row, json_rows, read_lines, table_rows
 from ragci.model.case import Case, Passage

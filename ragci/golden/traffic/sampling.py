@@ -9,7 +9,7 @@ from ragci.golden.anchoring import anchor
 from ragci.golden.records import Candidate, ImportResult, Remark, Suggested, with_suggestions
 from ragci.golden.store import GoldenStore
 from ragci.golden.traffic import LOG, Asked, masking, read_traffic
-from ragci.io.credentials import mask_keys
+from ragci.io.secrets import mask_keys
 from ragci.model.case import Case, Passage
 from ragci.model.protocols import Corpus
 from ragci.text.wording import count

@@ -16,9 +16,8 @@ from ragci.metrics.answers import unsupported_spans
 from ragci.metrics.catalog import parse_cut
 from ragci.metrics.retrieval import Cut, within_budget
 from ragci.model.case import PAGE, Target
-from ragci.model.item import Item, item_of
 from ragci.model.run_file import holds_run, read_observations
-from ragci.model.trace import Match, Observation, Piece
+from ragci.model.trace import Item, Match, Observation, Piece, item_of
 from ragci.report.summary import case_context
 from ragci.report.view import QuestionRow, Questions
 from ragci.text.answers import thinking_spans, without_thinking
