@@ -24,6 +24,8 @@ from ragci.engine.provenance import PROGRAM_SUFFIXES, installed_packages
 from ragci.engine.recordings import MERGE_BASE_RUN, Recording
 from ragci.engine.runs import LiveRun, SavedRun
 from ragci.errors import InputError, UntrustworthyError
+from ragci.gate.checks import answers_lost
+from ragci.gate.comparable import answer_guards, named_metrics
 from ragci.gate.finding import Finding
 from ragci.gate.merge_base import INSTEAD, Job, Reply, key_of, labelled_key, latencies
 from ragci.golden.pool import with_fewer_labels
@@ -221,6 +223,11 @@ class MergeBaseRun:
         yield Finding("merge_base", "note", message)
         if reply.shared:
             yield self._about_sharing(run)
+        named = named_metrics(run.info, project.settings)
+        if reply.gates_answers and not (
+            answer_guards(run.info) or any(metric.needs == "answer" for metric in named)
+        ):
+            yield answers_lost("The merge base gates answers")
         if reply.withheld:
             yield Finding(
                 "branch_only_overrides",

@@ -244,12 +244,12 @@ def check_answers(pairing: Pairing) -> Iterator[Finding]:
             yield _unrecorded_answers(pairing, metric)
     dropped = set(answer_guards(old.info)) - {metric.name for metric in gated}
     if any(name in result.scores for result in old.results for name in dropped):
-        yield Finding(
-            "answers_lost",
-            "untrusted",
-            f"The baseline gates answers on {some(sorted(dropped))}, and this run doesn't.",
-            "Give the adapter its `answer` back, and leave runner.answers unset.",
-        )
+        yield answers_lost(f"The baseline gates answers on {some(sorted(dropped))}")
+
+
+def answers_lost(lead: str) -> Finding:
+    advice = "Keep the adapter's `answer` and the cases' labels, and leave runner.answers unset."
+    return Finding("answers_lost", "untrusted", f"{lead}, and this run doesn't.", advice)
 
 
 def _has_scores(run: Run, metric: Metric) -> bool:

@@ -16,7 +16,7 @@ from ragci.errors import InputError, UntrustworthyError
 from ragci.gate.accept import way_to_accept
 from ragci.gate.against import MergeBaseError, MergeBaseRun, MergeBaseRunner
 from ragci.gate.changes import at_equal_budget, compare_runs, question_list
-from ragci.gate.checks import check_comparable
+from ragci.gate.checks import check_comparable, check_outdated
 from ragci.gate.comparable import changed_settings, named_metrics
 from ragci.gate.early_stop import EarlyStop
 from ragci.gate.finding import Finding, Severity
@@ -140,7 +140,10 @@ class Gate:
         return pairing, stored
 
     def paired_with(self, run: Run, reference: Reference | None = None) -> Pairing:
-        return self._pairing(reference or self.resolved, run)
+        pairing = self._pairing(reference := reference or self.resolved, run)
+        if doubts := list(check_outdated(pairing)):
+            raise NoVerdictError(doubts, reference)
+        return pairing
 
     def ask_again(self, pairing: Pairing) -> Pairing | None:
         """The pairing after a second asking of the questions on which a rule would block."""

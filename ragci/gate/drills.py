@@ -148,15 +148,15 @@ class Drills:
 
     def _damages(self) -> Iterator[_Damage]:
         rng = Random(self.settings.seed)
-        if any(seen.match for seen in self.observations):
-            found = [result for result in self.run.results if any(result.ranks)]
-            documents = Counter(doc_id for result in found for doc_id in result.documents)
-            if (typical := _typical(documents)) is not None:
-                lose = _on_chunks(partial(_without, {typical}))
-                yield _Damage("lost_document", lose, typical, {typical})
+        found = [result for result in self.run.results if any(result.ranks)]
+        documents = Counter(doc_id for result in found for doc_id in result.documents)
+        documents = documents or Counter(p.doc_id for p in self.run.info.probes if p.reached)
+        if (typical := _typical(documents)) is not None:
+            lose = _on_chunks(partial(_without, {typical}))
+            yield _Damage("lost_document", lose, typical, {typical})
             tenth = set(rng.sample(sorted(documents), math.ceil(len(documents) / 10)))
-            if tenth:
-                yield _Damage("lost_documents", _on_chunks(partial(_without, tenth)), lost=tenth)
+            yield _Damage("lost_documents", _on_chunks(partial(_without, tenth)), lost=tenth)
+        if any(seen.match for seen in self.observations):
             yield _Damage("cut_chunks", _on_chunks(lambda _, chunks: list(map(_cut, chunks))))
             yield _Damage("shuffled_ranks", _on_chunks(lambda _, c: rng.sample(c, len(c))))
             yield _Damage("dropped_top_result", _on_chunks(lambda _, chunks: chunks[1:]))
@@ -247,6 +247,9 @@ def drills_for_power(
     stored = baseline.stored if baseline and project.settings.gate.run is None else None
     if stored is None and (path := project.root / run_path(project)).exists():
         stored = read_run(path)
+    if stored is None and baseline and not baseline.run.results:
+        # Probes need no traces.
+        stored = StoredRun(baseline.run, lambda: iter(()))
     if stored is None:
         return [], ["Drills need a stored run. Make one with `ragci run`, then ask again."]
     gated, notes = _gated(project, primary, stored.run), []
@@ -341,9 +344,11 @@ def _drills(
     on_answers = scoring.only(lambda metric: metric.needs != "passages")
     on_chunks = scoring.only(lambda metric: metric.needs != "answer" or "chunks" in metric.reads)
     results = list(scoring.results(observations))
-    if not (gated := [name for name in gated if any(name in r.scores for r in results)]):
+    scored = [name for name in gated if any(name in r.scores for r in results)]
+    if not scored and not stored.run.info.probes:
         return []
-    run = Run(replace(stored.run.info, primary=gated[0], metrics=scoring.metrics), results)
+    primary = (scored or gated)[0]
+    run = Run(replace(stored.run.info, primary=primary, metrics=scoring.metrics), results)
     gate = replace(gate, metrics=[name for name in gate.metrics if name not in judged])
     return Drills(run, observations, score, replace(settings, gate=gate)).all(with_remedies)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from ragci.config.settings import Settings, role_of
 from ragci.gate import words
+from ragci.gate.checks import check_outdated
 from ragci.gate.comparable import (
     OF_THE_RULE,
     changed_settings,
@@ -234,6 +235,7 @@ def compare_baselines(
         or any(_origins_differ(*pair, primary) for pair in pairing.pairs),
         questions_before=len(old.results),
         lost_documents=sorted({probe.doc_id for probe in no_longer_reached(old.info, new.info)}),
+        outdated=sum(len(finding.questions) for finding in check_outdated(pairing)),
     )
 
 
@@ -275,6 +277,12 @@ def what_changed(change: BaselineChange | None, metric_words: MetricWords) -> st
         for mean in means
         if mean.before is not None and mean.after is not None
     ][:1]
+    if change.outdated:
+        # The means are then over other questions on each side.
+        parts = [
+            f"what it gives up is unknown, as the target's scores for "
+            f"{count(change.outdated, 'question')} can't be renewed without its traces"
+        ]
     if lost := change.lost_documents:
         parts.append(f"it gives up {count(len(lost), 'document')}: {some(lost, _MOST_NAMED)}")
     parts = parts or ["the metrics were replaced" if change.metrics else "it has no scores"]

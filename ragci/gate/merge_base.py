@@ -44,7 +44,7 @@ from ragci.io.files import Root
 from ragci.io.pool import enable_watchdog
 from ragci.judges.loading import load_judge_scorers
 from ragci.metrics.digests import label_digests
-from ragci.model.case import Case
+from ragci.model.case import ANSWER_LABELS, Case
 from ragci.model.golden_file import read_golden, write_golden
 from ragci.model.protocols import Corpus
 from ragci.model.run import Metric
@@ -89,6 +89,8 @@ class Reply(Record, frozen=True):
     """Of the commit's own metrics and judges."""
     steps: Steps = "all"
     """The commit's own `metrics.steps`."""
+    gates_answers: bool = False
+    """Whether the commit's own gate would look at answers by default."""
     withheld: list[str] = []
     """The keys of the overrides that only the branch got."""
     shared: list[str] = []
@@ -213,11 +215,15 @@ class _Side:
         metrics: tuple[Metric, ...] = ()
         with suppress(RagciError):
             metrics = load_scoring(project).metrics
+        can_answer = source.configuration.pipeline.can_answer
+        can_answer &= project.settings.runner.answers is not False
+        has_labels = any(getattr(case, name) for case in cases.values() for name in ANSWER_LABELS)
         return Reply(
             keys={id_: labelled_key(case) for id_, case in cases.items()},
             removed=_removed(cases.values(), job.cases),
             definitions={metric.name: metric.definition for metric in metrics},
             steps=project.settings.metrics.steps,
+            gates_answers=can_answer and has_labels and not project.is_builtin,
             withheld=withheld,
             shared=self._shared(source, stored, started_at) if job.branch_adapter else [],
         )

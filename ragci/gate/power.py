@@ -77,7 +77,24 @@ def estimate_power(project: Project) -> Power:
     settings, wanted = project.settings, project.settings.power
     baseline = found.run if found else None
     metric = _metric(project, baseline)
-    sizes = _group_sizes(project, metric, baseline)
+    drills, notes = drills_for_power(project, metric, found)
+    if not (sizes := _group_sizes(project, metric, baseline)):
+        return Power(
+            metric=metric,
+            questions=0,
+            groups=0,
+            rate=wanted.rate,
+            smallest_drop=None,
+            drop=wanted.drop,
+            detection_rate=0.0,
+            questions_needed=None,
+            drops=[],
+            scatter=ASSUMED,
+            source="assumed",
+            min_effect=settings.gate.min_effect,
+            drills=drills,
+            notes=notes,
+        )
     path = project.root / run_path(project)
     latest = read_run(path).run if path.exists() or settings.gate.run else None
     measured = _measured(project, metric, baseline, latest) if wanted.churn is None else None
@@ -110,7 +127,6 @@ def estimate_power(project: Project) -> Power:
         )
         for drop in sorted({wanted.drop, *_USUAL_DROPS})
     }
-    drills, notes = drills_for_power(project, metric, found)
     return Power(
         metric=metric,
         questions=questions,
@@ -146,16 +162,13 @@ def _group_sizes(project: Project, metric: str, baseline: Run | None) -> list[in
     if not has_golden and baseline is not None:
         groups = clusters([r for r in baseline.results if metric in r.scores], cluster)
     elif has_golden or settings.power.questions is None:
-        every = load_dataset(project).questions
+        every = load_dataset(project, may_be_empty=True).questions
         usable = [q for q in every if q.targets and not q.stale] if parse_cut(metric) else every
         groups = clusters(usable or every, cluster)
     else:
         return [1]
     if not len(groups) and settings.power.questions is None:
-        raise InputError(
-            "There are no questions with labels yet, so the gate tests reach alone. To see what "
-            "some would catch, run `ragci power power.questions=50`."
-        )
+        return []
     return list(Counter(groups.tolist()).values()) or [1]
 
 
@@ -177,6 +190,10 @@ def _measured(project: Project, name: str, baseline: Run | None, run: Run | None
 
 
 def power_view(power: Power) -> View:
+    if not power.questions:
+        text = "To see what some would catch, run `ragci power power.questions=50`."
+        title = "There are no questions with labels yet, so the gate tests reach and not quality"
+        return View(title, "plain", [*_drill_blocks(power), Paragraph(text)])
     questions, often = count(power.questions, "question"), f"{power.rate:.0%} of the time"
     title = f"{questions} can't block any drop {often}"
     if power.smallest_drop is not None:
@@ -199,6 +216,11 @@ def power_view(power: Power) -> View:
         *variation_note(power.doubling.variation if power.doubling else None),
         Paragraph(_better_buy(power)),
     ]
+    return View(title, "plain", [*blocks, *_drill_blocks(power)])
+
+
+def _drill_blocks(power: Power) -> list[Block]:
+    blocks: list[Block] = []
     if power.drills:
         caught = f"Drills: your gate catches {sum(d.caught for d in power.drills)} of "
         rows = [
@@ -207,7 +229,7 @@ def power_view(power: Power) -> View:
         ]
         columns = ["if", "the gate", "worse", "what would catch it"]
         blocks.append(Table(f"{caught}{len(rows)} kinds of damage", columns, rows, (2,)))
-    return View(title, "plain", [*blocks, *map(Paragraph, power.notes)])
+    return [*blocks, *map(Paragraph, power.notes)]
 
 
 def _damage(drill: Drill) -> str:

@@ -198,6 +198,8 @@ class BaselineChange(Record, frozen=True):
     """All of the target's questions."""
     lost_documents: list[str] = []
     """Those with a part that the target's probes reach, and this branch's don't."""
+    outdated: int = 0
+    """The target's questions whose scores are by an older method, and can't be scored again."""
 
 
 class Decay(Record, frozen=True):

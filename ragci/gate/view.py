@@ -372,7 +372,7 @@ def change_blocks(
     if change is None:
         return []
     shown, blocks = _shown(change, metric_words), list[Block]()
-    if not is_detail:
+    if not is_detail and not change.outdated:
         lost = [mean for mean in shown if mean.is_loss]
         gained = [mean for mean in shown if mean.has_moved and not mean.is_loss]
         blocks.append(Paragraph(f"Given up: {_in_words(lost, metric_words)}."))

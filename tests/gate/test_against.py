@@ -369,3 +369,14 @@ def test_deleting_the_questions_that_a_branch_breaks_hides_nothing():
     done = gate("format=json")
     assert (done.code, done.json["findings"][0]["kind"]) == (1, "removed_questions")
     assert done.json["can_accept"]
+
+
+@pytest.mark.slow
+def test_a_branch_cannot_turn_the_answers_off():
+    with Path("rag.py").open("a", encoding="utf-8") as code:
+        code.write("def answer(query, trace, config):\n    return 'blue'\n")
+    write_jsonl("tests/golden.jsonl", numbered_cases(30, reference_answer=lambda n: "blue"))
+    commit()
+    git("branch", "--force", "main")
+    write("ragci.yaml", "adapter: {file: rag.py}\nrunner: {answers: false}\n")
+    assert gate("format=json").json["findings"][0]["kind"] == "answers_lost"

@@ -279,3 +279,9 @@ def test_it_explains_a_rule_that_one_question_broke(rule, metric):
     assert result["blocks"]
     assert result["comparison"]["metric"].startswith(metric)
     assert result["culprits"] == ["adapter.query.b"]
+
+
+def test_a_setting_named_like_a_key_is_no_secret():
+    project("config['sort_key'] == 'date' and n < 30", before="sort_key: score")
+    write("ragci.yaml", "adapter: {file: rag.py, query: {sort_key: date}}")
+    assert blame()["culprits"] == ["adapter.query.sort_key"]

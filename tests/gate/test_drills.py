@@ -1,7 +1,9 @@
+from pathlib import Path
+
 import pytest
 
 from tests.gate import handbook
-from tests.support import ragci
+from tests.support import ragci, write
 
 
 def drills(*overrides):
@@ -42,3 +44,16 @@ def test_each_setting_that_is_advised_catches_its_drill():
 def test_without_a_stored_run_it_says_what_to_type():
     handbook.make("pages")
     assert "Make one with `ragci run`" in ragci("power", "format=json").json["notes"][0]
+
+
+def test_a_project_with_probes_alone_has_drills_even_in_a_fresh_clone():
+    handbook.make("pages")
+    Path("tests/golden.jsonl").unlink()
+    write("ragci.yaml", "corpus: {path: docs}\n")
+    handbook.record(2, traces=False)
+    Path(".ragci/run.json").unlink()
+    assert {name: drill["caught"] for name, drill in drills().items()} == {
+        "lost_document": True,
+        "lost_documents": True,
+    }
+    assert "reach and not quality" in ragci("power").text

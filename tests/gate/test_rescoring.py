@@ -52,6 +52,8 @@ def test_with_nothing_to_score_again_it_says_what_to_run():
     decision = ragci("gate", "format=json").json
     assert decision["findings"][0]["kind"] == "outdated_baseline"
     assert decision["next_steps"][0] == "ragci baseline"
+    assert "older ragci" in ragci("blame").text
+    assert "what it gives up is unknown" in ragci("accept", "reason=Faster").text.lower()
 
 
 def with_alternatives():
