@@ -219,7 +219,9 @@ class Retrieval:
         if measure == "coverage":
             lacking = self._partial(range(len(self._ranks)))
         if lacking and not (found and measure in _ONLY_THE_FIRST_COUNTS):
-            diagnoses = [self._why_missing(at) for at in lacking]
+            diagnoses = [
+                self._or_doubted(self._why_missing(at), *ABSENT, Cause.RANKED_LOW) for at in lacking
+            ]
             if measure in _ONLY_THE_FIRST_COUNTS:
                 return min(diagnoses, key=lambda diagnosis: diagnosis.cause in ABSENT)
             counts = Counter(diagnosis.cause for diagnosis in diagnoses)
@@ -233,7 +235,9 @@ class Retrieval:
         """Why the retrieval is worse than it was. None where it isn't."""
         cut, had = self._cut, self._found_before(old)
         if lost := [at for at in had if self._ranks[at] is None]:
-            return self._why_missing(lost[0])
+            # The label held for the earlier run, so what became of its document says more.
+            unseen = Cause.DOCUMENT_NOT_RETRIEVED, Cause.PASSAGE_NOT_RETRIEVED
+            return self._or_doubted(self._why_missing(lost[0]), *unseen)
         if not self._is_scored or not self._ranks:
             return None
         partial = self._partial([*had, *range(len(self._ranks))])
@@ -268,9 +272,6 @@ class Retrieval:
         return [at for at in targets if self._share(at, self._counted) < 1]
 
     def _why_missing(self, at: int) -> Diagnosis:
-        if self._is_scored and (rank := self._rank_of_reference()):
-            detail = f"rank {rank} is not the passage, but holds the reference answer"
-            return Diagnosis(Cause.LABEL_DOUBTFUL, detail, at)
         counted = [piece for piece in self._counted if piece.target == at]
         pieces = [piece for piece in self._all.pieces if piece.target == at] or counted
         if not pieces:
@@ -292,6 +293,13 @@ class Retrieval:
         holders = f"rank {holders} holds" if len(ranks) == 1 else f"ranks {holders} hold"
         percent = min(99, max(1, round(100 * (share or self._share(at, pieces[:1])))))
         return Diagnosis(Cause.CUT_BY_BOUNDARY, f"{holders} only {percent}% of the passage", at)
+
+    def _or_doubted(self, diagnosis: Diagnosis, *causes: Cause) -> Diagnosis:
+        """A chunk with the reference answer puts the label in doubt, in place of these causes."""
+        if self._is_scored and diagnosis.cause in causes and (rank := self._rank_of_reference()):
+            detail = f"rank {rank} is not the passage, but holds the reference answer"
+            return Diagnosis(Cause.LABEL_DOUBTFUL, detail, diagnosis.target)
+        return diagnosis
 
     def _rank_of_reference(self) -> int | None:
         """The first chunk that counts, and seems to answer the question without its passages.

@@ -95,20 +95,19 @@ def test_for_mrr_only_the_first_passage_matters():
     assert (finding.cause, finding.target) == (Cause.RANKED_LOW, 0)
 
 
-@pytest.mark.parametrize(("hours", "cause"), [(36, "label_doubtful"), (63, "wrong_part")])
-def test_a_label_is_doubted_only_for_a_chunk_with_the_very_answer(hours, cause):
-    fact = "Its backup battery lasts {} hours without sunshine."
-    other = f"Another backup battery lasts {hours} hours without sunshine, or its backup."
-    corpus = [Document("a", f"{fact.format(36)} {other}")]
-    passages = (Passage("a", text=fact.format(36)),)
-    case = Case("q", "How long does the backup battery last?", passages, fact.format(36))
+@pytest.mark.parametrize(
+    ("hours", "home", "cause"),
+    [(36, "b", "label_doubtful"), (63, "b", "document_not_retrieved"), (36, "a", "wrong_part")],
+)
+def test_a_label_is_doubted_only_for_the_very_answer_from_another_document(hours, home, cause):
+    fact = "Its backup battery lasts 36 hours without sunshine."
+    other = f"Without sunshine, expect {hours} hours: so long lasts its backup battery."
+    corpus = [Document("a", f"{fact} {other}"), Document("b", f"See also. {other}")]
+    case = Case("q", "How long does the backup battery last?", (Passage("a", text=fact),), fact)
     dataset = make_dataset([case], corpus)
-    seen = [
-        dataset.observe(
-            dataset.questions[0], Trace(RetrievalTrace([Step("?", [Chunk(text, "a")])]))
-        )
-        for text in (fact.format(36), other)
-    ]
+    chunks = Chunk(fact, "a"), Chunk(other, home)
+    traces = [Trace(RetrievalTrace([Step("?", [chunk])])) for chunk in chunks]
+    seen = [dataset.observe(dataset.questions[0], trace) for trace in traces]
     old, new = SCORING.results(seen)
     assert find_cause(SCORING.metrics[0], old, new, seen[1], 0.5).cause == cause
 
