@@ -59,11 +59,12 @@ class _Part:
     found_elsewhere: set[int] = field(default_factory=set)
     """The tries whose sentence came back, but not as this part's."""
     reached_by: str | None = None
+    chars: int = 0
 
     def as_probe(self) -> Probe:
         line = self.text.count("\n", 0, self.start) + 1
         if self.reached_by:
-            return Probe(self.reached_by, self.doc_id, True, self.tries, line)
+            return Probe(self.reached_by, self.doc_id, True, self.tries, line, chars=self.chars)
         failed = 2 * self.answered <= self.tries
         return Probe("", self.doc_id, False, self.tries, line, tuple(self.missed), failed)
 
@@ -147,6 +148,7 @@ class _Prober:
                 part.answered += chunks is not None and turn == 0
                 if self._reaches(part, chunks or []):
                     part.reached_by = case.id.removeprefix("probe-")
+                    part.chars = sum(len(chunk.text) for chunk in chunks or ())
                 else:
                     part.missed[case.id.removeprefix("probe-")] = None
 

@@ -139,10 +139,10 @@ class Gate:
             pairing.reference = _with_findings(pairing.reference, *hidden)
         return pairing, stored
 
-    def paired_with(self, run: Run, reference: Reference | None = None) -> Pairing:
-        pairing = self._pairing(reference := reference or self.resolved, run)
+    def paired_with(self, run: Run) -> Pairing:
+        pairing = self._pairing(self.resolved, run)
         if doubts := list(check_outdated(pairing)):
-            raise NoVerdictError(doubts, reference)
+            raise NoVerdictError(doubts, self.resolved)
         return pairing
 
     def ask_again(self, pairing: Pairing) -> Pairing | None:

@@ -13,6 +13,7 @@ from ragci.engine.scoring import Scoring
 from ragci.errors import InputError
 from ragci.gate import change_words as change_view
 from ragci.gate.changes import compare_runs, question_list
+from ragci.gate.checks import check_outdated
 from ragci.gate.comparable import changed_settings
 from ragci.gate.movement import movements, unlabelled_pairs
 from ragci.gate.pairing import Pairing
@@ -28,7 +29,7 @@ from ragci.model.run_file import StoredRun
 from ragci.report.metric_words import MetricWords
 from ragci.report.outcome import Outcome
 from ragci.report.summary import calibration_notes
-from ragci.report.view import Block, Entries, Entry, Figure, Paragraph, Questions, View
+from ragci.report.view import Block, Commands, Entries, Entry, Figure, Paragraph, Questions, View
 from ragci.text.wording import aside, sentence, share, shortened
 
 
@@ -57,6 +58,11 @@ def diff_runs(project: Project) -> tuple[Diff, Metric, Recording, Recording]:
     is_the_gates = project.primary_is_default and metric.name == later.run.info.primary
     pairing = Pairing(earlier, later.run, settings, None if is_the_gates else [metric])
     diff = compare_runs(pairing, later, quote=True)
+    if outdated := next(check_outdated(pairing), None):
+        # The questions that are left are those that didn't change, so their mean would mislead.
+        ids = set(outdated.questions)
+        rows = [row for row in diff.questions if row.id not in ids]
+        diff = replace(diff, overall=None, strata=[], questions=rows, outdated=outdated)
     if pairs := unlabelled_pairs(earlier, later.run, metric.name):
         diff = replace(diff, unlabelled=len(pairs), moved=movements(pairs, before.stored, later))
     name = reference.name if reference and not reference.runs_both else before.name
@@ -163,6 +169,9 @@ def diff_view(
         title = sentence(words.change(whole.metric, whole.before, whole.after))
         if whole.better or whole.worse:
             title += " Only `ragci gate` tests whether that is chance, and may block a merge."
+    if diff.outdated:
+        title = diff.outdated.message
+        blocks += [Paragraph(diff.outdated.advice), Commands([diff.outdated.command])]
     figures = [Figure("questions", changes[kind], {"change": kind}) for kind in _SECTIONS]
     return View(title, "plain" if whole or diff.unlabelled else "warning", blocks, figures=figures)
 

@@ -17,12 +17,14 @@ from ragci.gate.comparable import (
     changed_settings,
     incomparable_settings,
     is_builtin,
+    is_comparable,
 )
 from ragci.gate.finding import Finding, Severity
 from ragci.gate.origin import origin_of
 from ragci.gate.pairing import Pairing
 from ragci.gate.reach import no_longer_reached
 from ragci.gate.records import BaselineChange, DroppedQuestion, MovedMean, SettingChange
+from ragci.gate.rules import check_growth
 from ragci.metrics.answers import ANSWER_RATE
 from ragci.metrics.digests import is_unlabelled
 from ragci.model.run import Metric, Result, Run
@@ -91,9 +93,28 @@ def check_recorded_scores(pairing: Pairing) -> Iterator[Finding]:
         severity: Severity = "untrusted" if is_far or is_steady else "warn"
         message = f"{lead}: {words.size(c, pairing.words)} in that baseline."
         yield Finding("stale_baseline", severity, message, *_recording(pairing))
-    elif unreached := _reached(pairing.baseline) & _reached(run) & _missed(recorded, run):
-        message = f"{lead}: it lacks {count(len(unreached), 'part')} of the corpus that both reach."
-        yield Finding("stale_baseline", "untrusted", message, *_recording(pairing))
+    elif gap := next(_gaps(pairing, forward, backward), None):
+        yield Finding("stale_baseline", "untrusted", f"{lead}: {gap}.", *_recording(pairing))
+
+
+def _gaps(pairing: Pairing, forward: Pairing, backward: Pairing) -> Iterator[str]:
+    """What is gated today, and would no longer be once the branch's baseline is merged."""
+    recorded, run = forward.baseline, pairing.run
+    if unreached := _reached(pairing.baseline) & _reached(run) & _missed(recorded, run):
+        yield f"it lacks {count(len(unreached), 'part')} of the corpus that both reach"
+    if failed := backward.new_crashes.keys() & {new.id for _, new in pairing.pairs if new.scores}:
+        yield f"the pipeline failed on {count(len(failed), 'question')} when it was recorded"
+    rows = {result.id: result for result in recorded.results}
+    for column in pairing.columns:
+        name = column.metric.name
+        scored = [old.id for old, new in pairing.pairs if name in old.scores and name in new.scores]
+        lacking = sum(id_ in rows and name not in rows[id_].scores for id_ in scored)
+        # Dropping a named metric is a change of the rule, which is reported as one.
+        is_kept = column.metric in pairing.guards or is_comparable(recorded.info, column.metric)
+        if is_kept and lacking > pairing.settings.gate.max_missing * len(scored):
+            yield f"it has no {name} for {count(lacking, 'question')}"
+    for finding in check_growth(backward):
+        yield f"it has far more {finding.kind.removesuffix('_growth')} than this run"
 
 
 def _recording(pairing: Pairing) -> tuple[str, str]:
@@ -306,4 +327,5 @@ def _watched_losses(change: BaselineChange, metric_words: MetricWords) -> list[M
 
 
 def _rules(change: BaselineChange) -> list[str]:
-    return [c.key for c in change.settings if role_of(c.key) in OF_THE_RULE]
+    keys = (setting.key for setting in change.settings)
+    return [key for key in keys if key == "metrics.primary" or role_of(key) in OF_THE_RULE]

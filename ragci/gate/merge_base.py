@@ -112,10 +112,10 @@ def _removed(own: Iterable[Case], branchs: Sequence[Case]) -> list[Case]:
     def asking(case: Case) -> str:
         return fingerprint(case.question, case.context)
 
-    def rules(case: Case) -> set[str | bool]:
-        return {*case.forbidden_documents, case.must_pass} - {False}
+    def rules(case: Case) -> set[str]:
+        return {*case.forbidden_documents, *(["must pass"] if case.must_pass else [])}
 
-    kept: dict[str, set[str | bool]] = {}
+    kept: dict[str, set[str]] = {}
     for case in branchs:
         kept.setdefault(asking(case), set()).update(rules(case))
     return [case for case in own if asking(case) not in kept or rules(case) - kept[asking(case)]]

@@ -303,12 +303,15 @@ class Pairing:
         return costs
 
     def mean_sizes(self, size: str) -> tuple[float, float]:
-        """A question that got nothing before says nothing of the usual size."""
+        """Of the questions, or else the probes. One that got nothing before says nothing."""
         sizes = [
             (old.sizes[size], new.sizes[size])
             for old, new in self.pairs
             if old.sizes.get(size) and size in new.sizes
         ]
+        if size == "context" and not sizes:
+            had = {probe.id: probe.chars for probe in self.baseline.info.probes if probe.chars}
+            sizes = [(had[p.id], p.chars) for p in self.run.info.probes if p.id in had]
         before, after = np.mean(sizes, axis=0).tolist() if sizes else (0.0, 0.0)
         return before, after
 

@@ -106,6 +106,8 @@ class Diff(Record, frozen=True, kw_only=True):
     """Questions of both runs that have no labels, and so no score."""
     moved: list[Movement] = []
     """Those of them whose results changed, the furthest first."""
+    outdated: Finding | None = None
+    """Where scores by an older method can't be renewed. Those questions are left out."""
 
 
 class SettingChange(Record, frozen=True):

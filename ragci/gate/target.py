@@ -78,12 +78,16 @@ class TargetBranch:
         return self.at_tip if self.base == self.tip else self._baseline_at(self.base)
 
     def _baseline_at(self, commit: str) -> str | None:
-        """A branch that gives the file another name is still held to the commit's own."""
-        root = self.project.root
-        text = git.file_at(root, commit, self.project.settings.gate.baseline)
+        """A branch that renames the file or moves the project is held to the commit's own."""
+        root, name = self.project.root, self.project.settings.gate.baseline
+        text = git.file_at(root, commit, name)
         if text is None and not self.project.is_typed("gate.baseline"):
             with suppress(InputError):
-                return git.file_at(root, commit, self.configured(commit).settings.gate.baseline)
+                text = git.file_at(root, commit, self.configured(commit).settings.gate.baseline)
+        if text is None:
+            changed = git.changed_since(root, self.base)
+            gone = [n for n in changed if n.endswith(f"/{name}") and not (root.folder / n).exists()]
+            text = git.file_at(root, commit, gone[0]) if len(gone) == 1 else None
         return text
 
     @cached_property

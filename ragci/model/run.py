@@ -148,6 +148,8 @@ class Probe(SparseRecord, frozen=True):
     """For a part that wasn't reached: a hash of each question that it was asked with."""
     failed: bool = False
     """Too many of its calls failed to tell."""
+    chars: int = 0
+    """The length of all the chunks in the reply that reached it."""
 
 
 class DocumentList(SparseRecord, frozen=True):

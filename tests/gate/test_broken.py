@@ -87,6 +87,13 @@ def test_answers_are_gated_by_default(labels):
     assert gate("runner.answers=false") == (2, ["answers_lost"])
 
 
+def test_a_branchs_baseline_cannot_leave_the_answers_out():
+    answering(reference_answer=lambda n: "blue")
+    handbook.commit()
+    ragci("baseline", "runner.answers=false")
+    assert gate("gate.baseline_ref=main") == (2, ["stale_baseline"])
+
+
 def test_with_no_labels_for_answers_none_is_asked_for_and_the_report_says_so():
     answering()
     done = ragci("gate", "adapter.query.say=raise")

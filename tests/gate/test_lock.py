@@ -34,6 +34,19 @@ def test_a_baseline_from_a_stale_index(stale):
     assert gate()[0] in (0, 3)
 
 
+def test_a_baseline_recorded_while_a_call_failed():
+    assert ragci("baseline", "adapter.query.fail=[3]").code == 0
+    assert gate()[1][0] == "stale_baseline"
+
+
+def test_moving_the_project_is_not_adding_the_gate(monkeypatch):
+    git("mv", Path.cwd(), moved := Path.cwd().with_name("moved"))
+    monkeypatch.chdir(moved)
+    configure(miss=DROP)
+    ragci("baseline")
+    assert gate()[0] == 1
+
+
 def test_questions_that_are_added_must_be_recorded():
     write_jsonl("tests/golden.jsonl", numbered_cases(QUESTIONS + 3))
     assert gate() == (2, ["unrecorded_questions"])

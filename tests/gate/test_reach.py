@@ -91,6 +91,12 @@ def test_a_gate_from_documents_alone():
 
 
 @pytest.mark.slow
+def test_returning_everything_is_no_way_to_reach_it():
+    ragci("baseline")
+    write("rag.py", ADAPTER.replace("[:3]", ""))
+    assert list(gate()[1]) == ["context_growth"]
+
+
 def test_the_end_of_a_long_document_can_be_lost():
     write("docs/manual.md", page("manual", 200))
     ragci("baseline")

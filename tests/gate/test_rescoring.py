@@ -53,6 +53,7 @@ def test_with_nothing_to_score_again_it_says_what_to_run():
     assert decision["findings"][0]["kind"] == "outdated_baseline"
     assert decision["next_steps"][0] == "ragci baseline"
     assert "older ragci" in ragci("blame").text
+    assert "older ragci" in ragci("diff").text
     assert "what it gives up is unknown" in ragci("accept", "reason=Faster").text.lower()
 
 
