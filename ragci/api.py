@@ -20,9 +20,9 @@ from ragci.cli.arguments import parse
 from ragci.cli.dispatch import dispatch, exit_code, report_failure
 from ragci.config.compose import Composer
 from ragci.config.settings import Settings
+from ragci.engine.components import Components
 from ragci.engine.evaluator import Evaluator
 from ragci.engine.loading import load_configuration
-from ragci.engine.project import Components
 from ragci.engine.project import Project as LoadedProject
 from ragci.engine.provenance import describe_run
 from ragci.engine.summary import summarise

@@ -15,7 +15,8 @@ from ragci.cli.arguments import Request, output_arguments
 from ragci.cli.table import COMMANDS
 from ragci.config.compose import Composer
 from ragci.config.packaged import CONF, packaged_config
-from ragci.engine.project import Components, Project
+from ragci.engine.components import Components
+from ragci.engine.project import Project
 from ragci.errors import EXIT_CODES, InputError
 from ragci.io.files import Root
 from ragci.judges.loading import load_judge_scorers

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, Self
 
-_CALLING_USERS_CODE = ("ragci.adapters.", "ragci.engine.project")
+_CALLING_USERS_CODE = ("ragci.adapters.", "ragci.engine.components")
 _EVENTS = frozenset({"open", "sqlite3.connect", "socket.connect", "subprocess.Popen"})
 _active: list["Reads"] = []
 
