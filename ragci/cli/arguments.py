@@ -98,7 +98,7 @@ def output_arguments(arguments: Sequence[str]) -> tuple[str | None, list[str]]:
     joined = " ".join(argument for argument in arguments if argument.isalpha())
     named = [name for name in COMMANDS if f" {name} " in f" {joined} "]
     words = min(named, key=joined.find, default="run")
-    asked = words != "report" and any(re.match(r"\+*report[.=]", own) for own in arguments)
+    asked = words != "report" and any(re.match(r"\+*report[.=]", typed) for typed in arguments)
     writes = (COMMANDS[words].reports or asked) and set(arguments).isdisjoint(_CONFIG_FLAGS)
     overrides = []
     for argument, following in zip(arguments, [*arguments[1:], ""], strict=True):
@@ -133,10 +133,10 @@ def _check_words(request: Request) -> None:
             raise InputError(f"Choose one of: {', '.join(f'ragci {name}' for name in family)}.")
     elif command := next((name for name in COMMANDS if words.startswith(f"{name} ")), None):
         example = next(filter(None, COMMANDS[command].examples), "")
+        hint = f"For example: `ragci {command} {example}`. " if example else ""
         raise InputError(
             f"`ragci {command}` takes key=value, not {words.removeprefix(command).strip()!r}. "
-            + f"For example: `ragci {command} {example}`. " * bool(example)
-            + f"See `ragci {command} --help`."
+            f"{hint}See `ragci {command} --help`."
         )
     else:
         hint = did_you_mean(words, COMMANDS) or " See `ragci --help`."

@@ -90,11 +90,11 @@ def _fork(when_orphaned: int = signal.SIGKILL) -> int:
 
 
 def _work(work: Callable[[], int], shared: _Shared, handled: list[signal.Signals], fd: int) -> int:
-    own, last = os.getpid(), -1.0
+    worker_pid, last = os.getpid(), -1.0
 
     def interrupt(number: int, _: object) -> None:
         nonlocal last
-        if os.getpid() != own and number != signal.SIGINT:
+        if os.getpid() != worker_pid and number != signal.SIGINT:
             # A fork that the adapter made, such as a worker of `multiprocessing`.
             _die_by(number)
         if number == signal.SIGINT and "numpy" in sys.modules and "numpy.linalg" not in sys.modules:
@@ -113,7 +113,7 @@ def _work(work: Callable[[], int], shared: _Shared, handled: list[signal.Signals
     enable_watchdog(partial(setattr, shared, "patience"))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [*handled, signal.SIGCHLD, _PARENT_DIED])
     code = work()
-    if os.getpid() == own:
+    if os.getpid() == worker_pid:
         shared.code, shared.finished = code, True
     return code
 

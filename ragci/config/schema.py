@@ -84,11 +84,11 @@ def component_schemas() -> dict[str, Schema]:
 
 def leaves(schema: Schema, prefix: str = "") -> Iterator[tuple[str, Schema]]:
     """Each key that holds a value, dotted, with its schema."""
-    for name, own in _followed(schema).get("properties", {}).items():
-        if "properties" in _followed(own):
-            yield from leaves(own, f"{prefix}{name}.")
+    for name, child in _followed(schema).get("properties", {}).items():
+        if "properties" in _followed(child):
+            yield from leaves(child, f"{prefix}{name}.")
         elif name != "_target_":
-            yield f"{prefix}{name}", own
+            yield f"{prefix}{name}", child
 
 
 def types_of(schema: Schema) -> set[str]:
@@ -134,7 +134,7 @@ class Key(NamedTuple):
 def section_keys(section: str) -> dict[str, list[Key]]:
     """By heading: the section, or each option of a group of components. "" is the top level."""
     if not section:
-        top = [(key, own) for key, own in leaves(config_schema()) if not (CONF / key).is_dir()]
+        top = [(key, node) for key, node in leaves(config_schema()) if not (CONF / key).is_dir()]
         return {"": list(_keys([pair for pair in top if "." not in pair[0]], "", "config"))}
     if (CONF / section / "default.yaml").exists():
         schema = config_schema()["properties"][section]

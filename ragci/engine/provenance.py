@@ -101,8 +101,8 @@ def resume_signature(project: Project, adapters: Iterable[Node], work: object) -
     for folder in folders - {root.folder} if commit else folders:
         files.update(file for file in files_under(folder) if file.name.endswith(_SOURCE_SUFFIXES))
     # What these say of the pipeline is in `work`, and a higher cap on cost must not lose it.
-    own = [root.folder / name for name in ("ragci.yaml", "ragci.yml", settings.golden.path)]
-    files -= {f for f in files - named if f in own or f.is_relative_to(root.folder / STATE_DIR)}
+    inputs = [root.folder / name for name in ("ragci.yaml", "ragci.yml", settings.golden.path)]
+    files -= {f for f in files - named if f in inputs or f.is_relative_to(root.folder / STATE_DIR)}
     models = sorted(item for item in os.environ.items() if "MODEL" in item[0].upper())
     digests = [(str(file), file_digest(file)) for file in sorted(files)]
     return fingerprint(work, commit, ascii([digests, models, installed_packages()]))

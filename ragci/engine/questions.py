@@ -154,11 +154,11 @@ def group_names(cases: Sequence[Case], targets: Sequence[Sequence[Target]]) -> l
     """`group` where it is given. Otherwise one conversation, or one passage, makes a group."""
     links = conversation_links(cases)
     spans: dict[str, list[tuple[int, int, int]]] = defaultdict(list)
-    for at, (case, own) in enumerate(zip(cases, targets, strict=True)):
+    for at, (case, case_targets) in enumerate(zip(cases, targets, strict=True)):
         if case.group:
             links[at] = []
             continue
-        for target in own:
+        for target in case_targets:
             passage = target.passage
             if passage.is_whole_document:
                 # A lost page must count once for each of its questions, or it could never block.

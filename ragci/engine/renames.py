@@ -146,24 +146,24 @@ def page_labels(case: Case) -> list[str]:
 
 def with_fingerprints(cases: Sequence[Case], corpus: Iterable[Document]) -> list[Case]:
     """Brought up to date. A document that is gone keeps the one that it had."""
-    labels = [own if len(own := page_labels(case)) <= _MOST_LABELS else [] for case in cases]
-    named, known = {doc_id for own in labels for doc_id in own}, fingerprints(cases)
+    labels = [ids if len(ids) <= _MOST_LABELS else [] for ids in map(page_labels, cases)]
+    named, known = {doc_id for doc_ids in labels for doc_id in doc_ids}, fingerprints(cases)
     changed: dict[str, tuple[str, set[str]]] = {}
     for document in corpus if named else ():
         if document.doc_id in named:
             whole, sentences = _hashes_of(document)
             if not known.get(document.doc_id, "").startswith(whole):
                 changed[document.doc_id] = whole, sentences
-    wanted, holders = set().union(*(own for _, own in changed.values())), Counter[str]()
+    wanted, holders = set().union(*(hashes for _, hashes in changed.values())), Counter[str]()
     for document in corpus if changed else ():
         holders.update(wanted & _hashes_of(document)[1])
     for doc_id, (whole, sentences) in changed.items():
         unique = sorted(sentence for sentence in sentences if holders[sentence] == 1)
         known[doc_id] = ".".join([whole, *unique[:_SENTENCES_KEPT]])
 
-    def updated(case: Case, own: list[str]) -> Case:
+    def updated(case: Case, doc_ids: list[str]) -> Case:
         extra = case.extra | {
-            FINGERPRINTS: {doc_id: known[doc_id] for doc_id in own if doc_id in known}
+            FINGERPRINTS: {doc_id: known[doc_id] for doc_id in doc_ids if doc_id in known}
         }
         return replace(
             case, extra={name: v for name, v in extra.items() if v or name != FINGERPRINTS}

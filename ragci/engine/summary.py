@@ -18,7 +18,7 @@ def variation_in(run: Run, metric: str) -> Variation | None:
     if repeats < 2 or not scored:
         return None
     varying = [result.trials[metric] for result in scored if metric in result.trials]
-    unequal = sum(abs(a - b) > TOLERANCE for own in varying for a in own for b in own)
+    unequal = sum(abs(a - b) > TOLERANCE for trials in varying for a in trials for b in trials)
     return Variation(
         metric=metric,
         repeats=repeats,
@@ -38,7 +38,7 @@ def flips_anyway(old: Result, new: Result, metric: str, baseline_repeats: int) -
         return False
     if metric not in old.scores or metric not in new.scores:
         return False
-    before, after = (own.trials.get(metric, [own.scores[metric]]) for own in (old, new))
+    before, after = (result.trials.get(metric, [result.scores[metric]]) for result in (old, new))
     return min(before) <= max(after) + TOLERANCE and min(after) <= max(before) + TOLERANCE
 
 

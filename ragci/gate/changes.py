@@ -203,9 +203,9 @@ def _with_quotes(row: QuestionChange, seen: Observation, target: int | None) -> 
     targets, trace = seen.question.targets, seen.trace
     passage = instead = None
     if targets:
-        own = targets[_most_moved(row) if target is None else target]
-        passage = Quote.of(own.passage.text or "", own.doc_id)
-        if isinstance(page := own.passage.extra.get(PAGE), int):
+        moved = targets[_most_moved(row) if target is None else target]
+        passage = Quote.of(moved.passage.text or "", moved.doc_id)
+        if isinstance(page := moved.passage.extra.get(PAGE), int):
             passage = replace(passage, page=page)
     if target is not None and trace.retrieval and seen.match:
         relevant = {piece.rank for piece in seen.match.pieces}

@@ -118,8 +118,8 @@ def _with_changes(entry: RecordedBaseline, before: Run, run: Run) -> RecordedBas
     was = {metric.name: metric.definition for metric in before.info.metrics}
     labels = [name for name in run.info.labels if name in before.info.labels]
     old, new = (
-        fingerprint(sorted((r.id, r.key, [r.digests.get(n) for n in labels]) for r in own.results))
-        for own in (before, run)
+        fingerprint(sorted((r.id, r.key, [r.digests.get(n) for n in labels]) for r in side.results))
+        for side in (before, run)
     )
     earlier = {(result.id, result.key): result.scores for result in before.results}
     pairs = [(earlier.get((result.id, result.key), {}), result.scores) for result in run.results]
@@ -214,9 +214,9 @@ def _changes(entry: RecordedBaseline, redefined: Sequence[str]) -> list[str]:
 
 def _trend(name: str, entries: Sequence[RecordedBaseline]) -> Chart:
     points = [
-        Point(at, own.mean, own.ci_low, own.ci_high, entry.commit[:8])
+        Point(at, estimate.mean, estimate.ci_low, estimate.ci_high, entry.commit[:8])
         for at, entry in enumerate(entries, 1)
-        if (own := entry.metrics.get(name)) and own.mean is not None
+        if (estimate := entry.metrics.get(name)) and estimate.mean is not None
     ]
     marks = [
         (at - 0.5, "; ".join(changes))

@@ -40,7 +40,10 @@ def movements(
         return [Movement(result.id, result.question, None) for result in changed.values()]
     earlier = {seen.question.case.id: seen for seen in before.observations(changed)}
     found = [_movement(earlier[s.question.case.id], s) for s in after.observations(changed)]
-    return sorted((own for own in found if own.moved), key=lambda own: -(own.moved or 0))
+    return sorted(
+        (movement for movement in found if movement.moved),
+        key=lambda movement: -(movement.moved or 0),
+    )
 
 
 def _movement(old: Observation, new: Observation) -> Movement:
@@ -48,7 +51,9 @@ def _movement(old: Observation, new: Observation) -> Movement:
     if now.error or was.error:
         failure = f"now: {now.error}" if now.error else f"before: {was.error}"
         return Movement(case.id, case.question, 1.0, failure=failure)
-    before, after = (own.retrieval.all_chunks if own.retrieval else [] for own in (was, now))
+    before, after = (
+        result.retrieval.all_chunks if result.retrieval else [] for result in (was, now)
+    )
     shares = [_distance(_content(before), _content(after))] if before or after else []
     answers: list[Quote] = []
     if was.answer and now.answer:
@@ -70,9 +75,9 @@ def _content(chunks: Iterable[Chunk]) -> dict[Hashable, float]:
     """Runs of three words, weighted by rank, so that cutting the same text anew moves little."""
     weights: dict[Hashable, float] = {}
     for rank, chunk in enumerate(chunks, 1):
-        own = words(chunk.text)
-        runs: list[Hashable] = [*zip(own, own[1:], own[2:], strict=False)]
-        for run in runs or [(chunk.doc_id, *own)]:
+        tokens = words(chunk.text)
+        runs: list[Hashable] = [*zip(tokens, tokens[1:], tokens[2:], strict=False)]
+        for run in runs or [(chunk.doc_id, *tokens)]:
             weights.setdefault(run, 1 / log2(rank + 1))
     return weights
 

@@ -169,9 +169,13 @@ def run_view(
     name, total = summary.primary, summary.questions
     primary = summary.metrics[name]
     has_scores = bool(primary.n) or summary.unlabelled < total
-    scored = {name: own for name, own in summary.metrics.items() if has_scores or own.n}
+    scored = {
+        name: estimate for name, estimate in summary.metrics.items() if has_scores or estimate.n
+    }
     shown = _telling(scored, words)
-    blocks: list[Block] = [_estimates("", "metric", [(n, n, own) for n, own in shown], words)]
+    blocks: list[Block] = [
+        _estimates("", "metric", [(n, n, estimate) for n, estimate in shown], words)
+    ]
     if has_scores:
         legend = f"{words.meaning(name)} The true mean is likely within the 95% interval."
         if hidden := len(scored) - len(shown):
@@ -181,7 +185,7 @@ def run_view(
             )
         blocks.append(Paragraph(legend, detail=True))
     if summary.slices and has_scores:
-        slices = [(tag, name, own[name]) for tag, own in summary.slices.items()]
+        slices = [(tag, name, estimates[name]) for tag, estimates in summary.slices.items()]
         slices.sort(key=lambda row: row[2].mean or 0, reverse=words.is_amount(name))
         title = f"{name} by slice (the questions with one tag), the worst first"
         blocks.append(_estimates(title, "slice", slices, words, _WORST_SLICES))
@@ -208,10 +212,13 @@ def run_view(
 def _telling(estimates: Mapping[str, Estimate], words: MetricWords) -> list[tuple[str, Estimate]]:
     """Leaves out a default metric that repeats another, and one search for every question."""
     shown: list[tuple[str, Estimate]] = []
-    for name, own in estimates.items():
-        is_dull = any(own == other for _, other in shown) or (name, own.mean) == ("searches", 1)
+    for name, estimate in estimates.items():
+        is_dull = any(estimate == other for _, other in shown) or (name, estimate.mean) == (
+            "searches",
+            1,
+        )
         if words.was_asked_for(name) or (words.is_shown(name) and not is_dull):
-            shown.append((name, own))
+            shown.append((name, estimate))
     return shown
 
 
@@ -224,8 +231,8 @@ def _estimates(
 ) -> Table:
     """Each row has a label, a metric's name and its estimate."""
     columns = [heading, "mean", "95% interval", "scored", "unscored"]
-    cells = [[label, *_cells(own)] for label, _, own in rows]
-    ranges = [None if words.is_amount(name) else _range(own) for _, name, own in rows]
+    cells = [[label, *_cells(estimate)] for label, _, estimate in rows]
+    ranges = [None if words.is_amount(name) else _range(estimate) for _, name, estimate in rows]
     return Table(title, columns, cells, (1, 2, 3, 4), short, ranges=ranges if any(ranges) else [])
 
 

@@ -62,7 +62,7 @@ def add_sources(
     gone = [id_ for id_ in rows.gone if not golden.is_rejected(id_)]
     notes = [*(note for source in sources for note in source.notes), *_notes(matches, golden)]
     # A row that was skipped for a slip in one cell has not been deleted.
-    unread = [s.where for own in sources for s in own.skipped if not _NO_ROW.search(s.reason)]
+    unread = [s.where for source in sources for s in source.skipped if not _NO_ROW.search(s.reason)]
     if prune and gone and unread:
         notes.append(f"Nothing was removed, since {some(unread, 3)} could not be read.")
         prune = False
@@ -87,7 +87,7 @@ def add_sources(
         changes=made,
         kept=kept,
         gone=[Remark(id_, "gone", known[id_].question) for id_ in gone],
-        removed=len(gone) * prune,
+        removed=len(gone) if prune else 0,
         relabelled=[
             i for i in wanted if i in accepted and question_key(known[i]) != question_key(now[i])
         ],
@@ -99,14 +99,14 @@ def add_sources(
 
 def _notes(matches: list[MatchedRow], golden: GoldenSet) -> Iterator[str]:
     """What an update leaves as it is, though the source now reads otherwise."""
-    own = [match for match in matches if match.is_own]
-    if other := [match for match in own if match.row.id not in ("", match.id)]:
+    updates = [match for match in matches if match.is_own]
+    if other := [match for match in updates if match.row.id not in ("", match.id)]:
         yield (
             f"{count(len(other), 'question')} kept an id other than the source's, since baselines "
             f"go by ids: its {other[0].row.id} is {other[0].id}."
         )
-    if not any(match.row.required_passages or match.source.exported for match in own):
-        cases = [golden.cases[match.id] for match in own if match.id in golden.cases]
+    if not any(match.row.required_passages or match.source.exported for match in updates):
+        cases = [golden.cases[match.id] for match in updates if match.id in golden.cases]
         if left := [
             c for c in cases if c.required_passages and not (c.reviewed_at or has_proposal(c))
         ]:
@@ -127,8 +127,8 @@ def _merged(
     wanted, kept = {}, []
     for id_, row, source, is_own in matches:
         if is_own:
-            wanted[id_], own = merge(known[id_], row, source, filled[source.name])
-            kept += own
+            wanted[id_], kept_edits = merge(known[id_], row, source, filled[source.name])
+            kept += kept_edits
         else:
             wanted[id_] = fill(wanted.get(id_, known[id_]), row)
     return wanted, kept
@@ -249,8 +249,10 @@ def _store(golden: GoldenSet, candidate: Candidate, hold_all: bool, is_anchored:
         ):
             del golden.candidates[case.id]
         elif queued and not queued.rejected and case != accepted:
-            own = queued.case.required_passages
-            golden.candidates[case.id] = replace(queued, case=replace(case, required_passages=own))
+            proposed = queued.case.required_passages
+            golden.candidates[case.id] = replace(
+                queued, case=replace(case, required_passages=proposed)
+            )
 
 
 def _summary(source: Source) -> SourceRead:

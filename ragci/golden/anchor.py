@@ -28,6 +28,7 @@ plan = partial(execute, save=False)
 
 def _checksums(project: Project) -> dict[str, str]:
     with suppress(RagciError):
-        if (baseline := stored_baseline(project)) and (documents := baseline.run.info.documents):
-            return documents.checksums
+        baseline = stored_baseline(project)
+        if baseline and baseline.run.info.documents:
+            return baseline.run.info.documents.checksums
     return {}

@@ -318,13 +318,16 @@ def _homes_by_answer(
                 claims[old].append(Claim(case.question, case.reference_answer))
     if not claims:
         return {}
-    index = EvidenceIndex(corpus, [claim for own in claims.values() for claim in own])
+    index = EvidenceIndex(corpus, [claim for texts in claims.values() for claim in texts])
     named, homes = {p.doc_id for case in cases for p in case.required_passages}, {}
-    for old, own in claims.items():
+    for old, document_claims in claims.items():
         found = [
-            e for claim in own for e in index.find(claim, None, 1) if e.fits and e.support > 0.7
+            e
+            for claim in document_claims
+            for e in index.find(claim, None, 1)
+            if e.fits and e.support > 0.7
         ]
         for new, votes in Counter(evidence.place.doc_id for evidence in found).most_common(1):
-            if 2 * votes > len(own) and new not in named:
+            if 2 * votes > len(document_claims) and new not in named:
                 homes[old] = new
     return homes

@@ -59,11 +59,11 @@ def nearest(
         for piece, found_at in needles.found_in(text.letters):
             for number, at in owners[piece]:
                 hits[number].append((found_at - at, at))
-        for number, own in hits.items():
-            if len(own) < fewest_votes[number]:
+        for number, found_pieces in hits.items():
+            if len(found_pieces) < fewest_votes[number]:
                 continue
             leads = (at_home if document.doc_id == keys[number][1] else elsewhere)[number]
-            for votes, start in _agreeing(own, len(quotes[number]), fewest_votes[number]):
+            for votes, start in _agreeing(found_pieces, len(quotes[number]), fewest_votes[number]):
                 leads.append(_Lead(votes, start, document.doc_id, text))
             leads.sort(key=lambda lead: -lead.votes)
             del leads[_SHORTLIST:]

@@ -101,14 +101,16 @@ def check(
     texts = [case.question for case in cases]
     equal = equal_questions(texts)
     exactly = set(map(tuple, equal))
-    similar = [own for own in similar_questions(texts) if tuple(own) not in exactly]
+    similar = [
+        positions for positions in similar_questions(texts) if tuple(positions) not in exactly
+    ]
     return Findings(
         questions=len(cases),
         groups=len(set(map(_unit, questions))),
         stale=[Remark(q.case.id, "stale", q.stale) for q in questions if q.stale],
         loose=[remark for q in questions if not q.stale for remark in _loose(q)],
-        duplicates=[[cases[at].id for at in own] for own in equal],
-        near_duplicates=[[cases[at].id for at in own] for own in similar],
+        duplicates=[[cases[at].id for at in positions] for positions in equal],
+        near_duplicates=[[cases[at].id for at in positions] for positions in similar],
         copying=_copying(questions, scan),
         coverage=None if corpus is None else _coverage(questions, corpus),
         thin_strata=_thin(questions, slices, fewest_groups),
@@ -172,29 +174,29 @@ def _coverage(questions: Sequence[Question], corpus: Corpus) -> Coverage:
 
 
 def _gaps(document: Document, spans: Mapping[str, list[tuple[int, int]]]) -> list[Gap]:
-    text, own = document.text, spans.get(document.doc_id, [])
+    text, labelled = document.text, spans.get(document.doc_id, [])
     gaps, reached = [], 0
-    for start, end in [*sorted(own), (len(text), len(text))]:
-        if not own or start - reached >= _LONG_GAP:
+    for start, end in [*sorted(labelled), (len(text), len(text))]:
+        if not labelled or start - reached >= _LONG_GAP:
             begins = " ".join(text[reached : reached + 200].split())[:50]
-            gaps.append(Gap(document.doc_id, reached, start, not own, begins))
+            gaps.append(Gap(document.doc_id, reached, start, not labelled, begins))
         reached = max(reached, end)
     return gaps
 
 
 def _split(slices: Sequence[Iterable[str]]) -> list[list[str]]:
     spellings = defaultdict(list)
-    for name in sorted({name for own in slices for name in own}):
+    for name in sorted({name for names in slices for name in names}):
         spellings[fold(name.casefold())].append(name)
-    return [own for own in spellings.values() if len(own) > 1]
+    return [variants for variants in spellings.values() if len(variants) > 1]
 
 
 def _thin(
     questions: Sequence[Question], slices: Sequence[Iterable[str]], fewest: int
 ) -> list[ThinStratum]:
     members = defaultdict(list)
-    for question, own in zip(questions, slices, strict=True):
-        for name in own:
+    for question, names in zip(questions, slices, strict=True):
+        for name in names:
             members[name].append(_unit(question))
     return [
         ThinStratum(name, len(units), groups, groups >= fewest)
@@ -235,7 +237,7 @@ def findings_view(
     table(
         "Strata that differ only in case or spacing: give each one spelling",
         ["Spellings"],
-        [[", ".join(map(repr, own))] for own in findings.split_strata],
+        [[", ".join(map(repr, variants))] for variants in findings.split_strata],
     )
     table(
         "Thin strata: too few independent questions to gate on",
@@ -252,8 +254,9 @@ def findings_view(
     else:
         blocks += _coverage_blocks(findings.coverage)
     moved = findings.stale or any(remark.kind == "moved" for remark in findings.loose)
-    steps = [*(["golden anchor"] if moved else []), *(["golden review"] * bool(findings.to_review))]
+    steps = ["golden anchor"] if moved else []
     if findings.to_review:
+        steps.append("golden review")
         blocks.append(Paragraph(f"To review: {count(findings.to_review, 'question')}."))
     blocks += [Paragraph("Next:"), Commands([command(words) for words in steps or ["power"]])]
     title = f"{count(findings.questions, 'question')} in {count(findings.groups, 'group')}"
@@ -319,8 +322,8 @@ class Wording(NamedTuple):
 
     @classmethod
     def of(cls, question: str) -> "Wording":
-        own = frozenset(words(question))
-        return cls(own, frozenset(w for w in own if any(map(str.isdigit, w))))
+        distinct = frozenset(words(question))
+        return cls(distinct, frozenset(w for w in distinct if any(map(str.isdigit, w))))
 
     def resembles(self, other: "Wording") -> bool:
         """Four words in five are shared, and no number differs."""
@@ -355,16 +358,18 @@ def _sets(links: Sequence[Sequence[Hashable]]) -> list[list[int]]:
     members = defaultdict(list)
     for at, number in enumerate(joined_by(links).tolist()):
         members[number].append(at)
-    return [own for own in members.values() if len(own) > 1]
+    return [positions for positions in members.values() if len(positions) > 1]
 
 
 def word_runs(text: str) -> set[tuple[str, ...]]:
-    own = words(text)
-    return set(zip(*(own[at:] for at in range(_RUN)), strict=False))
+    tokens = words(text)
+    return set(zip(*(tokens[at:] for at in range(_RUN)), strict=False))
 
 
 def copied_share(question: str, runs: Sequence[set[tuple[str, ...]]]) -> float:
     """The share of the question's words that stand in a run of three which a passage also has."""
-    own = words(question)
-    starts = [at for at in range(len(own)) if any(tuple(own[at : at + _RUN]) in r for r in runs)]
-    return len({at + step for at in starts for step in range(_RUN)}) / max(1, len(own))
+    tokens = words(question)
+    starts = [
+        at for at in range(len(tokens)) if any(tuple(tokens[at : at + _RUN]) in r for r in runs)
+    ]
+    return len({at + step for at in starts for step in range(_RUN)}) / max(1, len(tokens))

@@ -170,10 +170,10 @@ class EvidenceIndex:
     def _sentences(self, within: Place | None) -> range:
         if within is None:
             return range(len(self._homes))
-        own = self._ranges.get(within.doc_id, range(0))
-        starts, ends = self._spans[own.start : own.stop].T
+        in_document = self._ranges.get(within.doc_id, range(0))
+        starts, ends = self._spans[in_document.start : in_document.stop].T
         first, last = ends.searchsorted(within.start, "right"), starts.searchsorted(within.end)
-        return own[first:last]
+        return in_document[first:last]
 
 
 def _held(words: Words, run: range, terms: dict[str, float]) -> float:

@@ -106,10 +106,10 @@ def sort_rows(sources: Sequence[Source], known: Mapping[str, Case]) -> SortedRow
         distinct = _distinct_cases(source, result)
         rows = [_Traits(case, is_row=True) for _, case in distinct]
         claimed = {match.id for match in result.known if match.is_own}
-        own = [c for c in _own_cases(source, rows, cases, files) if c.id not in claimed]
-        pairs = _pair(rows, own)
+        imported = [c for c in _own_cases(source, rows, cases, files) if c.id not in claimed]
+        pairs = _pair(rows, imported)
         paired, new = set(pairs.values()), []
-        own_ids |= dict.fromkeys(case.id for case in own if source.format != "ragci")
+        own_ids |= dict.fromkeys(case.id for case in imported if source.format != "ragci")
         for at, ((where, case), row) in enumerate(zip(distinct, rows, strict=True)):
             twins = (c for c in by_question.get(row.asked, ()) if c.id not in paired)
             if at in pairs:
@@ -157,7 +157,7 @@ def _own_cases(
     if source.format == "ragci":
         by_id = {row.case.id: row for row in rows}
         return [c for c in cases if c.id in by_id and _likeness(by_id[c.id], c, by_id=False)]
-    by_file, name, own = defaultdict(list), PurePath(source.name).name, []
+    by_file, name, imported = defaultdict(list), PurePath(source.name).name, []
     for case in cases:
         if (provenance := Provenance.of(case.case)).origin == "imported":
             by_file[provenance.file, provenance.folder].append(case)
@@ -170,8 +170,8 @@ def _own_cases(
         else:
             rivals = [c for c in group if c.asked in by_question and file not in files]
             shared = sum(case.agrees_with(by_question[case.asked]) for case in rivals)
-        own += group if 2 * shared > len(group) else []
-    return own
+        imported += group if 2 * shared > len(group) else []
+    return imported
 
 
 def _pair(rows: list[_Traits], cases: list[_Traits], by_id: bool = True) -> dict[int, str]:

@@ -78,10 +78,10 @@ def propose(
     )
     remarks = []
     for at, case in enumerate(cases):
-        own = findings[at] or []
-        if has_proposal(proposal := _with_findings(case, own)):
+        case_findings = findings[at] or []
+        if has_proposal(proposal := _with_findings(case, case_findings)):
             golden.candidates[case.id] = Candidate(proposal)
-        remarks += [Remark(case.id, f.kind, f.remark) for f in own]
+        remarks += [Remark(case.id, f.kind, f.remark) for f in case_findings]
     proposals = [c.case for c in golden.waiting if has_proposal(c.case) and not c.doubts]
     result = replace(done, proposed=len(proposals), remarks=[*done.remarks, *remarks])
     if not settings.golden.accept_all:

@@ -290,7 +290,7 @@ def _is_replaceable(path: Path, cases: Sequence[Case]) -> bool:
         source = read_sheet("", list(table_rows(path, [REST, *_COLUMNS])))
     except InputError:
         return path.is_file() and not path.stat().st_size
-    taken = {own for case in cases for own in imported_rows(case)}
+    taken = {row_id for case in cases for row_id in imported_rows(case)}
     rows = [(row_hashes(case), source.exported.get(case.id)) for _, case in source.cases]
     is_export = source.exported and not source.skipped
     return bool(is_export) and all(now == then or now in taken for now, then in rows)

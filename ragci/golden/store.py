@@ -77,16 +77,18 @@ class GoldenStore:
     def read(self) -> GoldenSet:
         cases = read_cases(self.path) if self.path.exists() else ()
         golden = GoldenSet({case.id: case for case in cases}, {})
-        for own in read_candidates(self.candidates_path) if self.candidates_path.exists() else ():
-            now, row = golden.cases.get(own.case.id), own.case.extra.pop(_BASE, None)
+        for candidate in (
+            read_candidates(self.candidates_path) if self.candidates_path.exists() else ()
+        ):
+            now, row = golden.cases.get(candidate.case.id), candidate.case.extra.pop(_BASE, None)
             base = case_from_row(str(self.candidates_path), row) if isinstance(row, dict) else None
             is_relabelled = base and now and base.required_passages != now.required_passages
             # Passages that someone has since written by hand take the place of proposed ones.
-            is_replaced = is_relabelled and golden.is_change(own.case)
+            is_replaced = is_relabelled and golden.is_change(candidate.case)
             # A question that was deleted must not come back through its proposal.
             is_deleted = base is not None and now is None
             if not is_replaced and not is_deleted:
-                golden.candidates[own.case.id] = _rebased(own, base, now)
+                golden.candidates[candidate.case.id] = _rebased(candidate, base, now)
         return golden
 
     @contextmanager
@@ -131,11 +133,11 @@ def _rebased(candidate: Candidate, base: Case | None, now: Case | None) -> Candi
 
 def _rows(golden: GoldenSet) -> list[CandidateRow]:
     rows = []
-    for id_, own in golden.candidates.items():
-        case = case_to_row(own.case)
-        if id_ in golden.cases and not own.rejected:
+    for id_, candidate in golden.candidates.items():
+        case = case_to_row(candidate.case)
+        if id_ in golden.cases and not candidate.rejected:
             case[_BASE] = case_to_row(golden.cases[id_])
-        rows.append(CandidateRow(CANDIDATES.version, own.rejected, case, own.doubts))
+        rows.append(CandidateRow(CANDIDATES.version, candidate.rejected, case, candidate.doubts))
     return rows
 
 

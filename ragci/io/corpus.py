@@ -321,7 +321,7 @@ def _field(
         value = _search(role, named, fields) if value is None else value
     else:
         nested = [fields[key] for key in ("metadata", "meta") if isinstance(fields.get(key), dict)]
-        usual = (own.get(name) for own in (fields, *nested) for name in _NAMES[role])
+        usual = (mapping.get(name) for mapping in (fields, *nested) for name in _NAMES[role])
         value = next((value for value in usual if value is not None), None)
     if value is None:
         problem = f"has nothing at {named!r}" if named else f"has no {_NAMES[role][0]}"

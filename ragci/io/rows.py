@@ -166,7 +166,8 @@ def _lenient_values(
 ) -> Iterator[tuple[str, Any]]:
     """The values of a text that starts on this line. They may span lines, and hold NaN."""
     at, counted, first_line = 0, 0, line
-    while (gap := _GAP.match(text, at)) and (at := gap.end()) < len(text):
+    while (gap := _GAP.match(text, at)) and gap.end() < len(text):
+        at = gap.end()
         line, counted = line + text.count("\n", counted, at), at
         try:
             value, at = _LENIENT.raw_decode(text, at)

@@ -241,7 +241,7 @@ class _Known:
     """The secrets that are known at one moment, ready to be searched for."""
 
     def __init__(self, secrets: set[str]) -> None:
-        secrets = {own for secret in secrets for own in (secret, unquote(secret))}
+        secrets = {spelling for secret in secrets for spelling in (secret, unquote(secret))}
         longest_first = sorted((s for s in secrets if len(s) >= _SHORTEST), key=len, reverse=True)
         self.pattern = re.compile("|".join(map(_spellings, longest_first)) or "(?!)")
         # Letters and digits read the same however a secret is escaped.

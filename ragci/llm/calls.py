@@ -158,7 +158,8 @@ class CallFilter(msgspec.Struct, frozen=True, kw_only=True):
             if (value := getattr(self, name)) is not None:
                 terms.append(f"{name} = ?")
                 values.append(value)
-        if used := {n: v for n in ("run", "question") if (v := getattr(self, n)) is not None}:
+        uses = {"run": self.run, "question": self.question}
+        if used := {name: value for name, value in uses.items() if value is not None}:
             by_use = " AND ".join(f"{name} = ?" for name in used)
             terms.append(f"id IN (SELECT call FROM uses WHERE {by_use})")
             values += used.values()

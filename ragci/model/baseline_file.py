@@ -178,7 +178,7 @@ def _row(result: Result, names: list[str]) -> BaselineRow:
         result.digests,
         result.sizes,
         result.chunk_text,
-        {name: own for name, own in result.trials.items() if name in names},
+        {name: scores for name, scores in result.trials.items() if name in names},
         {name: round(score, 12) for name, score in result.origin.items()},
         result.chunk_chars,
         result.places,

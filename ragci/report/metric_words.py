@@ -92,11 +92,16 @@ class MetricWords:
     def __init__(self, metrics: Sequence[Metric], settings: Settings) -> None:
         """`metrics` are a run's, the primary first."""
         self.metrics, self._metrics = metrics, {metric.name: metric for metric in metrics}
-        self._own = {*settings.metrics.custom, *(metric.name for metric in metrics if metric.judge)}
+        self._custom = {
+            *settings.metrics.custom,
+            *(metric.name for metric in metrics if metric.judge),
+        }
         self._also_gated = settings.gate.metrics
         self.floor = settings.gate.floor
         defaults = packaged_config("metrics/default")["names"]
-        self._unasked = set(defaults) - self._own if settings.metrics.names == defaults else set()
+        self._unasked = (
+            set(defaults) - self._custom if settings.metrics.names == defaults else set()
+        )
 
     @cached_property
     def gated(self) -> list[str]:
@@ -143,7 +148,7 @@ class MetricWords:
 
     def _known(self, name: str) -> tuple[str, str] | None:
         # A judge or a custom metric may have had one of these names before ragci did.
-        return None if name in self._own else WORDS.get(name.partition("@")[0])
+        return None if name in self._custom else WORDS.get(name.partition("@")[0])
 
 
 def percent(share: float) -> str:

@@ -21,16 +21,19 @@ _MOST_REASONS = 10
 def run_findings(summary: Summary, words: MetricWords) -> str:
     """The size and the certainty of a run's primary mean, and its failures."""
     name, total = summary.primary, summary.questions
-    own, counted = summary.metrics[name], f"{count(total, 'question')}, {summary.failed:,} failed"
+    estimate, counted = (
+        summary.metrics[name],
+        f"{count(total, 'question')}, {summary.failed:,} failed",
+    )
     if not summary.trustworthy:
         lacking = len({id_ for problem in summary.problems for id_ in problem.ids})
-        lacking = lacking if own.n else total
+        lacking = lacking if estimate.n else total
         return f"{share(lacking, total, 'question')} have no score, too many to trust the means."
-    if own.mean is None:
+    if estimate.mean is None:
         return counted
-    level = words.level(name, own.mean)
-    if own.ci_low is not None and own.ci_high is not None:
-        low, high = (words.value(name, end) for end in (own.ci_low, own.ci_high))
+    level = words.level(name, estimate.mean)
+    if estimate.ci_low is not None and estimate.ci_high is not None:
+        low, high = (words.value(name, end) for end in (estimate.ci_low, estimate.ci_high))
         level += f"; on other such questions, likely {low} to {high}"
     return f"{sentence(level)} {counted}."
 
@@ -80,17 +83,21 @@ def calibration_notes(metrics: Sequence[Metric]) -> list[Block]:
     verdicts: dict[tuple[str, str], dict[str, list[str]]] = {}
     for metric in metrics:
         if metric.judge:
-            own = verdicts.setdefault((metric.judge, metric.settings), {})
-            own.setdefault(metric.calibration or "none", []).append(metric.name)
+            by_verdict = verdicts.setdefault((metric.judge, metric.settings), {})
+            by_verdict.setdefault(metric.calibration or "none", []).append(metric.name)
     return [
         Paragraph(
             f"The judge {judge} (version {version}) "
             + _CALIBRATION.get(verdict, "is not calibrated")
-            + ("." if names == [judge] or list(own) == ["none"] else f" for {', '.join(names)}."),
+            + (
+                "."
+                if names == [judge] or list(by_verdict) == ["none"]
+                else f" for {', '.join(names)}."
+            ),
             "plain" if verdict == "passed" else "warning",
         )
-        for (judge, version), own in verdicts.items()
-        for verdict, names in own.items()
+        for (judge, version), by_verdict in verdicts.items()
+        for verdict, names in by_verdict.items()
     ]
 
 

@@ -41,8 +41,8 @@ def joined_by(links: Sequence[Iterable[Hashable]]) -> Integers:
         return item
 
     first_with: dict[Hashable, int] = {}
-    for item, own in enumerate(links):
-        for link in own:
+    for item, item_links in enumerate(links):
+        for link in item_links:
             parent[root(item)] = root(first_with.setdefault(link, item))
     return np.array([root(item) for item in range(len(links))], dtype=np.int64)
 

@@ -318,7 +318,7 @@ def wealth(limit: Limit) -> float:
     Where there is such a drop, Ville's inequality lets it ever reach 1/a with a chance of a.
     """
     changes, number = limit.changes, np.arange(1, len(limit.changes) + 1)
-    sums, squares = (np.cumsum(own) - own for own in (changes, changes**2))
+    sums, squares = (np.cumsum(values) - values for values in (changes, changes**2))
     left = np.clip((-limit.margin * limit.total - sums) / (limit.total - number + 1), -0.999, 0.999)
     bets = np.clip(-left * number / (squares + 0.01), 0, 0.9)
     return float(np.exp(min(50, np.log1p(bets * (changes - left) / (1 + left)).sum())))

@@ -59,7 +59,9 @@ class _RowReader:
     def __init__(self, layout: Layout, by_role: dict[str, list[str]], catalog: Catalog) -> None:
         self._layout, self._roles, self._catalog = layout, by_role, catalog
         values = [row.get(c) for _, row in layout.rows for c in by_role.get("quote", ())]
-        values += [v for value in values for own in cells.objects_in(value) for v in own.values()]
+        values += [
+            v for value in values for fields in cells.objects_in(value) for v in fields.values()
+        ]
         texts = [
             value
             for value in values
@@ -297,7 +299,7 @@ class _RowReader:
             quotes = [part for quote in quotes for part in _NUMBERED_DOCUMENT.split(quote)]
         quotes = [re.sub(r"^<\d+-hop>\s*", "", quote) for quote in quotes]
         parts = (self._cut(quote, [_QUOTING]) for quote in quotes if not cells.is_blank(quote))
-        return [part for own in parts for part in own]
+        return [part for pieces in parts for part in pieces]
 
     def _cut(self, text: str, separators: Sequence[str]) -> list[str]:
         """The parts between separators, if the corpus has them all and not the whole."""
@@ -338,5 +340,7 @@ def _telling_parts(cell: str) -> Iterator[str]:
         pieces = cells.split_at_pipes(cell)
         yield from (cell, *pieces, *map(_seam, pieces, pieces[1:]))
         yield from (
-            piece for own in _cuts(cell, [*_SEPARATORS, _INLINE_OR, _QUOTING]) for piece in own
+            piece
+            for pieces in _cuts(cell, [*_SEPARATORS, _INLINE_OR, _QUOTING])
+            for piece in pieces
         )

@@ -122,7 +122,7 @@ def strings_of(value: object, column: str) -> list[str]:
     if not isinstance(value, list):
         value = [value]
     nested = (strings_of(i, column) if isinstance(i, list) else [text_of(i, column)] for i in value)
-    return [text for own in nested for text in own if text is not None]
+    return [text for texts in nested for text in texts if text is not None]
 
 
 def loose_strings(value: object) -> list[str]:
@@ -190,7 +190,9 @@ def turns_of(value: object) -> list[dict[str, str]]:
         parts = re.split(rf"(?im)^({'|'.join(_SPEAKERS)}) ?: ?", value)
         value = [parts[0], *([*pair] for pair in zip(parts[1::2], parts[2::2], strict=True))]
     turns: list[tuple[str, object]] = []
-    for item in value if isinstance(value, list) else [value] * (value is not None):
+    if not isinstance(value, list):
+        value = [] if value is None else [value]
+    for item in value:
         if isinstance(item, dict) and (speaker := _speaker(item)):
             turns.append((speaker, item if item.get("content", "") is not None else None))
         elif isinstance(item, dict):

@@ -89,7 +89,7 @@ class SourceColumn:
     @cached_property
     def names_documents(self) -> bool:
         found = (cells.document_names(v, self._catalog, True) for v in self.values[:_SAMPLE])
-        named = [name for own in found for name, _ in own]
+        named = [name for matches in found for name, _ in matches]
         if self._catalog.corpus is None:
             return mostly(named, is_file_name)
         may_be_ids = not self.holds_numbers or self.is_named(".+ids?")
@@ -195,7 +195,7 @@ class Layout:
 
     @property
     def _free(self) -> list[SourceColumn]:
-        used = [column for own in self.by_role.values() for column in own]
+        used = [column for columns in self.by_role.values() for column in columns]
         return [column for column in self.columns.values() if column.values and column not in used]
 
     def _is_open(self, role: str) -> bool:
@@ -209,7 +209,7 @@ class Layout:
     def _chosen(self, role: str, path: str, typed: Rows) -> list[SourceColumn]:
         """The column that `golden.columns` names, or a new one for its JMESPath or its document."""
         name = column_name(path).lstrip("_")
-        by_name = {roles.leaf(own): column for own, column in self.columns.items()} | self.columns
+        by_name = {roles.leaf(path): column for path, column in self.columns.items()} | self.columns
         if name in by_name:
             return [by_name[name]]
         if name == "none":

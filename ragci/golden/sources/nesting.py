@@ -291,7 +291,12 @@ def _keyed_sentences(fields: Row) -> Row:
     documents = parsed(fields.get("documents_sentences"), lists=True)
     if not isinstance(keys, list) or not isinstance(documents, list):
         return {"relevant_sentences": []} if documents else {}
-    pairs = [pair for own in documents if isinstance(own, list) for pair in own]
+    pairs = [
+        pair
+        for pairs_of_row in documents
+        if isinstance(pairs_of_row, list)
+        for pair in pairs_of_row
+    ]
     sentences = [p[1] for p in pairs if isinstance(p, list) and len(p) == 2 and p[0] in keys]
     return {"relevant_sentences": sentences}
 

@@ -107,7 +107,9 @@ def _squad(source: Source, rows: list[tuple[str, str, str, Any]]) -> Source:
         "quote": ["answers"],
         "document": ["title", "context"],
     }
-    source.documents = [Document(d, _BETWEEN_PARAGRAPHS.join(own)) for d, own in articles.items()]
+    source.documents = [
+        Document(d, _BETWEEN_PARAGRAPHS.join(paragraphs)) for d, paragraphs in articles.items()
+    ]
     return source
 
 
@@ -129,7 +131,7 @@ def _squad_case(row: Any, doc_id: str, context: str, number: int, offset: int) -
             raise BadRowError("its answer is not in its paragraph")
         start, end = min(found, key=lambda span: abs(span[0] - answer.answer_start))
     passage = Passage(doc_id, offset + start, offset + end, context[start:end])
-    texts = tuple(dict.fromkeys(own.text for own in answers))
+    texts = tuple(dict.fromkeys(answer.text for answer in answers))
     accepted = texts if texts[1:] else ()
     return Case(id_, question, (passage,), answer.text, group=group, accepted_answers=accepted)
 

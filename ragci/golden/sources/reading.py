@@ -82,10 +82,12 @@ def read_sources(
     sources = []
     for name in file_names(path):
         file = path / name
-        own = file.resolve() in {
+        is_configured = file.resolve() in {
             (root / p).resolve() for p in (settings.path, settings.topics) if p
         }
-        if not own and (suffix_of(file) in _QUESTION_FILES or file.name.startswith("qrels")):
+        if not is_configured and (
+            suffix_of(file) in _QUESTION_FILES or file.name.startswith("qrels")
+        ):
             try:
                 if is_traffic(file):
                     raise InputError("It holds traffic, which is for review. Import it by itself.")
@@ -208,7 +210,7 @@ def _nested_rows(name: str, values: list[tuple[str, Any]], columns: Columns) -> 
     if len(found) == 1:
         # Line numbers mean little in a file that is one value.
         return [(at.replace(f"{found[0][0]}:", f"{name}:", 1), row) for at, row in found[0][1]]
-    return [row for _, own in found for row in own]
+    return [row for _, rows in found for row in rows]
 
 
 def _from_rows(name: str, kind: str, typed: Rows, columns: Columns, catalog: Catalog) -> Source:
@@ -230,7 +232,7 @@ def _yaml_value(path: Path) -> Any:
 
     class Loader(yaml.SafeLoader):
         yaml_implicit_resolvers = {
-            first: [own for own in resolvers if own[0].endswith(("null", "merge"))]
+            first: [resolver for resolver in resolvers if resolver[0].endswith(("null", "merge"))]
             for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
         }
 

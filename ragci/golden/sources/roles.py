@@ -215,7 +215,9 @@ def rank(path: str, patterns: list[str]) -> int | None:
 
 @lru_cache(4096)
 def role_of(path: str) -> str | None:
-    return next((role for role, own in ROLES.items() if rank(path, own) is not None), None)
+    return next(
+        (role for role, patterns in ROLES.items() if rank(path, patterns) is not None), None
+    )
 
 
 def is_heading(cell: str) -> bool:

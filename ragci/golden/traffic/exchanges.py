@@ -102,7 +102,7 @@ class Exchanges:
         self._database.close()
 
     def add(self, where: str, span: RawSpan) -> None:
-        own = Exchange(
+        exchange = Exchange(
             ratings=span.ratings,
             session=str(span.session),
             kind=span.kind,
@@ -112,16 +112,17 @@ class Exchanges:
         if span.kind not in ("other", "indexing"):
             given = span.input if span.kind == "model" else self._pick(span.input)
             output, is_search = payloads.decoded(span.output), span.kind == "retriever"
-            own = replace(
-                own,
+            has_chunks = is_search or span.is_root
+            exchange = replace(
+                exchange,
                 turns=tuple(payloads.conversation(given)[-_MOST_TURNS - 1 :]),
                 answer="" if is_search else payloads.answer(output),
-                chunks=tuple(payloads.chunks(output, not is_search)) * (is_search or span.is_root),
+                chunks=tuple(payloads.chunks(output, not is_search)) if has_chunks else (),
             )
         for name, value in span.ratings.items():
             low, high = self._scales.get(name, (value, value))
             self._scales[name] = min(low, value), max(high, value)
-        row = str(span.trace or where), span.is_root, span.start, where, _encode(own)
+        row = str(span.trace or where), span.is_root, span.start, where, _encode(exchange)
         self._database.execute("INSERT INTO spans VALUES (?, ?, ?, ?, ?)", row)
 
     def questions(self, skip: Callable[[str], None]) -> Iterator[Counted]:
@@ -147,10 +148,18 @@ class Exchanges:
         run("DROP TABLE spans")
         run("CREATE INDEX by_session ON traces (session, start, place)")
         traces = run("SELECT exchange FROM traces ORDER BY session, start, place")
-        for own, is_inferred in _with_history(_decode(stored) for (stored,) in traces):
-            words, follows = map(" ".join, QuestionWords.of(own.turns))
+        for exchange, is_inferred in _with_history(_decode(stored) for (stored,) in traces):
+            words, follows = map(" ".join, QuestionWords.of(exchange.turns))
             draw = fingerprint(self._seed, words, follows)
-            row = words, follows, is_inferred, self._rating(own), draw, own.times, _encode(own)
+            row = (
+                words,
+                follows,
+                is_inferred,
+                self._rating(exchange),
+                draw,
+                exchange.times,
+                _encode(exchange),
+            )
             run("INSERT INTO questions VALUES (?, ?, ?, ?, ?, ?, ?)", row)
         # What someone asked with no history stands alone in the middle of a session too.
         run("""UPDATE questions SET follows = '' WHERE is_inferred
@@ -216,12 +225,12 @@ def _with_history(exchanges: Iterable[Exchange]) -> Iterator[tuple[Exchange, boo
     """One with no history of its own gets the earlier turns of its session, and is marked True."""
     for session, members in groupby(exchanges, lambda exchange: exchange.session):
         earlier: deque[Turn] = deque(maxlen=_MOST_TURNS)
-        for own in members:
-            is_inferred = bool(session and earlier) and len(own.turns) == 1
-            own = replace(own, turns=(*earlier, *own.turns)) if is_inferred else own
-            yield own, is_inferred
-            reply = [Turn("assistant", own.answer)] if own.answer else []
-            earlier = deque([*own.turns, *reply], _MOST_TURNS)
+        for member in members:
+            is_inferred = bool(session and earlier) and len(member.turns) == 1
+            member = replace(member, turns=(*earlier, *member.turns)) if is_inferred else member
+            yield member, is_inferred
+            reply = [Turn("assistant", member.answer)] if member.answer else []
+            earlier = deque([*member.turns, *reply], _MOST_TURNS)
 
 
 def masked(text: str) -> str:
@@ -254,8 +263,8 @@ class QuestionWords(NamedTuple):
 
 def _words(text: str) -> tuple[str, ...]:
     text = re.sub(r"(?<=[a-zA-Z])(?:\+\+|#)", lambda found: f"x{len(found[0])}", text)
-    own = words(re.sub("['’]", "", _FILLER.sub(" ", text)))
-    return tuple(own or words(text) or text.split())
+    telling = words(re.sub("['’]", "", _FILLER.sub(" ", text)))
+    return tuple(telling or words(text) or text.split())
 
 
 class QuestionIndex(Generic[_T]):
@@ -269,18 +278,18 @@ class QuestionIndex(Generic[_T]):
         self._by_initials: dict[str, list[tuple[list[str], _T]]] = defaultdict(list)
 
     def add(self, wording: QuestionWords, value: _T) -> None:
-        initials, own = _indexed(wording)
-        self._by_initials[initials].append((own, value))
+        initials, tokens = _indexed(wording)
+        self._by_initials[initials].append((tokens, value))
 
     def find(self, wording: QuestionWords) -> _T | None:
-        initials, own = _indexed(wording)
+        initials, tokens = _indexed(wording)
         alike = self._by_initials.get(initials, ())
-        return next((value for other, value in alike if all(map(_is_same, own, other))), None)
+        return next((value for other, value in alike if all(map(_is_same, tokens, other))), None)
 
 
 def _indexed(wording: QuestionWords) -> tuple[str, list[str]]:
-    own = [*wording.follows, "", *wording.question]
-    return " ".join(word[0] if word.isalpha() else word for word in own), own
+    tokens = [*wording.follows, "", *wording.question]
+    return " ".join(word[0] if word.isalpha() else word for word in tokens), tokens
 
 
 def _is_same(one: str, other: str) -> bool:

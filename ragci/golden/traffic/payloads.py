@@ -73,7 +73,7 @@ def _message(value: Any) -> Turn | None:
         role, content = value
     elif isinstance(value, dict):
         fields = next(
-            (own for own in _named(value, ("kwargs", "data")) if isinstance(own, dict)), {}
+            (part for part in _named(value, ("kwargs", "data")) if isinstance(part, dict)), {}
         )
         fields = value | fields
         role = fields.get("role") or fields.get("type")
@@ -92,7 +92,8 @@ def _messages(value: Any) -> list[Turn]:
 
 
 def _history(value: Any) -> list[Turn]:
-    if turns := _messages(value := decoded(value)):
+    value = decoded(value)
+    if turns := _messages(value):
         return turns
     with suppress(TypeError, ValueError):
         pairs = [pair for pair in value if isinstance(pair, list)]
@@ -114,7 +115,7 @@ def conversation(value: Any) -> list[Turn]:
         return conversation(value[0]) if value else []
     for inner in _named(value, _QUESTION):
         if turns := conversation(inner):
-            earlier = (_history(own) for own in _named(value, _HISTORY) if own is not inner)
+            earlier = (_history(part) for part in _named(value, _HISTORY) if part is not inner)
             history = next(filter(None, earlier), []) if len(turns) == 1 else []
             return [*history, *turns] if history[-1:] != turns else history
     return []
@@ -142,8 +143,8 @@ def _chunk(value: Any) -> Passage | None:
         # A document and its score.
         return _chunk(value[0]) if value else None
     fields = _flattened(value) if isinstance(value, dict) else {"text": value}
-    text = next((own for own in _named(fields, _CHUNK_TEXT) if isinstance(own, str)), "")
-    doc_id = next((str(own) for own in _named(fields, _DOC_ID) if type(own) in (str, int)), None)
+    text = next((part for part in _named(fields, _CHUNK_TEXT) if isinstance(part, str)), "")
+    doc_id = next((str(part) for part in _named(fields, _DOC_ID) if type(part) in (str, int)), None)
     text = "" if _PRINTED_OBJECT.fullmatch(text) else text.strip()[:_MOST_CHUNK_CHARS]
     return Passage(doc_id, text=text or None) if doc_id or text else None
 

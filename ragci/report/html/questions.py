@@ -58,7 +58,7 @@ def pooled(data: object) -> tuple[str, msgspec.Raw]:
             parts.append(rest)
             size += _length(rest)
             last_start, last_text = start, text
-    encoded = msgspec.json.encode(data, enc_hook=lambda own: (*places[own.key], own.cuts))
+    encoded = msgspec.json.encode(data, enc_hook=lambda quote: (*places[quote.key], quote.cuts))
     return "".join(parts), msgspec.Raw(encoded)
 
 
