@@ -25,7 +25,7 @@ from ragci.engine.evaluator import Evaluator
 from ragci.engine.loading import load_configuration
 from ragci.engine.project import Project as LoadedProject
 from ragci.engine.provenance import describe_run
-from ragci.engine.summary import summarise
+from ragci.engine.scoring import summarise
 from ragci.errors import InputError, RagciError
 from ragci.gate.accept import Accepted
 from ragci.gate.records import Decision
@@ -38,7 +38,7 @@ from ragci.model.trace import Trace
 from ragci.record import Record
 from ragci.report.console import CollectingConsole, QuietConsole
 from ragci.report.terminal import print_view
-from ragci.stats.groups import group_numbers
+from ragci.stats.resampling import group_numbers
 from ragci.stats.rule import Comparison, Paired, Rule, compare_family
 
 _ONE_COMMAND_AT_A_TIME = threading.RLock()

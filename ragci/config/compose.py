@@ -5,20 +5,29 @@ weakest first: the adapter's decorator, `ragci.yaml`, an experiment, the command
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from os.path import exists
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override as Parsed
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 
 from ragci.config.layers import Groups, Layer, config_errors, read_project
-from ragci.config.overrides import Override, read_override
 from ragci.config.packaged import CONF, packaged_config
-from ragci.config.schema import validated
+from ragci.config.schema import type_of_key, validated
 from ragci.config.settings import Node, Settings, flatten
 from ragci.contract import AdapterSpec
 from ragci.errors import InputError, did_you_mean
 from ragci.io.files import Root
 from ragci.io.secrets import hidden, redact, remember_config
+
+_ARGUMENT = re.compile(r"(\+{0,2}|~)([A-Za-z_][\w./@-]*)(?:=(.*))?", re.DOTALL | re.ASCII)
+_SWEEP_FUNCTION = re.compile(r"(choice|range|glob|sort|shuffle|interval|tag|int|float|str)\(.*\)")
 
 AdapterUse: TypeAlias = Literal["never", "if_configured", "always"]
 """Whether a command calls the pipeline. One that always does also finds rag-ci's adapter file."""
@@ -35,6 +44,100 @@ _KEPT_WITH_ANOTHER_OPTION = {"adapter": (), "llm": ("max_cost", "offline")}
 _PARAMETERS = ("adapter.index.", "adapter.query.")
 _OF_SWEEPS = re.compile(r"hydra[./](launcher|sweeper|sweep|mode|job\.env_set)\b")
 _RAG_CI_GOLDEN = "golden.jsonl"
+
+
+@dataclass(frozen=True)
+class Override:
+    prefix: str
+    key: str
+    text: str
+    """The value, in Hydra's grammar."""
+    is_group: bool = False
+
+    @property
+    def argument(self) -> str:
+        return f"{self.prefix}{self.key}={self.text}"
+
+    @property
+    def parsed(self) -> Parsed:
+        return _parse(self.text)
+
+    @property
+    def is_sweep(self) -> bool:
+        return self.prefix != "~" and self.parsed.is_sweep_override()
+
+    @property
+    def value(self) -> Any:
+        return None if self.prefix == "~" else self.parsed.value()
+
+
+def read_override(argument: str, groups: Collection[str], sweeping: bool) -> Override:
+    parts = _ARGUMENT.fullmatch(argument)
+    if parts is None or (parts[3] is None and parts[1] != "~"):
+        raise InputError(f"{argument!r} is not an override. Write key=value, such as seed=1.")
+    prefix, key, raw = parts[1], parts[2], parts[3] or ""
+    is_group = key in groups or key.startswith("hydra/")
+    if key == "reason":
+        # Prose, such as a merge request's title, in which `${...}` is only text.
+        raw = re.sub(r"(\\*)\$\{", r"\1\1\\${", raw)
+    wanted = None if is_group else type_of_key(key)
+    override = Override(prefix, key, _in_grammar(raw, wanted, sweeping), is_group)
+    if override.is_sweep and not sweeping:
+        raise InputError(
+            f"{argument} gives several values. To try each, use `ragci sweep` or -m; "
+            f"for one list, write {key}=[{raw}]."
+        )
+    return override
+
+
+def key_of(argument: str) -> str:
+    """`a.b` of `a.b=1`, `+a.b=1` and `~a.b`."""
+    return argument.lstrip("+~").partition("=")[0]
+
+
+def quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _in_grammar(raw: str, wanted: str | None, sweeping: bool) -> str:
+    already_quoted = len(raw) > 1 and raw[0] == raw[-1] and raw[0] in "'\""
+    if raw == "null" or ((already_quoted or raw.startswith("${")) and _parses(raw)):
+        return raw
+    if wanted == "array" and not raw.startswith("["):
+        raw = f"[{raw}]"
+    if wanted == "string":
+        if not sweeping or exists(raw) or "://" in raw:  # noqa: PTH110 (Path raises on long text)
+            return quoted(raw)
+        if not _SWEEP_FUNCTION.fullmatch(raw):
+            return ",".join(map(quoted, raw.split(",")))
+    is_prose = wanted is None and not sweeping and ", " in raw and raw[0] not in "[{"
+    if is_prose:
+        return quoted(raw)
+    if _parses(raw):
+        return raw
+    if raw.startswith("[") and raw.endswith("]"):
+        return f"[{_each_quoted(raw[1:-1])}]"
+    if sweeping and _SWEEP_FUNCTION.fullmatch(raw):
+        raise InputError(f"Can't read the sweep {raw}. Write it like range(200,900,200).")
+    return _each_quoted(raw) if sweeping else quoted(raw)
+
+
+def _each_quoted(items: str) -> str:
+    stripped = (item.strip() for item in items.split(","))
+    return ",".join(item if _parses(item) else quoted(item) for item in stripped)
+
+
+def _parses(text: str) -> bool:
+    try:
+        _parse(text)
+    except (HydraException, RecursionError):
+        return False
+    return True
+
+
+@cache
+def _parse(text: str) -> Parsed:
+    return OverridesParser.create().parse_overrides([f"key={text}"])[0]
 
 
 class Config(NamedTuple):
@@ -65,7 +168,7 @@ class Composer:
         project = read_project(root) if project is None else project
         folder = project.get("config_dir")
         for argument in arguments:
-            if argument.lstrip("+~").partition("=")[0] == "config_dir":
+            if key_of(argument) == "config_dir":
                 folder = read_override(argument, (), sweeping=False).value
         self.groups = Groups(root, None if folder is None else str(folder))
         self._project = [self.groups.replaced_defaults(), *self.groups.layers(project)]

@@ -1,5 +1,9 @@
-"""The golden set and the corpus, loaded and checked against each other."""
+"""The golden set and the corpus, loaded and checked against each other.
 
+A chunk's place in the corpus holds no text, so a baseline can keep it.
+"""
+
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +19,7 @@ from ragci.metrics.locating import Locator
 from ragci.metrics.matching import Matcher
 from ragci.model.case import Case, Question
 from ragci.model.protocols import Corpus
+from ragci.model.run import ChunkPlace, Result
 from ragci.model.trace import Observation, Trace
 from ragci.record import fingerprint
 from ragci.text.names import DocumentNames
@@ -97,3 +102,48 @@ def _is_matched(spec: GitIgnoreSpec, doc_id: str) -> bool:
 def make_dataset(cases: Sequence[Case], corpus: Corpus | None) -> Dataset:
     scan = None if corpus is None else scan_corpus(corpus, cases)
     return Dataset(prepare_questions(cases, scan), corpus, scan)
+
+
+def locate(dataset: Dataset, chunk: Chunk) -> ChunkPlace:
+    """The place of any chunk: cleaned or not, with or without offsets or a `doc_id`.
+
+    It is empty where the chunk's text is not the corpus's, and then has a `doc_id` only if the
+    chunk's own names a document. A chunk with nothing but an id is its whole document.
+    """
+    if dataset.locator is None:
+        return ChunkPlace(None, 0, 0)
+    located = dataset.locator.locate(chunk)
+    if not located.placements:
+        return ChunkPlace(located.doc_id, 0, 0)
+    doc_id, spans = located.placements[0].doc_id, located.placements[0].spans
+    text = dataset.locator.documents[doc_id].text
+    start, end = (min(max(0, at), len(text)) for at in (spans[0][0], spans[-1][1]))
+    return ChunkPlace(doc_id, start, end, _checksum(text[start:end]))
+
+
+def with_places(dataset: Dataset, result: Result, trace: Trace) -> Result:
+    """The result with the place of each retrieved chunk, in order of rank."""
+    if dataset.locator is None or trace.retrieval is None:
+        return result
+    places = tuple(locate(dataset, chunk) for chunk in trace.retrieval.all_chunks)
+    return replace(result, places=places)
+
+
+def chunks_from_places(dataset: Dataset, places: Sequence[ChunkPlace]) -> list[Chunk | None]:
+    """The corpus's text at each place. None where the place is empty, or its text has changed."""
+    chunks: list[Chunk | None] = []
+    for place in places:
+        text = (document_text(dataset, place.doc_id or "") or "")[place.start : place.end]
+        is_same = text and _checksum(text) == place.checksum
+        chunks.append(Chunk(text, place.doc_id, place.start, place.end) if is_same else None)
+    return chunks
+
+
+def document_text(dataset: Dataset, doc_id: str) -> str | None:
+    document = dataset.scan.documents.get(doc_id) if dataset.scan else None
+    return document.text if document else None
+
+
+def _checksum(text: str) -> int:
+    # Five digits, since a baseline holds one for each chunk.
+    return zlib.crc32(text.encode(errors="replace")) & 0xFFFF

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ragci.config.compose import AdapterUse, Composer
+from ragci.config.compose import AdapterUse, Composer, key_of
 from ragci.config.settings import Node, Settings
 from ragci.engine.components import Components
 from ragci.errors import InputError
@@ -90,7 +90,7 @@ class Project:
         return [
             redact(argument)
             for argument in self.arguments
-            if argument.lstrip("+~").partition("=")[0].partition(".")[0] in sections
+            if key_of(argument).partition(".")[0] in sections
         ]
 
     def is_typed(self, key: str) -> bool:

@@ -11,7 +11,7 @@ from ragci.engine.scan import CorpusScan
 from ragci.io.documents import page_at
 from ragci.model.case import PAGE, Case, Passage, Place, Question, Target
 from ragci.record import fingerprint
-from ragci.stats.groups import joined_by
+from ragci.stats.resampling import joined_by
 from ragci.text.aligning import stands_alone
 from ragci.text.folding import fold, letters
 from ragci.text.locate import copies, holds

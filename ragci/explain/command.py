@@ -9,15 +9,14 @@ from msgspec.structs import replace
 from ragci.engine.evaluator import Configuration
 from ragci.engine.project import Project
 from ragci.engine.runs import LiveRun, SavedRun
-from ragci.engine.scoring import Scoring
-from ragci.engine.summary import summarise
+from ragci.engine.scoring import Scoring, summarise
 from ragci.errors import InputError
 from ragci.explain.experiments import MOST_CALLS, Experiments, Inquiry
 from ragci.explain.fixes import cause_groups
 from ragci.explain.words import Explanation, FailingQuestion, explain_view
-from ragci.gate.causes import ABSENT, OF_RIGHT_ANSWERS, Cause, failures, named, yardsticks
+from ragci.gate.causes import ABSENT, Cause, failures, named, yardsticks
 from ragci.gate.run import planned_run, run_file
-from ragci.metrics.answers import ANSWER_RATE, Declines
+from ragci.metrics.answers import ANSWER_RATE, GUARDS, Declines
 from ragci.metrics.catalog import builtin_scorers
 from ragci.model.run import Run
 from ragci.model.run_file import StoredRun
@@ -115,7 +114,7 @@ def _untold(inquiry: Inquiry) -> str:
 def _answer_scoring(project: Project, known: Sequence[str]) -> Scoring:
     """The metrics that say whether an answer is right, besides the known ones."""
     metrics = project.settings.metrics
-    names = [name for name in (*OF_RIGHT_ANSWERS, ANSWER_RATE) if name not in known]
+    names = [name for name in (*GUARDS, ANSWER_RATE) if name not in known]
     scorers = builtin_scorers(names, metrics.threshold, Declines.of_settings(metrics))
     return Scoring("", scorers, metrics.threshold)
 

@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 from ragci.engine.project import Project
 from ragci.engine.recordings import baseline_in, baseline_text
 from ragci.engine.runs import source_of_run
-from ragci.engine.summary import summarise
+from ragci.engine.scoring import summarise
 from ragci.errors import InputError, UntrustworthyError
 from ragci.gate import baseline
 from ragci.gate.against import MergeBaseError, MergeBaseRunner

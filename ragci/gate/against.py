@@ -19,6 +19,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ragci import __version__
+from ragci.config.compose import key_of
 from ragci.engine.project import Project
 from ragci.engine.provenance import PROGRAM_SUFFIXES, installed_packages
 from ragci.engine.recordings import MERGE_BASE_RUN, Recording
@@ -27,7 +28,7 @@ from ragci.errors import InputError, UntrustworthyError
 from ragci.gate.checks import answers_lost
 from ragci.gate.comparable import answer_guards, named_metrics
 from ragci.gate.finding import Finding
-from ragci.gate.merge_base import INSTEAD, Job, Reply, key_of, labelled_key, latencies
+from ragci.gate.merge_base import INSTEAD, Job, Reply, labelled_key, latencies
 from ragci.golden.pool import with_fewer_labels
 from ragci.io import git
 from ragci.io.checkout import Untracked, modification_times, temporary_checkout

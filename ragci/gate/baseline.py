@@ -5,12 +5,11 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from ragci.config.settings import Role, flatten, role_of
-from ragci.engine.dataset import Dataset
-from ragci.engine.places import with_places
+from ragci.engine.dataset import Dataset, with_places
 from ragci.engine.project import Project
 from ragci.engine.recordings import Recording, baseline_in, stored_baseline
 from ragci.engine.runs import LiveRun, SavedRun, source_of_run
-from ragci.engine.summary import summarise
+from ragci.engine.scoring import summarise
 from ragci.errors import InputError
 from ragci.gate.drills import drills_for_baseline, missed_drills
 from ragci.gate.origin import with_origin

@@ -16,12 +16,11 @@ from msgspec.structs import replace
 from ragci.adapters.pipeline import constructor
 from ragci.config.settings import Settings
 from ragci.engine.evaluator import SHAPING_A_REPLY, Configuration, Evaluator
-from ragci.engine.forecasts import estimate_cost, forecast_questions
 from ragci.engine.loading import load_configuration, load_dataset, load_pipeline
 from ragci.engine.project import Project
 from ragci.engine.provenance import is_unchanged, with_sources
 from ragci.engine.recordings import run_path, stored_baseline
-from ragci.engine.runs import LiveRun
+from ragci.engine.runs import LiveRun, estimate_cost, forecast_questions
 from ragci.errors import AdapterError, InputError, UntrustworthyError
 from ragci.gate.against import MergeBaseError, ask_in_checkout
 from ragci.gate.blame_search import Blame, Reverts, blame_view, choose_sample, sample_size

@@ -14,8 +14,7 @@ from ragci.gate.change_words import setting_text, settings_table
 from ragci.gate.records import SettingChange
 from ragci.record import Record
 from ragci.report.view import Block, Paragraph, Table, View
-from ragci.stats.groups import group_totals
-from ragci.stats.resampling import TOLERANCE, Floats, Integers, bootstrap_interval
+from ragci.stats.resampling import TOLERANCE, Floats, Integers, bootstrap_interval, group_totals
 from ragci.stats.rule import Comparison, Paired, Rule
 from ragci.text.wording import count, interval, movement, number
 

@@ -9,7 +9,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from ragci.contract import Chunk
-from ragci.metrics.answers import ANSWER_RATE
+from ragci.metrics.answers import ANSWER_RATE, GUARDS
 from ragci.metrics.catalog import parse_cut
 from ragci.metrics.retrieval import ALL, Cut, covered_share, found_ranks, within_budget
 from ragci.model.case import Target
@@ -72,7 +72,6 @@ CAUSE_OF_FAILURE = {"pipeline": Cause.FAILED, "stale": Cause.ANCHOR_STALE}
 
 _ONLY_THE_FIRST_COUNTS = ("mrr", "hit")
 _NEVER_FULL = ("precision", "iou")
-OF_RIGHT_ANSWERS = ("answer_recall", "checks", "answered")
 _WRONG_ANSWER = 0.5
 _NAMING_CHARS = 50
 
@@ -130,7 +129,7 @@ def yardsticks(metrics: Sequence[Metric]) -> list[Metric]:
     first = [primary]
     if primary.lower_is_better or (cut and cut.measure in _NEVER_FULL):
         first = [metric for metric in metrics if metric.name.startswith("recall@")][:1]
-    return first + [m for m in metrics[1:] if m.judge or m.name in OF_RIGHT_ANSWERS]
+    return first + [m for m in metrics[1:] if m.judge or m.name in GUARDS]
 
 
 def fails(result: Result, metric: Metric) -> bool:

@@ -8,9 +8,8 @@ from math import isnan
 from msgspec.structs import replace
 
 from ragci.contract import Chunk, RetrievalTrace, Step
-from ragci.engine.dataset import Dataset
+from ragci.engine.dataset import Dataset, chunks_from_places
 from ragci.engine.loading import load_dataset
-from ragci.engine.places import chunks_from_places
 from ragci.engine.project import Project
 from ragci.engine.recordings import Recording
 from ragci.errors import InputError

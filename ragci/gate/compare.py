@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ragci.engine.forecasts import estimate_cost
 from ragci.engine.project import Project
 from ragci.engine.recordings import Recording, open_recording, run_path
-from ragci.engine.runs import require_finished
+from ragci.engine.runs import estimate_cost, require_finished
 from ragci.errors import InputError, UntrustworthyError
 from ragci.gate.pairwise import PairResult, PairwiseComparison, contest_view, decide_pairwise
 from ragci.gate.reference import reference_for_reading

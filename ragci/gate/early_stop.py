@@ -18,7 +18,7 @@ from ragci.gate.verdict import decide
 from ragci.metrics.answers import ANSWER_RATE
 from ragci.model.case import Question
 from ragci.model.run import Result, Run, RunInfo
-from ragci.stats.groups import clusters
+from ragci.stats.resampling import clusters
 from ragci.stats.rule import Limit, looks, outcome
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ragci.engine.project import Project
 from ragci.engine.recordings import baseline_text
-from ragci.engine.summary import summarise
+from ragci.engine.scoring import summarise
 from ragci.errors import InputError
 from ragci.gate.origin import origin_of
 from ragci.gate.target import ACCEPTANCE, acceptance_path, baseline_digest, same_baseline

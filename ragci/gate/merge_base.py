@@ -30,6 +30,7 @@ from msgspec.structs import replace
 
 import ragci
 from ragci.adapters.pipeline import constructor
+from ragci.config.compose import key_of
 from ragci.config.settings import Node, Steps, flatten
 from ragci.engine.evaluator import Configuration, Evaluator
 from ragci.engine.loading import load_scoring
@@ -106,7 +107,7 @@ def labelled_key(case: Case) -> str:
     return fingerprint(question_key(case), label_digests(replace(case, extra={})))
 
 
-def _removed(own: Iterable[Case], branchs: Sequence[Case]) -> list[Case]:
+def _removed(at_commit: Iterable[Case], branchs: Sequence[Case]) -> list[Case]:
     """By what is asked, since ids may be given anew."""
 
     def asking(case: Case) -> str:
@@ -118,11 +119,9 @@ def _removed(own: Iterable[Case], branchs: Sequence[Case]) -> list[Case]:
     kept: dict[str, set[str]] = {}
     for case in branchs:
         kept.setdefault(asking(case), set()).update(rules(case))
-    return [case for case in own if asking(case) not in kept or rules(case) - kept[asking(case)]]
-
-
-def key_of(argument: str) -> str:
-    return argument.lstrip("+~").partition("=")[0]
+    return [
+        case for case in at_commit if asking(case) not in kept or rules(case) - kept[asking(case)]
+    ]
 
 
 def latencies(
@@ -373,10 +372,10 @@ class _Side:
             for name in origins.shared(chunks)
         ]
 
-    def _only_asking(self, project: Project, own: dict[str, Case]) -> Project:
+    def _only_asking(self, project: Project, at_commit: dict[str, Case]) -> Project:
         """It asks the branch's questions, and leaves all scoring to the branch."""
         job, settings, golden = self._job, project.settings, self._folder / "golden.jsonl"
-        write_golden(golden, _as_anchored(job.cases, own, project.corpus()))
+        write_golden(golden, _as_anchored(job.cases, at_commit, project.corpus()))
         settings = replace(
             settings,
             judge={},
@@ -393,12 +392,14 @@ class _Side:
         return dataclasses.replace(project, settings=settings, primary_is_default=False)
 
 
-def _as_anchored(cases: list[Case], own: dict[str, Case], corpus: Corpus | None) -> Iterator[Case]:
+def _as_anchored(
+    cases: list[Case], at_commit: dict[str, Case], corpus: Corpus | None
+) -> Iterator[Case]:
     """Where the branch renamed or edited a document, this commit knows where the passage was."""
     needs_ids = any(p.text is None for case in cases for p in case.required_passages)
     doc_ids = {document.doc_id for document in corpus} if corpus and needs_ids else None
     for case in cases:
-        new, old = case.required_passages, own.get(case.id, case).required_passages
+        new, old = case.required_passages, at_commit.get(case.id, case).required_passages
         is_same = [(p.text, p.grade) for p in new] == [(p.text, p.grade) for p in old]
         unquoted = [p.doc_id for p in new if p.text is None]
         is_renamed = doc_ids is not None and not doc_ids.issuperset(unquoted)

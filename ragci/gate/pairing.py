@@ -12,7 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ragci.config.settings import Settings
-from ragci.engine.summary import flips_anyway
+from ragci.engine.scoring import flips_anyway
 from ragci.errors import InputError, did_you_mean
 from ragci.gate.comparable import answer_guards, is_comparable, named_metrics
 from ragci.gate.parts import collapsed_parts
@@ -22,8 +22,7 @@ from ragci.metrics.digests import PIPELINE_INPUTS, is_unlabelled
 from ragci.model.run import Metric, Result, Run, Unscored
 from ragci.model.trace import ChunkText
 from ragci.report.metric_words import MetricWords
-from ragci.stats.groups import clusters
-from ragci.stats.resampling import TOLERANCE, Floats, Integers
+from ragci.stats.resampling import TOLERANCE, Floats, Integers, clusters
 from ragci.stats.rule import LOOKS, Comparison, Paired, Rule, Verdict, compare_gated, is_large_drop
 
 if TYPE_CHECKING:

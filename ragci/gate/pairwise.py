@@ -29,7 +29,7 @@ from ragci.report.view import (
     View,
 )
 from ragci.stats.agreement import Range
-from ragci.stats.groups import clusters, share_interval
+from ragci.stats.resampling import clusters, share_interval
 from ragci.stats.rule import Comparison, Verdict
 from ragci.text.wording import count, interval, number, probability, sentence, share
 

@@ -8,8 +8,7 @@ from msgspec.structs import asdict
 
 from ragci.gate.records import Collapse, Shift
 from ragci.model.run import Result
-from ragci.stats.groups import group_numbers
-from ragci.stats.resampling import TOLERANCE, at_least
+from ragci.stats.resampling import TOLERANCE, at_least, group_numbers
 
 if TYPE_CHECKING:
     from ragci.gate.pairing import Column

@@ -9,9 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from ragci.contract import RetrievalTrace, Step
-from ragci.engine.dataset import Dataset
+from ragci.engine.dataset import Dataset, chunks_from_places
 from ragci.engine.loading import load_dataset
-from ragci.engine.places import chunks_from_places
 from ragci.engine.project import Project
 from ragci.engine.questions import question_key
 from ragci.engine.recordings import Recording, run_path

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ragci.engine.loading import load_dataset, primary_metric
 from ragci.engine.project import Project
 from ragci.engine.recordings import run_path
-from ragci.engine.summary import variation_in
+from ragci.engine.scoring import variation_in
 from ragci.errors import InputError
 from ragci.gate.comparable import is_comparable
 from ragci.gate.drills import DAMAGE, Drill, drills_for_power
@@ -23,8 +23,8 @@ from ragci.record import Record
 from ragci.report.outcome import Outcome
 from ragci.report.summary import variation_note
 from ragci.report.view import Block, Paragraph, Table, View
-from ragci.stats.groups import clusters
 from ragci.stats.power import ASSUMED, Forecaster, Scatter, scatter_in
+from ragci.stats.resampling import clusters
 from ragci.stats.rule import Rule
 from ragci.text.wording import count, number
 
@@ -107,10 +107,10 @@ def estimate_power(project: Project) -> Power:
         recorded = baseline.info.repeats if baseline else repeats
         # What a change itself moves is what is left of the scatter without the trials' noise.
         seen = _noise(variation, recorded, latest.info.repeats if latest else repeats)
-        own = max(0.0, measured.churn * measured.step**2 - seen) if measured else 0.0
+        from_change = max(0.0, measured.churn * measured.step**2 - seen) if measured else 0.0
 
         def with_trials(*sides: int) -> Scatter:
-            return Scatter(min(1.0, own + _noise(variation, *sides)), scatter.correlation)
+            return Scatter(min(1.0, from_change + _noise(variation, *sides)), scatter.correlation)
 
         scatter = with_trials(recorded, repeats)
         doubled = with_trials(max(recorded, 2 * repeats), 2 * repeats)
@@ -174,7 +174,7 @@ def _group_sizes(project: Project, metric: str, baseline: Run | None) -> list[in
 
 def _noise(variation: Variation, *repeats: int) -> float:
     """The variance of a question's change that comes from the two sides' trials alone."""
-    return variation.variance * sum(1 / own for own in repeats)
+    return variation.variance * sum(1 / trials for trials in repeats)
 
 
 def _measured(project: Project, name: str, baseline: Run | None, run: Run | None) -> Scatter | None:

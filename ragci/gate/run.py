@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from ragci.engine.forecasts import estimate_run
 from ragci.engine.probes import planned_probes
 from ragci.engine.project import Project
 from ragci.engine.recordings import run_path
-from ragci.engine.runs import LiveRun, SavedRun
-from ragci.engine.summary import summarise
+from ragci.engine.runs import LiveRun, SavedRun, estimate_run
+from ragci.engine.scoring import summarise
 from ragci.gate.causes import Cause, failures, named
 from ragci.gate.reach import describe_reach
 from ragci.metrics.answers import ANSWER_METRICS

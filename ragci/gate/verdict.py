@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 from msgspec.structs import replace
 
-from ragci.engine.summary import variation_in
+from ragci.engine.scoring import variation_in
 from ragci.gate import checks, lock, origin, pool, reach, rules
 from ragci.gate.comparable import is_comparable
 from ragci.gate.finding import Finding, worst_first

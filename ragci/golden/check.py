@@ -23,8 +23,8 @@ from ragci.model.run import Run
 from ragci.record import Record
 from ragci.report.outcome import Outcome
 from ragci.report.view import Block, Commands, Paragraph, Table, View
-from ragci.stats.groups import clusters, joined_by
 from ragci.stats.power import never_blocks, too_little_to_lose
+from ragci.stats.resampling import clusters, joined_by
 from ragci.stats.rule import Rule
 from ragci.text.folding import fold
 from ragci.text.tokens import words

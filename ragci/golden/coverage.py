@@ -13,10 +13,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ragci.contract import Answer, Chunk, RetrievalTrace, Step
-from ragci.engine.dataset import Dataset, make_dataset
+from ragci.engine.dataset import Dataset, document_text, locate, make_dataset
 from ragci.engine.evaluator import Configuration, Evaluator
 from ragci.engine.loading import load_pipeline, load_scoring
-from ragci.engine.places import document_text, locate
 from ragci.engine.project import Project
 from ragci.errors import InputError, RagciError
 from ragci.golden.store import command_line, golden_store

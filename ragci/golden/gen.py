@@ -18,8 +18,8 @@ from ragci.adapters.builtin import Bm25Index
 from ragci.config.packaged import packaged_config
 from ragci.config.settings import Mix, Settings
 from ragci.contract import Document
-from ragci.engine.forecasts import estimate_cost
 from ragci.engine.project import Project
+from ragci.engine.runs import estimate_cost
 from ragci.errors import InputError, UntrustworthyError, did_you_mean
 from ragci.golden.check import Wording
 from ragci.golden.records import GENERATED, Candidate, Drop, Generated, origin_of

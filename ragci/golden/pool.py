@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 from msgspec.structs import replace
 
 from ragci.contract import Chunk
-from ragci.engine.dataset import Dataset, make_dataset
-from ragci.engine.places import document_text, locate
+from ragci.engine.dataset import Dataset, document_text, locate, make_dataset
 from ragci.engine.project import Project
 from ragci.errors import UntrustworthyError
 from ragci.golden.decisions import LABELLED_BY

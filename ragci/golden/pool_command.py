@@ -7,8 +7,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ragci.engine.forecasts import estimate_cost
 from ragci.engine.project import Project
+from ragci.engine.runs import estimate_cost
 from ragci.golden.decisions import every_passage
 from ragci.golden.pool import Pool, Side, with_labels
 from ragci.golden.review import review_form

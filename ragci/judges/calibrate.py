@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ragci.engine.forecasts import estimate_cost
 from ragci.engine.project import Project
+from ragci.engine.runs import estimate_cost
 from ragci.judges.base import Grading, Judge, MetricJudge
 from ragci.judges.calibration import (
     FEWEST_LABELS,

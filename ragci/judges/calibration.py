@@ -21,8 +21,7 @@ from ragci.model.run import Explained, Problem, Unscored, problems_in
 from ragci.model.trace import Label
 from ragci.record import Record
 from ragci.stats.agreement import Agreement, Range, agreement, corrected_mean
-from ragci.stats.groups import share_interval
-from ragci.stats.resampling import TOLERANCE
+from ragci.stats.resampling import TOLERANCE, share_interval
 from ragci.text.wording import count
 
 

@@ -45,7 +45,7 @@ class Prompt(Record, frozen=True):
     system: str
     messages: tuple[Message, ...]
     schema: dict[str, Any]
-    """JSON Schema of the reply, in the subset that `llm.schemas` builds."""
+    """JSON Schema of the reply, in the subset that `object_of` builds."""
 
 
 QUOTING_RULE = (

@@ -202,7 +202,7 @@ class RunInfo(Record, frozen=True):
 
 
 class Run(Record, frozen=True):
-    """Traces stay on disk: `store.runs.StoredRun` streams them."""
+    """Traces stay on disk: `run_file.StoredRun` streams them."""
 
     info: RunInfo
     results: list[Result]
@@ -264,5 +264,5 @@ def problems_in(unscored: Iterable[tuple[str, Unscored]]) -> list[Problem]:
     ids: dict[Unscored, dict[str, None]] = {}
     for question_id, why in unscored:
         ids.setdefault(why, {})[question_id] = None
-    problems = [Problem(why.kind, why.reason, list(own)) for why, own in ids.items()]
+    problems = [Problem(why.kind, why.reason, list(affected)) for why, affected in ids.items()]
     return sorted(problems, key=lambda problem: -len(problem.ids))

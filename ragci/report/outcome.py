@@ -21,7 +21,7 @@ from ragci.report.files import FileReport, Report
 from ragci.report.view import Block, Ending, Paragraph, View
 
 if TYPE_CHECKING:
-    from ragci.engine.forecasts import CostEstimate
+    from ragci.engine.runs import CostEstimate
 
 
 class Outcome(Record, frozen=True):

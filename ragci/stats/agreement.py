@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ragci.record import Record
-from ragci.stats.groups import share_interval
-from ragci.stats.resampling import TOLERANCE, Floats
+from ragci.stats.resampling import TOLERANCE, Floats, share_interval
 
 
 class Range(Record, frozen=True):

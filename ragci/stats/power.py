@@ -12,8 +12,7 @@ from statistics import NormalDist
 import numpy as np
 
 from ragci.record import Record
-from ragci.stats.groups import group_totals
-from ragci.stats.resampling import TOLERANCE, Floats, Integers
+from ragci.stats.resampling import TOLERANCE, Floats, Integers, group_totals
 from ragci.stats.rule import Rule, is_large_loss
 from ragci.text.wording import count, number
 

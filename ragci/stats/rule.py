@@ -13,14 +13,15 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 from ragci.record import Record
-from ragci.stats.groups import group_totals, standard_error
 from ragci.stats.resampling import (
     TOLERANCE,
     Floats,
     Integers,
     bootstrap_interval,
+    group_totals,
     holm,
     sign_flip_test,
+    standard_error,
 )
 
 if TYPE_CHECKING:

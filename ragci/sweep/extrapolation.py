@@ -15,8 +15,14 @@ from ragci.metrics.catalog import parse_cut
 from ragci.metrics.retrieval import MEASURES, Cut, Window
 from ragci.model.case import Question
 from ragci.model.trace import Match
-from ragci.stats.groups import group_totals, share_interval, standard_error
-from ragci.stats.resampling import TOLERANCE, Floats, Integers
+from ragci.stats.resampling import (
+    TOLERANCE,
+    Floats,
+    Integers,
+    group_totals,
+    share_interval,
+    standard_error,
+)
 from ragci.sweep.planner import SweepPlanner
 from ragci.sweep.records import (
     Backtest,

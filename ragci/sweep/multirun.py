@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
+from ragci.config.compose import Override
 from ragci.config.layers import config_errors
-from ragci.config.overrides import Override
 from ragci.config.packaged import packaged_config
 from ragci.config.settings import flatten
-from ragci.engine.forecasts import estimate_cost, forecast_questions
 from ragci.engine.project import Project
+from ragci.engine.runs import estimate_cost, forecast_questions
 from ragci.errors import InputError
 from ragci.io.files import STATE_DIR
 from ragci.report.outcome import Outcome

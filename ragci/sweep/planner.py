@@ -19,7 +19,7 @@ from ragci.metrics.catalog import parse_cut
 from ragci.model.case import Question
 from ragci.model.run import Metric, Unscored, problems_in
 from ragci.model.trace import Observation, Trace, item_of
-from ragci.stats.groups import clusters
+from ragci.stats.resampling import clusters
 from ragci.stats.rule import Rule
 from ragci.sweep.halving import FEWEST_QUESTIONS, group_ends, policy_of, shuffled
 from ragci.sweep.records import Fault, Point, Variant

@@ -16,7 +16,7 @@ from ragci.io.corpus import FolderCorpus, RowCorpus, file_names
 from ragci.metrics.catalog import builtin_scorers
 from ragci.model.golden_file import read_golden
 from ragci.model.trace import Trace
-from ragci.stats.groups import clusters
+from ragci.stats.resampling import clusters
 from ragci.stats.rule import Paired, Rule, Verdict, compare_family
 from tests.support import DATA
 

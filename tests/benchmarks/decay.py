@@ -24,8 +24,7 @@ from ragci.metrics.catalog import builtin_scorers
 from ragci.model.golden_file import read_golden
 from ragci.model.run import Result, Run, RunInfo
 from ragci.model.trace import Trace
-from ragci.stats.groups import clusters
-from ragci.stats.resampling import TOLERANCE
+from ragci.stats.resampling import TOLERANCE, clusters
 from ragci.stats.rule import Paired, Rule, Verdict, compare_family
 from tests.support import DATA
 

@@ -17,7 +17,7 @@ import numpy as np
 import ragci as api
 from ragci.adapters.builtin import Builtin
 from ragci.config.packaged import packaged_config
-from ragci.stats.groups import clusters
+from ragci.stats.resampling import clusters
 from ragci.stats.rule import Limit, Paired, Rule, compare_family, looks, outcome
 from tests.support import DATA, ragci
 

@@ -10,7 +10,7 @@ from collections import Counter
 
 import numpy as np
 
-from ragci.stats.groups import share_interval
+from ragci.stats.resampling import share_interval
 from ragci.stats.rule import Paired, Rule, compare_family
 
 SIZES = (10, 20, 50, 100, 300, 1000)

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from ragci.stats.agreement import corrected_mean
-from ragci.stats.groups import share_interval
+from ragci.stats.resampling import share_interval
 from tests.benchmarks.timing import cost_of, medians
 from tests.judges.support import trec_grades
 from tests.llm.server import APIS, KEY, ModelServer

@@ -24,7 +24,7 @@ from ragci.metrics.catalog import builtin_scorers
 from ragci.model.case import Case, Passage
 from ragci.model.golden_file import read_golden
 from ragci.model.trace import Trace
-from ragci.stats.groups import clusters
+from ragci.stats.resampling import clusters
 from ragci.stats.rule import Paired, Rule, compare_family
 from tests.support import DATA, read_jsonl
 

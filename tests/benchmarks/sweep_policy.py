@@ -22,7 +22,7 @@ from ragci.io.corpus import FolderCorpus, RowCorpus, file_names
 from ragci.metrics.catalog import builtin_scorers
 from ragci.model.golden_file import read_golden
 from ragci.model.trace import Trace
-from ragci.stats.groups import clusters
+from ragci.stats.resampling import clusters
 from ragci.sweep.halving import Classic, Guarded, halve, halve_by_index, shuffled
 from tests.support import DATA, numbered_cases, ragci, write, write_jsonl
 

@@ -1,6 +1,5 @@
 from ragci.contract import Chunk, Document, RetrievalTrace, Step
-from ragci.engine.dataset import make_dataset
-from ragci.engine.places import chunks_from_places, locate, with_places
+from ragci.engine.dataset import chunks_from_places, locate, make_dataset, with_places
 from ragci.model.run import Result
 from ragci.model.trace import Trace
 from tests.metrics.cleaning import CLEANINGS

@@ -4,8 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from ragci.stats.groups import amount_interval, joined_by, share_interval
-from ragci.stats.resampling import bootstrap_interval, holm, sign_flip_test
+from ragci.stats.resampling import (
+    amount_interval,
+    bootstrap_interval,
+    holm,
+    joined_by,
+    share_interval,
+    sign_flip_test,
+)
 
 changes = st.lists(st.integers(-12, 12).map(lambda n: n / 12), min_size=2, max_size=9)
 
