@@ -283,9 +283,13 @@ def _is_a_statement(passage: FoldedText) -> bool:
 
 @lru_cache(4096)
 def _shared_text(passage_text: str, chunk_text: str) -> list[Held]:
+    at = chunk_text.find(passage_text)
+    end = at + len(passage_text)
+    # The usual case needs no alignment: the passage as it is, between spaces.
+    if at >= 0 and not (chunk_text[max(0, at - 1) : at] + chunk_text[end : end + 1]).strip():
+        return [Held(0, len(passage_text), at)]
     passage, chunk = _folded(passage_text), _folded(chunk_text)
     if not passage.letters or not chunk.letters:
-        at = chunk_text.find(passage_text)
         return [Held(0, len(passage_text), at)] if at >= 0 else []
     aligner, found = Aligner(passage, chunk), []
     aligned = (
