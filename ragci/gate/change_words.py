@@ -48,10 +48,11 @@ def tally(diff: Diff, primary: str | None = None, is_gain: bool = False) -> list
     if unsteady := sum(row.detail == UNSTEADY for row in diff.questions):
         counts += f"; {unsteady:,} others moved only as they do from trial to trial"
     if len(causes) > 1:
+        amounts = [f"{c.questions:,}" for c in causes]
+        amounts[0] += f" of the {total:,}"
         why = "; ".join(
-            f"{c.questions:,}{f' of the {total:,}' * (c is causes[0])} "
-            + c.cause.predicate(c.questions)
-            for c in causes
+            f"{amount} {c.cause.predicate(c.questions)}"
+            for amount, c in zip(amounts, causes, strict=True)
         )
     else:
         why = f"{'That one' if total == 1 else f'All {total:,}'} {causes[0].cause.predicate(total)}"

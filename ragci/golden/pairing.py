@@ -232,7 +232,7 @@ def _likeness(row: _Traits, case: _Traits, by_id: bool) -> _Likeness | None:
         is_alike = _is_slip(row.case.question, case.case.question, 80 if support == 0 else 88)
     if not is_alike:
         return None
-    points = ratio + 20 * support + 20 * has_same_id
+    points = ratio + 20 * support + (20 if has_same_id else 0)
     has_same_context = has_same_wording and row.case.context == case.case.context
     return _Likeness(has_same_wording, has_same_wording and has_same_id, has_same_context, points)
 

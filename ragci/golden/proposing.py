@@ -176,7 +176,7 @@ class _Proposer:
             # The page that was named wins, unless another holds clearly more of the answer.
             best = max(
                 filter(None, fitting),
-                key=lambda e: e.support + 0.3 * (e is fitting[0]),
+                key=lambda e: e.support + (0.3 if e is fitting[0] else 0),
                 default=None,
             )
             chosen = passage(best.place, {"support": best.support}) if best else None

@@ -308,8 +308,8 @@ class Review:
         id_ = decision.shown.id
         if decision.accepted_as is None:
             self.golden.cases.pop(id_, None)
-        elif (then := decision.base) and (now := self.golden.cases.get(id_)):
-            self.golden.cases[id_] = with_edits_of(then, now)
+        elif decision.base and (now := self.golden.cases.get(id_)):
+            self.golden.cases[id_] = with_edits_of(decision.base, now)
 
     def _account(self, decision: Decision, by: str) -> list[tuple[str, str]]:
         """What has become of the question, what was decided against that, and what differs."""

@@ -58,7 +58,7 @@ def split_cells(
         first = list(islice(filter(any, reader), _HEADER_WITHIN))
         named, at = _header(first, weight)
         width = len(first[at]) if first else 0
-        return named, -at * bool(named), sum(len(row) == width > 1 for row in first)
+        return named, -at if named else 0, sum(len(row) == width > 1 for row in first)
 
     separator = max("\t" + _SEPARATORS if ".tsv" in path.name.lower() else _SEPARATORS, key=fit)
 

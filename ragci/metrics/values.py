@@ -211,7 +211,7 @@ class _Reader:
         if hour > 24 or not (periods or has_hours or fields.get("mark") in (":", "h", " h ")):
             return None
         if periods & {"am", "pm"} and hour <= 12:
-            hours = {hour % 12 + 12 * ("pm" in periods)}
+            hours = {hour % 12 + (12 if "pm" in periods else 0)}
         else:
             is_either = hour <= 12 and not periods and not number[0].startswith("0")
             hours = {hour % 24, (hour + 12) % 24} if is_either else {hour % 24}

@@ -189,7 +189,7 @@ def _table(path: Path, columns: Columns) -> Rows:
     chosen = {spell(each) for each in paths for spell in (_head, column_name)}
     if suffix_of(path) in (".txt", ".md") and not chosen and (lines := question_lines(path)):
         return lines
-    return list(files.table_rows(path, lambda cell: 3 * (cell in chosen) or is_heading(cell)))
+    return list(files.table_rows(path, lambda cell: 3 if cell in chosen else is_heading(cell)))
 
 
 def _head(path: str) -> str:
