@@ -76,7 +76,7 @@ def answering(**fields):
 @pytest.mark.parametrize(
     "labels",
     [{"reference_answer": lambda n: "blue"}, {"must_contain": lambda n: ["blue"]}],
-    ids=str,
+    ids=["references", "checks"],
 )
 def test_answers_are_gated_by_default(labels):
     answering(**labels)
