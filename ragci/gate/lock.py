@@ -141,11 +141,17 @@ def check_recorded_questions(pairing: Pairing) -> Iterator[Finding]:
         return
     kept = reference.recorded
     now = Pairing(kept.run, pairing.run, pairing.settings) if kept else pairing
-    fates = {new.id: "added" for new in now.added if not is_unlabelled(new)}
-    labelled = {result.id for result in pairing.run.results if not is_unlabelled(result)}
+
+    def is_gated(result: Result) -> bool:
+        """A judge or a metric of the team's own may need no labels."""
+        scored = (m.name in result.scores for m in pairing.named if not m.lower_is_better)
+        return not is_unlabelled(result) or any(scored)
+
+    fates = {new.id: "added" for new in now.added if is_gated(new)}
+    gated = {result.id for result in pairing.run.results if is_gated(result)}
     labels = [name for name in now.run.info.labels if name in now.baseline.info.labels]
     for old, new in zip(now.before, now.after, strict=True):
-        if is_unlabelled(old) and old.id not in labelled:
+        if not is_gated(old) and old.id not in gated:
             continue
         if new is None:
             fates[old.id] = now.why_gone(old).kind

@@ -10,8 +10,9 @@ from ragci.engine.runs import LiveRun
 from ragci.gate.against import MergeBaseRun, MergeBaseRunner
 from ragci.gate.finding import Finding
 from ragci.gate.pairing import Pairing
+from ragci.gate.rules import LATENCY
 from ragci.gate.verdict import decide, suspects
-from ragci.model.run import Run
+from ragci.model.run import Result, Run
 from ragci.text.wording import count
 
 
@@ -29,7 +30,7 @@ def check_removed(pairing: Pairing, other_side: MergeBaseRun) -> Iterator[Findin
     if not (questions := [question for question in dataset.questions if not question.stale]):
         return
     before = MergeBaseRunner(project, source, questions).ask(other_side.commit)[0].run.results
-    baseline = Run(pairing.baseline.info, [*pairing.baseline.results, *before])
+    baseline = Run(pairing.baseline.info, [*pairing.baseline.results, *map(_untimed, before)])
     configuration = dataclasses.replace(source.configuration, dataset=dataset)
 
     def asked() -> Pairing:
@@ -49,3 +50,8 @@ def check_removed(pairing: Pairing, other_side: MergeBaseRun) -> Iterator[Findin
             "Put them back to see what broke, and mend that.",
             questions=tuple(question.case.id for question in questions),
         )
+
+
+def _untimed(result: Result) -> Result:
+    """These questions weren't timed side by side, so their latencies don't compare."""
+    return replace(result, scores={k: v for k, v in result.scores.items() if k != LATENCY})

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.gate import handbook
 from tests.judges.support import fair, replayed
 from tests.llm.server import Stop, server  # noqa: F401
 from tests.support import ragci
@@ -24,3 +25,13 @@ def test_refusals_count_against_the_answers_that_changed(server, grade, code):  
     done = ragci("gate", *settings, "log.path=empty.db", "format=json")
     assert done.json["missing"][0]["kind"] == "judge"
     assert done.code == code
+
+
+def test_a_judged_question_must_be_recorded_though_it_has_no_labels(server):  # noqa: F811
+    server.reply, settings = fair, ["judge=helpfulness", *server.overrides()]
+    replayed(*({"answer": f"reply {n} deserves 5"} for n in range(6)))
+    ragci("baseline", *settings)
+    handbook.commit()
+    replayed(*({"answer": f"reply {n} deserves 5"} for n in range(7)))
+    done = ragci("gate", *settings, "gate.baseline_ref=main", "format=json")
+    assert (done.code, done.json["findings"][0]["kind"]) == (2, "unrecorded_questions")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ragci, write, write_jsonl
+from tests.support import numbered_cases, ragci, write, write_jsonl
 
 ADAPTER = """
     import re
@@ -95,6 +95,16 @@ def test_returning_everything_is_no_way_to_reach_it():
     ragci("baseline")
     write("rag.py", ADAPTER.replace("[:3]", ""))
     assert list(gate()[1]) == ["context_growth"]
+
+
+def test_a_branch_that_loses_corpus_path_cannot_lose_the_probes_with_it():
+    write_jsonl("tests/golden.jsonl", numbered_cases(10))
+    write_jsonl("corpus.jsonl", [{"doc_id": f"d{n}", "text": page(n)} for n in range(10)])
+    write("rag.py", "def retrieve(q):\n    return [{'doc_id': f'd{n}'} for n in range(5)]\n")
+    write("ragci.yaml", "adapter: {file: rag.py}\n")
+    ragci("baseline", "corpus.path=corpus.jsonl")
+    code, findings = gate()
+    assert (code, *findings) == (2, "reach_untested")
 
 
 def test_the_end_of_a_long_document_can_be_lost():
