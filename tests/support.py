@@ -101,3 +101,12 @@ def scripted_project(count, **fields):
 
 def numbers(key, values):
     return f"adapter.query.{key}={json.dumps(list(values), separators=(',', ':'))}"
+
+
+def holds(whole, part):
+    """Whether JSON data has all that `part` has, at any depth. It may have more fields."""
+    if isinstance(part, dict):
+        return all(key in whole and holds(whole[key], value) for key, value in part.items())
+    if isinstance(part, list):
+        return len(whole) == len(part) and all(map(holds, whole, part))
+    return whole == part

@@ -151,7 +151,7 @@ def test_ids_that_differ_by_a_folder_are_not_a_quiet_zero():
 
 @pytest.mark.parametrize(
     ("metric", "warning"),
-    [("recall@20", "top_k is 5"), ("recall@900chars", "don't fill the budget")],
+    [("recall@20", "no question got more than 5"), ("recall@900chars", "don't fill the budget")],
 )
 def test_a_cut_off_beyond_the_chunks_warns(metric, warning):
     scripted_project(5)

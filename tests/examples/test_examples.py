@@ -42,8 +42,9 @@ def test_http(monkeypatch):
 
 def test_conversation():
     follow_readme("conversation")
-    shown = ragci("gate", "adapter.query.use_history=false", "report=markdown").out
-    assert "(after" in shown
+    ragci("gate", "adapter.query.use_history=false", "report=markdown")
+    shown = Path(".ragci/report.md").read_text(encoding="utf-8")
+    assert "after “" in shown
 
 
 @pytest.mark.skipif(not shutil.which("node"), reason="needs Node")

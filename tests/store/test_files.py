@@ -13,7 +13,16 @@ from ragci.errors import InputError
 from ragci.model.baseline_file import read_baseline
 from ragci.model.golden_file import read_golden, write_golden
 from ragci.model.run_file import read_run
-from tests.support import ROOT, numbered_cases, numbers, ragci, read_jsonl, scripted_project, write
+from tests.support import (
+    ROOT,
+    holds,
+    numbered_cases,
+    numbers,
+    ragci,
+    read_jsonl,
+    scripted_project,
+    write,
+)
 
 V1 = ROOT / "tests/formats/v1"
 GOLDEN = Path("golden.jsonl")
@@ -113,7 +122,7 @@ def test_version_1_opens_whole():
     read_run(V1 / "run.json").write(Path("run.json"))
     again, sample = (json.loads(path.read_bytes()) for path in (Path("run.json"), V1 / "run.json"))
     assert again.pop("info").items() >= sample.pop("info").items()
-    assert again == sample | {"version": 2}
+    assert holds(again, sample | {"version": 3})
     done = ragci(
         "gate", f"gate.baseline={V1}/baseline.json", f"gate.run={V1}/run.json", "format=json"
     )

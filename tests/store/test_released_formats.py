@@ -16,7 +16,7 @@ from ragci.judges.calibration import CALIBRATION
 from ragci.judges.labels import read_labels
 from ragci.sweep.records import SWEEP
 from tests.judges.support import graded_project
-from tests.support import ROOT, ragci, read_jsonl, write
+from tests.support import ROOT, holds, ragci, read_jsonl, write
 
 V1 = ROOT / "tests/formats/v1"
 READERS = {
@@ -31,10 +31,7 @@ READERS = {
 def test_a_sweep_and_a_calibration(stored):
     sample = V1 / f"{stored.name}.json"
     stored.write(Path("again.json"), stored.read(sample))
-    assert (
-        json.loads(Path("again.json").read_bytes()).items()
-        >= json.loads(sample.read_bytes()).items()
-    )
+    assert holds(json.loads(Path("again.json").read_bytes()), json.loads(sample.read_bytes()))
 
 
 def test_candidates_and_labels():
