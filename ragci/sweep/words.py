@@ -43,6 +43,8 @@ _COSTS = {"cost_usd": "cost", "context_chars": "context", "latency_ms": "latency
 _UNITS = {"cost_usd": "USD", "context_chars": "characters", "latency_ms": "ms"}
 _METHODS = {"score_tail": "the distractors' scores", "pool_curve": "the pool-size curve"}
 _MOST_ROWS, _MOST_LINES = 7, 100
+_CLOSE = 0.05
+"""How far, relatively, a point may be from the best and still be worth a look."""
 
 
 def sweep_view(result: SweepResult, settings: Settings) -> View:
@@ -183,7 +185,9 @@ def _alternatives(result: SweepResult, scored: Sequence[Standing]) -> list[Block
         if other is kept or other.point in tested:
             continue
         costs = differing_costs(costs_in(kept), costs_in(other))
-        if is_cheaper(costs_in(other), than=costs_in(kept)):
+        # On few questions nearly every point is tied, however far behind it scored.
+        is_close = abs((other.mean or 0) - (kept.mean or 0)) <= _CLOSE * abs(kept.mean or 0)
+        if is_close and is_cheaper(costs_in(other), than=costs_in(kept)):
             text = f"{label(other.point)} takes {_costs_in_words(costs)} than {label(kept.point)}"
             blocks.append(Paragraph(f"{text} and may be as good, but that wasn't shown."))
             break

@@ -126,7 +126,8 @@ def test_version_1_opens_whole():
     done = ragci(
         "gate", f"gate.baseline={V1}/baseline.json", f"gate.run={V1}/run.json", "format=json"
     )
-    assert done.json["comparisons"][0]["worse"] == 8
+    assert done.json["findings"][0]["kind"] == "outdated_baseline"
+    assert done.json["in_baseline"] == 12
 
 
 def test_what_ragci_writes_fits_its_schemas():
