@@ -191,7 +191,7 @@ class _Watchdog:
     def __init__(self) -> None:
         self.set_alarm: Callable[[float], object] | None = None
         self._must_end: dict[_Clock, bool] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def watch(self, clock: _Clock, must_end: bool = False) -> None:
         """With `must_end` the call can't be abandoned, so overrunning ends the process too."""
@@ -199,15 +199,16 @@ class _Watchdog:
             with self._lock:
                 self._must_end[clock] = must_end
                 _start_beating()
-            if must_end or len(self._must_end) == 1:
-                self.put_off()
+                # Under the lock, so that no call can seize the interpreter before the alarm is set.
+                if must_end or len(self._must_end) == 1:
+                    self.put_off()
 
     def release(self, clock: _Clock) -> None:
         if clock in self._must_end:
             with self._lock:
                 del self._must_end[clock]
-            if not self._must_end:
-                self.put_off()
+                if not self._must_end:
+                    self.put_off()
 
     def put_off(self) -> None:
         assert self.set_alarm is not None
