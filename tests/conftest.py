@@ -24,6 +24,8 @@ def empty_project(tmp_path, monkeypatch):
     """Every test starts in an empty folder, and can't reach a real service."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(retries, "FIRST_BACKOFF", 0.0)
+    # They would take a fifth of the time of most tests, and have tests of their own.
+    monkeypatch.setattr("ragci.gate.drills._MOST_FOR_A_BASELINE", 0)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr("ragci.io.secrets._remembered", set())
     for name in list(os.environ):

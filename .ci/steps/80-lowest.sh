@@ -7,4 +7,4 @@ trap 'rm -rf "$work"' EXIT
 .venv/bin/uv pip install --quiet --python "$work" --resolution lowest-direct --editable '.[test]'
 "$work/bin/pytest" -n auto -q tests/commands/test_first_steps.py tests/judges/test_scoring.py \
   tests/llm tests/store tests/report/test_files.py tests/config/test_hydra.py \
-  tests/sweep/test_order_and_advice.py
+  tests/sweep/test_advice.py

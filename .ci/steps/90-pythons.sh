@@ -1,4 +1,5 @@
-# The default tests on a newer Python, in the plainest locale and with another hash seed.
+# The tests that depend most on Python's version, on a newer one, in the plainest locale and with
+# another hash seed. All of them would take CI past 20 minutes.
 # RAGCI_PYTHONS="3.12 3.13" runs those instead.
 make .venv/.installed-lint
 work=$(mktemp -d)
@@ -12,5 +13,7 @@ for version in ${RAGCI_PYTHONS:-3.14}; do
   fi
   .venv/bin/uv venv --quiet --python "$python" "$work/$version"
   .venv/bin/uv pip install --quiet --compile-bytecode --python "$work/$version" --editable '.[test]'
-  LC_ALL=C PYTHONHASHSEED=7 "$work/$version/bin/pytest" -n auto -q
+  LC_ALL=C PYTHONHASHSEED=7 "$work/$version/bin/pytest" -n auto -q \
+    tests/adapters tests/cli tests/commands tests/config tests/metrics tests/stats tests/store \
+    tests/text tests/test_api.py tests/gate/test_rules.py tests/sweep/test_advice.py
 done

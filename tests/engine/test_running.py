@@ -54,6 +54,7 @@ def test_latency_is_measured_and_excludes_the_queue(prefix, wait):
     ("prefix", "hang"),
     [("", "time.sleep(999)"), ("async ", "await asyncio.to_thread(time.sleep, 999)")],
 )
+@pytest.mark.slow
 def test_a_hung_question_times_out_and_the_process_ends(prefix, hang):
     pipeline(f"if n == 3: {hang}", 40, prefix)
     done = ragci_process("run", "runner.timeout=0.5", "runner.retries=0", "format=json")

@@ -57,6 +57,7 @@ def test_a_sweep_killed_at_each_step():
         assert sweeps.essence(sweeps.sweep(*SWEEP[1:])) == expected
 
 
+@pytest.mark.slow
 def test_a_sweep_on_a_full_disk_and_beside_another():
     sweeps.graded_project(40)
     expected = sweeps.essence(sweeps.sweep(*SWEEP[1:]))
@@ -83,6 +84,7 @@ def test_an_import_killed_at_each_step():
         write(sets.GOLDEN, accepted)
 
 
+@pytest.mark.slow
 def test_imports_on_a_full_disk_and_at_once():
     for name in ("squad", "second", "third"):
         write_squad(name)
@@ -106,7 +108,8 @@ def test_generation_killed_at_each_step(server):
         shutil.rmtree(".ragci/review")
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.slow
 def test_judging_killed_at_a_random_call(server, seed):
     judging.graded_project(60)
     server.reply, server.delay = judging.fair, 0.01

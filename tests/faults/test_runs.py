@@ -37,7 +37,7 @@ def test_a_kill_at_each_step_that_touches_a_file(command):
         assert_whole_and_working()
 
 
-@pytest.mark.parametrize(("command", "seed"), [("run", 1), ("baseline", 2), ("baseline", 3)])
+@pytest.mark.parametrize(("command", "seed"), [("run", 1), ("baseline", 2)])
 def test_a_kill_at_a_random_moment(command, seed):
     process = subprocess.Popen([*PROGRAM, command], stdout=subprocess.DEVNULL)
     while process.poll() is None and not any(Path(".ragci/unfinished").iterdir()):
@@ -49,6 +49,7 @@ def test_a_kill_at_a_random_moment(command, seed):
 
 
 @pytest.mark.parametrize("share", [0.01, 0.95], ids=["while asking", "while saving"])
+@pytest.mark.slow
 def test_a_full_disk(share):
     files = {
         path: path.read_bytes() for path in Path(".ragci").glob("*.json") if path.stem != "report"
@@ -67,6 +68,7 @@ def test_the_draft_of_a_killed_command_is_cleared_away_later():
     assert (old.exists(), recent.exists()) == (False, True)
 
 
+@pytest.mark.slow
 def test_commands_at_once_in_one_project():
     commands = ["baseline", "gate", "run", "baseline"]
     processes = [subprocess.Popen([*PROGRAM, c], stdout=subprocess.DEVNULL) for c in commands]

@@ -362,6 +362,7 @@ def test_a_shared_index_is_noticed_with_probes_alone():
     assert gate("format=json").json["findings"][0]["kind"] == "shared_index"
 
 
+@pytest.mark.slow
 def test_deleting_the_questions_that_a_branch_breaks_hides_nothing():
     write_jsonl("tests/golden.jsonl", numbered_cases(30)[10:])
     assert gate().code == 0

@@ -183,6 +183,7 @@ def test_a_bad_answer_is_blamed_on_retrieval_only_where_a_passage_was_lost():
 
 
 @needs_data
+@pytest.mark.slow
 def test_on_the_chroma_set_every_worse_question_has_a_cause():
     chroma = DATA / "chroma"
     data = f"corpus.path={chroma / 'corpora'}", f"golden.path={chroma / 'golden.jsonl'}"

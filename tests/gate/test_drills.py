@@ -12,7 +12,8 @@ def drills(*overrides):
     }
 
 
-def test_drills_need_no_pipeline():
+def test_drills_need_no_pipeline(monkeypatch):
+    monkeypatch.setattr("ragci.gate.drills._MOST_FOR_A_BASELINE", 100)
     handbook.make("pages")
     assert "This gate missed" in ragci("baseline").text
     assert drills("adapter.path=absent.jsonl")["cut_chunks"]["caught"]

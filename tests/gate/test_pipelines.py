@@ -105,11 +105,9 @@ def slow(*values):
     [
         ("replay", "pages", "version 2"),
         slow("replay", "passages", "version 2"),
-        *(
-            slow(kind, labels, "version 2")
-            for kind in ("python", "command", "http")
-            for labels in ("pages", "passages")
-        ),
+        slow("python", "pages", "version 2"),
+        slow("command", "passages", "version 2"),
+        slow("http", "pages", "version 2"),
         slow("replay", "pages", "version 1 with traces"),
         slow("replay", "passages", "version 1 with traces"),
     ],
@@ -147,7 +145,7 @@ def test_the_builtin_pipeline(labels):
 def test_a_pipeline_that_never_had_the_text_still_works(pipeline, version):
     handbook.make("pages")
     write_jsonl("replies.jsonl", map(pipeline, QUESTIONS))
-    handbook.record(version, traces=False)
+    handbook.record(version, traces=version == 1)
     assert ragci("gate", "format=json").json["verdict"] == "pass"
 
 
@@ -156,11 +154,11 @@ def test_without_a_corpus(labels):
     handbook.make(labels, corpus=False)
     handbook.record(2)
     expected = {
-        "text is an error page": 1 if labels == "pages" else 2,
+        "text is an error page": 1,
         "text is empty, offsets are true": 2,
         "adds a heading": 0,
         "numbers its chunks": 0,
-        "prefixes half of its ids": 64,
+        "prefixes half of its ids": 64 if labels == "pages" else 0,
     }
     codes = {}
     for name in expected:

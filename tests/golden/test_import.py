@@ -186,6 +186,7 @@ def test_public_sets(source, corpus, questions, anchored):
 
 
 @needs_data
+@pytest.mark.slow
 def test_scifact_gives_the_published_ndcg():
     imported(DATA / "scifact", "corpus.path=corpus.jsonl")
     whole = "corpus.path=corpus.jsonl", "adapter.index.chunk_size=null"

@@ -50,6 +50,7 @@ def write_candidates():
     return f"golden.source={write_jsonl('new.jsonl', rows)}"
 
 
+@pytest.mark.slow
 def test_each_key_and_a_kill_that_loses_nothing():
     with review(write_candidates()) as terminal:
         screen = press(terminal, "", "q quit")
