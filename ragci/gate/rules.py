@@ -156,22 +156,24 @@ def _most_grown(pairing: Pairing, name: str) -> tuple[str, ...]:
 
 
 def check_thin_chunks(pairing: Pairing) -> Iterator[Finding]:
-    """A label that names only a document is met by any scrap of it."""
-    judged = [new for _, new in pairing.pairs if new.chunk_chars is not None]
-    if 2 * len(judged) <= len(pairing.pairs):
-        return
+    """A label that names only a document is met by any scrap of it, and so is a probe."""
     before, after = pairing.mean_sizes("context")
-    length = fmean(result.chunk_chars or 0 for result in judged)
-    # Fewer chunks of the same length are no scraps.
-    had = [old.chunk_chars for old, _ in pairing.pairs if old.chunk_chars]
-    is_shorter = not had or length < _KEPT_LENGTH * fmean(had)
-    if 0 < length < _THIN_CHARS and is_shorter and after < before / 2:
+    judged = [new.chunk_chars for _, new in pairing.pairs if new.chunk_chars is not None]
+    if 2 * len(judged) > len(pairing.pairs):
+        # Fewer chunks of the same length are no scraps.
+        had = [old.chunk_chars for old, _ in pairing.pairs if old.chunk_chars]
+        is_shorter = not had or fmean(judged) < _KEPT_LENGTH * fmean(had)
+        is_thin = 0 < fmean(judged) < _THIN_CHARS and is_shorter and after < before / 2
+    else:
+        # A probe records only the length of all its chunks together.
+        has_scores = bool(pairing.comparisons)
+        is_thin = not has_scores and 0 < after <= 2 * _THIN_CHARS and after < before / 4
+    if is_thin:
         yield Finding(
             "thin_chunks",
             "block",
-            f"The chunks are now about {length:.0f} characters long, and a question gets "
-            f"{after:,.0f} in all, down from {before:,.0f}. The labels name only documents, so the "
-            "scores can't show what that loses.",
+            f"The chunks are scraps: a question gets {after:,.0f} characters in all, down from "
+            f"{before:,.0f}. No label names a passage, so no score can show what that loses.",
         )
 
 

@@ -97,6 +97,12 @@ def test_returning_everything_is_no_way_to_reach_it():
     assert list(gate()[1]) == ["context_growth"]
 
 
+def test_scraps_are_no_way_to_reach_it():
+    ragci("baseline")
+    write("rag.py", ADAPTER.replace('"text": t}', '"text": t[:20]}'))
+    assert "thin_chunks" in gate()[1]
+
+
 def test_a_branch_that_loses_corpus_path_cannot_lose_the_probes_with_it():
     write_jsonl("tests/golden.jsonl", numbered_cases(10))
     write_jsonl("corpus.jsonl", [{"doc_id": f"d{n}", "text": page(n)} for n in range(10)])
