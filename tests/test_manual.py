@@ -88,6 +88,7 @@ def test_the_keys_in_other_commands_exist(page):
         assert done.code == 0, f"{line}\n{done.text}"
 
 
+@pytest.mark.slow
 def test_the_pattern_for_pytest():
     write("test_rag.py", blocks("docs/python.md", "python")[0])
     assert [ragci(word).code for word in ("init", "baseline")] == [0, 0]

@@ -33,6 +33,7 @@ def test_the_gate_on_the_chroma_set():
 
 
 @pytest.mark.parametrize("language", ["en", "ar", "zh"])
+@pytest.mark.slow
 def test_xquad_with_and_without_offsets(language):
     keys = [*xquad(language), f"adapter.index.language={language}", "format=json"]
     builtin = ragci("run", *keys, "adapter.index.chunk_size=500").json["metrics"]

@@ -6,6 +6,7 @@ from statistics import fmean, median
 from ragci.gate.comparable import is_comparable, limits_of
 from ragci.gate.finding import Finding
 from ragci.gate.pairing import Pairing
+from ragci.metrics.digests import is_unlabelled
 from ragci.model.run import NANODOLLARS, Result
 from ragci.text.wording import count, number, sentence, share, some
 
@@ -166,8 +167,8 @@ def check_thin_chunks(pairing: Pairing) -> Iterator[Finding]:
         is_thin = 0 < fmean(judged) < _THIN_CHARS and is_shorter and after < before / 2
     else:
         # A probe records only the length of all its chunks together.
-        has_scores = bool(pairing.comparisons)
-        is_thin = not has_scores and 0 < after <= 2 * _THIN_CHARS and after < before / 4
+        has_only_probes = all(map(is_unlabelled, pairing.before))
+        is_thin = has_only_probes and 0 < after <= 2 * _THIN_CHARS and after < before / 4
     if is_thin:
         yield Finding(
             "thin_chunks",

@@ -55,11 +55,12 @@ def test_an_exit_hook_cannot_change_the_verdict():
     "action",
     [
         "ctypes.CDLL(None).exit(0)",
-        pytest.param("os._exit(1)", marks=slow),
-        pytest.param("os.execvp('true', ['true'])", marks=slow),
-        pytest.param("os.kill(os.getpid(), 9)", marks=slow),
+        "os._exit(1)",
+        "os.execvp('true', ['true'])",
+        "os.kill(os.getpid(), 9)",
     ],
 )
+@slow
 def test_ending_the_process_is_a_crash(action):
     ragci("gate", "report=markdown")
     adapter(action)
@@ -81,13 +82,14 @@ def test_a_regex_that_holds_the_interpreter_ends_the_run():
     ("kind", "number", "code"),
     [
         ("program", signal.SIGTERM, -15),
-        pytest.param("program", signal.SIGKILL, -9, marks=slow),
-        pytest.param("program", signal.SIGINT, 130, marks=slow),
-        pytest.param("python", signal.SIGTERM, -15, marks=slow),
-        pytest.param("python", signal.SIGKILL, -9, marks=slow),
-        pytest.param("python", signal.SIGINT, 130, marks=slow),
+        ("program", signal.SIGKILL, -9),
+        ("program", signal.SIGINT, 130),
+        ("python", signal.SIGTERM, -15),
+        ("python", signal.SIGKILL, -9),
+        ("python", signal.SIGINT, 130),
     ],
 )
+@slow
 def test_a_signal_leaves_no_process(kind, number, code):
     adapter(f"{BUSY}\n        time.sleep(60)")
     if kind == "program":
@@ -115,7 +117,8 @@ def test_a_closed_stdout_is_a_crash():
     assert ragci_process("gate", preexec_fn=lambda: os.close(1)).code == 70
 
 
-@pytest.mark.parametrize("megabytes", [40, pytest.param(110, marks=slow)])
+@pytest.mark.parametrize("megabytes", [40, 110])
+@slow
 def test_too_little_memory_is_a_crash(megabytes):
     def limit():
         resource.setrlimit(resource.RLIMIT_AS, (megabytes << 20,) * 2)

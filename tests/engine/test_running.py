@@ -111,6 +111,7 @@ def test_a_cap_on_cost_stops_the_run_and_it_resumes():
 
 
 @pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_where_it_was(sent, code):
     pipeline(
         "open('asked', 'a').write(f'{n}\\n'); time.sleep(60 * (n == 5) * ('SLOW' in os.environ))"

@@ -14,6 +14,7 @@ CONFIG = {"chunk_size": 120, "overlap": 0, "language": "en", "k1": 1.2, "b": 0.7
 
 
 @pytest.mark.parametrize("metric", ["recall@3", "ndcg@10", "coverage@400chars", "token_f1"])
+@pytest.mark.slow
 def test_a_run_evaluate_and_a_sweep_of_one_point_agree(metric):
     corpus, golden = write_stations(Path())
     rows = [json.loads(line) for line in golden.read_bytes().splitlines()]

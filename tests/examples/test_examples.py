@@ -59,6 +59,7 @@ def test_framework(name):
 
 
 @pytest.mark.parametrize("api", APIS)
+@pytest.mark.slow
 def test_judged(server, api):
     starter = read_jsonl(ROOT / "ragci/samples/calibration/correctness.jsonl")
     known = {(row["question"], row["answer"]): round(2 * row["expected_score"]) for row in starter}

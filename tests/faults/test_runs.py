@@ -38,6 +38,7 @@ def test_a_kill_at_each_step_that_touches_a_file(command):
 
 
 @pytest.mark.parametrize(("command", "seed"), [("run", 1), ("baseline", 2)])
+@pytest.mark.slow
 def test_a_kill_at_a_random_moment(command, seed):
     process = subprocess.Popen([*PROGRAM, command], stdout=subprocess.DEVNULL)
     while process.poll() is None and not any(Path(".ragci/unfinished").iterdir()):

@@ -82,6 +82,7 @@ def snapshot():
     return {path: path.read_bytes() for path in files if "__pycache__" not in path.parts}
 
 
+@pytest.mark.slow
 def test_a_change_to_an_imported_module_blocks_and_the_other_side_is_cached():
     rank(broken=10)
     write("ragci.yaml", "adapter: {file: rag.py}\ngate: {min_effect: 0.9}\n")

@@ -104,6 +104,7 @@ def test_a_secret_is_not_reverted():
 
 
 @pytest.mark.parametrize("config", [CHANGED, CHANGED.replace("1", "0")])
+@pytest.mark.slow
 def test_a_drop_from_the_code_is_not_put_on_a_setting(config):
     project("False")
     write("rag.py", PIPELINE.format(misses="n < 30", invalid="False"))
@@ -124,6 +125,7 @@ def test_it_explains_the_slice_that_blocked():
     assert effects(result)["a"] == pytest.approx(-0.6)
 
 
+@pytest.mark.slow
 def test_it_takes_the_gates_overrides_until_the_config_is_edited():
     project("c == 2 and n < 30")
     assert ragci("gate", "adapter.query.c=2").code == 1
@@ -169,6 +171,7 @@ def test_it_compares_with_the_merge_base_as_the_gate_did():
     assert blame()["culprits"] == ["adapter.query.b"]
 
 
+@pytest.mark.slow
 def test_its_own_run_counts_a_failed_trial_as_the_gate_does():
     every_other_call = "b and n < 60 and __import__('os').path.getsize('calls') % 2"
     project("False", every_other_call, more="runner: {repeats: 2, retries: 0, concurrency: 1}")

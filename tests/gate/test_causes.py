@@ -130,6 +130,7 @@ chunks = st.lists(
 
 
 @given(chunks, chunks)
+@pytest.mark.slow
 def test_what_a_cause_claims_is_true_of_the_chunks(before, after):
     passages = (PASSAGE, SECOND)
     for name in ("recall@3", "ndcg@3", "coverage@3", "coverage@300chars"):

@@ -75,6 +75,7 @@ def test_where_it_cannot_be_sure_it_runs_to_the_end_and_says_why(recorded, argum
     assert why in " ".join(result["notes"])
 
 
+@pytest.mark.slow
 def test_slow_decay_is_not_passed_early(recorded):
     assert ragci("baseline", numbers("miss", range(10))).code == 0
     assert gate(numbers("miss", range(14)))[0] == 1

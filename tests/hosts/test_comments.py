@@ -42,6 +42,7 @@ def letters(text):
     return "".join(filter(str.isalpha, text))
 
 
+@pytest.mark.slow
 def test_the_gate_keeps_one_comment_and_its_verdict(host):
     scripted_project(40)
     ragci("baseline")

@@ -209,6 +209,7 @@ def test_the_published_order_consistency(server, name, consistent):
     assert done.json["order"]["alike"] == consistent
 
 
+@pytest.mark.slow
 def test_labels_are_drawn_at_random_saved_one_by_one_and_hide_the_judge(server):
     graded_project(30)
     server.reply = fair

@@ -238,6 +238,7 @@ def test_the_builtin_adapter_answers_with_or_without_a_model(server):
     assert ragci(*arguments, "adapter.query.answer=model", "llm.model=other").json["failed"] == 1
 
 
+@pytest.mark.slow
 def test_a_run_without_judges_imports_none_of_their_code():
     replayed({"answer": "x", "reference_answer": "x"})
     code = (

@@ -38,6 +38,7 @@ def projected(*arguments):
 
 
 @pytest.mark.parametrize(("scores", "method"), [("true", "score_tail"), ("false", "pool_curve")])
+@pytest.mark.slow
 def test_the_projection_holds_the_full_corpus_score(scores, method):
     truth = ragci("run", "format=json").json["metrics"]["recall@5"]["mean"]
     found = projected(f"adapter.query.scores={scores}")

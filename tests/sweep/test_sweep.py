@@ -137,6 +137,7 @@ def test_a_bad_space_is_refused(argument, message):
 
 
 @pytest.mark.parametrize("name", ["chunking", "top_k", "bm25"])
+@pytest.mark.slow
 def test_in_an_empty_folder_an_experiment_runs_on_the_bundled_example(name):
     done = ragci(f"+experiment={name}", *["dry_run=true"] * (name != "chunking"))
     assert (done.code, "bundled example" in done.text) == (0, True)
