@@ -29,6 +29,7 @@ from ragci.gate.checks import answers_lost
 from ragci.gate.comparable import answer_guards, named_metrics
 from ragci.gate.finding import Finding
 from ragci.gate.merge_base import INSTEAD, Job, Reply, labelled_key, latencies
+from ragci.gate.rules import LATENCY
 from ragci.golden.pool import with_fewer_labels
 from ragci.io import git
 from ragci.io.checkout import Untracked, modification_times, temporary_checkout
@@ -47,7 +48,6 @@ _SETTING_UP = ("adapter", "corpus", "golden", "llm", "runner", "seed", "config_d
 _READING_VARIABLES = [f"*{suffix}" for suffix in (*PROGRAM_SUFFIXES, ".yaml", ".yml", ".toml")]
 _VOLATILE = ("CI_", "GITHUB_", "GITLAB_", "RUNNER_", "PYTEST_", "_", "PWD", "OLDPWD", "HOSTNAME")
 _PROSE = (".md", ".rst", ".txt", ".adoc")
-_LATENCY = "latency_ms"
 _TIMING_ROUNDS, _TIMING_SECONDS, _SLOW_MS = 3, 30, 100
 
 
@@ -187,8 +187,8 @@ class MergeBaseRun:
         adds time, so a question's latency is the least of a few rounds.
         """
         project, source, baseline = self.runner.project, self.runner.source, self.recording.run
-        was = {r.id: r.scores[_LATENCY] for r in baseline.results if _LATENCY in r.scores}
-        ids = [r.id for r in run.results if _LATENCY in r.scores and r.id in was]
+        was = {r.id: r.scores[LATENCY] for r in baseline.results if LATENCY in r.scores}
+        ids = [r.id for r in run.results if LATENCY in r.scores and r.id in was]
         if not ids or not isinstance(source, LiveRun):
             return self.recording, run
         # Quick calls would only queue for Python's global lock.
@@ -207,7 +207,7 @@ class MergeBaseRun:
 
         def with_times(old: Run, times: dict[str, float]) -> Run:
             results = [
-                replace(r, scores=r.scores | {_LATENCY: times[r.id]}) if r.id in timed else r
+                replace(r, scores=r.scores | {LATENCY: times[r.id]}) if r.id in timed else r
                 for r in old.results
             ]
             return Run(replace(old.info, job=job_id), results)

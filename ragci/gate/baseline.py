@@ -15,7 +15,7 @@ from ragci.gate.drills import drills_for_baseline, missed_drills
 from ragci.gate.origin import with_origin
 from ragci.gate.pairing import Pairing, expand_slices
 from ragci.gate.rescoring import Rescorer
-from ragci.gate.rules import median_latencies
+from ragci.gate.rules import NOTICEABLE_MS, median_latencies
 from ragci.gate.run import planned_run, summarised
 from ragci.gate.target import find_target, guess_target, stored_acceptance
 from ragci.gate.verdict import decide
@@ -147,7 +147,7 @@ def _is_unchanged(project: Project, pairing: Pairing, run: Run) -> bool:
         ]
         before, after = median_latencies(pairing)
         is_timed_anew = any(metric.timed for metric in pairing.named) or (
-            max(before, after) > 2 * min(before, after) + _NOISE_MS
+            max(before, after) > 2 * min(before, after) + NOTICEABLE_MS
         )
         return (
             all(getattr(old, name) == getattr(new, name) for name in kept)
@@ -159,4 +159,3 @@ def _is_unchanged(project: Project, pairing: Pairing, run: Run) -> bool:
 
 
 _WATCHED = ("llm.model", "runner.answers")
-_NOISE_MS = 20

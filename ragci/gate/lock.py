@@ -24,7 +24,7 @@ from ragci.gate.origin import origin_of
 from ragci.gate.pairing import Pairing
 from ragci.gate.reach import no_longer_reached
 from ragci.gate.records import BaselineChange, DroppedQuestion, MovedMean, SettingChange
-from ragci.gate.rules import check_growth
+from ragci.gate.rules import RULE_LABELS, check_growth
 from ragci.metrics.answers import ANSWER_RATE
 from ragci.metrics.digests import is_unlabelled
 from ragci.model.run import Metric, Result, Run
@@ -175,16 +175,15 @@ def check_recorded_questions(pairing: Pairing) -> Iterator[Finding]:
 def _has_new_labels(old: Result, new: Result, labels: list[str]) -> bool:
     """Fields of a team's own count only where a metric reads them."""
     is_edited = any(why.kind == "edited" for why in new.unscored.values())
-    rules = [name for name in ("must_pass", "forbidden_documents") if name in labels]
+    rules = [name for name in RULE_LABELS if name in labels]
     return is_edited or any(old.digests.get(name) != new.digests.get(name) for name in rules)
 
 
 def check_baseline_change(pairing: Pairing) -> Iterator[Finding]:
     """A change with no acceptance can't help this branch, but it holds for every later one."""
-    if (change := baseline_change(pairing)) is None:
+    if pairing.reference is None or pairing.reference.acceptance:
         return
-    assert pairing.reference is not None
-    if pairing.reference.acceptance:
+    if (change := baseline_change(pairing)) is None:
         return
     is_lower = bool(_watched_losses(change, pairing.words))
     has_gained = any(c.verdict == Verdict.IMPROVED for c in pairing.comparisons)

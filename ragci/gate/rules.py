@@ -12,7 +12,7 @@ from ragci.text.wording import count, number, sentence, share, some
 
 LATENCY = "latency_ms"
 RULE_LABELS = ("must_pass", "forbidden_documents")
-_NOTICEABLE_MS = 20
+NOTICEABLE_MS = 20
 """Shorter times differ severalfold between machines."""
 _THIN_CHARS, _KEPT_LENGTH = 100, 0.75
 _KEPT_DOCUMENTS = 0.6
@@ -128,7 +128,7 @@ def check_growth(pairing: Pairing) -> Iterator[Finding]:
 def check_latency(pairing: Pairing) -> Iterator[Finding]:
     """Machines differ, so across jobs only a large slowdown tells, and it blocks only if gated."""
     before, after = median_latencies(pairing)
-    if (most := pairing.settings.gate.max_growth) and after > most * before + _NOTICEABLE_MS:
+    if (most := pairing.settings.gate.max_growth) and after > most * before + NOTICEABLE_MS:
         is_gated = any(metric.name == LATENCY for metric in pairing.named)
         yield Finding(
             "latency_growth",
