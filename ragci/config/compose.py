@@ -25,6 +25,7 @@ from ragci.contract import AdapterSpec
 from ragci.errors import InputError, did_you_mean
 from ragci.io.files import Root
 from ragci.io.secrets import hidden, redact, remember_config
+from ragci.text.commands import key_of
 
 _ARGUMENT = re.compile(r"(\+{0,2}|~)([A-Za-z_][\w./@-]*)(?:=(.*))?", re.DOTALL | re.ASCII)
 _SWEEP_FUNCTION = re.compile(r"(choice|range|glob|sort|shuffle|interval|tag|int|float|str)\(.*\)")
@@ -88,11 +89,6 @@ def read_override(argument: str, groups: Collection[str], sweeping: bool) -> Ove
             f"for one list, write {key}=[{raw}]."
         )
     return override
-
-
-def key_of(argument: str) -> str:
-    """`a.b` of `a.b=1`, `+a.b=1` and `~a.b`."""
-    return argument.lstrip("+~").partition("=")[0]
 
 
 def quoted(text: str) -> str:

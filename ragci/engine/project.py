@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ragci.config.compose import AdapterUse, Composer, key_of
+from ragci.config.compose import AdapterUse, Composer
 from ragci.config.settings import Node, Settings
 from ragci.engine.components import Components
 from ragci.errors import InputError
@@ -15,6 +15,7 @@ from ragci.io.corpus import open_corpus
 from ragci.io.files import Root
 from ragci.io.secrets import redact
 from ragci.model.protocols import Console, Corpus
+from ragci.text.commands import command_line, key_of
 from ragci.text.wording import count
 
 if TYPE_CHECKING:
@@ -84,14 +85,16 @@ class Project:
         """The overrides as they were typed."""
         return self.composer.arguments
 
-    def typed(self, *sections: str) -> list[str]:
-        """The overrides of these sections, to repeat in a command that is suggested."""
-        sections = (*sections, "config_dir", "experiment")
-        return [
-            redact(argument)
-            for argument in self.arguments
-            if key_of(argument).partition(".")[0] in sections
-        ]
+    def typed(self, *keys: str) -> list[str]:
+        """The overrides of these keys or sections, and those that choose config files."""
+        prefixes = tuple(f"{key}." for key in (*keys, "config_dir", "experiment"))
+        return [redact(a) for a in self.arguments if f"{key_of(a)}.".startswith(prefixes)]
+
+    def suggest(self, words: str, *overrides: str, repeat: Sequence[str] = ()) -> str:
+        """A command to paste: `overrides`, after what was typed for the keys in `repeat`."""
+        replaced = set(map(key_of, overrides))
+        kept = [argument for argument in self.typed(*repeat) if key_of(argument) not in replaced]
+        return command_line(words, *kept, *overrides)
 
     def is_typed(self, key: str) -> bool:
         """Whether the command line sets this key, as opposed to a config file."""

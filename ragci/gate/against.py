@@ -19,7 +19,6 @@ import msgspec
 from msgspec.structs import replace
 
 from ragci import __version__
-from ragci.config.compose import key_of
 from ragci.engine.project import Project
 from ragci.engine.provenance import PROGRAM_SUFFIXES, installed_packages
 from ragci.engine.recordings import MERGE_BASE_RUN, Recording
@@ -41,6 +40,7 @@ from ragci.model.run import Run, RunInfo
 from ragci.model.run_file import StoredRun, read_run
 from ragci.model.trace import Observation
 from ragci.record import fingerprint
+from ragci.text.commands import key_of
 from ragci.text.wording import count, some
 
 _KEPT_RUNS = 5

@@ -30,7 +30,6 @@ from msgspec.structs import replace
 
 import ragci
 from ragci.adapters.pipeline import constructor
-from ragci.config.compose import key_of
 from ragci.config.settings import Node, Steps, flatten
 from ragci.engine.evaluator import Configuration, Evaluator
 from ragci.engine.loading import load_scoring
@@ -52,6 +51,7 @@ from ragci.model.run import Metric
 from ragci.model.run_file import StoredRun
 from ragci.record import Record, fingerprint
 from ragci.report.console import QuietConsole
+from ragci.text.commands import key_of
 
 INSTEAD = "Compare with a recorded baseline instead, with gate.baseline_ref."
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".jar", ".sh", ".rb", ".php", ".dll")
