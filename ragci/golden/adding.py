@@ -123,7 +123,7 @@ def _merged(
     filled: dict[str, set[str]] = defaultdict(lambda: {"strata", "unanswerable", "multi_hop"})
     for _, row, source, _ in matches:
         filled[source.name].update(FIELDS if source.exported else case_to_row(row), source.emptied)
-        filled[source.name].update(source.columns.keys() & OPTIONAL_FIELDS.keys())
+        filled[source.name].update(source.columns.keys() & OPTIONAL_FIELDS)
     wanted, kept = {}, []
     for id_, row, source, is_own in matches:
         if is_own:

@@ -9,7 +9,7 @@ from msgspec import UNSET, UnsetType, convert
 from msgspec.structs import replace
 from rapidfuzz.distance import Postfix, Prefix
 
-from ragci.golden.records import EDITED_FROM, MARK, PROPOSED, UPDATE, Doubt, is_proposed
+from ragci.golden.records import MARK, PROPOSED, UPDATE, Doubt, is_proposed
 from ragci.judges.ratings import Rating
 from ragci.model.case import PAGE, RENAMED_FROM, Case, Passage
 from ragci.model.formats import Format, Json
@@ -209,7 +209,7 @@ def with_edits_of(edited: Case, case: Case) -> Case:
     if edited.question.strip() == case.question.strip():
         fields["question"] = case.question
     else:
-        fields["extra"] = {EDITED_FROM: case.question} | case.extra
+        fields["edited_from"] = case.edited_from or case.question
     return replace(case, **fields)
 
 

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from ragci.golden.records import (
     AUTO_GROUP,
-    EDITED_FROM,
     Change,
     Provenance,
     Source,
@@ -140,7 +139,7 @@ def _assumed_base(ours: Case, theirs: Case, source: Source) -> dict[str, str]:
     now, new = _hashes(ours), _hashes(theirs)
     base = {name: "?" if now[name] and new[name] != now[name] else now[name] for name in FIELDS}
     base |= {name: "" for name in FIELDS if not new[name] and name != "strata"}
-    base["question"] = short_hash(ours.extra.get(EDITED_FROM, ours.question))
+    base["question"] = short_hash(ours.edited_from or ours.question)
     has_quotes = [any(p.text for p in case.required_passages) for case in (ours, theirs)]
     if labels_of(ours) == labels_of(theirs) or has_quotes == [True, False]:
         base["required_passages"] = new["required_passages"]

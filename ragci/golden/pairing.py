@@ -19,7 +19,7 @@ from rapidfuzz import fuzz
 from ragci.engine.questions import question_key
 from ragci.errors import InputError
 from ragci.golden.merging import labels_of, row_hashes, short_hash
-from ragci.golden.records import EDITED_FROM, Provenance, Skipped, Source, with_provenance
+from ragci.golden.records import Provenance, Skipped, Source, with_provenance
 from ragci.model.case import Case
 from ragci.model.golden_file import case_from_row, case_to_row
 from ragci.record import fingerprint
@@ -66,7 +66,7 @@ class _Traits:
     def wordings(self) -> set[str]:
         """The question as it is, as it was before review, and as it was imported."""
         question = self.case.question
-        earlier = str(self.case.extra.get(EDITED_FROM, question))
+        earlier = self.case.edited_from or question
         now, imported = short_hash(question), (Provenance.of(self.case).row or "").partition(".")[0]
         # Short hashes collide in a large set, so only a case that was reworded goes by one.
         hashed = now if self._is_row else imported if imported != now else ""

@@ -15,8 +15,6 @@ from ragci.record import Record, SparseRecord
 GENERATED = "model-generated"
 AUTO_GROUP = "passage-"
 """How the name of a group starts that an import made of overlapping passages."""
-EDITED_FROM = "edited_from"
-"""The field of a case that holds its question as it was before review."""
 UPDATE = "updates_accepted_case"
 """The field that marks a candidate as a newer version of the accepted case with its id."""
 
@@ -40,11 +38,27 @@ class Doubt(Record, frozen=True):
     suggestions: tuple[Suggestion, ...]
 
 
+class Suggested(SparseRecord, frozen=True):
+    """What production retrieved and answered, or the runners-up to a proposed passage."""
+
+    passages: tuple[Passage, ...] = ()
+    answer: str | None = None
+    note: str = ""
+
+
 class Candidate(Record, frozen=True):
     case: Case
     doubts: tuple[Doubt, ...] = ()
     rejected: bool = False
     """A rejected case is kept, so that importing or generating again doesn't bring it back."""
+    suggested: Suggested | None = None
+    is_update: bool = False
+    """It is a newer version, from a source, of the accepted case with its id."""
+
+    @property
+    def is_change(self) -> bool:
+        """For an accepted question: whether only a proposal or an update is under review."""
+        return self.is_update or self.suggested is not None
 
 
 class Skipped(Record, frozen=True):
@@ -248,14 +262,6 @@ MARK = "anchor"
 """The field of a passage that says `approximate`, `repeated` or `proposed`."""
 PROPOSED = "proposed"
 _SUGGESTED = "suggested"
-
-
-class Suggested(SparseRecord, frozen=True):
-    """What production retrieved and answered, or the runners-up to a proposed passage."""
-
-    passages: tuple[Passage, ...] = ()
-    answer: str | None = None
-    note: str = ""
 
 
 def suggested(case: Case) -> Suggested:

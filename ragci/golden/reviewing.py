@@ -38,7 +38,6 @@ from ragci.record import Record, fingerprint
 from ragci.report.forms import Applied, Conflict
 from ragci.text.folding import fold
 
-REVIEWED_BY = "reviewed_by"
 _DELETED = "It was deleted from the golden set, or given another id."
 _T = TypeVar("_T")
 
@@ -328,7 +327,7 @@ class Review:
         elif now is None:
             what = _DELETED if last else "This clone has no such question."
         elif now.reviewed_at and now.reviewed_at != (then.reviewed_at if then else None):
-            reviewer = now.extra.get(REVIEWED_BY, "Someone")
+            reviewer = now.reviewed_by or "Someone"
             what = f"{reviewer} accepted it on {now.reviewed_at[:10]}."
         else:
             what = "The golden file holds another version of it."
@@ -347,7 +346,7 @@ class Review:
             case = replace(with_edits_of(case, latest), history=case.history, inputs=case.inputs)
         if ruling == "accepted":
             now = datetime.now(UTC).isoformat(timespec="seconds")
-            golden.accept(replace(case, reviewed_at=now, extra=case.extra | {REVIEWED_BY: by}))
+            golden.accept(replace(case, reviewed_at=now, reviewed_by=by))
         elif ruling == "edited":
             golden.candidates[id_] = Candidate(case, wanted.doubts)
         elif ruling == "removed":

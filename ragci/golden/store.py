@@ -1,7 +1,6 @@
 """A golden set with the candidates that wait for its review, as a project's commands find them."""
 
 import os
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -135,6 +134,8 @@ def _rows(golden: GoldenSet) -> list[CandidateRow]:
     rows = []
     for id_, candidate in golden.candidates.items():
         case = case_to_row(candidate.case)
+        case |= {"suggested": candidate.suggested} if candidate.suggested else {}
+        case |= {UPDATE: True} if candidate.is_update else {}
         if id_ in golden.cases and not candidate.rejected:
             case[_BASE] = case_to_row(golden.cases[id_])
         rows.append(CandidateRow(CANDIDATES.version, candidate.rejected, case, candidate.doubts))
@@ -146,7 +147,8 @@ def read_candidates(path: Path) -> Iterator[Candidate]:
         row = convert_row(where, CANDIDATES.read(where, fields), CandidateRow)
         case = case_from_row(where, row.case)
         doubts = tuple(d for d in row.doubts if 0 <= d.passage < len(case.required_passages))
-        yield Candidate(case, doubts, row.rejected)
+        offered = suggested(case) if suggested(case).note else None
+        yield Candidate(case, doubts, row.rejected, offered, UPDATE in case.extra)
 
 
 def golden_store(project: Project) -> GoldenStore:
@@ -168,8 +170,4 @@ def other_source(project: Project) -> Path | None:
 
 def command_line(project: Project, words: str, *overrides: str) -> str:
     """A command on the same golden set and corpus."""
-    same = (
-        [f"golden.path={project.settings.golden.path}"] if project.is_typed("golden.path") else []
-    )
-    same += project.typed("corpus")
-    return shlex.join(["ragci", *words.split(), *same, *overrides])
+    return project.suggest(words, *overrides, repeat=("golden.path", "corpus"))

@@ -6,7 +6,7 @@ from msgspec import to_builtins
 from msgspec.structs import fields
 
 from ragci.contract import Chunk, RetrievalTrace
-from ragci.model.case import ANSWER_LABELS, FINGERPRINTS, Case, Passage, Turn
+from ragci.model.case import ANSWER_LABELS, FINGERPRINTS, REVIEW_NOTES, Case, Passage, Turn
 from ragci.model.run import NANODOLLARS, Result
 from ragci.model.trace import Observation
 from ragci.record import fingerprint
@@ -16,7 +16,7 @@ from ragci.text.folding import fold
 # The first three pair two runs already, and the rest are tags that change no score.
 _NOT_LABELS = (
     *("id", "question", "required_passages"),
-    *("group", "strata", "multi_hop", "provenance", "reviewed_at"),
+    *("group", "strata", "multi_hop", "provenance", "reviewed_at", *REVIEW_NOTES),
 )
 _FIELDS = [field.name for field in fields(Case) if field.name not in _NOT_LABELS]
 LABELS = (*_FIELDS, "grades", "alternatives")
@@ -29,10 +29,11 @@ _IN_EXTRA = (*PIPELINE_INPUTS, "accepted_answers", "must_contain", "must_not_con
 
 def label_digests(case: Case) -> dict[str, str]:
     values = {name: value for name in _FIELDS if (value := getattr(case, name))}
-    if values:
+    notes = {name: note for name in REVIEW_NOTES if (note := getattr(case, name))}
+    if values or notes:
         values["history"] = [Turn(turn.role, turn.content) for turn in case.history]
         values["extra"] = {name: v for name, v in case.extra.items() if name != FINGERPRINTS}
-        values["extra"] |= {n: to_builtins(values[n]) for n in _IN_EXTRA if values.get(n)}
+        values["extra"] |= notes | {n: to_builtins(values[n]) for n in _IN_EXTRA if values.get(n)}
     if graded := [p for p in case.required_passages if 0 < p.grade != 1]:
         values["grades"] = sorted((_identity(p), p.grade * 1.0) for p in graded)
     if open_ended := [p for p in case.required_passages if p.alternatives and p.grade > 0]:

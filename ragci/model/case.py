@@ -14,6 +14,7 @@ ANSWER_LABELS = (
     "must_not_contain",
     "unanswerable",
 )
+REVIEW_NOTES = ("edited_from", "reviewed_by")
 PAGE = "page"
 """The field of a passage that holds its page: in a PDF, or as its source named it."""
 RENAMED_FROM = "renamed_from"
@@ -88,6 +89,18 @@ class Case(SparseRecord, frozen=True):
     """This question alone blocks if it gets worse."""
     forbidden_documents: tuple[str, ...] = ()
     """gitignore patterns. One chunk or citation from such a document blocks."""
+    edited_from: str | None = None
+    """The question as it was before review."""
+    reviewed_by: str | None = None
+
+    @property
+    def relevant(self) -> list[Passage]:
+        return [passage for passage in self.required_passages if passage.grade > 0]
+
+    @property
+    def every_passage(self) -> list[Passage]:
+        """The relevant passages, each followed by its alternatives."""
+        return [option for passage in self.relevant for option in passage.options]
 
     @property
     def is_labelled(self) -> bool:

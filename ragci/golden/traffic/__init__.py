@@ -10,7 +10,7 @@ from typing import Any
 
 from ragci.config.settings import Settings
 from ragci.errors import InputError
-from ragci.golden.records import EDITED_FROM, BadRowError, Skipped, SourceRead
+from ragci.golden.records import BadRowError, Skipped, SourceRead
 from ragci.golden.sources import cells, roles
 from ragci.golden.sources.nesting import fields_of, question_lines, rows_in, search
 from ragci.golden.traffic.exchanges import Counted, Exchanges, QuestionIndex, QuestionWords, masked
@@ -340,7 +340,7 @@ def _merge_duplicates(
 ) -> None:
     seen, of_the_set = QuestionIndex[Asked](), Asked("", (), 0, False)
     for case in known:
-        for question in {case.question, str(case.extra.get(EDITED_FROM, case.question))}:
+        for question in {case.question, case.edited_from or case.question}:
             turns: Sequence[Turn] = (*case.history, Turn("user", question))
             seen.add(QuestionWords.of([Turn(t.role, clean(t.content)) for t in turns]), of_the_set)
     for exchange, times, is_poor, is_inferred in questions:
