@@ -14,9 +14,9 @@ from ragci.engine.scoring import summarise
 from ragci.errors import InputError, UntrustworthyError
 from ragci.gate import baseline
 from ragci.gate.against import MergeBaseError, MergeBaseRunner
+from ragci.gate.baseline_change import compare_baselines, what_changed
 from ragci.gate.checks import IF_STALE
 from ragci.gate.comparable import with_rule_of
-from ragci.gate.lock import compare_baselines, what_changed
 from ragci.gate.pairing import Pairing
 from ragci.gate.records import BaselineChange
 from ragci.gate.reference import UP_TO_DATE, Reference
@@ -31,7 +31,7 @@ from ragci.gate.target import (
     guess_target,
     write_acceptance,
 )
-from ragci.gate.verdict import decide
+from ragci.gate.verdict import findings_of
 from ragci.gate.view import change_blocks, change_lines
 from ragci.io import git
 from ragci.io.files import let_git_see
@@ -147,10 +147,10 @@ def why_unacceptable(project: Project, old: Run | None, run: Run) -> str | None:
             why = next(iter(lacking.values()))
             text = f"{len(lacking):,} of {total:,} questions have no score: {why.reason}."
             return f"{text} {IF_STALE}" if why.kind == "stale" else text
-    red = [f for f in decide(baseline.against_itself(project, run)).findings if f.is_red]
-    return (
-        f"The gate would not pass it even then. {red[0].message} {red[0].advice}" if red else None
-    )
+    for finding in findings_of(baseline.against_itself(project, run)):
+        if finding.is_red:
+            return f"The gate would not pass it even then. {finding.message} {finding.advice}"
+    return None
 
 
 def way_to_accept(reference: Reference, pairing: Pairing | None = None) -> str | None:

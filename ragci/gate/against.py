@@ -28,7 +28,6 @@ from ragci.gate.checks import answers_lost
 from ragci.gate.comparable import answer_guards, named_metrics
 from ragci.gate.finding import Finding
 from ragci.gate.merge_base import INSTEAD, Job, Reply, labelled_key, latencies
-from ragci.gate.rules import LATENCY
 from ragci.golden.pool import with_fewer_labels
 from ragci.io import git
 from ragci.io.checkout import Untracked, modification_times, temporary_checkout
@@ -36,7 +35,7 @@ from ragci.io.files import write_text
 from ragci.io.pool import busy_lines
 from ragci.io.secrets import is_secret, redact
 from ragci.model.case import Case, Question
-from ragci.model.run import Run, RunInfo
+from ragci.model.run import LATENCY, Run, RunInfo
 from ragci.model.run_file import StoredRun, read_run
 from ragci.model.trace import Observation
 from ragci.record import fingerprint

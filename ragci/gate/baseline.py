@@ -11,25 +11,30 @@ from ragci.engine.recordings import Recording, baseline_in, stored_baseline
 from ragci.engine.runs import LiveRun, SavedRun, source_of_run
 from ragci.engine.scoring import summarise
 from ragci.errors import InputError
+from ragci.gate.comparable import incomparable_settings
 from ragci.gate.drills import drills_for_baseline, missed_drills
-from ragci.gate.origin import with_origin
-from ragci.gate.pairing import Pairing, expand_slices
+from ragci.gate.pairing import STRICTER, Pairing
+from ragci.gate.parts import expand_slices
 from ragci.gate.rescoring import Rescorer
-from ragci.gate.rules import NOTICEABLE_MS, median_latencies
+from ragci.gate.rules import NOTICEABLE_MS
 from ragci.gate.run import planned_run, summarised
 from ragci.gate.target import find_target, guess_target, stored_acceptance
-from ragci.gate.verdict import decide
+from ragci.gate.verdict import findings_of
 from ragci.gate.view import next_step
 from ragci.io import git
 from ragci.model.baseline_file import same_questions, traces_path, write_baseline
-from ragci.model.run import Run, Summary
+from ragci.model.run import Run, RunInfo, Summary
 from ragci.model.run_file import StoredRun
 from ragci.report.outcome import Outcome
 from ragci.report.view import Paragraph
 from ragci.stats.power import never_blocks
+from ragci.stats.resampling import TOLERANCE
 
 OUTPUT = Summary
 _REFUSED = "Refused to record a baseline."
+_COMMITTED = "the last commit's baseline"
+_KEPT = ("primary", "metrics", "fingerprints", "files", "labels", "repeats", "probes")
+_WATCHED = ("llm.model", "runner.answers")
 
 
 def execute(project: Project) -> Outcome:
@@ -40,7 +45,7 @@ def execute(project: Project) -> Outcome:
         text = f"{gate.baseline} is untouched: at most {gate.max_missing:.0%} may go unscored."
         return summarised(project, summary, stored, [Paragraph(text)], _REFUSED)
     itself = against_itself(project, stored.run)
-    findings = [finding for finding in decide(itself).findings if finding.severity != "note"]
+    findings = [finding for finding in findings_of(itself) if finding.severity != "note"]
     if zero := next((finding for finding in findings if finding.kind == "zero_baseline"), None):
         text = f"{gate.baseline} is untouched: no question scores above 0, so nothing could fall. "
         text += "`ragci explain` says why they fail."
@@ -84,7 +89,8 @@ def _record(
         old = Rescorer(project, run, source.dataset, source.scoring)(previous)
         pairing = Pairing(old, run, project.settings)
         run, why = with_origin(pairing)
-        if old is previous.run and _is_unchanged(project, pairing, run):
+        is_as_stored = old is previous.run and previous.name != _COMMITTED
+        if is_as_stored and _is_unchanged(pairing, run):
             _write_traces(project, StoredRun(Run(old.info, stored.run.results), stored.lines))
             return False, []
         if why and pairing.before:
@@ -101,6 +107,37 @@ def _record(
             )
     write(project, stored, run)
     return True, warnings
+
+
+def with_origin(pairing: Pairing) -> tuple[Run, str | None]:
+    """The run with the origin of the baseline that it replaces, or else why it starts a new one.
+
+    Only the origin's scores that differ are stored, so a new question starts at its first score.
+    """
+    previous, run = pairing.baseline, pairing.run
+    names = [column.metric.name for column in pairing.columns if not column.metric.timed]
+    if not names or incomparable_settings(previous.info, run.info):
+        return run, "it is measured in another way than the last baseline"
+    if pairing.blocks or pairing.decay:
+        return run, "the gate would have blocked it"
+    overall = [c for c in pairing.since_origin if c.slice is None]
+    # Not the verdict, which denies `improved` to a gain that took much more text.
+    alpha = pairing.rule.alpha / STRICTER
+    has_gained = any(c.p_gain <= alpha and abs(c.delta) >= c.min_effect for c in overall)
+    if has_gained and not any(c.falls for c in overall):
+        return run, "it is clearly better than the old origin"
+    results = {result.id: result for result in run.results}
+    for old, new in pairing.pairs:
+        edited = {name for name, why in new.unscored.items() if why.kind == "edited"}
+        first, now = old.scores | old.origin, results[new.id].scores
+        origin = {
+            name: first[name]
+            for name in names
+            if name in first and name not in edited
+            if name not in now or abs(first[name] - now[name]) > TOLERANCE
+        }
+        results[new.id] = replace(results[new.id], origin=origin)
+    return Run(replace(run.info, origin=previous.info.first), list(results.values())), None
 
 
 def placed(stored: StoredRun, dataset: Dataset | None) -> Run:
@@ -130,32 +167,23 @@ def _previous(project: Project) -> Recording | None:
         return stored_baseline(project)
     with suppress(InputError):
         committed = git.file_at(project.root, "HEAD", project.settings.gate.baseline)
-        return baseline_in(project, committed, "HEAD")
+        return baseline_in(project, committed, _COMMITTED)
     return None
 
 
-def _is_unchanged(project: Project, pairing: Pairing, run: Run) -> bool:
+def _is_unchanged(pairing: Pairing, run: Run) -> bool:
     """A file that only got a new date would conflict with every branch that recorded it too."""
-    old, new = pairing.baseline.info, run.info
-    with suppress(InputError):
-        if stored_baseline(project) is None:
-            return False
-        kept = ("primary", "metrics", "fingerprints", "files", "labels", "repeats", "probes")
-        settings = [
-            {k: v for k, v in flatten(info.config) if role_of(k) is not Role.FREE or k in _WATCHED}
-            for info in (old, new)
-        ]
-        before, after = median_latencies(pairing)
-        is_timed_anew = any(metric.timed for metric in pairing.named) or (
-            max(before, after) > 2 * min(before, after) + NOTICEABLE_MS
-        )
-        return (
-            all(getattr(old, name) == getattr(new, name) for name in kept)
-            and settings[0] == settings[1]
-            and same_questions(pairing.baseline, run)
-            and not is_timed_anew
-        )
-    return False
 
+    def essentials(info: RunInfo) -> tuple[object, ...]:
+        config = {
+            k: v for k, v in flatten(info.config) if role_of(k) is not Role.FREE or k in _WATCHED
+        }
+        return config, *(getattr(info, name) for name in _KEPT)
 
-_WATCHED = ("llm.model", "runner.answers")
+    quicker, slower = sorted(pairing.median_latencies)
+    return (
+        essentials(pairing.baseline.info) == essentials(run.info)
+        and same_questions(pairing.baseline, run)
+        and not any(metric.timed for metric in pairing.named)
+        and slower <= 2 * quicker + NOTICEABLE_MS
+    )

@@ -26,7 +26,8 @@ from ragci.gate.against import MergeBaseError, ask_in_checkout
 from ragci.gate.blame_search import Blame, Reverts, blame_view, choose_sample, sample_size
 from ragci.gate.command import Gate
 from ragci.gate.comparable import changed_settings, is_comparable, named_metrics
-from ragci.gate.pairing import Column, Pairing, positions_by_name
+from ragci.gate.pairing import Column, Pairing
+from ragci.gate.parts import positions_by_name
 from ragci.gate.sources import ABSENT, MOST_SHOWN, FileChange, changed_files, version_of
 from ragci.gate.verdict import decide
 from ragci.io import git

@@ -157,6 +157,21 @@ def _is_timed(pairing: Pairing, c: Comparison) -> bool:
     return any(metric.timed and metric.name == c.metric for metric in pairing.named)
 
 
+def check_decay(pairing: Pairing) -> Iterator[Finding]:
+    if decay := pairing.decay:
+        c, origin = decay.comparisons[0], decay.origin
+        commit = f" on {origin.commit[:8]}" if origin.commit else ""
+        yield Finding(
+            "decay",
+            "block",
+            f"Small drops have added up: {words.size(c, pairing.words)} in the baseline of "
+            f"{origin.created_at[:10]}{commit}. {sentence(words.not_chance(c))} Since then, "
+            f"{share(c.worse, c.n, 'question')} got worse and {c.better:,} better. This change "
+            "alone would not block, but it adds to that.",
+            "`ragci history` shows each step.",
+        )
+
+
 def check_collapse(pairing: Pairing) -> Iterator[Finding]:
     """A small part can lose everything while the mean hardly moves."""
     parts = list({(part.kind, part.name): part for part in pairing.collapsed}.values())
@@ -224,7 +239,7 @@ def _would_block_as_misses(pairing: Pairing) -> bool:
             for limit in limits
             if not np.isnan(column.after).all()
         )
-        return any(c.blocks for c in case.comparisons) or bool(case.collapsed) or any(past)
+        return case.blocks or bool(case.collapsed) or any(past)
 
     return not blocks(pairing) and blocks(dataclasses.replace(pairing, missing_as_misses=True))
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 from msgspec.structs import replace
 
@@ -14,21 +14,22 @@ from ragci.engine.runs import LiveRun, SavedRun, source_of_run
 from ragci.engine.scoring import strata_of
 from ragci.errors import InputError, UntrustworthyError
 from ragci.gate.accept import way_to_accept
-from ragci.gate.against import MergeBaseError, MergeBaseRun, MergeBaseRunner
+from ragci.gate.against import MergeBaseError
+from ragci.gate.both_sides import BothSides
 from ragci.gate.changes import at_equal_budget, compare_runs, question_list
 from ragci.gate.checks import check_comparable, check_outdated
-from ragci.gate.comparable import changed_settings, named_metrics
+from ragci.gate.comparable import changed_settings
 from ragci.gate.early_stop import EarlyStop
 from ragci.gate.finding import Finding, Severity
 from ragci.gate.lock import check_reference
-from ragci.gate.pairing import Pairing, crash_of, expand_slices
+from ragci.gate.pairing import Pairing, crash_of
+from ragci.gate.parts import expand_slices
 from ragci.gate.pool import Pooling
 from ragci.gate.records import Decision, Diff
 from ragci.gate.reference import Reference, find_reference
-from ragci.gate.removed import check_removed
 from ragci.gate.rescoring import Rescorer
 from ragci.gate.run import planned_run
-from ragci.gate.verdict import conclude, decide, suspects
+from ragci.gate.verdict import conclude, decide
 from ragci.gate.view import gate_view, undecided_view
 from ragci.io import git
 from ragci.model.run import Run
@@ -53,9 +54,12 @@ def execute(project: Project) -> Outcome:
     try:
         gate = Gate(project)
         pairing, stored = gate.pair()
-        return _outcome(
-            pairing, decide(pairing, gate.ask_again(pairing)), stored, gate.source.dataset
+        ask_again = (
+            partial(_asked_again, pairing, gate.source)
+            if isinstance(gate.source, LiveRun)
+            else None
         )
+        return _outcome(pairing, decide(pairing, ask_again), stored, gate.source.dataset)
     except UntrustworthyError as error:
         return _undecided(project, error)
 
@@ -74,70 +78,75 @@ class Gate:
 
     def __init__(self, project: Project) -> None:
         self._load(find_reference(project))
-        if self.reference.runs_both and self.reference.target and self._has_the_target_improved():
-            ref = self.reference.target.ref
-            why = f"The pipeline on {ref} has improved since, or is unknown as it was."
+        if self._both and self._both.has_the_target_improved():
+            why = "The target's pipeline has improved since, or is unknown as it was."
             self._load(find_reference(project, f"{why} Look at the new figures and accept again."))
 
     def _load(self, reference: Reference) -> None:
-        self.reference, self.project = reference, reference.project
+        self.reference, self.project, target = reference, reference.project, reference.target
         if not (reference.baseline or reference.runs_both or _adds_the_gate(reference)):
             raise NoVerdictError([_no_baseline(reference, "untrusted")], reference)
         self.source = _source(reference)
-        if reference.baseline:
-            self._refuse_another_measurement(reference)
+        self._both = (
+            BothSides(reference, target, self.source) if target and reference.runs_both else None
+        )
+        self._require_comparable(reference)
         if (slices := self.project.settings.gate.slices) and self.source.dataset:
             old = reference.baseline.run.results if reference.baseline else []
             new = [strata_of(question.case) for question in self.source.dataset.questions]
             expand_slices(slices, [*(result.strata for result in old), *new])
 
-    def _refuse_another_measurement(self, reference: Reference) -> None:
-        pairing = self._pairing(reference, Run(self.source.info, []))
-        if doubts := list(check_comparable(pairing)):
-            raise NoVerdictError([*doubts, *check_reference(pairing)], reference)
+    def _require_comparable(self, reference: Reference) -> None:
+        if reference.baseline:
+            pairing = self._pairing(reference, Run(self.source.info, []))
+            if doubts := list(check_comparable(pairing)):
+                raise NoVerdictError([*doubts, *check_reference(pairing)], reference)
 
-    def _pairing(self, reference: Reference, run: Run, dataset: Dataset | None = None) -> Pairing:
-        rescorer = Rescorer(self.project, run, dataset or self.source.dataset, self.source.scoring)
-        reference = reference.with_runs(rescorer)
-        assert reference.baseline is not None
-        return Pairing(reference.baseline.run, run, self.project.settings, reference=reference)
+    @cached_property
+    def resolved(self) -> Reference:
+        """The reference, with the merge base's run under `gate.against`."""
+        if self._both is None:
+            return self.reference
+        self._require_comparable(reference := self._both.reference())
+        return reference
 
     def pair(self) -> tuple[Pairing, StoredRun]:
         """Get the run, and pair it with the reference."""
         # The other side comes first, so that nothing this side writes can reach it.
-        reference, source, gate = self.resolved, self.source, self.project.settings.gate
-        if reference.baseline and isinstance(source, LiveRun):
-            stop = EarlyStop(reference.baseline.run, source, self.project.settings)
-            # A stop would rest on scores that new labels are about to change.
-            schedule = stop if gate.early_stop and not gate.pool else None
-            stored = source.run(schedule, reference.baseline.run.info)
-            reference = _with_findings(reference, *stop.findings)
-        else:
-            stored = source.run()
-        pooling, has_run_both = None, reference.runs_both and not reference.acceptance
-        if reference.baseline:
-            committed = self._merge_base.reply.keys if has_run_both else {}
-            pooling = Pooling(self.project, reference.baseline, stored, source.dataset, committed)
-            stored = pooling.rate(source.scoring) if gate.pool else stored
-        run = stored.run
-        if has_run_both:
-            other_side = self._merge_base
-            reference = _with_findings(reference, *other_side.findings(run))
-            if any(metric.timed for metric in named_metrics(run.info, self.project.settings)):
-                timed, run = other_side.timed_beside(run)
-                reference = dataclasses.replace(reference, baseline=timed)
+        reference, source = self.resolved, self.source
         if reference.baseline is None:
-            # The rules, and failures, can be checked with no baseline.
-            unfailed = Run(run.info, [result for result in run.results if not crash_of(result)])
-            itself = Recording(reference.name, unfailed, self.project.root / run_path(self.project))
-            reference = dataclasses.replace(reference, baseline=itself)
-            reference = _with_findings(reference, _no_baseline(reference, "warn"))
-        dataset = pooling.pool.dataset if pooling and gate.pool else None
-        pairing = dataclasses.replace(self._pairing(reference, run, dataset), pooling=pooling)
-        if has_run_both and pairing.reference:
-            hidden = check_removed(pairing, self._merge_base)
-            pairing.reference = _with_findings(pairing.reference, *hidden)
+            return self._first_pairing(stored := source.run()), stored
+        stored, notes = self._run(reference.baseline.run)
+        both = None if reference.acceptance else self._both
+        committed = both.merge_base.reply.keys if both else {}
+        pooling = Pooling(self.project, reference.baseline, stored, source.dataset, committed)
+        dataset = source.dataset
+        if self.project.settings.gate.pool:
+            stored, dataset = pooling.rate(source.scoring), pooling.pool.dataset
+        reference, run = reference.noting(*notes), stored.run
+        if both:
+            reference, run = both.settled(reference, run)
+        pairing = self._pairing(reference, run, dataset, pooling)
+        if both and pairing.reference:
+            pairing.reference = pairing.reference.noting(*both.check_removed(pairing))
         return pairing, stored
+
+    def _run(self, baseline: Run) -> tuple[StoredRun, list[Finding]]:
+        source, gate = self.source, self.project.settings.gate
+        if not isinstance(source, LiveRun):
+            return source.run(), []
+        stop = EarlyStop(baseline, source, self.project.settings)
+        # A stop would rest on scores that new labels are about to change.
+        stored = source.run(stop if gate.early_stop and not gate.pool else None, baseline.info)
+        return stored, stop.findings
+
+    def _first_pairing(self, stored: StoredRun) -> Pairing:
+        """The run with itself, since the rules and failures can be checked with no baseline."""
+        project, run = self.project, stored.run
+        unfailed = Run(run.info, [result for result in run.results if not crash_of(result)])
+        itself = Recording(self.reference.name, unfailed, project.root / run_path(project))
+        reference = dataclasses.replace(self.reference, baseline=itself)
+        return self._pairing(reference.noting(_no_baseline(reference, "warn")), run)
 
     def paired_with(self, run: Run) -> Pairing:
         pairing = self._pairing(self.resolved, run)
@@ -145,53 +154,25 @@ class Gate:
             raise NoVerdictError(doubts, self.resolved)
         return pairing
 
-    def ask_again(self, pairing: Pairing) -> Pairing | None:
-        """The pairing after a second asking of the questions on which a rule would block."""
-        if not isinstance(self.source, LiveRun) or not (ids := suspects(pairing)):
-            return None
-        # A call that fails doesn't clear a question.
-        again = {r.id: r for r in self.source.ask_again(ids) if not crash_of(r)}
-        results = [again.get(result.id, result) for result in pairing.run.results]
-        return dataclasses.replace(pairing, run=Run(pairing.run.info, results))
+    def _pairing(
+        self,
+        reference: Reference,
+        run: Run,
+        dataset: Dataset | None = None,
+        pooling: Pooling | None = None,
+    ) -> Pairing:
+        rescorer = Rescorer(self.project, run, dataset or self.source.dataset, self.source.scoring)
+        reference = reference.with_runs(rescorer)
+        assert reference.baseline is not None
+        settings = self.project.settings
+        return Pairing(reference.baseline.run, run, settings, reference=reference, pooling=pooling)
 
-    @cached_property
-    def resolved(self) -> Reference:
-        """The reference, with the merge base's run under `gate.against`."""
-        reference = self.reference
-        if not reference.runs_both:
-            return reference
-        if reference.acceptance:
-            # The change may well be the repair of a merge base that can't be run.
-            with suppress(UntrustworthyError):
-                return dataclasses.replace(reference, replaced=self._merge_base.recording)
-            return reference
-        reference = dataclasses.replace(reference, baseline=self._merge_base.recording)
-        self._refuse_another_measurement(reference)
-        return reference
 
-    @cached_property
-    def _merge_base(self) -> MergeBaseRun:
-        assert self.reference.target is not None
-        return self._run_of(self.reference.target.base)
-
-    def _run_of(self, commit: str) -> MergeBaseRun:
-        return MergeBaseRunner(self.project, self.source).run(commit)
-
-    def _has_the_target_improved(self) -> bool:
-        """An acceptance from before that would let the branch give the gain away too."""
-        target, acceptance = self.reference.target, self.reference.acceptance
-        if not target or not acceptance or self.project.settings.dry_run:
-            return False
-        if (then := acceptance.merge_base) == target.base:
-            return False
-        if then is None or git.commit_of(self.project.root, then) is None:
-            return True
-        try:
-            old, new = (self._run_of(commit).recording.run for commit in (then, target.base))
-        except UntrustworthyError:
-            return True
-        comparisons = Pairing(old, new, self.project.settings).comparisons
-        return any(c.verdict == Verdict.IMPROVED for c in comparisons)
+def _asked_again(pairing: Pairing, source: LiveRun, ids: list[str]) -> Pairing:
+    # A call that fails doesn't clear a question.
+    again = {result.id: result for result in source.ask_again(ids) if not crash_of(result)}
+    results = [again.get(result.id, result) for result in pairing.run.results]
+    return dataclasses.replace(pairing, run=Run(pairing.run.info, results))
 
 
 def _source(reference: Reference) -> LiveRun | SavedRun:
@@ -225,10 +206,6 @@ def _no_baseline(reference: Reference, severity: Severity) -> Finding:
     message = f"There is no baseline at {reference.name}, so nothing was compared."
     advice = "Record one, and commit it:"
     return Finding("no_baseline", severity, message, advice, reference.command("baseline"))
-
-
-def _with_findings(reference: Reference, *findings: Finding) -> Reference:
-    return dataclasses.replace(reference, findings=(*reference.findings, *findings))
 
 
 def _outcome(

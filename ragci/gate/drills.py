@@ -20,7 +20,8 @@ from ragci.engine.loading import load_dataset, load_scoring
 from ragci.engine.project import Project
 from ragci.engine.recordings import Recording, run_path
 from ragci.errors import InputError
-from ragci.gate.pairing import Pairing, slices_of
+from ragci.gate.pairing import Pairing
+from ragci.gate.parts import slices_of
 from ragci.gate.records import Decision
 from ragci.gate.verdict import decide
 from ragci.metrics.catalog import full_name

@@ -10,7 +10,6 @@ from ragci.engine.project import Project
 from ragci.engine.recordings import baseline_text
 from ragci.engine.scoring import summarise
 from ragci.errors import InputError
-from ragci.gate.origin import origin_of
 from ragci.gate.target import ACCEPTANCE, acceptance_path, baseline_digest, same_baseline
 from ragci.io import git
 from ragci.metrics.catalog import full_name
@@ -84,7 +83,7 @@ def read_history(project: Project) -> History:
             primary=run.info.primary,
             questions=len(run.results),
             metrics=summarise(overall, cluster, 1).metrics,
-            is_origin=origin_of(run).run_id == run.info.id,
+            is_origin=run.info.first.run_id == run.info.id,
             gated=_gated(run),
             lower_is_better=[metric.name for metric in run.info.metrics if metric.lower_is_better],
         )

@@ -5,60 +5,32 @@ run. Otherwise every later change would be held to the wrong scores.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
-import numpy as np
-
-from ragci.config.settings import Settings, role_of
 from ragci.gate import words
-from ragci.gate.checks import check_outdated
+from ragci.gate.baseline_change import changed_rules, watched_losses, what_changed
 from ragci.gate.comparable import (
-    OF_THE_RULE,
-    changed_settings,
     incomparable_settings,
     is_builtin,
     is_comparable,
 )
 from ragci.gate.finding import Finding, Severity
-from ragci.gate.origin import origin_of
 from ragci.gate.pairing import Pairing
-from ragci.gate.reach import no_longer_reached
-from ragci.gate.records import BaselineChange, DroppedQuestion, MovedMean, SettingChange
 from ragci.gate.rules import RULE_LABELS, check_growth
-from ragci.metrics.answers import ANSWER_RATE
 from ragci.metrics.digests import is_unlabelled
-from ragci.model.run import Metric, Result, Run
-from ragci.report.metric_words import MetricWords
-from ragci.stats.resampling import TOLERANCE
+from ragci.model.run import Result, Run
 from ragci.stats.rule import Verdict
-from ragci.text.wording import count, sentence, some
-
-FATES = {
-    "pipeline": "pipeline failed",
-    "stale": "passage is gone",
-    "judge": "judge gave no score",
-    "scorer": "metric failed",
-    "unmatched": "chunks were rewritten",
-}
-_MOST_NAMED = 3
+from ragci.text.wording import count, some
 
 
 def check_reference(pairing: Pairing) -> Iterator[Finding]:
     """What was noticed while the reference was chosen."""
-    if (reference := pairing.reference) is None:
-        return
-    yield from reference.findings
-    if reference.refusal:
-        message = f"This branch's acceptance doesn't apply. {reference.refusal}"
-        yield Finding("stale_acceptance", "warn", message)
-    if reference.is_first and reference.target:
-        message = f"{reference.target.ref} has no baseline yet, so this branch's own is used."
-        yield Finding("first_gate", "note", message)
+    yield from pairing.reference.findings if pairing.reference else ()
 
 
 def check_acceptance(pairing: Pairing) -> Iterator[Finding]:
     if pairing.reference and pairing.reference.acceptance:
-        message = what_changed(baseline_change(pairing), pairing.words)
+        message = what_changed(pairing.reference.change, pairing.words)
         yield Finding("accepted", "note", message)
 
 
@@ -183,9 +155,9 @@ def check_baseline_change(pairing: Pairing) -> Iterator[Finding]:
     """A change with no acceptance can't help this branch, but it holds for every later one."""
     if pairing.reference is None or pairing.reference.acceptance:
         return
-    if (change := baseline_change(pairing)) is None:
+    if (change := pairing.reference.change) is None:
         return
-    is_lower = bool(_watched_losses(change, pairing.words))
+    is_lower = bool(watched_losses(change, pairing.words))
     has_gained = any(c.verdict == Verdict.IMPROVED for c in pairing.comparisons)
     message = (
         f"This branch {'lowers' if is_lower else 'changes'} the baseline, with no acceptance. "
@@ -193,7 +165,7 @@ def check_baseline_change(pairing: Pairing) -> Iterator[Finding]:
     message += what_changed(change, pairing.words)
     if change.new_origin:
         message += " It resets the origin that slow decay is measured from."
-    is_weaker = is_lower or _rules(change) or (change.new_origin and not has_gained)
+    is_weaker = is_lower or changed_rules(change) or (change.new_origin and not has_gained)
     yield Finding("baseline_changed", "warn" if is_weaker else "note", message)
 
 
@@ -210,127 +182,3 @@ def check_unrecorded_gain(pairing: Pairing) -> Iterator[Finding]:
             "Record it, and commit that:",
             pairing.command("baseline"),
         )
-
-
-def baseline_change(pairing: Pairing) -> BaselineChange | None:
-    reference = pairing.reference
-    if not reference or not reference.target or not reference.replaced or not reference.recorded:
-        return None
-    texts = reference.target.questions | {r.id: r.question for r in pairing.run.results}
-    return compare_baselines(
-        reference.replaced.run, reference.recorded.run, pairing.settings, texts
-    )
-
-
-def compare_baselines(
-    old: Run, new: Run, settings: Settings, questions: Mapping[str, str]
-) -> BaselineChange:
-    """What is given up and gained. `questions` gives the text by id, which baselines lack."""
-    pairing, by_id = Pairing(old, new, settings), {result.id: result for result in new.results}
-    was, now = ({metric.name: metric for metric in run.info.metrics} for run in (old, new))
-    primary, primaries = old.info.primary, (old.info.primary, new.info.primary)
-    means = [
-        _moved(pairing, name, was.get(name), now.get(name))
-        for name in dict.fromkeys([*primaries, *was, *now])
-    ]
-    changes = [SettingChange("metrics.primary", *primaries)] if len(set(primaries)) > 1 else []
-    changes += changed_settings(old.info, new.info, new.info.config)
-    changes += [
-        SettingChange(f"definition of {name}", was[name].definition, now[name].definition)
-        for name in was
-        if name in now and was[name].definition != now[name].definition
-        if now[name].judge or name in primaries
-    ]
-    dropped = [
-        DroppedQuestion(
-            before.id,
-            questions.get(before.id, ""),
-            fate,
-            before.scores.get(primary),
-            by_id[before.id].scores.get(primary) if before.id in by_id else None,
-        )
-        for before, after in zip(pairing.before, pairing.after, strict=True)
-        if (fate := _fate(pairing, before, after))
-    ]
-    return BaselineChange(
-        metrics=[mean for mean in means if (mean.before, mean.after) != (None, None)],
-        questions=dropped,
-        added=len(pairing.added),
-        settings=changes,
-        new_origin=origin_of(old).run_id != origin_of(new).run_id
-        or any(_origins_differ(*pair, primary) for pair in pairing.pairs),
-        questions_before=len(old.results),
-        lost_documents=sorted({probe.doc_id for probe in no_longer_reached(old.info, new.info)}),
-        outdated=sum(len(finding.questions) for finding in check_outdated(pairing)),
-    )
-
-
-def _moved(pairing: Pairing, name: str, old: Metric | None, new: Metric | None) -> MovedMean:
-    def mean(run: Run) -> float | None:
-        scores = [result.scores[name] for result in run.results if name in result.scores]
-        return float(np.mean(scores)) if scores else None
-
-    was, now = pairing.scores(name)
-    changes = (now - was)[~np.isnan(now - was)]
-    if not (old and new and old.definition == new.definition):
-        changes = changes[:0]
-    delta = float(changes.mean()) if len(changes) else None
-    is_amount = any(metric.lower_is_better for metric in (old, new) if metric)
-    return MovedMean(
-        name, mean(pairing.baseline), mean(pairing.run), delta, len(changes), is_amount
-    )
-
-
-def _origins_differ(old: Result, new: Result, metric: str) -> bool:
-    was, now = ((result.scores | result.origin).get(metric) for result in (old, new))
-    return was is not None and now is not None and abs(was - now) > TOLERANCE
-
-
-def _fate(pairing: Pairing, old: Result, new: Result | None) -> str | None:
-    if new is None:
-        return pairing.why_gone(old).kind
-    return next((why.kind for name, why in new.unscored.items() if name in old.scores), None)
-
-
-def what_changed(change: BaselineChange | None, metric_words: MetricWords) -> str:
-    """The first watched loss, or else the primary's means; then the questions and the rule."""
-    if change is None:
-        return "The target had nothing to compare with."
-    means = (*_watched_losses(change, metric_words), *change.metrics[:1])
-    means += tuple(mean for mean in change.metrics if mean.metric in metric_words.gated)
-    parts = [
-        metric_words.change(mean.metric, mean.before, mean.after)
-        for mean in means
-        if mean.before is not None and mean.after is not None
-    ][:1]
-    if change.outdated:
-        # The means are then over other questions on each side.
-        parts = [
-            f"what it gives up is unknown, as the target's scores for "
-            f"{count(change.outdated, 'question')} can't be renewed without its traces"
-        ]
-    if lost := change.lost_documents:
-        parts.append(f"it gives up {count(len(lost), 'document')}: {some(lost, _MOST_NAMED)}")
-    parts = parts or ["the metrics were replaced" if change.metrics else "it has no scores"]
-    if change.questions:
-        parts.append(f"the questions changed: {fates(change)}")
-    if rules := _rules(change):
-        parts.append(f"it changes {some(rules, _MOST_NAMED)} for later merges")
-    return " ".join(map(sentence, parts))
-
-
-def fates(change: BaselineChange) -> str:
-    counted = Counter(FATES.get(question.fate, question.fate) for question in change.questions)
-    counts = ", ".join(f"{n:,} {fate}" for fate, n in counted.items())
-    return f"{counts}, of the target's {change.questions_before:,}"
-
-
-def _watched_losses(change: BaselineChange, metric_words: MetricWords) -> list[MovedMean]:
-    """What was given up on either side's gated metrics, or by declining more."""
-    watched = *(mean.metric for mean in change.metrics[:1]), *metric_words.gated, ANSWER_RATE
-    return [mean for mean in change.metrics if mean.is_loss and mean.metric in watched]
-
-
-def _rules(change: BaselineChange) -> list[str]:
-    keys = (setting.key for setting in change.settings)
-    return [key for key in keys if key == "metrics.primary" or role_of(key) in OF_THE_RULE]

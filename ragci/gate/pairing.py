@@ -1,8 +1,8 @@
 """Pairs a run with its baseline, and accounts for every question that has no partner."""
 
-import shlex
+import dataclasses
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import nan
@@ -13,23 +13,25 @@ from msgspec.structs import replace
 
 from ragci.config.settings import Settings
 from ragci.engine.scoring import flips_anyway
-from ragci.errors import InputError, did_you_mean
 from ragci.gate.comparable import answer_guards, is_comparable, named_metrics
-from ragci.gate.parts import collapsed_parts
-from ragci.gate.records import Collapse, GainCost
+from ragci.gate.parts import collapsed_parts, expand_slices, positions_by_name, slices_of
+from ragci.gate.records import Collapse, Decay, GainCost
 from ragci.metrics.answers import ANSWER_RATE
 from ragci.metrics.digests import PIPELINE_INPUTS, is_unlabelled
-from ragci.model.run import Metric, Result, Run, Unscored
+from ragci.model.run import LATENCY, Metric, Result, Run, Unscored
 from ragci.model.trace import ChunkText
 from ragci.report.metric_words import MetricWords
 from ragci.stats.resampling import TOLERANCE, Floats, Integers, clusters
 from ragci.stats.rule import LOOKS, Comparison, Paired, Rule, Verdict, compare_gated, is_large_drop
+from ragci.text.commands import command_line
 
 if TYPE_CHECKING:
     from ragci.gate.pool import Pooling
     from ragci.gate.reference import Reference
 
 OUTPUTS = ("chunks", "answer")
+STRICTER = 10
+"""Every merge is tested against the same origin, so each such test gets a tenth of alpha."""
 _MUCH_MORE = 2
 _FEWEST_NEAR_MISSES = 3
 _POOR: tuple[ChunkText, ...] = ("none", "other")
@@ -187,7 +189,7 @@ class Pairing:
     def command(self, name: str, *overrides: str) -> str:
         """A command to suggest, with the overrides that shaped this run."""
         if self.reference is None:
-            return shlex.join(["ragci", *name.split(), *overrides])
+            return command_line(name, *overrides)
         return self.reference.command(name, *overrides)
 
     def scores(self, name: str) -> tuple[Floats, Floats]:
@@ -289,6 +291,27 @@ class Pairing:
     def primary(self) -> Comparison | None:
         return self.overall(self.named[0])
 
+    @property
+    def blocks(self) -> bool:
+        """Whether a drop in the scores blocks."""
+        return any(comparison.blocks for comparison in self.comparisons)
+
+    @cached_property
+    def since_origin(self) -> list[Comparison]:
+        """The test against the scores that the baseline's origin had."""
+        first = [replace(r, scores=r.scores | r.origin) for r in self.baseline.results]
+        since = dataclasses.replace(self, baseline=Run(self.baseline.info, first))
+        return since.tested(dataclasses.replace(self.rule, alpha=self.rule.alpha / STRICTER))
+
+    @cached_property
+    def decay(self) -> Decay | None:
+        """Drops that each passed and were recorded, but add up. This run must add to them."""
+        falling = {(c.metric, c.slice) for c in self.comparisons if c.falls}
+        if not falling or self.blocks or not any(result.origin for result in self.before):
+            return None
+        drops = [c for c in self.since_origin if c.blocks and (c.metric, c.slice) in falling]
+        return Decay(self.baseline.info.first, drops) if drops else None
+
     @cached_property
     def gain_costs(self) -> list[GainCost]:
         """Gains for which the text that the metric grows with has more than doubled."""
@@ -312,6 +335,15 @@ class Pairing:
             had = {probe.id: probe.chars for probe in self.baseline.info.probes if probe.chars}
             sizes = [(had[p.id], p.chars) for p in self.run.info.probes if p.id in had]
         before, after = np.mean(sizes, axis=0).tolist() if sizes else (0.0, 0.0)
+        return before, after
+
+    @cached_property
+    def median_latencies(self) -> tuple[float, float]:
+        timed = [
+            (old, new) for old, new in self.pairs if LATENCY in old.scores and LATENCY in new.scores
+        ]
+        times = [(old.scores[LATENCY], new.scores[LATENCY]) for old, new in timed]
+        before, after = np.median(times, axis=0).tolist() if times else (0.0, 0.0)
         return before, after
 
     @cached_property
@@ -398,32 +430,3 @@ def _with_lost_text(pairs: Sequence[tuple[Result, Result | None]]) -> list[int]:
         for at, new in poor.items()
         if new.chunk_text not in excused and is_lost(pairs[at][0], new)
     ]
-
-
-def positions_by_name(names: Iterable[Iterable[str]]) -> dict[str, list[int]]:
-    positions: dict[str, list[int]] = {}
-    for at, of_one in enumerate(names):
-        for name in of_one:
-            positions.setdefault(name, []).append(at)
-    return positions
-
-
-def slices_of(strata: dict[str, str]) -> list[str]:
-    return [f"{name}={value}" for name, value in strata.items()]
-
-
-def expand_slices(wanted: Sequence[str], strata: Iterable[dict[str, str]]) -> list[str]:
-    """`gate.slices` as `name=value` pairs. A bare name stands for each of its values."""
-    if not wanted:
-        return []
-    known = sorted({(name, value) for tags in strata for name, value in tags.items()})
-    expanded: list[str] = []
-    for entry in wanted:
-        found = [f"{name}={value}" for name, value in known if entry in (name, f"{name}={value}")]
-        if not found:
-            names = [f"{name}={value}" if "=" in entry else name for name, value in known]
-            raise InputError(
-                f"gate.slices: no question has the stratum {entry!r}.{did_you_mean(entry, names)}"
-            )
-        expanded += found
-    return list(dict.fromkeys(expanded))

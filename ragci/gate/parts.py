@@ -1,11 +1,12 @@
-"""One metric on a part of the questions: those on one document, or in one slice."""
+"""Parts of the questions, those on one document or in one slice, and how each part scored."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from msgspec.structs import asdict
 
+from ragci.errors import InputError, did_you_mean
 from ragci.gate.records import Collapse, Shift
 from ragci.model.run import Result
 from ragci.stats.resampling import TOLERANCE, at_least, group_numbers
@@ -16,6 +17,35 @@ if TYPE_CHECKING:
 _FEWEST_WORSE = 3
 _KEPT_AT_MOST = 0.5
 _FALSE_ALARMS = 0.025
+
+
+def positions_by_name(names: Iterable[Iterable[str]]) -> dict[str, list[int]]:
+    positions: dict[str, list[int]] = {}
+    for at, of_one in enumerate(names):
+        for name in of_one:
+            positions.setdefault(name, []).append(at)
+    return positions
+
+
+def slices_of(strata: dict[str, str]) -> list[str]:
+    return [f"{name}={value}" for name, value in strata.items()]
+
+
+def expand_slices(wanted: Sequence[str], strata: Iterable[dict[str, str]]) -> list[str]:
+    """`gate.slices` as `name=value` pairs. A bare name stands for each of its values."""
+    if not wanted:
+        return []
+    known = sorted({(name, value) for tags in strata for name, value in tags.items()})
+    expanded: list[str] = []
+    for entry in wanted:
+        found = [f"{name}={value}" for name, value in known if entry in (name, f"{name}={value}")]
+        if not found:
+            names = [f"{name}={value}" if "=" in entry else name for name, value in known]
+            raise InputError(
+                f"gate.slices: no question has the stratum {entry!r}.{did_you_mean(entry, names)}"
+            )
+        expanded += found
+    return list(dict.fromkeys(expanded))
 
 
 def shift_of(column: "Column", name: str, positions: Sequence[int]) -> Shift | None:

@@ -4,7 +4,7 @@ from typing import Any, Literal, TypeAlias
 
 from ragci.gate.causes import Cause
 from ragci.gate.finding import Finding, Status, status_of
-from ragci.model.run import Origin, Problem, Variation
+from ragci.model.run import LATENCY, Origin, Problem, Variation
 from ragci.record import Record, SparseRecord
 from ragci.stats.rule import Comparison, Verdict
 from ragci.text.wording import number, shortened
@@ -171,7 +171,7 @@ class MovedMean(Record, frozen=True):
 
 def has_moved(metric: str, before: float, delta: float) -> bool:
     """Enough to be listed. Latency differs on every run, so only what someone would notice is."""
-    if metric == "latency_ms":
+    if metric == LATENCY:
         return abs(delta) >= max(5, 0.2 * before)
     return number(abs(delta)) != number(0)
 

@@ -4,10 +4,10 @@ Every command that compares with a baseline gets it here, so they can't disagree
 """
 
 import dataclasses
-import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 import msgspec
 from msgspec.structs import replace
@@ -24,8 +24,10 @@ from ragci.engine.recordings import (
     open_recording,
 )
 from ragci.errors import InputError
+from ragci.gate.baseline_change import compare_baselines
 from ragci.gate.comparable import is_comparable, named_metrics, stricter_limits, with_rule_of
 from ragci.gate.finding import Finding
+from ragci.gate.records import BaselineChange
 from ragci.gate.target import (
     Acceptance,
     TargetBranch,
@@ -37,6 +39,7 @@ from ragci.gate.target import (
 from ragci.io import git
 from ragci.model.golden_file import read_golden
 from ragci.model.run import Run, RunInfo
+from ragci.text.commands import key_of, override
 
 UP_TO_DATE = "Merge it into this branch or rebase, then accept again."
 _SHAPING_A_RUN = ("adapter", "corpus", "golden", "judge", "llm", "metrics", "runner")
@@ -75,38 +78,48 @@ class Reference:
         path = self.project.settings.gate.baseline
         return f"{path} on {self.target.ref}" if self.target and not self.is_first else path
 
+    @cached_property
+    def change(self) -> BaselineChange | None:
+        """How the branch's baseline differs from the target's."""
+        if not (self.target and self.replaced and self.recorded):
+            return None
+        old, new = self.replaced.run, self.recorded.run
+        return compare_baselines(old, new, self.project.settings, self.target.questions)
+
+    def noting(self, *findings: Finding) -> "Reference":
+        return dataclasses.replace(self, findings=(*self.findings, *findings))
+
     def with_runs(self, change: Callable[[Recording], Run]) -> "Reference":
         """With each recording's run replaced, as when it is scored again."""
-        sides = {name: getattr(self, name) for name in ("baseline", "recorded", "replaced")}
-        distinct = {id(side): side for side in sides.values() if side}
+        sides = self.baseline, self.recorded, self.replaced
+        distinct = {id(side): side for side in sides if side}
         new = {key: dataclasses.replace(side, run=change(side)) for key, side in distinct.items()}
-        baseline, recorded, replaced = (new.get(id(side)) for side in sides.values())
-        kept, findings = self.recorded or self.baseline, self.findings
-        if kept and new[id(kept)].run.info.metrics != kept.run.info.metrics:
-            message = (
-                "The baseline is from an older ragci, which scored in another way. Where its "
-                "traces are absent, as in CI, a changed pipeline can't be compared with it."
-            )
-            advice = "Record it again with the pipeline as it is on the default branch:"
-            findings += (
-                Finding("older_method", "warn", message, advice, self.command("baseline")),
-            )
-        return dataclasses.replace(
-            self, baseline=baseline, recorded=recorded, replaced=replaced, findings=findings
+        baseline, recorded, replaced = (new.get(id(side)) for side in sides)
+        changed = dataclasses.replace(self, baseline=baseline, recorded=recorded, replaced=replaced)
+        kept = self.recorded or self.baseline
+        if kept is None or new[id(kept)].run.info.metrics == kept.run.info.metrics:
+            return changed
+        message = (
+            "The baseline is from an older ragci, which scored in another way. Where its "
+            "traces are absent, as in CI, a changed pipeline can't be compared with it."
+        )
+        advice = "Record it again with the pipeline as it is on the default branch:"
+        return changed.noting(
+            Finding("older_method", "warn", message, advice, self.command("baseline"))
         )
 
     def command(self, name: str, *overrides: str) -> str:
         """A command to suggest, with the overrides that shaped this run."""
         if name == "baseline" and self.acceptance:
             # Recording in the plain way would void the acceptance.
-            return self.command("accept", *overrides, f"reason={self.acceptance.reason}")
-        project, gate = self.project, self.project.settings.gate
+            return self.command("accept", *overrides, override("reason", self.acceptance.reason))
+        gate = self.project.settings.gate
         is_usual = gate.baseline == packaged_config("gate/default")["baseline"]
-        typed = [] if is_usual else [f"gate.baseline={gate.baseline}"]
-        typed += project.typed(*_SHAPING_A_RUN) + ([f"gate.run={gate.run}"] if gate.run else [])
-        keys = {override.partition("=")[0] for override in overrides}
-        typed = [override for override in typed if override.partition("=")[0] not in keys]
-        return shlex.join(["ragci", *name.split(), *typed, *overrides])
+        files = {} if is_usual else {"gate.baseline": gate.baseline}
+        files |= {"gate.run": gate.run} if gate.run else {}
+        given = set(map(key_of, overrides))
+        named = [override(key, path) for key, path in files.items() if key not in given]
+        return self.project.suggest(name, *named, *overrides, repeat=_SHAPING_A_RUN)
 
 
 def find_reference(project: Project, refusal: str | None = None) -> Reference:
@@ -123,8 +136,9 @@ def find_reference(project: Project, refusal: str | None = None) -> Reference:
         notes.append(f"git finds no merge base with {ref}, so its tip is used instead.{cure}")
     findings = [Finding("target", "note", note) for note in notes]
     if target.at_tip is None and not (gate.against and target.has_pipeline):
-        first = baseline_in(project, text)
-        return Reference(project, first, target, is_first=True, findings=tuple(findings))
+        message = f"{ref} has no baseline yet, so this branch's own is used."
+        first = Reference(project, baseline_in(project, text), target, is_first=True)
+        return first.noting(*findings, Finding("first_gate", "note", message))
 
     name = f"{gate.baseline} on {ref}"
     tip = baseline_in(project, target.at_tip, name)
@@ -149,7 +163,10 @@ def find_reference(project: Project, refusal: str | None = None) -> Reference:
         project = _configured_rule(project, target)
     elif tip and base:
         project = _ruled(project, _recorded_rule(project, target, tip.run.info, base.run))
-        findings += _about_the_baseline(target)
+        findings.append(_about_the_baseline(target))
+    if refusal:
+        message = f"This branch's acceptance doesn't apply. {refusal}"
+        findings.append(Finding("stale_acceptance", "warn", message))
     return dataclasses.replace(
         found, project=project, acceptance=acceptance, refusal=refusal, findings=tuple(findings)
     )
@@ -180,14 +197,14 @@ def _ignored_keys(target: TargetBranch) -> list[str]:
     ]
 
 
-def _about_the_baseline(target: TargetBranch) -> Iterator[Finding]:
+def _about_the_baseline(target: TargetBranch) -> Finding:
     text = f"The baseline and the gate's settings are those of {target.ref}."
     if target.has_moved:
         text = (
             f"{target.ref} has a newer baseline. The scores are those that this branch has from "
             f"it, and the thresholds are those of {target.ref}."
         )
-    yield Finding("reference", "note", text)
+    return Finding("reference", "note", text)
 
 
 def _branch_baseline(project: Project, text: str | None) -> tuple[Recording | None, list[Finding]]:

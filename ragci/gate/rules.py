@@ -1,16 +1,15 @@
 """The checks that need no statistics: what a team has ruled out, and what is plainly broken."""
 
 from collections.abc import Iterator
-from statistics import fmean, median
+from statistics import fmean
 
 from ragci.gate.comparable import is_comparable, limits_of
 from ragci.gate.finding import Finding
 from ragci.gate.pairing import Pairing
 from ragci.metrics.digests import is_unlabelled
-from ragci.model.run import NANODOLLARS, Result
+from ragci.model.run import LATENCY, NANODOLLARS, Result
 from ragci.text.wording import count, number, sentence, share, some
 
-LATENCY = "latency_ms"
 RULE_LABELS = ("must_pass", "forbidden_documents")
 NOTICEABLE_MS = 20
 """Shorter times differ severalfold between machines."""
@@ -127,7 +126,7 @@ def check_growth(pairing: Pairing) -> Iterator[Finding]:
 
 def check_latency(pairing: Pairing) -> Iterator[Finding]:
     """Machines differ, so across jobs only a large slowdown tells, and it blocks only if gated."""
-    before, after = median_latencies(pairing)
+    before, after = pairing.median_latencies
     if (most := pairing.settings.gate.max_growth) and after > most * before + NOTICEABLE_MS:
         is_gated = any(metric.name == LATENCY for metric in pairing.named)
         yield Finding(
@@ -138,12 +137,6 @@ def check_latency(pairing: Pairing) -> Iterator[Finding]:
             "If only the machine is slower, record the baseline on one like this.",
             questions=_most_grown(pairing, LATENCY),
         )
-
-
-def median_latencies(pairing: Pairing) -> tuple[float, float]:
-    timed = [pair for pair in pairing.pairs if all(LATENCY in r.scores for r in pair)]
-    before, after = ([pair[side].scores[LATENCY] for pair in timed] or [0.0] for side in (0, 1))
-    return median(before), median(after)
 
 
 def _most_grown(pairing: Pairing, name: str) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ragci.engine.scoring import variation_in
-from ragci.gate import checks, lock, origin, pool, reach, rules
+from ragci.gate import checks, lock, pool, reach, rules
 from ragci.gate.comparable import is_comparable
 from ragci.gate.finding import Finding, worst_first
 from ragci.gate.pairing import Pairing, crash_of
@@ -16,6 +16,8 @@ from ragci.model.run import problems_in
 from ragci.stats.rule import Verdict
 
 Check: TypeAlias = Callable[[Pairing], Iterator[Finding]]
+AskAgain: TypeAlias = Callable[[list[str]], Pairing]
+"""Puts these questions to the pipeline once more, and gives the pairing with the new results."""
 
 CHECKS: list[Check] = [
     # Among findings of one severity, the earlier check's leads the report.
@@ -30,7 +32,7 @@ CHECKS: list[Check] = [
     pool.check_new_labels,
     reach.check_reach,
     checks.check_untested,
-    origin.check_decay,
+    checks.check_decay,
     checks.check_collapse,
     rules.check_thin_chunks,
     checks.check_answers,
@@ -58,29 +60,37 @@ _MOST_ASKED_AGAIN = 20
 """For each rule. Where more questions break it, one flaky call is not the cause."""
 
 
-def decide(pairing: Pairing, again: Pairing | None = None) -> Decision:
-    """`again` is the pairing with a second asking of the `suspects`."""
-    found = [*_confirmed(pairing, again), *(f for check in CHECKS for f in check(pairing))]
-    return _described(conclude(found, pairing.rule.alpha, _acceptance(pairing)), pairing)
+def findings_of(pairing: Pairing, ask_again: AskAgain | None = None) -> list[Finding]:
+    """What all the checks find, the worst first."""
+    found = [finding for check in CHECKS for finding in check(pairing)]
+    return worst_first([*_broken_rules(pairing, ask_again), *found])
 
 
-def suspects(pairing: Pairing) -> list[str]:
-    """The questions on which a rule would block."""
-    blocking = (f for rule in RULES for f in rule(pairing) if f.severity == "block")
-    return list({id_: None for f in blocking for id_ in f.questions[:_MOST_ASKED_AGAIN]})
+def _broken_rules(pairing: Pairing, ask_again: AskAgain | None) -> Iterator[Finding]:
+    first = [finding for rule in RULES for finding in rule(pairing)]
+    blocking = [finding for finding in first if finding.severity == "block"]
+    ids = list(dict.fromkeys(id_ for f in blocking for id_ in f.questions[:_MOST_ASKED_AGAIN]))
+    if not (ids and ask_again):
+        yield from first
+        return
+    again = ask_again(ids)
+    second = {finding.kind: finding for rule in RULES for finding in rule(again)}
+    for finding in first:
+        if finding not in blocking:
+            yield finding
+        elif finding.kind in second:
+            yield second[finding.kind]
+        else:
+            message = f"{finding.message} That didn't happen when it was asked again."
+            yield replace(finding, severity="warn", message=message, advice="")
 
 
-def _confirmed(pairing: Pairing, again: Pairing | None) -> Iterator[Finding]:
-    for rule in RULES:
-        second = {finding.kind: finding for finding in rule(again)} if again else None
-        for finding in rule(pairing):
-            if second is None or finding.severity != "block":
-                yield finding
-            elif finding.kind in second:
-                yield second[finding.kind]
-            else:
-                message = f"{finding.message} That didn't happen when it was asked again."
-                yield replace(finding, severity="warn", message=message, advice="")
+def decide(pairing: Pairing, ask_again: AskAgain | None = None) -> Decision:
+    """The verdict, with its findings and the figures behind them."""
+    acceptance = pairing.reference.acceptance if pairing.reference else None
+    reason = acceptance.reason if acceptance else None
+    decision = conclude(findings_of(pairing, ask_again), pairing.rule.alpha, reason)
+    return _with_figures(decision, pairing)
 
 
 def conclude(found: Iterable[Finding], alpha: float, acceptance: str | None = None) -> Decision:
@@ -125,13 +135,7 @@ def _verdict(findings: Sequence[Finding], is_accepted: bool) -> Verdict:
     return Verdict.IMPROVED if has_improved else Verdict.PASS
 
 
-def _acceptance(pairing: Pairing) -> str | None:
-    acceptance = pairing.reference and pairing.reference.acceptance
-    return acceptance.reason if acceptance else None
-
-
-def _described(decision: Decision, pairing: Pairing) -> Decision:
-    """With the figures behind its findings, for JSON and the reports."""
+def _with_figures(decision: Decision, pairing: Pairing) -> Decision:
     baseline, run, before, columns = pairing.baseline, pairing.run, pairing.before, pairing.columns
     primary, names = pairing.named[0].name, [column.metric.name for column in columns]
     scored = {old.id for old in before if primary in old.scores}
@@ -158,8 +162,8 @@ def _described(decision: Decision, pairing: Pairing) -> Decision:
         variation=variation_in(run, primary) or variation_in(baseline, primary),
         unsteady=[before[at].id for column in columns[:1] for at in sorted(column.unsteady)],
         acceptance_refused=pairing.reference.refusal if pairing.reference else None,
-        baseline_change=lock.baseline_change(pairing),
-        decay=origin.find_decay(pairing),
+        baseline_change=pairing.reference.change if pairing.reference else None,
+        decay=pairing.decay,
         baseline_id=baseline.info.id,
         run_id=run.info.id,
     )

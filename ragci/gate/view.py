@@ -7,10 +7,9 @@ from statistics import fmean
 
 from ragci.engine.project import Project
 from ragci.gate import change_words, words
+from ragci.gate.baseline_change import FATES, fates
 from ragci.gate.finding import Finding
-from ragci.gate.lock import FATES, fates
-from ragci.gate.origin import STRICTER
-from ragci.gate.pairing import Pairing
+from ragci.gate.pairing import STRICTER, Pairing
 from ragci.gate.pool import label_table
 from ragci.gate.records import BaselineChange, Decision, Diff, MovedMean, ScoreChange, has_moved
 from ragci.golden.records import origin_of

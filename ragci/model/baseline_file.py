@@ -5,15 +5,18 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from ragci.io.files import STATE_DIR, Root, open_text, read_text, replacing
 from ragci.io.secrets import masked_json
 from ragci.model.formats import Format, Json, array_lines
 from ragci.model.run import COMMON_SCORES, ChunkPlace, Failure, Result, Run, RunInfo, Unscored
-from ragci.model.run_file import sizes_in
+from ragci.model.run_file import info_from_version_2, result_from_version_2
 from ragci.model.trace import ChunkText
 from ragci.record import SparseRecord, fingerprint
+
+_OFTEN_EQUAL = ("documents", "strata", "ranks", "sizes")
+"""Fields that many questions have in common, and that are kept in memory once."""
 
 
 class BaselineRow(SparseRecord, frozen=True, forbid_unknown_fields=True):
@@ -45,9 +48,8 @@ class BaselineFile(msgspec.Struct):
 def _from_version_2(stored: Json) -> Json:
     names = [metric["name"] for metric in stored["info"]["metrics"] if not metric.get("timed")]
     for row in stored["questions"]:
-        row["sizes"] = sizes_in(dict(zip(names, row["scores"], strict=False))) | row.get(
-            "sizes", {}
-        )
+        result_from_version_2(row, dict(zip(names, row["scores"], strict=False)))
+    info_from_version_2(stored["info"])
     return stored
 
 
@@ -115,7 +117,6 @@ def parse_baseline(text: str, where: str) -> Run:
     known: dict[bytes, Any] = {}
 
     def shared(value: Any) -> Any:
-        """Many questions have equal ranks, documents or tags, which are kept once."""
         return known.setdefault(msgspec.json.encode(value), value) if value else value
 
     for row in body.questions:
@@ -130,26 +131,8 @@ def parse_baseline(text: str, where: str) -> Run:
             for kind, metrics in row.unscored.items()
             for name in metrics
         }
-        results[row.id] = Result(
-            *(
-                row.id,
-                row.key,
-                "",
-                row.group,
-                shared(row.documents),
-                shared(row.strata),
-                shared(row.ranks),
-                scores,
-                unscored,
-            ),
-            digests=row.digests,
-            sizes=shared(row.sizes),
-            chunk_text=row.chunk_text,
-            trials=row.trials,
-            origin=row.origin,
-            chunk_chars=row.chunk_chars,
-            places=row.places,
-        )
+        fields = asdict(row) | {name: shared(getattr(row, name)) for name in _OFTEN_EQUAL}
+        results[row.id] = replace(Result(**fields), scores=scores, unscored=unscored)
     for name, timings in body.timings.items():
         if len(timings) != len(results):
             problem = f"it has {len(results)} questions, and was recorded with {len(timings)}"
@@ -166,20 +149,11 @@ def _row(result: Result, names: list[str]) -> BaselineRow:
     for name, why in result.unscored.items():
         unscored.setdefault(why.kind, []).append(name)
     scores = [round(result.scores[name], 12) if name in result.scores else None for name in names]
-    return BaselineRow(
-        result.id,
-        result.key,
-        scores,
-        result.ranks,
-        result.group,
-        result.documents,
-        dict(sorted(result.strata.items())),
-        unscored,
-        result.digests,
-        result.sizes,
-        result.chunk_text,
-        {name: scores for name, scores in result.trials.items() if name in names},
-        {name: round(score, 12) for name, score in result.origin.items()},
-        result.chunk_chars,
-        result.places,
+    return replace(
+        BaselineRow(**{name: getattr(result, name) for name in BaselineRow.__struct_fields__}),
+        scores=scores,
+        unscored=unscored,
+        strata=dict(sorted(result.strata.items())),
+        trials={name: trials for name, trials in result.trials.items() if name in names},
+        origin={name: round(score, 12) for name, score in result.origin.items()},
     )

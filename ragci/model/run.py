@@ -5,7 +5,6 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec.structs import force_setattr
 
-from ragci.io.secrets import hidden
 from ragci.model.trace import ChunkText
 from ragci.record import Record, SparseRecord
 
@@ -13,12 +12,9 @@ Failure: TypeAlias = Literal[
     "pipeline", "stale", "judge", "scorer", "edited", "removed", "unmatched", "outdated"
 ]
 NANODOLLARS = 10**9
-
-
+LATENCY = "latency_ms"
 COMMON_SCORES = {n / d: n / d for d in range(1, 11) for n in range(d + 1)}
 """Most scores are one of these. Sharing them saves a tenth of a large gate's memory."""
-
-
 _EMPTY: dict[str, Any] = {}
 
 
@@ -57,15 +53,12 @@ class Metric(SparseRecord, frozen=True):
     """More of this text raises the score, so a gain that came with much more is not `improved`."""
 
     @property
-    def method(self) -> int:
-        head = self.definition.partition(";")[0]
-        # A stored definition may be a hash alone.
-        return int(head) if head.isdecimal() and len(head) < 4 else 1
+    def method(self) -> str:
+        return self.definition.partition(";")[0]
 
     @property
     def settings(self) -> str:
-        head, _, rest = self.definition.partition(";")
-        return rest if head == str(self.method) else self.definition
+        return self.definition.partition(";")[2]
 
     def supersedes(self, recorded: "Metric") -> bool:
         """Whether ragci's method has changed since `recorded`, and not the user's metric.
@@ -118,14 +111,13 @@ class Result(SparseRecord, frozen=True, gc=False):
     """The case's `forbidden_documents` that came back. None where that can't be told."""
     chunk_chars: int | None = None
     """The mean length of the chunks, where the labels name only whole documents."""
+    places: tuple[ChunkPlace, ...] = ()
+    """In a baseline: where each chunk lies in the corpus, which stands in for its text."""
 
     @property
     def shares_passage(self) -> bool:
         """Whether its group is one that ragci made, of the questions on one passage."""
         return (self.group or "").startswith("~")
-
-    places: tuple[ChunkPlace, ...] = ()
-    """In a baseline: where each chunk lies in the corpus, which stands in for its text."""
 
     def __post_init__(self) -> None:
         # Empty dicts of their own would be a tenth of a large gate's memory.
@@ -159,7 +151,7 @@ class DocumentList(SparseRecord, frozen=True):
     checksums: dict[str, str] = {}
     """By doc_id, for a small corpus."""
     table: tuple[bytes, ...] = ()
-    """For a large one: see `gate.sources`."""
+    """For a large one: an invertible Bloom table of the same."""
 
 
 class Origin(Record, frozen=True):
@@ -196,9 +188,10 @@ class RunInfo(Record, frozen=True):
     """None where a baseline is its own origin."""
     probes: tuple[Probe, ...] = ()
 
-    def __post_init__(self) -> None:
-        # An older ragci recognised fewer secrets, and a report must not quote those that it stored.
-        self.config.update(hidden(self.config))
+    @property
+    def first(self) -> Origin:
+        """The origin of a baseline, which may be itself."""
+        return self.origin or Origin(self.id, self.created_at, self.commit)
 
 
 class Run(Record, frozen=True):

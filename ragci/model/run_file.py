@@ -1,5 +1,6 @@
 """The run file: JSON with one result a line, then one observation a line, so both can stream."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import takewhile
@@ -10,7 +11,7 @@ import msgspec
 
 from ragci.errors import InputError
 from ragci.io.files import open_text, replacing
-from ragci.io.secrets import masked_json
+from ragci.io.secrets import hidden, masked_json
 from ragci.model.formats import Format, Json, Stamp, array_lines, migrate
 from ragci.model.run import NANODOLLARS, Result, Run, RunInfo
 from ragci.model.trace import Observation
@@ -22,15 +23,26 @@ class RunDocument(msgspec.Struct):
     observations: list[Observation]
 
 
-def sizes_in(scores: Json) -> dict[str, int]:
-    """The sizes that versions 1 and 2 have only as scores."""
+def info_from_version_2(info: Json) -> None:
+    """Definitions name their method, and more kinds of secret are kept out of the config."""
+    for metric in info["metrics"]:
+        if not re.match(r"\d{1,3}(;|$)", metric["definition"]):
+            metric["definition"] = f"1;{metric['definition']}"
+    info["config"] = hidden(info["config"])
+
+
+def result_from_version_2(result: Json, scores: Json) -> None:
+    """Sizes stand apart from the scores."""
     units = {"context": ("context_chars", 1), "cost": ("cost_usd", NANODOLLARS)}
-    return {size: round(scores[n] * unit) for size, (n, unit) in units.items() if scores.get(n)}
+    sizes = {size: round(scores[n] * unit) for size, (n, unit) in units.items() if scores.get(n)}
+    result["sizes"] = sizes | result.get("sizes", {})
 
 
 def _from_version_2(stored: Json) -> Json:
+    if "info" in stored:
+        info_from_version_2(stored["info"])
     for result in stored.get("results", ()):
-        result["sizes"] = sizes_in(result.get("scores", {})) | result.get("sizes", {})
+        result_from_version_2(result, result.get("scores", {}))
     return stored
 
 

@@ -16,7 +16,7 @@ from ragci.adapters.builtin import Bm25Index
 from ragci.adapters.replies import to_retrieval
 from ragci.config.compose import Composer
 from ragci.engine.dataset import make_dataset
-from ragci.gate.origin import with_origin
+from ragci.gate.baseline import with_origin
 from ragci.gate.pairing import Pairing
 from ragci.io.corpus import FolderCorpus, file_names
 from ragci.io.files import Root

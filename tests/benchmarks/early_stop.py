@@ -17,8 +17,9 @@ import numpy as np
 import ragci as api
 from ragci.adapters.builtin import Builtin
 from ragci.config.packaged import packaged_config
+from ragci.gate.early_stop import Bound, looks, outcome
 from ragci.stats.resampling import clusters
-from ragci.stats.rule import Limit, Paired, Rule, compare_family, looks, outcome
+from ragci.stats.rule import Paired, Rule, compare_family
 from tests.support import DATA, ragci
 
 RULE = Rule(alpha=0.05, min_effect=0.02, resamples=2000, seed=0)
@@ -46,7 +47,7 @@ def stop(changes, groups, rng):
     """Whether it blocks, or None where it runs to the end; and the share asked."""
     order, total = rng.permutation(len(changes)), len(changes)
     for asked in looks(total, 8)[:-1]:
-        limit = Limit(changes[order[:asked]], total, RULE.min_effect, groups[order[:asked]])
+        limit = Bound(changes[order[:asked]], total, RULE.min_effect, groups[order[:asked]])
         if found := outcome([limit], 0.05):
             return found == "block", asked / total
     return None, 1.0

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ragci.stats.rule import Limit, looks, outcome, wealth
+from ragci.gate.early_stop import Bound, looks, outcome, wealth
 from tests.support import numbers, ragci, scripted_project
 
 EARLY = "gate.early_stop=true"
@@ -26,14 +26,14 @@ def test_wealth_follows_the_bet_step_by_step():
         left = np.clip((-0.02 * total - changes[:at].sum()) / (total - at), -0.999, 0.999)
         bet = np.clip(-left * (at + 1) / ((changes[:at] ** 2).sum() + 0.01), 0, 0.9)
         expected *= 1 + bet * (change - left) / (1 + left)
-    assert wealth(Limit(changes, total, 0.02, np.arange(60))) == pytest.approx(expected)
+    assert wealth(Bound(changes, total, 0.02, np.arange(60))) == pytest.approx(expected)
 
 
 def test_a_drop_on_the_edge_is_seldom_passed():
     rng, changes, groups = np.random.default_rng(0), np.repeat([-1.0, 0], [10, 490]), np.arange(500)
     passed = 0
     for order in (rng.permutation(changes) for _ in range(400)):
-        limits = (Limit(order[:end], 500, 0.02, groups[:end]) for end in looks(500, 25))
+        limits = (Bound(order[:end], 500, 0.02, groups[:end]) for end in looks(500, 25))
         passed += any(outcome([limit], 0.05) == "pass" for limit in limits)
     assert passed <= 8
 

@@ -1,0 +1,133 @@
+"""How a branch's baseline differs from the target's: what it gives up, and what it gains."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from statistics import fmean
+
+import numpy as np
+
+from ragci.config.settings import Settings, role_of
+from ragci.gate.checks import check_outdated
+from ragci.gate.comparable import OF_THE_RULE, changed_settings, is_comparable
+from ragci.gate.pairing import Pairing
+from ragci.gate.reach import no_longer_reached
+from ragci.gate.records import BaselineChange, DroppedQuestion, MovedMean, SettingChange
+from ragci.metrics.answers import ANSWER_RATE
+from ragci.model.run import Result, Run
+from ragci.report.metric_words import MetricWords
+from ragci.stats.resampling import TOLERANCE
+from ragci.text.wording import count, sentence, some
+
+FATES = {
+    "pipeline": "pipeline failed",
+    "stale": "passage is gone",
+    "judge": "judge gave no score",
+    "scorer": "metric failed",
+    "unmatched": "chunks were rewritten",
+}
+_MOST_NAMED = 3
+
+
+def compare_baselines(
+    old: Run, new: Run, settings: Settings, questions: Mapping[str, str]
+) -> BaselineChange:
+    """`questions` gives the text by id, which baselines lack."""
+    pairing, primary = Pairing(old, new, settings), old.info.primary
+    return BaselineChange(
+        metrics=list(_moved_means(pairing)),
+        questions=list(_dropped_questions(pairing, questions)),
+        added=len(pairing.added),
+        settings=_changed_settings(old, new),
+        new_origin=old.info.first.run_id != new.info.first.run_id
+        or any(_origins_differ(*pair, primary) for pair in pairing.pairs),
+        questions_before=len(old.results),
+        lost_documents=sorted({probe.doc_id for probe in no_longer_reached(old.info, new.info)}),
+        outdated=sum(len(finding.questions) for finding in check_outdated(pairing)),
+    )
+
+
+def _moved_means(pairing: Pairing) -> Iterator[MovedMean]:
+    old, new = pairing.baseline, pairing.run
+    metrics = {metric.name: metric for metric in (*old.info.metrics, *new.info.metrics)}
+    for name in dict.fromkeys([old.info.primary, new.info.primary, *metrics]):
+        sides = [[r.scores[name] for r in run.results if name in r.scores] for run in (old, new)]
+        if not any(sides):
+            continue
+        before, after = pairing.scores(name)
+        changes = (after - before)[~np.isnan(after - before)].tolist()
+        if not all(is_comparable(run.info, metrics[name]) for run in (old, new)):
+            changes = []
+        was, now, delta = (fmean(values) if values else None for values in (*sides, changes))
+        yield MovedMean(name, was, now, delta, len(changes), metrics[name].lower_is_better)
+
+
+def _dropped_questions(pairing: Pairing, texts: Mapping[str, str]) -> Iterator[DroppedQuestion]:
+    primary = pairing.baseline.info.primary
+    now = {result.id: result.scores.get(primary) for result in pairing.run.results}
+    for old, new in zip(pairing.before, pairing.after, strict=True):
+        lost = [why for name, why in new.unscored.items() if name in old.scores] if new else []
+        if new is None or lost:
+            fate = (lost[0] if lost else pairing.why_gone(old)).kind
+            scores = old.scores.get(primary), now.get(old.id)
+            yield DroppedQuestion(old.id, texts.get(old.id, ""), fate, *scores)
+
+
+def _changed_settings(old: Run, new: Run) -> list[SettingChange]:
+    primaries = old.info.primary, new.info.primary
+    definitions = {metric.name: metric.definition for metric in old.info.metrics}
+    changes = [SettingChange("metrics.primary", *primaries)]
+    changes += changed_settings(old.info, new.info, new.info.config)
+    changes += [
+        SettingChange(f"definition of {m.name}", definitions[m.name], m.definition)
+        for m in new.info.metrics
+        if m.name in definitions and (m.judge or m.name in primaries)
+    ]
+    return [change for change in changes if change.before != change.after]
+
+
+def _origins_differ(old: Result, new: Result, metric: str) -> bool:
+    was, now = ((result.scores | result.origin).get(metric) for result in (old, new))
+    return was is not None and now is not None and abs(was - now) > TOLERANCE
+
+
+def what_changed(change: BaselineChange | None, words: MetricWords) -> str:
+    """The first watched loss, or else the primary's means; then the questions and the rule."""
+    if change is None:
+        return "The target had nothing to compare with."
+    gated = [mean for mean in change.metrics if mean.metric in words.gated]
+    parts = [
+        words.change(mean.metric, mean.before, mean.after)
+        for mean in (*watched_losses(change, words), *change.metrics[:1], *gated)
+        if mean.before is not None and mean.after is not None
+    ][:1]
+    if change.outdated:
+        # The means are then over other questions on each side.
+        parts = [
+            f"what it gives up is unknown, as the target's scores for "
+            f"{count(change.outdated, 'question')} can't be renewed without its traces"
+        ]
+    if lost := change.lost_documents:
+        parts.append(f"it gives up {count(len(lost), 'document')}: {some(lost, _MOST_NAMED)}")
+    parts = parts or ["the metrics were replaced" if change.metrics else "it has no scores"]
+    if change.questions:
+        parts.append(f"the questions changed: {fates(change)}")
+    if rules := changed_rules(change):
+        parts.append(f"it changes {some(rules, _MOST_NAMED)} for later merges")
+    return " ".join(map(sentence, parts))
+
+
+def fates(change: BaselineChange) -> str:
+    counted = Counter(FATES.get(question.fate, question.fate) for question in change.questions)
+    counts = ", ".join(f"{n:,} {fate}" for fate, n in counted.items())
+    return f"{counts}, of the target's {change.questions_before:,}"
+
+
+def watched_losses(change: BaselineChange, words: MetricWords) -> list[MovedMean]:
+    """What was given up on either side's gated metrics, or by declining more."""
+    watched = *(mean.metric for mean in change.metrics[:1]), *words.gated, ANSWER_RATE
+    return [mean for mean in change.metrics if mean.is_loss and mean.metric in watched]
+
+
+def changed_rules(change: BaselineChange) -> list[str]:
+    keys = (setting.key for setting in change.settings)
+    return [key for key in keys if key == "metrics.primary" or role_of(key) in OF_THE_RULE]
