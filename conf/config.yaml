@@ -19,7 +19,7 @@ defaults:
   - blame: default
   - power: default
   - init: default
-  # The project's ragci.yaml. An experiment and the command line come after it.
+  # For a sweep's launcher: the project's composed config.
   - ragci_project
   - override hydra/hydra_logging: none
   - override hydra/job_logging: none

@@ -125,11 +125,11 @@ class Project:
 
     def _command(self, name: str, overrides: Sequence[str], kind: type[_Result]) -> _Result:
         with _ONE_COMMAND_AT_A_TIME:
-            arguments = [name, *self._overrides, *overrides]
+            request = parse([name, *self._overrides, *overrides])
             try:
-                outcome, _ = dispatch(parse(arguments), QuietConsole(), self._root)
+                outcome, _ = dispatch(request, QuietConsole(), self._root)
             except Exception as error:
-                report_failure(arguments, error, self._root)
+                report_failure(request, error, self._root)
                 if isinstance(error, RagciError):
                     error.args = (redact(str(error)),)
                 raise

@@ -4,14 +4,15 @@ import json
 import pkgutil
 from importlib import import_module
 from pathlib import Path
+from typing import get_type_hints
 
 import msgspec
 
 import ragci
 from ragci.cli.table import COMMANDS
 from ragci.config.packaged import CONF, packaged_config
-from ragci.config.settings import Settings
-from ragci.config.targets import component_types
+from ragci.config.settings import Section, Settings
+from ragci.config.targets import Component
 from ragci.model.case import Case
 from ragci.model.formats import Format
 
@@ -31,8 +32,13 @@ def schema_of(kind):
     return DIALECT | schema["$defs"].pop(schema.pop("$ref").rpartition("/")[2]) | schema
 
 
+def subclasses(kind):
+    return [each for child in kind.__subclasses__() for each in (child, *subclasses(child))]
+
+
 def config_schema():
-    tagged = [kind for _, kind in sorted(component_types().items())]
+    by_tag = {str(kind.__struct_config__.tag): kind for kind in subclasses(Component)}
+    tagged = [by_tag[tag] for tag in sorted(by_tag) if "." in tag]
     (_, *references), definitions = msgspec.json.schema_components([Settings, *tagged])
     rules = [
         {
@@ -44,6 +50,12 @@ def config_schema():
         }
         for cls, reference in zip(tagged, references, strict=True)
     ]
+    for kind in subclasses(Section):
+        for name, hint in get_type_hints(kind, include_extras=True).items():
+            texts = [mark for mark in getattr(hint, "__metadata__", ()) if isinstance(mark, str)]
+            if texts and kind.__name__ in definitions:
+                keys = definitions[kind.__name__]["properties"]
+                keys[name] = {"description": texts[-1]} | keys[name]
     root = definitions.pop("Settings")
     definitions["Component"] = {"required": ["_target_"], "allOf": rules}
     return DIALECT | root | {"$defs": dict(sorted(definitions.items()))}
@@ -90,7 +102,7 @@ def with_shared_rows_once(section, tables):
 
 
 def configuration_page():
-    from ragci.config.schema import section_keys
+    from ragci.cli.help import section_keys
 
     path, marker = ROOT / "docs" / "configuration.md", "<!-- generated: make generated -->"
     lines = [path.read_text(encoding="utf-8").partition(marker)[0] + marker]

@@ -3,5 +3,4 @@ file: ragci_adapter.py
 name: null
 index: {}
 query:
-  # `declared` is what the adapter's decorator says.
-  top_k: ${oc.select:declared.top_k,10}
+  top_k: 10

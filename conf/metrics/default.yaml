@@ -1,5 +1,4 @@
-# `declared` is what the adapter's decorator says.
-primary: ${oc.select:declared.primary_metric,recall@5}
+primary: recall@5
 names:
   - recall
   - all_passages_recall

@@ -5,9 +5,8 @@ from tempfile import TemporaryDirectory
 from msgspec.structs import replace
 
 from ragci.cli.arguments import parse
-from ragci.cli.dispatch import dispatch
+from ragci.cli.dispatch import dispatch, exit_code
 from ragci.engine.project import Project
-from ragci.errors import EXIT_CODES
 from ragci.gate.records import Decision
 from ragci.io.files import Root, write_text
 from ragci.model.golden_file import read_golden, write_golden
@@ -31,44 +30,36 @@ def execute(project: Project) -> Outcome:
         _, golden = write_stations(root.folder)
         write_text(root / "ragci.yaml", _PROJECT)
         cases = read_golden(golden)
-        _ragci(["baseline"], root)
-        full = _ragci(["gate", _CHANGE], root)
-        assert isinstance(full.data, Decision)
-        worse = {change.id for change in full.data.worse}
+        full, blocked = _gate(root)
+        worse = {change.id for change in full.worse}
         unharmed = [case for case in cases if case.id not in worse]
         write_golden(golden, [*unharmed[:5], next(case for case in cases if case.id in worse)])
-        _ragci(["baseline"], root)
-        small = _ragci(["gate", _CHANGE], root)
+        small, let_through = _gate(root)
     blocks = [
         Paragraph(
             f"{len(cases)} generated documents, {len(cases)} questions, BM25, and a baseline at "
             "chunk size 240. Someone halves the chunk size:"
         ),
-        *_shown(full),
+        *blocked,
         Paragraph("Now the same change, seen through only six of those questions:"),
-        *_shown(small),
+        *let_through,
         Paragraph(
             "One question in six could be luck, so the gate doesn't block. It says what it can't "
             "rule out instead. Try it on your own pipeline:"
         ),
         Commands(["ragci init"]),
     ]
-    return Outcome(
-        {"full": full.data, "six_questions": small.data}, View("ragci demo", "plain", blocks)
-    )
+    return Outcome({"full": full, "six_questions": small}, View("ragci demo", "plain", blocks))
 
 
-def _ragci(arguments: list[str], root: Root) -> Outcome:
-    return dispatch(parse(arguments), QuietConsole(), root)[0]
-
-
-def _shown(gate: Outcome) -> list[Block]:
-    blocks = [
-        replace(block, short=3) if isinstance(block, Table) else block for block in gate.view.blocks
-    ]
-    return [
+def _gate(root: Root) -> tuple[Decision, list[Block]]:
+    """Record a baseline, and gate the change. The blocks show what a user would see."""
+    dispatch(parse(["baseline"]), QuietConsole(), root)
+    gate, _ = dispatch(parse(["gate", _CHANGE]), QuietConsole(), root)
+    assert isinstance(gate.data, Decision)
+    return gate.data, [
         Commands([f"$ ragci gate {_CHANGE}"]),
         Paragraph(gate.view.title, gate.view.tone),
-        *blocks,
-        Paragraph(f"Exit code {EXIT_CODES[gate.status]}\n", gate.view.tone),
+        *(replace(b, short=3) if isinstance(b, Table) else b for b in gate.view.blocks),
+        Paragraph(f"Exit code {exit_code(gate)}\n", gate.view.tone),
     ]

@@ -2,16 +2,19 @@
 
 import gc
 import io
+import json
 import os
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from typing import NoReturn, TextIO, cast
 
+# Libraries are imported inside `try`: left to Python, a failure would exit 1, a regression.
 from ragci import __version__
+from ragci.cli.arguments import parse
+from ragci.errors import EXIT_CODES, failure
+from ragci.text.wording import printable
 
-# Everything else is imported inside `try`: left to Python, a failure would exit 1, a regression.
-_CRASH = 70
 _SECONDS_TO_SHUT_DOWN = 3
 
 
@@ -31,7 +34,7 @@ def entry() -> NoReturn:
     except BaseException as error:
         with suppress(BaseException):
             os.write(2, f"ragci: can't run: {str(error) or type(error).__name__}\n".encode())
-        os._exit(130 if isinstance(error, KeyboardInterrupt) else _CRASH)
+        os._exit(EXIT_CODES["interrupted" if isinstance(error, KeyboardInterrupt) else "crash"])
     sys.exit(code)
 
 
@@ -72,50 +75,58 @@ def _start(arguments: Sequence[str]) -> int:
 
 
 def _respond(arguments: Sequence[str], out: TextIO) -> int:
-    from ragci.cli.arguments import help_text, parse
+    request = parse(arguments).check()
+    if request.switches & {"--help", "--version"}:
+        from ragci.cli.help import help_text
 
-    request = parse(arguments)
-    if "help" in request.switches:
+        text = help_text(request.words) if "--help" in request.switches else f"ragci {__version__}"
         with suppress(BrokenPipeError):
-            print(help_text(request.words), file=out, flush=True)
-        return 0
-    if "version" in request.switches:
-        print(f"ragci {__version__}", file=out)
+            print(text, file=out, flush=True)
         return 0
 
-    from ragci.cli.dispatch import dispatch, exit_code, print_outcome
+    import msgspec
+    import yaml
+
+    from ragci.cli.dispatch import dispatch, exit_code
+    from ragci.io.files import Root
     from ragci.report.console import MaskingStream, StderrConsole
+    from ragci.report.terminal import print_view
 
     stream = cast(TextIO, MaskingStream(sys.stderr))
     with redirect_stdout(stream), redirect_stderr(stream):
-        outcome, style = dispatch(request, StderrConsole())
+        outcome, style = dispatch(request, StderrConsole(), Root())
     # `ragci gate | head` still exits with the verdict.
     with suppress(BrokenPipeError):
-        print_outcome(outcome, style, out)
+        if style == "json":
+            # Written as ASCII, it reads the same in any console encoding.
+            print(json.dumps(msgspec.json.decode(msgspec.json.encode(outcome.data))), file=out)
+        elif style == "yaml":
+            yaml.safe_dump(outcome.data, out, allow_unicode=True, sort_keys=False)
+        else:
+            print_view(outcome.view, out)
+        out.flush()
     return exit_code(outcome)
 
 
 def _fail(arguments: Sequence[str], out: TextIO, error: BaseException) -> int:
-    import json
-
-    from ragci.errors import failure
     from ragci.io.secrets import redact
-    from ragci.text.wording import printable
 
     code, message = failure(error)
+    message, request = redact(message), parse(arguments)
     with suppress(OSError):
-        print(f"ragci: {printable(redact(message))}", file=sys.stderr, flush=True)
+        print(f"ragci: {printable(message)}", file=sys.stderr, flush=True)
 
     def tell_in_json() -> None:
         with suppress(OSError):
-            print(json.dumps({"error": redact(message), "exit_code": code}), file=out, flush=True)
+            print(json.dumps({"error": message, "exit_code": code}), file=out, flush=True)
 
     # Before the reports, whose imports may end a process that is short of memory.
     if is_told := [a for a in arguments if a.startswith("format=")][-1:] == ["format=json"]:
         tell_in_json()
     with suppress(BaseException), redirect_stdout(sys.stderr):
         from ragci.cli.dispatch import report_failure
+        from ragci.io.files import Root
 
-        if report_failure(arguments, error) == "json" and not is_told:
+        if report_failure(request, error, Root()) == "json" and not is_told:
             tell_in_json()
     return code

@@ -7,7 +7,7 @@ class CommandInfo(NamedTuple):
     module: str
     """Under `ragci`. It has `execute(project)`, `OUTPUT`, and `plan(project)` for a dry run."""
     summary: str
-    examples: tuple[str, ...] = ()
+    examples: tuple[str, ...] = ("",)
     sections: tuple[str, ...] = ()
     """The config sections that its help lists."""
     adapter_use: Literal["never", "if_configured", "always"] = "never"
@@ -63,7 +63,7 @@ COMMANDS = {
         "gate.accept",
         "Record the baseline with a reason, so that the gate passes an intended change.",
         ('reason="Halves the cost per answer"',),
-        ("", *_RUNNING, "gate"),
+        (*_RUNNING, "gate"),
         "always",
         reports=True,
     ),
@@ -204,7 +204,6 @@ FLAGS_WITH_A_VALUE = {
     "--holdout": ("sweep.holdout={}",),
     "--extrapolate-to": ("sweep.extrapolate_to={}",),
     "--config-dir": ("config_dir={}",),
-    "-cd": ("config_dir={}",),
     "--seed": ("seed={}",),
 }
 SWITCHES = {

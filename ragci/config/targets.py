@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from ragci.config.settings import Count, Seconds, Section, Share, Text, about
+from ragci.config.settings import Amount, Count, Natural, Seconds, Section, Share, Text
 
 
 class Component(Section, frozen=True, tag_field="_target_"):
@@ -14,30 +14,27 @@ class Component(Section, frozen=True, tag_field="_target_"):
     """
 
 
-Dollars = Annotated[float, Meta(ge=0)]
-
-
 class Price(Section, frozen=True):
-    input: Annotated[Dollars | None, about("US dollars a million tokens; `null` looks it up.")]
-    output: Annotated[Dollars | None, about("The same, for tokens of the reply.")]
+    input: Annotated[Amount | None, "US dollars a million tokens; `null` looks it up."]
+    output: Annotated[Amount | None, "The same, for tokens of the reply."]
 
 
 class ModelSettings(Component, frozen=True):
-    model: Annotated[Text, about("The model's name.")]
-    base_url: Annotated[Text | None, about("Another server that speaks the same API.")]
-    api_key_env: Annotated[Text, about("The name of the variable that holds the key.")]
+    model: Annotated[Text, "The model's name."]
+    base_url: Annotated[Text | None, "Another server that speaks the same API."]
+    api_key_env: Annotated[Text, "The name of the variable that holds the key."]
     max_cost: Annotated[
-        Dollars | None, about("US dollars that one command's calls may cost at the very most.")
+        Amount | None, "US dollars that one command's calls may cost at the very most."
     ]
     price: Price
-    max_tokens: Annotated[Count, about("The longest reply, thinking included.")]
-    options: Annotated[dict[str, Any], about("More fields for each request's body.")]
-    timeout: Annotated[Seconds, about("Seconds allowed for one try.")]
+    max_tokens: Annotated[Count, "The longest reply, thinking included."]
+    options: Annotated[dict[str, Any], "More fields for each request's body."]
+    timeout: Annotated[Seconds, "Seconds allowed for one try."]
     deadline: Annotated[
         Seconds,
-        about("Seconds in which a call may be retried, and the longest `Retry-After` to wait for."),
+        "Seconds in which a call may be retried, and the longest `Retry-After` to wait for.",
     ]
-    offline: Annotated[bool, about("Make no call: replay from the call log.")]
+    offline: Annotated[bool, "Make no call: replay from the call log."]
 
 
 class AnthropicModel(ModelSettings, frozen=True, tag="ragci.llm.anthropic.Anthropic"):
@@ -49,32 +46,32 @@ class OpenAIModel(ModelSettings, frozen=True, tag="ragci.llm.openai.OpenAI"):
 
 
 class CloudModel(ModelSettings, frozen=True):
-    sdk_login: Annotated[bool, about("Pass no key, so that the SDK finds its own credentials.")]
+    sdk_login: Annotated[bool, "Pass no key, so that the SDK finds its own credentials."]
 
 
 class BedrockModel(CloudModel, frozen=True, tag="ragci.llm.anthropic.Bedrock"):
-    region: Annotated[Text | None, about("The AWS region.")]
+    region: Annotated[Text | None, "The AWS region."]
 
 
 class VertexModel(CloudModel, frozen=True, tag="ragci.llm.anthropic.Vertex"):
-    region: Annotated[Text, about("The Google Cloud location.")]
-    project: Annotated[Text | None, about("The Google Cloud project's id.")]
+    region: Annotated[Text, "The Google Cloud location."]
+    project: Annotated[Text | None, "The Google Cloud project's id."]
 
 
 class AzureModel(CloudModel, frozen=True, tag="ragci.llm.openai.Azure"):
-    api_version: Annotated[Text, about("The version of Azure's API.")]
+    api_version: Annotated[Text, "The version of Azure's API."]
 
 
 class JudgeSettings(Component, frozen=True):
-    prompt: Annotated[Text, about("A Jinja template of the request.")]
-    scale: Annotated[dict[Any, Text | None], about("Each level with what it means.")]
-    examples: Annotated[list[dict[str, Any]], about("Worked examples, each with its reply.")]
-    model: Annotated[Text | None, about("This judge's model, in place of `llm.model`.")]
+    prompt: Annotated[Text, "A Jinja template of the request."]
+    scale: Annotated[dict[Any, Text | None], "Each level with what it means."]
+    examples: Annotated[list[dict[str, Any]], "Worked examples, each with its reply."]
+    model: Annotated[Text | None, "This judge's model, in place of `llm.model`."]
 
 
 class RubricJudge(JudgeSettings, frozen=True, tag="ragci.judges.rubric.Rubric"):
     criteria: Annotated[
-        dict[str, Text | None], about("Several things to score in one call, each a metric.")
+        dict[str, Text | None], "Several things to score in one call, each a metric."
     ]
 
 
@@ -86,14 +83,12 @@ class PairwiseJudge(JudgeSettings, frozen=True, tag="ragci.judges.pairwise.Pairw
     pass
 
 
-ReportPath = Annotated[Text, about("The file to write.")]
+ReportPath = Annotated[Text, "The file to write."]
 
 
 class MarkdownReport(Component, frozen=True, tag="ragci.report.files.Markdown"):
     path: ReportPath
-    max_bytes: Annotated[
-        Annotated[int, Meta(ge=1000)], about("Tables are shortened until the report fits.")
-    ]
+    max_bytes: Annotated[int, Meta(ge=1000), "Tables are shortened until the report fits."]
 
 
 class JUnitReport(Component, frozen=True, tag="ragci.report.files.JUnit"):
@@ -111,16 +106,16 @@ class JsonReport(Component, frozen=True, tag="ragci.report.files.Json"):
 class HtmlReport(Component, frozen=True, tag="ragci.report.files.Html"):
     path: ReportPath
     max_trace_bytes: Annotated[
-        Annotated[int, Meta(ge=0)],
-        about("Room for passages, chunks and answers, worse questions first. 0 leaves them out."),
+        Natural, "Room for passages, chunks and answers, worse questions first. 0 leaves them out."
     ]
 
 
 CommentName = Annotated[
-    Annotated[str, Meta(pattern=r"^[\w .:/-]{1,100}$")],
-    about("Gates with different names keep a comment each."),
+    str,
+    Meta(pattern=r"^[\w .:/-]{1,100}$"),
+    "Gates with different names keep a comment each.",
 ]
-TokenVariable = Annotated[Text, about("The environment variable that holds the token.")]
+TokenVariable = Annotated[Text, "The environment variable that holds the token."]
 
 
 class GitLabReport(Component, frozen=True, tag="ragci.hosts.gitlab.Note"):
@@ -133,28 +128,26 @@ class GitHubReport(Component, frozen=True, tag="ragci.hosts.github.Comment"):
     token_env: TokenVariable
 
 
-IndexParameters = Annotated[dict[str, Any], about("Parameters that need a new index.")]
-QueryParameters = Annotated[dict[str, Any], about("Parameters that don't need a new index.")]
-ReplyLimit = Annotated[Count, about("A longer reply fails its question.")]
+IndexParameters = Annotated[dict[str, Any], "Parameters that need a new index."]
+QueryParameters = Annotated[dict[str, Any], "Parameters that don't need a new index."]
+ReplyLimit = Annotated[Count, "A longer reply fails its question."]
 
 
 class BuiltinIndex(Section, frozen=True):
-    chunk_size: Annotated[Count | None, about("Characters a chunk; `null` keeps documents whole.")]
-    overlap: Annotated[Annotated[int, Meta(ge=0)], about("Characters that neighbours share.")]
-    language: Annotated[Text, about("ISO 639-1 code, for stemming and stop words.")]
-    k1: Annotated[Annotated[float, Meta(ge=0)], about("BM25's term-frequency saturation.")]
-    b: Annotated[Share, about("BM25's length normalisation.")]
+    chunk_size: Annotated[Count | None, "Characters a chunk; `null` keeps documents whole."]
+    overlap: Annotated[Natural, "Characters that neighbours share."]
+    language: Annotated[Text, "ISO 639-1 code, for stemming and stop words."]
+    k1: Annotated[Amount, "BM25's term-frequency saturation."]
+    b: Annotated[Share, "BM25's length normalisation."]
 
 
 class BuiltinQuery(Section, frozen=True):
-    top_k: Annotated[Count, about("Chunks to return.")]
+    top_k: Annotated[Count, "Chunks to return."]
     answer: Annotated[
-        Literal["extractive", "model"],
-        about("`extractive` is the best sentence; `model` asks `llm`."),
+        Literal["extractive", "model"], "`extractive` is the best sentence; `model` asks `llm`."
     ]
     history_turns: Annotated[
-        Annotated[int, Meta(ge=0)] | None,
-        about("Earlier questions of a conversation to search with, the latest first."),
+        Natural | None, "Earlier questions of a conversation to search with, the latest first."
     ] = None
 
 
@@ -164,60 +157,53 @@ class BuiltinAdapter(Component, frozen=True, tag="ragci.adapters.builtin.Builtin
 
 
 class PythonAdapter(Component, frozen=True, tag="ragci.adapters.python.from_file"):
-    file: Annotated[Text, about("The Python file that holds your adapter.")]
-    name: Annotated[Text | None, about("Its class or function, where the file has several.")]
+    file: Annotated[Text, "The Python file that holds your adapter."]
+    name: Annotated[Text | None, "Its class or function, where the file has several."]
     index: IndexParameters
     query: QueryParameters
 
 
 class ReplayQuery(Section, frozen=True):
-    top_k: Annotated[Count | None, about("Keep only this many chunks a question.")]
+    top_k: Annotated[Count | None, "Keep only this many chunks a question."]
 
 
 class ReplayAdapter(Component, frozen=True, tag="ragci.adapters.replay.Replay"):
-    path: Annotated[Text | None, about("JSONL of `{id, chunks, answer}`, or a TREC run.")]
+    path: Annotated[Text | None, "JSONL of `{id, chunks, answer}`, or a TREC run."]
     index: IndexParameters
     query: ReplayQuery
 
 
 class HttpAdapter(Component, frozen=True, tag="ragci.adapters.http.Http"):
-    url: Annotated[Text | None, about("The service's address. It may hold placeholders.")]
-    method: Annotated[Text, about("`POST`, `PUT` or `GET`.")]
+    url: Annotated[Text | None, "The service's address. It may hold placeholders."]
+    method: Annotated[Text, "`POST`, `PUT` or `GET`."]
     request: Annotated[
         dict[str, Any] | None,
-        about("The JSON body, or a GET's query, with `$question`, `$id` and `$PARAMETER` in it."),
+        "The JSON body, or a GET's query, with `$question`, `$id` and `$PARAMETER` in it.",
     ]
     headers: Annotated[
-        dict[str, str | int], about("Headers, such as `Authorization: Bearer ${oc.env:TOKEN}`.")
+        dict[str, str | int], "Headers, such as `Authorization: Bearer ${oc.env:TOKEN}`."
     ]
-    chunks: Annotated[Text | None, about("JMESPath to the chunks; `null` if there are none.")]
-    answer: Annotated[Text | None, about("JMESPath to the answer.")]
-    cost_usd: Annotated[Text | None, about("JMESPath to the cost of the call.")]
-    timeout: Annotated[Seconds | None, about("Seconds before a request is dropped.")]
+    chunks: Annotated[Text | None, "JMESPath to the chunks; `null` if there are none."]
+    answer: Annotated[Text | None, "JMESPath to the answer."]
+    cost_usd: Annotated[Text | None, "JMESPath to the cost of the call."]
+    timeout: Annotated[Seconds | None, "Seconds before a request is dropped."]
     max_reply_bytes: ReplyLimit
     index: IndexParameters
     query: QueryParameters
     declined: Annotated[
-        Text | None, about("JMESPath to true or false: whether the service declined to answer.")
+        Text | None, "JMESPath to true or false: whether the service declined to answer."
     ] = None
 
 
 class CommandAdapter(Component, frozen=True, tag="ragci.adapters.command.Command"):
     command: Annotated[
         Text | list[str | int | float] | None,
-        about("The program and its arguments, as a list or one line. No shell reads it."),
+        "The program and its arguments, as a list or one line. No shell reads it.",
     ]
-    timeout: Annotated[Seconds | None, about("Seconds before a silent program is stopped.")]
+    timeout: Annotated[Seconds | None, "Seconds before a silent program is stopped."]
     max_reply_bytes: ReplyLimit
     index: IndexParameters
     query: QueryParameters
     startup_timeout: Annotated[
-        Seconds | None, about("Seconds more for a program to start. `null` allows 30.")
+        Seconds | None, "Seconds more for a program to start. `null` allows 30."
     ] = None
-
-
-def component_types() -> dict[str, type[Component]]:
-    kinds = [Component]
-    for kind in kinds:
-        kinds += kind.__subclasses__()
-    return {tag: kind for kind in kinds if "." in (tag := str(kind.__struct_config__.tag))}

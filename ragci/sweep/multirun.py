@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from ragci.config.compose import Override
 from ragci.config.layers import config_errors
+from ragci.config.overrides import Override
 from ragci.config.packaged import packaged_config
 from ragci.config.settings import flatten
 from ragci.engine.project import Project

@@ -11,7 +11,8 @@ import yaml
 from hydra.core.override_parser.types import QuotedString
 from omegaconf import DictConfig, OmegaConf
 
-from ragci.config.compose import Composer, Override, quoted, read_override
+from ragci.config.compose import Composer
+from ragci.config.overrides import Override, quoted, read_override
 from ragci.config.settings import flatten
 from ragci.contract import AdapterSpec
 from ragci.errors import InputError

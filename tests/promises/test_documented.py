@@ -10,10 +10,10 @@ import yaml
 
 import ragci
 from ragci.cli.arguments import parse
+from ragci.cli.help import section_keys
 from ragci.config.compose import Composer
 from ragci.config.layers import read_yaml
 from ragci.config.packaged import CONF, SCHEMAS
-from ragci.config.schema import section_keys
 from ragci.config.settings import Settings
 from ragci.errors import InputError
 from ragci.io.files import Root
@@ -36,7 +36,9 @@ print(json.dumps({name: [*inspect.signature(own).parameters] for name, own in na
 
 def refusal(arguments, project):
     try:
-        Composer(Root(), parse(arguments).overrides, sweeping=True, project=project).checked()
+        Composer(
+            Root(), parse(arguments).check().overrides, sweeping=True, project=project
+        ).checked()
     except InputError as error:
         return None if OF_THE_READERS.search(str(error)) else str(error)
     return None
@@ -77,7 +79,7 @@ def test_the_flags_of_rag_ci():
     flags = set(re.findall(r"(?<=`)--[\w-]+", page)) - {"--help"}
     assert len(flags) > 20
     for flag in flags:
-        assert parse(["gate", flag, "seed=1"])
+        assert parse(["gate", flag, "seed=1"]).check()
     for flag, keys in re.findall(r"^\| `(--[^`]+)` \| `([^`]+=[^`]+)` \|", page, re.M):
         assert parse(["run", *flag.split()]).overrides == keys.split()
 
