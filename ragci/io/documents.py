@@ -1,4 +1,7 @@
-"""The text of one document: plain, PDF, HTML or DOCX."""
+"""The text of one document: plain, PDF, HTML or DOCX.
+
+Golden sets and baselines hold offsets into this text, so even its white space must stay the same.
+"""
 
 import hashlib
 import re
@@ -6,12 +9,12 @@ import sqlite3
 import threading
 import warnings
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from functools import cache, cached_property
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -22,26 +25,18 @@ _BLOCKS = (
     "address,article,aside,blockquote,caption,dd,details,div,dl,dt,figcaption,figure,footer,form,"
     "h1,h2,h3,h4,h5,h6,header,hr,li,main,nav,ol,p,pre,section,summary,table,title,tr,ul"
 )
-_BREAKS = {"br": "\n", "td": "\t", "th": "\t"} | dict.fromkeys(_BLOCKS.split(","), "\n\n")
+_PARAGRAPH = "\n\n"
+_BREAKS = {"br": "\n", "td": "\t", "th": "\t"} | dict.fromkeys(_BLOCKS.split(","), _PARAGRAPH)
 _UNSEEN = ("script", "style", "template", "noscript", "svg")
 _OPENS = ("aria-controls", "href", "data-target", "data-bs-target", "popovertarget")
-_COLLAPSED = re.compile(
-    r"accordion|collaps|panel|\btabs?\b|faq|answer|aria-labelledby", re.IGNORECASE
-)
+_COLLAPSED = re.compile(r"(?i)accordion|collaps|panel|\btabs?\b|faq|answer|aria-labelledby")
 _UNUSED_SECONDS = 30 * 24 * 3600
-_PAGE_BREAK = "\n\n"
 # PDFium must never be called from two threads at once.
 _PDFIUM = threading.Lock()
 
 
 class UnreadableError(InputError):
     """One document can't be read. The others can."""
-
-
-class DocumentText(NamedTuple):
-    text: str
-    page_starts: list[int]
-    """Where each page of a PDF starts in the text. Other formats have no pages."""
 
 
 class TextCache:
@@ -58,17 +53,16 @@ class TextCache:
         (self._folder / ".gitignore").write_bytes(b"*\n")
         return Cache(self._folder)
 
-    def pages(self, path: Path, library: str, extract: Callable[[Path], list[str]]) -> list[str]:
-        if not self._writable and not self._folder.is_dir():
-            return extract(path)
+    def pages(self, path: Path) -> list[str]:
+        suffix = path.suffix.lower()
+        if suffix not in _LIBRARIES or not (self._writable or self._folder.is_dir()):
+            return READERS[suffix](path)
         with path.open("rb") as file:
-            digest = hashlib.file_digest(file, lambda: hashlib.sha256(_reader_version(library)))
-        key = digest.hexdigest() + path.suffix.lower()
+            key = hashlib.file_digest(file, "sha256").hexdigest() + _reader_version(suffix)
         with suppress(OSError, sqlite3.Error, KeyError, ValueError):
-            pages = msgspec.json.decode(self._entries[key], type=list[str])
             self._entries.touch(key, _UNUSED_SECONDS)
-            return pages
-        pages = extract(path)
+            return msgspec.json.decode(self._entries[key], type=list[str])
+        pages = READERS[suffix](path)
         if self._writable:
             with suppress(OSError, sqlite3.Error, UnicodeError):
                 self._entries.set(key, msgspec.json.encode(pages), _UNUSED_SECONDS)
@@ -76,36 +70,33 @@ class TextCache:
 
 
 @cache
-def _reader_version(library: str) -> bytes:
+def _reader_version(suffix: str) -> str:
     """Changes with the library and with these readers, since either may change the text."""
     from importlib.metadata import version
 
-    return version(library).encode() + Path(__file__).read_bytes()
+    readers = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
+    return f"{suffix} {version(_LIBRARIES[suffix])} {readers}"
 
 
-def read_document(path: Path, cache: TextCache | None = None) -> DocumentText:
+def read_document(path: Path, cache: TextCache | None = None) -> tuple[str, list[int]]:
+    """Its text, and where each page starts in it. Only a PDF has pages."""
     suffix = path.suffix.lower()
     try:
-        if cache is not None and suffix in _LIBRARIES:
-            pages = cache.pages(path, _LIBRARIES[suffix], READERS[suffix])
-        else:
-            pages = READERS[suffix](path)
+        pages = cache.pages(path) if cache else READERS[suffix](path)
     except ImportError as error:
-        raise missing_extra(
-            f"Reading {path}, which corpus.exclude can leave out,", "documents"
-        ) from error
-    except InputError as error:
-        raise UnreadableError(str(error)) from error
+        task = f"Reading {path}, which corpus.exclude can leave out,"
+        raise missing_extra(task, "documents") from error
     except Exception as error:
-        raise UnreadableError(f"Can't read {path}: {error}") from error
-    text = _PAGE_BREAK.join(pages)
+        opening = "" if isinstance(error, InputError) else f"Can't read {path}: "
+        raise UnreadableError(f"{opening}{error}") from error
+    text = _PARAGRAPH.join(pages)
     if "\0" in text:
         raise UnreadableError(f"{path} is not UTF-8 text. Save it as UTF-8.")
     if not text.strip():
         advice = " A scan needs OCR first." if suffix == ".pdf" else ""
         raise UnreadableError(f"{path} holds no text.{advice}")
-    starts = accumulate((len(page) + len(_PAGE_BREAK) for page in pages[:-1]), initial=0)
-    return DocumentText(text, list(starts) if suffix == ".pdf" else [])
+    starts = accumulate((len(page) + len(_PARAGRAPH) for page in pages[:-1]), initial=0)
+    return text, list(starts) if suffix == ".pdf" else []
 
 
 def page_at(page_starts: Sequence[int], offset: int) -> int | None:
@@ -113,79 +104,50 @@ def page_at(page_starts: Sequence[int], offset: int) -> int | None:
     return bisect_right(page_starts, offset) or None
 
 
-def _plain(path: Path) -> list[str]:
-    return [read_text(path)]
-
-
 def _pdf(path: Path) -> list[str]:
-    import pypdfium2
+    from pypdfium2 import PdfDocument
 
-    with _PDFIUM:
-        pdf = pypdfium2.PdfDocument(path)
-        try:
-            pages = [_page_text(page) for page in pdf]
-        finally:
-            pdf.close()
+    texts = []
+    with _PDFIUM, closing(PdfDocument(path)) as pdf:
+        for page in pdf:
+            with closing(page):
+                texts.append(page.get_textpage().get_text_range())
     # U+FFFE stands where a word was hyphenated at the end of a line.
-    return [page.replace("\r\n", "\n").replace("\ufffe", "").replace("\0", "") for page in pages]
-
-
-def _page_text(page: Any) -> str:
-    try:
-        return str(page.get_textpage().get_text_range())
-    finally:
-        page.close()
+    return [text.replace("\r\n", "\n").replace("\ufffe", "").replace("\0", "") for text in texts]
 
 
 def _html(path: Path) -> list[str]:
     from bs4 import BeautifulSoup
+    from bs4.element import NavigableString
 
     with warnings.catch_warnings(action="ignore"):
         soup = BeautifulSoup(path.read_bytes(), "html.parser")
-    text = "".join(_shown(soup)).replace("\r\n", "\n")
-    return [re.sub(r"\s+", _one_gap, text).strip()]
-
-
-def _one_gap(found: re.Match[str]) -> str:
-    """The whitespace between two blocks as one empty line, less the source's indentation."""
-    before, paragraph, after = found[0].rpartition("\n\n")
-    return paragraph + after.lstrip(" ") if paragraph else before + after
-
-
-def _shown(soup: Any) -> Iterator[str]:
-    from bs4.element import NavigableString
-
-    opened = {
-        name.lstrip("#")
-        for tag in soup.find_all(True)
-        for attribute in _OPENS
-        for name in str(tag.get(attribute, "")).split()
-    }
+    links = (str(tag.get(attribute, "")) for tag in soup.find_all(True) for attribute in _OPENS)
+    opened = {name.lstrip("#") for link in links for name in link.split()}
     # A stack, because pages with unclosed tags nest deeper than Python recurses.
     stack: list[tuple[Any, bool]] = [(soup, False)]
+    parts = []
     while stack:
         node, verbatim = stack.pop()
-        if type(node) is str:
-            yield node
-        elif type(node) is NavigableString:
-            yield str(node) if verbatim else re.sub(r"[ \t\r\n]+", " ", node)
+        if type(node) in (str, NavigableString):
+            parts.append(node if verbatim else re.sub(r"[ \t\r\n]+", " ", node))
         elif node.name and node.name not in _UNSEEN and _can_be_seen(node, opened):
             gap = _BREAKS.get(node.name, "")
-            yield gap if gap == "\n\n" else ""
-            stack.append((gap, False))
+            parts.append(gap if gap == _PARAGRAPH else "")
+            stack.append((gap, True))
             stack += [(child, verbatim or node.name == "pre") for child in node.contents[::-1]]
+    # One empty line stands between two blocks, without the source's indentation.
+    return [re.sub(r"(?<!\s)\s*\n\n *", _PARAGRAPH, "".join(parts).replace("\r\n", "\n")).strip()]
 
 
-def _can_be_seen(node: Any, opened: set[str]) -> bool:
+def _can_be_seen(tag: Any, opened: set[str]) -> bool:
     """A hidden element counts if a reader can open it, as a tab or an accordion's section."""
-    if not node.has_attr("hidden") or node["hidden"] == "until-found" or node.get("id") in opened:
+    if tag.get("hidden") in (None, "until-found") or tag.get("id") in opened:
         return True
-    above = node.find_previous_sibling()
-    hints = " ".join([*node.get("class", ()), node.get("role", ""), *node.attrs])
-    return _COLLAPSED.search(hints) is not None or (
-        above is not None
-        and bool(above.name == "button" or above.button or above.has_attr("aria-expanded"))
-    )
+    above = tag.find_previous_sibling()
+    if above and (above.name == "button" or above.button or above.has_attr("aria-expanded")):
+        return True
+    return any(map(_COLLAPSED.search, [*tag.get("class", ()), tag.get("role", ""), *tag.attrs]))
 
 
 def _docx(path: Path) -> list[str]:
@@ -202,15 +164,12 @@ def _docx(path: Path) -> list[str]:
         paragraphs[next(run.iterancestors(qn("w:p")))] += [
             (part.text or "") if part.tag == qn("w:t") else marks.get(part.tag, "") for part in run
         ]
-    return ["\n\n".join(text for parts in paragraphs.values() if (text := "".join(parts)).strip())]
+    return [_PARAGRAPH.join(filter(str.strip, map("".join, paragraphs.values())))]
 
 
 _HTML = (".html", ".htm", ".xhtml")
-READERS: dict[str, Callable[[Path], list[str]]] = {
-    **dict.fromkeys((".txt", ".text", ".md", ".markdown", ".mdx", ".rst", ".adoc"), _plain),
-    **dict.fromkeys(_HTML, _html),
-    ".pdf": _pdf,
-    ".docx": _docx,
-}
+_PLAIN = (".txt", ".text", ".md", ".markdown", ".mdx", ".rst", ".adoc")
+READERS: dict[str, Callable[[Path], list[str]]] = {".pdf": _pdf, ".docx": _docx}
 """By suffix. Each gives a document's pages, or its whole text as one."""
+READERS |= dict.fromkeys(_PLAIN, lambda path: [read_text(path)]) | dict.fromkeys(_HTML, _html)
 _LIBRARIES = dict.fromkeys(_HTML, "beautifulsoup4") | {".pdf": "pypdfium2", ".docx": "python-docx"}

@@ -1,15 +1,20 @@
 """Reading text, and writing files that are whole or not there at all."""
 
+import bz2
 import glob
+import gzip
+import lzma
 import os
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from io import BufferedReader
+from functools import partial
+from io import BufferedReader, TextIOWrapper
 from pathlib import Path
-from typing import BinaryIO, TextIO, cast
+from typing import Any, BinaryIO, NoReturn, TextIO
 
 from ragci.errors import InputError
 
@@ -24,7 +29,8 @@ IGNORE_RULES = """\
 !calibration/*.json
 """
 """They ignore their own file until `let_git_see`: git won't check out over an untracked one."""
-_LFS_POINTER = b"version https://git-lfs"
+COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+MAX_LINE_CHARS = 64_000_000
 _DRAFT_LIFE_SECONDS = 3600
 
 
@@ -46,22 +52,53 @@ class Root:
 
 
 @contextmanager
-def open_text(path: Path, newline: str | None = None) -> Iterator[TextIO]:
-    """Open a user's UTF-8 file, with or without a BOM. What goes wrong becomes a message."""
+def open_bytes(path: Path) -> Iterator[BufferedReader]:
+    """Decompressed, where the name says so. What goes wrong becomes a message."""
     try:
-        file = path.open(encoding="utf-8-sig", newline=newline)
-    except OSError as error:
-        raise InputError(f"Can't read {path}: {error.strerror}.") from error
-    with file:
-        if cast(BufferedReader, file.buffer).peek(len(_LFS_POINTER)).startswith(_LFS_POINTER):
-            raise InputError(
-                f"{path} is a Git LFS pointer, not the file. "
-                "Install git-lfs and run `git lfs pull`."
-            )
-        try:
-            yield file
-        except UnicodeDecodeError as error:
-            raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+        with path.open("rb") as file:
+            if file.peek().startswith(b"version https://git-lfs"):
+                raise InputError(
+                    f"{path} is a Git LFS pointer, not the file. "
+                    "Install git-lfs and run `git lfs pull`."
+                )
+            # A run is saved as plain JSON under any name.
+            decompress = None if file.peek()[:1] == b"{" else COMPRESSIONS.get(path.suffix.lower())
+            yield decompress(file) if decompress else file
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise InputError(f"Can't read {path}: {getattr(error, 'strerror', 0) or error}.") from error
+    except UnicodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+@contextmanager
+def open_text(path: Path, errors: str = "strict") -> Iterator[TextIO]:
+    """UTF-8, with or without a BOM, and with any line endings."""
+    with open_bytes(path) as file, TextIOWrapper(file, "utf-8-sig", errors) as text:
+        if b"\0" in file.peek(4)[:4]:
+            raise UnicodeError("UTF-16")
+        yield text
+
+
+def text_lines(path: Path, errors: str = "strict") -> Iterator[str]:
+    """The lines of a file of rows. One that is too long or in a merge conflict is refused."""
+    with open_text(path, errors) as file:
+        for number, line in enumerate(iter(partial(file.readline, MAX_LINE_CHARS), ""), 1):
+            if len(line) == MAX_LINE_CHARS:
+                refuse(f"{path}:{number}", f"a line may hold {MAX_LINE_CHARS:,} characters")
+            if line.startswith(CONFLICT_MARK):
+                refuse(f"{path}:{number}", "the file has a merge conflict. Resolve it first")
+            # Files that were joined with `cat` have a BOM at each seam.
+            yield line.lstrip("\ufeff")
+
+
+def refuse(where: str, why: str) -> NoReturn:
+    raise InputError(f"{where}: {why}.")
+
+
+def suffix_of(path: Path) -> str:
+    """`.csv` for `Set.CSV` and for `set.csv.gz`."""
+    is_compressed = path.suffix.lower() in COMPRESSIONS
+    return (Path(path.stem) if is_compressed else path).suffix.lower()
 
 
 def read_text(path: Path) -> str:
@@ -113,11 +150,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
-    _remove_abandoned_drafts(target)
-
-
-def _remove_abandoned_drafts(target: Path) -> None:
-    """A killed command leaves its draft behind. A recent one may be another command's."""
+    # A killed command leaves its draft behind. A recent one may be another command's.
     for draft in target.parent.glob(f".{glob.escape(target.name)}.*.tmp"):
         with suppress(OSError):
             if time.time() - draft.stat().st_mtime > _DRAFT_LIFE_SECONDS:

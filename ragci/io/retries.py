@@ -6,13 +6,10 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ragci.errors import QuestionError
 from ragci.io.pool import restart_clock
-
-if TYPE_CHECKING:
-    from tenacity import RetryCallState
 
 _Value = TypeVar("_Value")
 FIRST_BACKOFF, _LONGEST_BACKOFF = 0.25, 8.0
@@ -62,54 +59,47 @@ class Retrier:
 
     def call(self, ask: Callable[[], _Value]) -> _Value:
         """Return the first value that `ask` gives, or raise its last failure."""
-        started = self._wait_for_pause(0)
-        try:
-            value = ask()
-        except Exception as error:
-            value = self._call_again(ask, error, started)
-        self._pauses_in_vain = self._given_up_in_a_row = 0
-        return value
-
-    def _call_again(self, ask: Callable[[], _Value], first: Exception, started: float) -> _Value:
-        # Only after a failure: tenacity's bookkeeping costs more than a fast pipeline's call.
-        from tenacity import Retrying
-
-        failures, refusals, backoff = 0, 0, 0.0
-        first_failure, unseen = time.monotonic(), [first]
+        started, failures, refusals, first_failure, backoff_ends = 0.0, 0, 0, 0.0, 0.0
 
         def attempt() -> _Value:
             nonlocal started
-            if unseen:
-                raise unseen.pop()
-            started = self._wait_for_pause(refusals)
-            return ask()
+            # Whoever was refused most often goes first, so that no question always loses.
+            lag = FIRST_BACKOFF / (1 + refusals)
+            while (left := max(backoff_ends, self._paused_until + lag) - time.monotonic()) > 0:
+                restart_clock(left)
+                time.sleep(left)
+                if not restart_clock():
+                    raise QuestionError("the run has ended")
+            started = time.monotonic()
+            value = ask()
+            self._pauses_in_vain = self._given_up_in_a_row = 0
+            return value
 
-        def should_retry(state: "RetryCallState") -> bool:
-            nonlocal failures, refusals, backoff
-            error = state.outcome.exception() if state.outcome else None
+        def should_retry(error: BaseException) -> bool:
+            nonlocal failures, refusals, first_failure, backoff_ends
             if not isinstance(error, Exception) or (retry := self._retry_for(error)) is None:
                 return False
+            first_failure = first_failure or time.monotonic()
             if retry.busy:
-                refusals, backoff = refusals + 1, 0.0
+                refusals += 1
                 return refusals < _MOST_REFUSALS and self._pause(retry.seconds, started)
-            failures += 1
-            backoff = min(FIRST_BACKOFF * 2 ** (failures - 1), _LONGEST_BACKOFF)
-            backoff *= random.uniform(0.5, 1)
+            backoff = min(FIRST_BACKOFF * 2**failures, _LONGEST_BACKOFF) * random.uniform(0.5, 1)
+            failures, backoff_ends = failures + 1, time.monotonic() + backoff
             last_start = max(first_failure, self._paused_until) + self._deadline
-            if failures > self._retries or time.monotonic() + backoff > last_start:
+            if failures > self._retries or backoff_ends > last_start:
                 self._given_up_in_a_row += 1
                 return False
             return self._given_up_in_a_row < _OUTAGE
 
-        return Retrying(retry=should_retry, wait=lambda _: backoff, sleep=_sleep)(attempt)
+        try:
+            return attempt()
+        except Exception as error:
+            if not should_retry(error):
+                raise
+        # Only after a failure: tenacity's bookkeeping costs more than a fast pipeline's call.
+        from tenacity import Retrying, retry_if_exception
 
-    def _wait_for_pause(self, refusals: int) -> float:
-        """Return the time at which the next try starts."""
-        # Whoever was refused most often goes first, so that no question always loses.
-        head_start = FIRST_BACKOFF / (1 + refusals)
-        while (left := self._paused_until + head_start - time.monotonic()) > 0:
-            _sleep(left)
-        return time.monotonic()
+        return Retrying(retry=retry_if_exception(should_retry))(attempt)
 
     def _pause(self, asked: float | None, started: float) -> bool:
         """Pause all threads. False if the wait is too long, or waiting has stopped helping."""
@@ -128,13 +118,6 @@ class Retrier:
         if is_new and seconds > _LONGEST_BACKOFF:
             self._announce(seconds)
         return True
-
-
-def _sleep(seconds: float) -> None:
-    restart_clock(seconds)
-    time.sleep(seconds)
-    if not restart_clock():
-        raise QuestionError("the run has ended")
 
 
 def retry_after(headers: Any) -> float | None:

@@ -1,64 +1,45 @@
 """The rows of a user's file: JSONL, JSON, CSV, TSV, xlsx or Parquet, compressed or not."""
 
-import bz2
-import gzip
 import json
-import lzma
 import re
-import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
-from io import BufferedReader, TextIOWrapper
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any, NoReturn, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import msgspec
 
 from ragci.errors import InputError, missing_extra
-from ragci.io import tables
-from ragci.io.files import replacing
+from ragci.io.files import COMPRESSIONS, open_bytes, refuse, replacing, text_lines
+from ragci.io.files import open_text as open_text
+from ragci.io.files import suffix_of as suffix_of
+from ragci.io.tables import FENCE, Known, OnError, column_name
+from ragci.io.tables import WORKBOOK_SUFFIXES as WORKBOOK_SUFFIXES
+from ragci.io.tables import table_rows as table_rows
 
 Row: TypeAlias = dict[str, Any]
 Rows: TypeAlias = Iterator[tuple[str, Row]]
 """Each row after its `file:line`, for messages."""
-OnError: TypeAlias = Callable[[str, str], None]
-"""Is told where a row can't be read, and why. If it returns, reading goes on."""
+_Values: TypeAlias = Iterator[tuple[str, Any]]
+_T = TypeVar("_T")
 
-WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", *WORKBOOK_SUFFIXES)
-_COMPRESSIONS: dict[str, Callable[..., Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-}
 _STREAMED_FROM_CHARS = 8_000_000
-_EVENTS_TO_FIND_THE_LIST = 10_000
-_PARQUET_BATCH = 256
 _IDS = ("id", "_id", "doc_id")
 _JSON_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:```\w*\s*)?(?:\{|\[\s*(?:[\[\]{"]|$))')
 _GAP = re.compile(r"(?:\s|```\w*)*+")
 # Python writes NaN for an empty cell, and people leave line breaks in strings.
 _LENIENT = json.JSONDecoder(parse_constant=lambda _: None, strict=False)
-_T = TypeVar("_T")
-
-
-def refuse(where: str, why: str) -> NoReturn:
-    raise InputError(f"{where}: {why}.")
 
 
 def rows(
     path: Path,
-    known: Collection[str] | tables.Weight = str.isidentifier,
+    known: Known = str.isidentifier,
     lists: Sequence[str] = (),
     on_error: OnError = refuse,
 ) -> Rows:
-    """Each row, read by the file's suffix. Only a workbook is held in memory whole.
-
-    A table's header is the row that names most of the `known` columns, and its keys are spelt by
-    `column_name`. Its values are text as typed; empty cells and rows are left out.
-    For `lists`, see `json_rows`.
-    """
+    """Read by the file's suffix. For `known` see `table_rows`, and for `lists` see `json_rows`."""
     if suffix_of(path) == ".parquet":
         return _parquet_rows(path)
     if suffix_of(path) in TABLE_SUFFIXES:
@@ -66,55 +47,10 @@ def rows(
     return json_rows(path, lists, on_error)
 
 
-def table_rows(
-    path: Path, known: Collection[str] | tables.Weight, on_error: OnError = refuse
-) -> Rows:
-    if suffix_of(path) in WORKBOOK_SUFFIXES:
-        from ragci.io.workbooks import read_sheets
-
-        with open_bytes(path) as file:
-            sheets = read_sheets(path, file)
-        yield from tables.named_rows(path, sheets, known, on_error)
-    else:
-        with open_text(path) as text:
-            cells = tables.split_cells(path, text, known, on_error)
-            yield from tables.named_rows(path, [cells], known, on_error)
-
-
-def suffix_of(path: Path) -> str:
-    """`.csv` for `Set.CSV` and for `set.csv.gz`."""
-    is_compressed = path.suffix.lower() in _COMPRESSIONS
-    return (Path(path.stem) if is_compressed else path).suffix.lower()
-
-
-@contextmanager
-def open_bytes(path: Path) -> Iterator[BufferedReader]:
-    """Decompressed, where the name says so. What goes wrong becomes a message."""
-    try:
-        with _COMPRESSIONS.get(path.suffix.lower(), open)(path, "rb") as file:
-            yield file
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        raise InputError(f"Can't read {path}: {getattr(error, 'strerror', 0) or error}.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-
-
-@contextmanager
-def open_text(path: Path, errors: str = "strict") -> Iterator[IO[str]]:
-    """UTF-8, with or without a BOM, and with any line endings."""
-    with open_bytes(path) as file:
-        if b"\0" in file.peek(4)[:4]:
-            raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-        with TextIOWrapper(file, "utf-8-sig", errors) as text:
-            yield text
-
-
 def read_lines(path: Path) -> Iterator[tuple[str, str]]:
     """Each line that isn't blank, after a `file:line` for messages."""
-    with open_text(path) as file:
-        for number, line in enumerate(tables.checked_lines(path, file), 1):
-            if line := line.strip():
-                yield f"{path}:{number}", line
+    lines = enumerate(map(str.strip, text_lines(path)), 1)
+    return ((f"{path}:{number}", line) for number, line in lines if line)
 
 
 def is_json(path: Path) -> bool:
@@ -129,12 +65,10 @@ def json_rows(path: Path, lists: Sequence[str] = (), on_error: OnError = refuse)
     `lists` are other places where rows may stand, such as `data.item` for the items of
     `{"data": […]}`. An object with none of them, or with an id, is a row itself.
     """
-    places = ("item", *lists)
     if _is_one_large_value(path):
-        found = _streamed_items(path, places, on_error)
+        found = _streamed_items(path, lists, on_error)
     else:
-        values = json_values(path, on_error)
-        found = (item for where, value in values for item in _items(where, value, places))
+        found = (item for pair in json_values(path, on_error) for item in _items(*pair, lists))
     for where, row in found:
         if isinstance(row, dict):
             yield where, row
@@ -142,35 +76,29 @@ def json_rows(path: Path, lists: Sequence[str] = (), on_error: OnError = refuse)
             on_error(where, "each row must be one JSON object")
 
 
-def json_values(path: Path, on_error: OnError = refuse) -> Iterator[tuple[str, Any]]:
+def json_values(path: Path, on_error: OnError = refuse) -> _Values:
     """One value, or one a line: files named .json and .jsonl are each as often the other."""
-    with open_text(path, "surrogateescape") as file:
-        lines, is_first = tables.checked_lines(path, file), True
-        for number, line in enumerate(lines, 1):
-            if not line or line.isspace() or tables.FENCE.fullmatch(line):
-                continue
-            try:
-                value = msgspec.json.decode(line)
-            except (ValueError, RecursionError):
-                # A log may have a broken line anywhere, and may begin in the middle of one.
-                if on_error is refuse or (is_first and line.rstrip().endswith(("{", "[", ","))):
-                    line += "".join(lines)
-                yield from _lenient_values(path, line, number, on_error)
-            else:
-                yield f"{path}:{number}", value
-            is_first = False
-
-
-def _lenient_values(
-    path: Path, text: str, line: int, on_error: OnError
-) -> Iterator[tuple[str, Any]]:
-    """The values of a text that starts on this line. They may span lines, and hold NaN."""
-    at, counted, first_line = 0, 0, line
-    while (gap := _GAP.match(text, at)) and gap.end() < len(text):
-        at = gap.end()
-        line, counted = line + text.count("\n", counted, at), at
+    lines, is_first = text_lines(path, "surrogateescape"), True
+    for number, line in enumerate(lines, 1):
+        if not line or line.isspace() or FENCE.fullmatch(line):
+            continue
         try:
-            value, at = _LENIENT.raw_decode(text, at)
+            yield f"{path}:{number}", msgspec.json.decode(line)
+        except (ValueError, RecursionError):
+            # A log may have a broken line anywhere, and may begin in the middle of one.
+            if on_error is refuse or (is_first and line.rstrip().endswith(("{", "[", ","))):
+                line += "".join(lines)
+            yield from _lenient_values(path, line, number, on_error)
+        is_first = False
+
+
+def _lenient_values(path: Path, text: str, line: int, on_error: OnError) -> _Values:
+    """The values of a text that starts on this line. They may span lines, and hold NaN."""
+    start, end, first_line = 0, 0, line
+    while (gap := _GAP.match(text, end)) and gap.end() < len(text):
+        line, start = line + text.count("\n", start, gap.end()), gap.end()
+        try:
+            value, end = _LENIENT.raw_decode(text, start)
             msgspec.json.encode(value)
         except json.JSONDecodeError as error:
             is_cut = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
@@ -186,25 +114,20 @@ def _lenient_values(
         yield f"{path}:{line}", value
 
 
-def _items(where: str, value: Any, places: Sequence[str]) -> Iterable[tuple[str, Any]]:
-    if not isinstance(value, dict) or value.keys().isdisjoint(_IDS):
-        for place in places:
-            if (items := _at(value, place)) is not None:
-                return ((f"{where}:item {number}", item) for number, item in enumerate(items, 1))
-    return [(where, value)]
+def _items(where: str, value: Any, lists: Sequence[str]) -> Iterable[tuple[str, Any]]:
+    """What `_streamed_items` finds, in a value that is read already."""
+    for keys in (place.split(".")[::2] for place in lists):
+        if _list_at(value, keys[0]) is not None and value.keys().isdisjoint(_IDS):
+            value = [value]
+            for key in keys:
+                value = [item for holder in value for item in _list_at(holder, key) or ()]
+    if not isinstance(value, list):
+        return [(where, value)]
+    return ((f"{where}:item {number}", item) for number, item in enumerate(value, 1))
 
 
-def _at(value: Any, place: str) -> list[Any] | None:
-    """The items at one of ijson's prefixes; None where its first list isn't there."""
-    values = [value]
-    for depth, step in enumerate(place.split(".")):
-        if step == "item":
-            if depth < 2 and not isinstance(values[0], list):
-                return None
-            values = [item for items in values if isinstance(items, list) for item in items]
-        else:
-            values = [each.get(step) if isinstance(each, dict) else None for each in values]
-    return values
+def _list_at(value: Any, key: str) -> list[Any] | None:
+    return value[key] if isinstance(value, dict) and isinstance(value.get(key), list) else None
 
 
 def _is_one_large_value(path: Path) -> bool:
@@ -217,23 +140,18 @@ def _is_one_large_value(path: Path) -> bool:
         return first.lstrip().startswith(("{", "[")) and size >= _STREAMED_FROM_CHARS
 
 
-def _streamed_items(
-    path: Path, places: Sequence[str], on_error: OnError
-) -> Iterator[tuple[str, Any]]:
+def _streamed_items(path: Path, lists: Sequence[str], on_error: OnError) -> _Values:
     import ijson
 
     with open_bytes(path) as file:
-        start, place, number = file.read(3).count(b"\xef\xbb\xbf") * 3, "", 0
-        file.seek(start)
-        with suppress(ijson.JSONError):
-            events = islice(ijson.parse(file), _EVENTS_TO_FIND_THE_LIST)
-            place = next((prefix for prefix, _, _ in events if prefix in (*places, *_IDS)), "")
-        file.seek(start)
-        items = ijson.items(
-            file, "" if place in _IDS else place, multiple_values=True, use_float=True
-        )
+        start, number = file.seek(3 if file.read(3) == b"\xef\xbb\xbf" else 0), 0
         try:
-            for number, row in enumerate(items, 1):
+            prefixes = (prefix for prefix, _, _ in islice(ijson.parse(file), 10_000))
+            place = next((prefix for prefix in prefixes if prefix in ("item", *lists, *_IDS)), "")
+            file.seek(start)
+            place = "" if place in _IDS else place
+            for row in ijson.items(file, place, multiple_values=True, use_float=True):
+                number += 1
                 yield f"{path}:item {number}", row
         except ijson.JSONError:
             on_error(f"{path}:item {number + 1}", "from here on it is cut off or not valid JSON")
@@ -247,7 +165,7 @@ def _parquet_rows(path: Path) -> Rows:
     try:
         with open_bytes(path) as file:
             table = parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-            batches = table.iter_batches(_PARQUET_BATCH, use_threads=False)
+            batches = table.iter_batches(256, use_threads=False)
             for number, row in enumerate((r for batch in batches for r in batch.to_pylist()), 1):
                 # This turns dates into text, and NaN into null.
                 plain = msgspec.json.decode(msgspec.json.encode(row, enc_hook=str))
@@ -260,7 +178,7 @@ def with_known_spelling(row: Row, fields: Collection[str]) -> Row:
     """The row with keys such as `Doc ID` spelt as the field they mean."""
     respelt = {}
     for key, value in row.items():
-        field = key if key in fields else tables.column_name(key)
+        field = key if key in fields else column_name(key)
         respelt[field if field in fields and field not in row else key] = value
     return respelt
 
@@ -270,12 +188,11 @@ def convert_row(where: str, row: object, kind: type[_T]) -> _T:
     try:
         return msgspec.convert(row, kind, strict=False)
     except msgspec.ValidationError as error:
-        raise InputError(f"{where}: {error}.") from error
+        refuse(where, str(error))
 
 
 def write_rows(path: Path, records: Iterable[object]) -> None:
     """JSONL, compressed where the name says so."""
-    compress = _COMPRESSIONS.get(path.suffix.lower())
+    compress = COMPRESSIONS.get(path.suffix.lower())
     with replacing(path) as file, compress(file, "wb") if compress else nullcontext(file) as out:
-        for record in records:
-            out.write(msgspec.json.encode(record) + b"\n")
+        out.writelines(msgspec.json.encode(record) + b"\n" for record in records)

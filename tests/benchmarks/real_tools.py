@@ -68,7 +68,7 @@ def found(passages, document, chunks):
 def main(paths):
     counts, rng = Counter(), random.Random(0)
     for path in paths:
-        text = read_document(path).text
+        text = read_document(path)[0]
         spans = [span for span in sentence_spans(text) if is_prose(text[slice(*span)])]
         spans = rng.sample(spans, min(len(spans), PASSAGES_A_FILE))
         same = [Passage("d", *span, text[slice(*span)]) for span in spans]

@@ -26,8 +26,9 @@ from ragci.golden.traffic.spans import (
 )
 from ragci.io import rows as files
 from ragci.io.corpus import file_names
-from ragci.io.rows import OnError, Row, Rows
+from ragci.io.rows import Row, Rows
 from ragci.io.secrets import mask_keys
+from ragci.io.tables import OnError
 from ragci.model.case import Case, Passage, Turn
 from ragci.record import fingerprint
 
