@@ -8,12 +8,11 @@ from functools import cached_property
 import msgspec
 from msgspec.structs import replace
 
-from ragci.contract import RetrievalTrace, Step
-from ragci.engine.dataset import Dataset, chunks_from_places
+from ragci.engine.dataset import Dataset
 from ragci.engine.loading import load_dataset
 from ragci.engine.project import Project
 from ragci.engine.questions import question_key
-from ragci.engine.recordings import Recording, run_path
+from ragci.engine.recordings import Recording, returned, run_path
 from ragci.engine.scoring import Scoring
 from ragci.errors import InputError
 from ragci.gate import words
@@ -21,44 +20,19 @@ from ragci.gate.finding import Finding
 from ragci.gate.merge_base import labelled_key
 from ragci.gate.pairing import Pairing
 from ragci.gate.rescoring import ALTERNATIVES, has_new_labels
-from ragci.golden.decisions import LABELLED_BY, every_passage
 from ragci.golden.pool import Pool, with_fewer_labels
 from ragci.golden.records import is_proposed
-from ragci.judges.ratings import RaterKind, Ratings, question_hash
+from ragci.judges.rater import LABELLED_BY, RaterKind
 from ragci.metrics.digests import label_digests
 from ragci.model.case import Case, Passage
 from ragci.model.run import Result, Run
 from ragci.model.run_file import StoredRun
-from ragci.model.trace import Trace
 from ragci.report.view import Block, Table
 from ragci.stats.resampling import TOLERANCE
 from ragci.stats.rule import Verdict
 from ragci.text.wording import count, share, shortened, some
 
 _QUOTE_CHARS = 400
-
-
-def returned(
-    recording: Recording, dataset: Dataset, ids: Collection[str] | None = None
-) -> dict[str, Trace]:
-    """What it returned for the questions that are still worded the same: by traces, or places."""
-    today = dataset.by_id
-    ids = today.keys() if ids is None else today.keys() & ids
-    with suppress(InputError):
-        if recording.stored:
-            return {
-                case.id: seen.trace
-                for seen in recording.stored.observations(ids)
-                for case in [seen.question.case]
-                if question_hash(case) == question_hash(today[case.id].case)
-            }
-    traces = {}
-    for row in (row for row in recording.run.results if row.id in ids):
-        unlabelled = replace(today[row.id].case, required_passages=())
-        chunks = [chunk for chunk in chunks_from_places(dataset, row.places) if chunk]
-        if chunks and row.key in (today[row.id].key, question_key(unlabelled)):
-            traces[row.id] = Trace(RetrievalTrace([Step("", chunks)]))
-    return traces
 
 
 class Pooling:
@@ -85,8 +59,7 @@ class Pooling:
         # A saved run can be gated where there is no golden set.
         with suppress(InputError):
             dataset = self._dataset or load_dataset(project)
-        ratings = Ratings(project.root, project.settings.golden.path)
-        return Pool(project, dataset, ratings, self._run.run.info.primary)
+        return Pool(project, dataset, self._run.run.info.primary)
 
     def rate(self, scoring: Scoring) -> StoredRun:
         """Have the model rate both sides, and return the run as it scores with the new labels."""
@@ -141,9 +114,9 @@ class Pooling:
         labels = {}
         for id_, old in self._earlier.items():
             case = self.pool.dataset.by_id[id_].case
-            known = every_passage(old) if old else case.required_passages
+            known = old.every_passage if old else case.required_passages
             known_places = {(each.doc_id, each.text) for each in known}
-            if new := [p for p in every_passage(case) if (p.doc_id, p.text) not in known_places]:
+            if new := [p for p in case.every_passage if (p.doc_id, p.text) not in known_places]:
                 labels[id_] = new
         return labels
 
@@ -153,7 +126,7 @@ class Pooling:
 
     def one_sided(self, pairing: Pairing) -> set[str]:
         """The questions whose new labels may favour the run, as the baseline's side is unrated."""
-        first = {id_ for id_, old in self._earlier.items() if old and not every_passage(old)}
+        first = {id_ for id_, old in self._earlier.items() if old and not old.every_passage}
         rows = self._baseline.run.results
         unlabelled = first | {row.id for row in rows if not (row.ranks or row.documents)}
         gains = {

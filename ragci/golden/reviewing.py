@@ -6,376 +6,385 @@ reviewer saw it. Otherwise it is kept as a conflict, which is one more item to r
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple
 
-from msgspec import UnsetType
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from ragci.engine.project import Project
 from ragci.errors import InputError
 from ragci.golden.anchoring import anchor
 from ragci.golden.decisions import (
+    HISTORY,
     REVIEW,
     Decision,
     Entry,
-    Item,
+    History,
+    Ruling,
     content,
     differences,
-    every_passage,
+    version_of,
     with_edits_of,
 )
 from ragci.golden.pool import with_labels
-from ragci.golden.records import Candidate, suggested
+from ragci.golden.records import Candidate, is_proposed
 from ragci.golden.store import GoldenSet, golden_store
-from ragci.judges.ratings import Rating, Ratings, located, question_hash
+from ragci.judges.rater import Rating, Ratings, located, question_hash
 from ragci.model.case import Case, Passage
-from ragci.model.formats import Format
-from ragci.model.protocols import Corpus
-from ragci.record import Record, fingerprint
+from ragci.model.golden_file import case_to_row
+from ragci.record import fingerprint
 from ragci.report.forms import Applied, Conflict
 from ragci.text.folding import fold
+from ragci.text.tokens import words
 
 _DELETED = "It was deleted from the golden set, or given another id."
-_T = TypeVar("_T")
 
 
-class History(Record, frozen=True):
-    entries: dict[str, list[Entry]]
-    """By the question's id, oldest first."""
+class Item(NamedTuple):
+    """A question as a reviewer is shown it."""
+
+    candidate: Candidate
+    """What accepting it would store."""
+    accepted: Case | None
+    """What the golden file holds."""
+    results: Mapping[Rating, Passage] = {}
+    """What a pipeline returned, to be rated."""
+    notes: Sequence[tuple[str, str]] = ()
+    """What a conflict or a change is about, each line with its heading."""
+    conflict: Entry | None = None
+
+    @property
+    def case(self) -> Case:
+        return self.candidate.case
+
+    @property
+    def is_change(self) -> bool:
+        """Whether it is new, or another version of the accepted question."""
+        return self.candidate.is_change or content(self.case) != content(self.accepted)
+
+    @property
+    def rulings(self) -> dict[str, tuple[Ruling, str]]:
+        """What may be decided, with its label, by key."""
+        if self.conflict and self.conflict.conflict:
+            by, keep = self.conflict.by, "Keep what is there"
+            if self.conflict.conflict.outcome is None:
+                return {
+                    "x": ("removed", f"Drop the question, as {by} did"),
+                    "r": ("rejected", keep),
+                }
+            return {"a": ("accepted", f"Take {by}'s version"), "r": ("rejected", keep)}
+        rulings: dict[str, tuple[Ruling, str]] = {"a": ("accepted", "Accept")}
+        if self.accepted is None:
+            return rulings | {"r": ("rejected", "Reject")}
+        if self.is_change or self.results:
+            rulings["r"] = "rejected", "Keep it as it was"
+        return rulings | {"x" if "r" in rulings else "r": ("removed", "Remove the question")}
+
+    @property
+    def expected_words(self) -> list[str]:
+        """The words of the answer that its passages had, and figures in a unit that they use.
+
+        So `32 columns` is noticed beside `64 columns`, even where the earlier passage is unknown.
+        """
+        case = self.case
+        passages = [*case.every_passage, *(self.accepted.every_passage if self.accepted else ())]
+        quotes = [f"{p.text} {p.extra.get('quoted', '')}" for p in passages if not is_proposed(p)]
+        known = words(" ".join(quotes))
+        supporting = words(" ".join(passage.text or "" for passage in passages))
+        units = {unit for number, unit in pairwise(supporting) if number.isdigit()}
+        answer = _answer_words(case)
+        figures = {
+            number for number, unit in pairwise(answer) if number.isdigit() and unit in units
+        }
+        return sorted(figures | {word for word in known if len(word) > 3 or word.isdigit()})
+
+    def decided(self, ruling: Ruling) -> Decision:
+        accepted = case_to_row(self.accepted) if self.accepted else None
+        settles = self.conflict.digest if self.conflict else ""
+        return Decision(case_to_row(self.case), ruling, {}, accepted, tuple(self.results), settles)
 
 
-HISTORY = Format("decided", 1, History, "Delete it, and apply the decisions files again.")
+def unsupported_words(case: Case, expected: Iterable[str]) -> list[str]:
+    """The words of the answer that a passage is expected to have, and that none has."""
+    held = words(" ".join(passage.text or "" for passage in case.every_passage))
+    return sorted(set(_answer_words(case)).intersection(expected).difference(held)) if held else []
 
 
-@dataclass(frozen=True)
-class Snapshot:
-    """All that is stored of one question."""
-
-    case: Case | None
-    candidate: Candidate | None
-    ratings: dict[tuple[str, str], Rating]
-    history: list[Entry]
-    positions: tuple[int, int] = field(compare=False)
-    """Where the case and the candidate stand in their files."""
+def _answer_words(case: Case) -> list[str]:
+    answers = [case.reference_answer or "", *case.accepted_answers, *case.must_contain]
+    return words(" ".join(answers))
 
 
-@contextmanager
-def opened(project: Project, corpus: Corpus | None, save: bool = True) -> Iterator["Review"]:
-    """Lock and read the files of a review, and save what the caller changed."""
-    store = golden_store(project)
-    path = store.candidates_path.with_suffix(".decided.json")
-    with store.editing(save) as golden:
-        before = HISTORY.read(path).entries if path.exists() else {}
-        ratings = Ratings(project.root, project.settings.golden.path)
-        review = Review(golden, ratings, dict(before), corpus)
-        yield review
-    # The labels are saved first: after a kill, a result is rated again, and no label is lost.
-    if save:
-        ratings.save()
-        if review.history != before:
-            HISTORY.write(path, History(review.history))
-
-
-@dataclass
 class Review:
-    golden: GoldenSet
-    ratings: Ratings
-    history: dict[str, list[Entry]]
-    corpus: Corpus | None
-    _texts: dict[str, str] = field(default_factory=dict)
+    """The golden set with its candidates, ratings and past decisions, as they were last read."""
 
-    def waiting(self) -> list[str]:
+    def __init__(self, project: Project) -> None:
+        self.project, self.corpus, self._store = project, project.corpus(), golden_store(project)
+        self._history_path = self._store.candidates_path.with_suffix(".decided.json")
+        self.texts: dict[str, str] = {}
+        """The documents that have been read so far."""
+        self._placed: dict[str, Candidate] = {}
+        self.read()
+
+    def read(self, golden: GoldenSet | None = None) -> None:
+        self.golden, path = golden or self._store.read(), self._history_path
+        self.ratings = Ratings(self.project.root, self.project.settings.golden.path)
+        self.history = HISTORY.read(path).entries if path.exists() else {}
+
+    @contextmanager
+    def editing(self, save: bool = True) -> Iterator[None]:
+        """Lock the files, read them again, and save what the caller changed."""
+        with self._store.editing(save) as golden:
+            self.read(golden)
+            before = dict(self.history)
+            yield
+        # The labels are saved first: after a kill, a result is rated again, and no label is lost.
+        if save:
+            self.ratings.save()
+            if self.history != before:
+                HISTORY.write(self._history_path, History(self.history))
+
+    def waiting(self, unreviewed_too: bool = False) -> list[str]:
         """The ids of the conflicts, the candidates, and the questions with results to rate."""
         ids = [id_ for id_ in self.history if self._conflict(id_)]
         ids += [candidate.case.id for candidate in self.golden.waiting]
-        return list(dict.fromkeys([*ids, *self.waiting_for_ratings()]))
+        ids += self.waiting_for_ratings()
+        if unreviewed_too:
+            ids += [id_ for id_, case in self.golden.cases.items() if not case.reviewed_at]
+        return list(dict.fromkeys(ids))
 
     def waiting_for_ratings(self) -> list[str]:
         return [id_ for id_, case in self.golden.cases.items() if self._to_rate(case)]
 
-    def unreviewed(self, every: bool) -> list[str]:
-        """Accepted questions that nobody has reviewed: all, or those that still need a passage."""
-        return [
-            id_
-            for id_, case in self.golden.cases.items()
-            if not case.reviewed_at and (every or (self.corpus is not None and _lacks_quote(case)))
-        ]
+    def _to_rate(self, case: Case) -> list[Rating]:
+        return [rating for rating in self.ratings.of(case) if rating.waiting]
 
     def items(self, ids: Iterable[str]) -> list[Item]:
-        """The questions that exist, with their passages placed in the documents as these are."""
-        known = self.golden.cases.keys() | self.golden.candidates.keys()
-        ids = [id_ for id_ in ids if id_ in known or self._conflict(id_)]
-        cases = [self.golden.cases[id_] for id_ in ids if id_ in self.golden.cases]
-        texts = self.texts(Passage(each.doc_id) for case in cases for each in self._to_rate(case))
-        items = [self._item(id_, texts) for id_ in ids]
-        placed = self.placed([Candidate(item.case, item.doubts) for item in items])
-        return [
-            item._replace(case=candidate.case, doubts=candidate.doubts)
-            for item, candidate in zip(items, placed, strict=True)
-        ]
+        """Those that exist, with their passages placed in the documents as these are today."""
+        cases, candidates = self.golden.cases, self.golden.candidates
+        ids = [id_ for id_ in ids if id_ in cases or id_ in candidates or self._conflict(id_)]
+        rated = [each for id_ in ids if id_ in cases for each in self._to_rate(cases[id_])]
+        self.read_documents(rating.doc_id for rating in rated)
+        items = [self._item(id_) for id_ in ids]
+        placed = self.placed([item.candidate for item in items])
+        return [item._replace(candidate=new) for item, new in zip(items, placed, strict=True)]
 
-    def texts(self, passages: Iterable[Passage]) -> dict[str, str]:
-        """The documents of these passages. The corpus is read again only for new ones."""
-        named = {passage.doc_id for passage in passages if passage.doc_id}
-        if unread := named - self._texts.keys():
-            self._texts |= dict.fromkeys(unread, "")
-            self._texts |= {d.doc_id: d.text for d in self.corpus or () if d.doc_id in unread}
-        return {doc_id: self._texts[doc_id] for doc_id in sorted(named) if self._texts[doc_id]}
+    def read_documents(self, doc_ids: Iterable[str | None]) -> None:
+        """Add them to `texts`, in one pass over the corpus."""
+        if unread := set(filter(None, doc_ids)) - self.texts.keys():
+            self.texts |= dict.fromkeys(sorted(unread), "")
+            self.texts |= {d.doc_id: d.text for d in self.corpus or () if d.doc_id in unread}
 
     def placed(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        if self.corpus is None or not candidates:
+        """Placing reads the corpus, so each version of a question is placed only once."""
+        if self.corpus is None:
             return list(candidates)
-        cases = [candidate.case for candidate in candidates]
-        return [each.candidate for each in anchor(cases, self.corpus, fresh=False).cases]
+        keys = [fingerprint(candidate.case) for candidate in candidates]
+        new = {k: c.case for k, c in zip(keys, candidates, strict=True) if k not in self._placed}
+        anchored = anchor(list(new.values()), self.corpus, fresh=False).cases if new else []
+        self._placed |= {key: each.candidate for key, each in zip(new, anchored, strict=True)}
+        return [
+            replace(candidate, case=self._placed[key].case, doubts=self._placed[key].doubts)
+            for key, candidate in zip(keys, candidates, strict=True)
+        ]
+
+    def accept_unseen(self, ids: Iterable[str]) -> int:
+        """Accept what is in no doubt or conflict, without marking it as reviewed."""
+        items = [item for item in self.items(ids) if not item.conflict]
+        items = [item for item in items if item.is_change or not item.results]
+        for item in items:
+            if item.candidate.doubts:
+                self.golden.candidates[item.case.id] = item.candidate
+            else:
+                self.golden.accept(item.case)
+                self.ratings.add(*(replace(each, waiting=not each.quote) for each in item.results))
+        return sum(not item.candidate.doubts for item in items)
+
+    def apply_files(self, paths: Sequence[Path], overrule: bool) -> Applied:
+        applied, name = Applied(), self._store.path.name
+        for path in paths:
+            file = REVIEW.read(path)
+            if file.golden not in (None, name):
+                raise InputError(
+                    f"{path} is a review of {file.golden}, not of {name}. "
+                    "Use the command that its page shows."
+                )
+            numbered = enumerate(file.decisions, 1)
+            cases = [each.wanted(f"{path}, decision {number}") for number, each in numbered]
+            live = {case.id for case in cases}.intersection(self.waiting(unreviewed_too=True))
+            items, by = (
+                {item.case.id: item for item in self.items(live)},
+                file.reviewer or path.name,
+            )
+            placed = self.placed([Candidate(case) for case in cases])
+            for decision, wanted in zip(file.decisions, placed, strict=True):
+                case, ruling = wanted.case, decision.decision
+                is_open = self._is_open(decision, items.pop(case.id, None), by)
+                conflict = Conflict(
+                    str(path), case.id, case.question, f"{by} {ruling} it", "", False
+                )
+                if not is_open and self._is_settled(decision, case, overrule):
+                    applied.repeated += 1
+                elif not is_open and (not overrule or self._was_deleted(decision)):
+                    applied.conflicts.append(self._keep_conflict(decision, by, conflict))
+                elif ruling == "accepted" and wanted.doubts:
+                    self.carry_out(replace(decision, decision="edited"), wanted, by)
+                    reason = f"It still waits for review, because {wanted.doubts[0].reason}."
+                    applied.conflicts.append(replace(conflict, reason=reason))
+                else:
+                    self.carry_out(decision, wanted, by, overrules=not is_open)
+                    applied.decisions.append(ruling)
+        return applied
+
+    def carry_out(
+        self, decision: Decision, wanted: Candidate, by: str, overrules: bool = False
+    ) -> None:
+        golden, case, id_, ruling = self.golden, wanted.case, wanted.case.id, decision.decision
+        if overrules and ruling == "rejected":
+            # Take back the acceptance that came before it.
+            if decision.accepted_as is None:
+                golden.cases.pop(id_, None)
+            elif decision.base:
+                golden.cases[id_] = with_edits_of(decision.base, golden.cases.get(id_, case))
+        latest = self._latest(id_) or Candidate(case)
+        # Tags may have changed since the question was shown, and stay as they are now.
+        case = replace(with_edits_of(case, latest.case), history=case.history, inputs=case.inputs)
+        if ruling == "accepted":
+            now = datetime.now(UTC).isoformat(timespec="seconds")
+            golden.accept(replace(case, reviewed_at=now, reviewed_by=by))
+        elif ruling == "edited":
+            golden.candidates[id_] = replace(latest, case=case, doubts=wanted.doubts)
+        elif ruling == "removed":
+            golden.cases.pop(id_, None)
+            golden.candidates[id_] = replace(latest, rejected=True)
+        elif not decision.settles and (id_ in golden.candidates or id_ not in golden.cases):
+            golden.candidates[id_] = replace(golden.candidates.get(id_, latest), rejected=True)
+        if ruling != "edited" and id_ in golden.cases:
+            self._rate(decision, golden.cases[id_], by)
+        self._record(id_, Entry(fingerprint(decision), decision.seen, by, ruling), decision.settles)
+
+    def _record(self, id_: str, entry: Entry, settled: str = "") -> None:
+        earlier = [each for each in self.history.get(id_, ()) if each.digest != entry.digest]
+        earlier = [replace(e, conflict=None) if e.digest == settled else e for e in earlier]
+        self.history[id_] = [*earlier, entry]
+
+    def _rate(self, decision: Decision, case: Case, by: str) -> None:
+        """A result answers the question if the reviewer gave the question a new passage in it."""
+        self.read_documents(rating.doc_id for rating in decision.results)
+        known = {(p.doc_id, p.text) for p in decision.base.every_passage} if decision.base else ()
+        new = [each for each in case.every_passage if (each.doc_id, each.text) not in known]
+        for rating, result in located(decision.results, self.texts.get).items():
+            quote = next((each.text or "" for each in new if _meet(each, result)), "")
+            self.ratings.by_id.get(case.id, {}).pop(rating.key, None)
+            verdict = {"rater": "person", "by": by, "quote": quote, "stands_for": ""}
+            self.ratings.add(replace(rating, asked=question_hash(case), waiting=False, **verdict))
 
     def _candidate(self, id_: str) -> Candidate | None:
         candidate = self.golden.candidates.get(id_)
         return None if candidate is None or candidate.rejected else candidate
 
+    def _latest(self, id_: str) -> Candidate | None:
+        """The version that waits, or else the accepted one."""
+        accepted = self.golden.cases.get(id_)
+        return self._candidate(id_) or (Candidate(accepted) if accepted else None)
+
     def _conflict(self, id_: str) -> Entry | None:
         return next((entry for entry in self.history.get(id_, ()) if entry.conflict), None)
 
-    def _to_rate(self, case: Case | None) -> list[Rating]:
-        return [rating for rating in self.ratings.of(case) if rating.waiting] if case else []
-
-    def _item(self, id_: str, texts: Mapping[str, str]) -> Item:
-        accepted, candidate = self.golden.cases.get(id_), self._candidate(id_)
-        if (entry := self._conflict(id_)) and entry.conflict:
-            decision = entry.conflict
-            notes = self._account(decision, entry.by)
-            case = decision.outcome or accepted or decision.shown
-            return Item(case, accepted, True, notes=notes, conflict=entry)
-        results = located(self._to_rate(accepted), texts)
-        candidate = candidate or (Candidate(accepted) if accepted else self.golden.candidates[id_])
-        # A reviewer's edit has the labels that they kept.
-        last = self._last_applied(id_)
-        is_edited = last is not None and last.ruling == "edited" and id_ in self.golden.candidates
-        case = candidate.case if is_edited else with_labels(candidate.case, results)
-        if accepted is None:
-            return Item(case, None, doubts=candidate.doubts)
-        notes = [(f"{label}, so far", old) for label, old, _ in differences(accepted, case)]
-        is_change = bool(notes) or self.golden.is_change(case)
-        return Item(case, accepted, is_change, candidate.doubts, results, () if results else notes)
-
-    def snapshot(self, id_: str) -> Snapshot:
-        cases, candidates = self.golden.cases, self.golden.candidates
-        return Snapshot(
-            cases.get(id_),
-            candidates.get(id_),
-            dict(self.ratings.by_id.get(id_, {})),
-            self.history.get(id_, []),
-            ([*cases, id_].index(id_), [*candidates, id_].index(id_)),
-        )
-
-    def restore(self, id_: str, old: Snapshot) -> None:
-        golden = self.golden
-        golden.cases = _put(golden.cases, id_, old.case, old.positions[0])
-        golden.candidates = _put(golden.candidates, id_, old.candidate, old.positions[1])
-        self.ratings.by_id[id_], self.history[id_] = dict(old.ratings), old.history
-
-    def accept_unseen(self, items: Iterable[Item]) -> int:
-        """Accept what is in no doubt or conflict, without marking it as reviewed."""
-        accepted = 0
-        for item in items:
-            if item.conflict or (item.results and not item.is_change):
-                continue
-            if item.doubts:
-                self.golden.candidates[item.case.id] = Candidate(item.case, item.doubts)
-                continue
-            self.golden.accept(item.case)
-            accepted += 1
-            for rating in item.results:
-                self.ratings.add(replace(rating, waiting=not rating.quote))
-        return accepted
-
-    def apply_files(self, paths: Sequence[Path], golden_name: str, overrule: bool) -> Applied:
-        applied = Applied()
-        for path in paths:
-            file = REVIEW.read(path)
-            if file.golden not in (None, golden_name):
-                raise InputError(
-                    f"{path} is a review of {file.golden}, not of {golden_name}. "
-                    "Use the command that its page shows."
-                )
-            wanted = [
-                Candidate(decision.wanted(f"{path}, decision {number}"))
-                for number, decision in enumerate(file.decisions, 1)
-            ]
-            live = {*self.waiting(), *self.unreviewed(every=True)}
-            items = self.items(live.intersection(each.case.id for each in wanted))
-            by_id = {item.case.id: item for item in items}
-            for decision, placed in zip(file.decisions, self.placed(wanted), strict=True):
-                item = by_id.pop(placed.case.id, None)
-                by = file.reviewer or path.name
-                self._apply(decision, placed, item, by, path, overrule, applied)
-        return applied
-
-    def _apply(
-        self,
-        decision: Decision,
-        wanted: Candidate,
-        item: Item | None,
-        by: str,
-        path: Path,
-        overrule: bool,
-        applied: Applied,
-    ) -> None:
-        case, ruling = wanted.case, decision.decision
-        history = self.history.get(case.id, [])
-        earlier = next((each for each in history if each.digest == fingerprint(decision)), None)
-        is_open = self._is_open(decision, item, by)
-        # A decision that lost a conflict, or was followed by another, is not raised again.
-        is_over = earlier and not earlier.conflict and earlier is not self._last_applied(case.id)
-        if not is_open and (self._is_in_force(decision, case) or (is_over and not overrule)):
-            applied.repeated += 1
-            return
-        # A question that was deleted comes back only if a person, who is told so, takes it.
-        is_gone = self._was_deleted(decision)
-        decided = f"{by} {ruling} it"
-        if not is_open and (is_gone or not overrule):
-            (_, reason), *details = self._account(decision, by)
-            conflict = Conflict(str(path), case.id, case.question, decided, reason, not is_gone)
-            applied.conflicts.append(replace(conflict, differences=details[1:]))
-            entry = Entry(fingerprint(decision), decision.seen, by, ruling, decision, False)
-            self.history[case.id] = [*(each for each in history if each is not earlier), entry]
-        elif ruling == "accepted" and wanted.doubts:
-            self.carry_out(replace(decision, decision="edited"), wanted, by)
-            reason = f"It still waits for review, because {wanted.doubts[0].reason}."
-            conflict = Conflict(str(path), case.id, case.question, decided, reason, False)
-            applied.conflicts.append(conflict)
-        else:
-            if ruling == "rejected" and not is_open:
-                self._go_back(decision)
-            self.carry_out(decision, wanted, by)
-            applied.decisions.append(ruling)
-
     def _last_applied(self, id_: str) -> Entry | None:
         return next((each for each in reversed(self.history.get(id_, ())) if each.is_applied), None)
+
+    def _item(self, id_: str) -> Item:
+        accepted, entry = self.golden.cases.get(id_), self._conflict(id_)
+        if entry and (decision := entry.conflict):
+            reason, lines = self._account(decision, entry.by)
+            notes = [("Conflict", f"{reason} Against that, {entry.by} {entry.ruling} it."), *lines]
+            case = decision.outcome or accepted or decision.shown
+            return Item(Candidate(case), accepted, notes=notes, conflict=entry)
+        candidate = self._latest(id_) or self.golden.candidates[id_]
+        if accepted is None:
+            return Item(candidate, None)
+        results, last = located(self._to_rate(accepted), self.texts.get), self._last_applied(id_)
+        # A reviewer's edit already has the labels that they kept.
+        if not (last and last.ruling == "edited" and id_ in self.golden.candidates):
+            candidate = replace(candidate, case=with_labels(candidate.case, results))
+        changes = () if results else differences(accepted, candidate.case)
+        notes = [(f"{label}, so far", old) for label, old, _ in changes]
+        return Item(candidate, accepted, results, notes)
+
+    def _is_open(self, decision: Decision, item: Item | None, by: str) -> bool:
+        """Whether nothing has happened to the question since its reviewer saw it."""
+        id_, waiting = decision.shown.id, content(item.case if item else None)
+        is_as_shown = waiting == content(decision.shown)
+        if decision.accepted_as is UNSET:
+            # Accepting what waits now is sound, whatever the reviewer started from.
+            takes_it = decision.decision == "accepted" and waiting == content(decision.outcome)
+            return is_as_shown or takes_it
+        if item and item.decided("edited").seen == decision.seen:
+            return True
+        if version_of(self.golden.cases.get(id_)) != version_of(decision.base):
+            return False
+        if (last := self._last_applied(id_)) and last.seen == decision.seen:
+            # People save part of the way through, and go on from there.
+            return (last.ruling, last.by) == ("edited", by) and last.digest != fingerprint(decision)
+        if item and (item.is_change or item.conflict):
+            return is_as_shown or item.conflict is not None
+        return id_ in self.golden.cases or id_ not in self.golden.candidates
+
+    def _is_settled(self, decision: Decision, wanted: Case, overrule: bool) -> bool:
+        """Whether it is in force, or has had its turn: it lost a conflict, or was followed."""
+        id_, ruling, digest = wanted.id, decision.decision, fingerprint(decision)
+        for entry in () if overrule else self.history.get(id_, ()):
+            is_over = ruling == "rejected" or entry is not self._last_applied(id_)
+            if entry.digest == digest and not entry.conflict and is_over:
+                return True
+        accepted, latest = content(self.golden.cases.get(id_)), self._latest(id_)
+        if ruling == "edited":
+            return latest is not None and content(latest.case) == content(wanted)
+        if ruling == "accepted":
+            return accepted == content(wanted)
+        return accepted == content(decision.outcome) and not self._candidate(id_)
 
     def _was_deleted(self, decision: Decision) -> bool:
         """Whether its question left the golden set by other means than a review."""
         id_ = decision.shown.id
         if decision.base is None:
-            return decision.accepted_as is not None and id_ not in self.golden.known
+            return decision.accepted_as is UNSET and id_ not in self.golden.known
         last = self._last_applied(id_)
         return id_ not in self.golden.cases and not (last and last.ruling == "removed")
 
-    def _is_open(self, decision: Decision, item: Item | None, by: str) -> bool:
-        """Whether nothing has happened to the question since its reviewer saw it."""
-        shown = decision.shown
-        is_as_shown = item is not None and content(item.case) == content(shown)
-        if isinstance(decision.accepted_as, UnsetType):
-            # Accepting what waits now is sound, whatever the reviewer started from.
-            takes_it = item and content(item.case) == content(decision.wanted())
-            return is_as_shown or bool(takes_it and decision.decision == "accepted")
-        if item is not None and item.decided("edited").seen == decision.seen:
-            return True
-        now, then = self.golden.cases.get(shown.id), decision.base
-        if content(now) != content(then) or (now and then and now.reviewed_at != then.reviewed_at):
-            return False
-        last = self._last_applied(shown.id)
-        if last and last.seen == decision.seen:
-            # People save part of the way through, and go on from there.
-            is_unfinished = last.ruling == "edited" and last.by == by
-            return is_unfinished and last.digest != fingerprint(decision)
-        if item is not None and (item.is_change or item.accepted is None):
-            return is_as_shown or item.conflict is not None
-        return now is not None or shown.id not in self.golden.candidates
+    def _keep_conflict(self, decision: Decision, by: str, conflict: Conflict) -> Conflict:
+        entry = Entry(fingerprint(decision), decision.seen, by, decision.decision, decision, False)
+        reason, lines = self._account(decision, by)
+        self._record(conflict.id, entry)
+        # A question that was deleted comes back only if a person, who is told so, takes it.
+        can_overrule = not self._was_deleted(decision)
+        return replace(conflict, reason=reason, can_overrule=can_overrule, differences=lines)
 
-    def _is_in_force(self, decision: Decision, wanted: Case) -> bool:
-        now, candidate = self.golden.cases.get(wanted.id), self._candidate(wanted.id)
-        if decision.decision == "accepted":
-            is_decided = now is not None and bool(now.reviewed_at or decision.results)
-            return is_decided and content(now) == content(wanted)
-        if decision.decision == "edited":
-            return content(candidate.case if candidate else now) == content(wanted)
-        if candidate is not None:
-            return False
-        if now is None or decision.decision == "removed" or decision.accepted_as is None:
-            return now is None
-        # A change stays rejected through edits by hand, but not once someone has accepted it.
-        if (then := decision.base) is None:
-            return not now.reviewed_at
-        is_taken = now.reviewed_at != then.reviewed_at or content(now) == content(decision.shown)
-        return content(now) == content(then) or not is_taken
-
-    def _go_back(self, decision: Decision) -> None:
-        """Let a rejection win over the acceptance that came before it."""
-        id_ = decision.shown.id
-        if decision.accepted_as is None:
-            self.golden.cases.pop(id_, None)
-        elif decision.base and (now := self.golden.cases.get(id_)):
-            self.golden.cases[id_] = with_edits_of(decision.base, now)
-
-    def _account(self, decision: Decision, by: str) -> list[tuple[str, str]]:
-        """What has become of the question, what was decided against that, and what differs."""
-        id_, then = decision.shown.id, decision.base
-        now, candidate = self.golden.cases.get(id_), self._candidate(id_)
-        last = self._last_applied(id_)
-        if candidate is not None:
+    def _account(self, decision: Decision, by: str) -> tuple[str, list[tuple[str, str]]]:
+        """What has become of the question, and how that differs from what was decided."""
+        id_, base = decision.shown.id, decision.base
+        now, latest, last = self.golden.cases.get(id_), self._latest(id_), self._last_applied(id_)
+        if self._candidate(id_):
             editor = last.by if last and last.ruling == "edited" else None
-            what = f"{editor} edited it." if editor else "Another version of it waits for review."
-        elif then and self._was_deleted(decision):
-            what = _DELETED
+            reason = f"{editor} edited it." if editor else "Another version of it waits for review."
+        elif base and self._was_deleted(decision):
+            reason = _DELETED
         elif last and last.ruling != "accepted" and (now is None or last.seen == decision.seen):
-            what = f"{last.by} {last.ruling} it."
-        elif now is None and id_ in self.golden.candidates:
-            what = "It was rejected."
+            reason = f"{last.by} {last.ruling} it."
         elif now is None:
-            what = _DELETED if last else "This clone has no such question."
-        elif now.reviewed_at and now.reviewed_at != (then.reviewed_at if then else None):
-            reviewer = now.reviewed_by or "Someone"
-            what = f"{reviewer} accepted it on {now.reviewed_at[:10]}."
+            reason = "It was rejected or deleted, or this clone never had it."
+        elif now.reviewed_at and now.reviewed_at != (base.reviewed_at if base else None):
+            reason = f"{now.reviewed_by or 'Someone'} accepted it on {now.reviewed_at[:10]}."
         else:
-            what = "The golden file holds another version of it."
-        lines = [("Conflict", what), ("Against that", f"{by} {decision.decision} it.")]
-        there, theirs = candidate.case if candidate else now, decision.outcome
-        for label, old, new in differences(there, theirs) if there and theirs else ():
+            reason = "The golden file holds another version of it."
+        lines, theirs = [], decision.outcome
+        for label, old, new in differences(latest.case, theirs) if latest and theirs else ():
             lines += [(f"{label}, as it stands", old), (f"{label}, as {by} has it", new)]
-        return lines
-
-    def carry_out(self, decision: Decision, wanted: Candidate, by: str) -> None:
-        golden, id_, ruling = self.golden, wanted.case.id, decision.decision
-        accepted, candidate = golden.cases.get(id_), self._candidate(id_)
-        # Tags may have changed since the question was shown, and stay as they are now.
-        case = wanted.case
-        if latest := (candidate.case if candidate else accepted):
-            case = replace(with_edits_of(case, latest), history=case.history, inputs=case.inputs)
-        if ruling == "accepted":
-            now = datetime.now(UTC).isoformat(timespec="seconds")
-            golden.accept(replace(case, reviewed_at=now, reviewed_by=by))
-        elif ruling == "edited":
-            golden.candidates[id_] = Candidate(case, wanted.doubts)
-        elif ruling == "removed":
-            golden.cases.pop(id_, None)
-            golden.candidates[id_] = Candidate(latest or case, rejected=True)
-        elif not decision.settles and (candidate or accepted is None):
-            golden.candidates[id_] = Candidate(latest or case, rejected=True)
-        if ruling != "edited" and (standing := golden.cases.get(id_)):
-            self._rate(decision.results, decision.base, standing, by)
-        digest = fingerprint(decision)
-        history = [
-            replace(each, conflict=None) if each.digest == decision.settles else each
-            for each in self.history.get(id_, ())
-            if each.digest != digest
-        ]
-        self.history[id_] = [*history, Entry(digest, decision.seen, by, ruling)]
-
-    def _rate(self, results: Sequence[Rating], old: Case | None, case: Case, by: str) -> None:
-        """A result answers the question if the reviewer gave the question a new passage in it."""
-        texts = self.texts(Passage(rating.doc_id) for rating in results)
-        known = {(passage.doc_id, passage.text) for passage in every_passage(old)}
-        new = [each for each in every_passage(case) if (each.doc_id, each.text) not in known]
-        for rating, result in located(results, texts).items():
-            quote = next((each.text or "" for each in new if _meet(each, result)), "")
-            self.ratings.by_id.get(case.id, {}).pop(rating.key, None)
-            rated = replace(
-                rating, rater="person", by=by, quote=quote, stands_for="", waiting=False
-            )
-            self.ratings.add(replace(rated, asked=question_hash(case)))
+        return reason, lines
 
 
 def _meet(passage: Passage, result: Passage) -> bool:
@@ -383,26 +392,3 @@ def _meet(passage: Passage, result: Passage) -> bool:
         return fold(passage.text or "") in fold(result.text or "")
     start = max(passage.char_start or 0, result.char_start or 0)
     return passage.doc_id == result.doc_id and start < min(passage.char_end, result.char_end)
-
-
-def documents_of(items: Iterable[Item]) -> list[Passage]:
-    """Passages that name every document which these items show."""
-    named: list[Passage] = []
-    for item in items:
-        named += [*every_passage(item.case), *suggested(item.case).passages, *item.results.values()]
-        named += [Passage(each.doc_id) for doubt in item.doubts for each in doubt.suggestions]
-    return named
-
-
-def _lacks_quote(case: Case) -> bool:
-    passages = every_passage(case)
-    if case.unanswerable or not all(passage.is_whole_document for passage in passages):
-        return False
-    return not passages or bool(case.reference_answer)
-
-
-def _put(entries: dict[str, _T], id_: str, value: _T | None, position: int) -> dict[str, _T]:
-    others = [entry for entry in entries.items() if entry[0] != id_]
-    if value is not None:
-        others.insert(position, (id_, value))
-    return dict(others)

@@ -1,17 +1,27 @@
-"""What the pages of `golden review` and `judge label` share: the way out, and the way back."""
+"""How a person is asked to decide on items, for `golden review` and `judge label` alike.
+
+They are shown each item in a terminal, or are sent a page and send back a file of decisions.
+"""
 
 import getpass
-from collections.abc import Callable, Sequence
+import shutil
+import sys
+import textwrap
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
 
-from ragci.record import Record
+from ragci.record import Record, fingerprint
 from ragci.report.view import Block, Commands, Ending, Entries, Entry, Form, Paragraph, View
-from ragci.text.wording import count
+from ragci.text.wording import count, printable
 
-CommandLine = Callable[..., str]
-"""Turns overrides into the line to type."""
-_CONFLICTS_SHOWN = 10
+Part = tuple[str, ...]
+"""A label and its text. Where the text comes in three pieces, the middle one is highlighted."""
+_CONFLICTS_SHOWN, _QUIET_SECONDS, _POLL_SECONDS = 10, 0.3, 0.02
+_T = TypeVar("_T")
 
 
 class Conflict(Record, frozen=True):
@@ -41,43 +51,114 @@ class Applied:
     def status(self) -> Ending:
         return "untrustworthy" if self.conflicts else "ok"
 
+    def blocks(self, again: Callable[..., str]) -> list[Block]:
+        """`again` turns overrides into the command that reviews, or applies a file."""
+        text = f"Applied {count(len(self.decisions), 'decision')}; {self.repeated:,} had been "
+        text += f"applied already; {count(len(self.conflicts), 'conflict')}."
+        if not self.conflicts:
+            return [Paragraph(text)]
+        entries = [
+            Entry(
+                f"{each.id}  {each.question}",
+                [(each.file, each.decision), ("Not applied", each.reason), *each.differences],
+            )
+            for each in self.conflicts
+        ]
+        blocks: list[Block] = [Paragraph(text, "warning")]
+        blocks.append(Entries("Conflicts", entries, _CONFLICTS_SHOWN))
+        if files := dict.fromkeys(each.file for each in self.conflicts if each.can_overrule):
+            lines = [again(f"review.decisions={file}", "review.overrule=true") for file in files]
+            advice = "What came first stands. Settle each conflict, or let a whole file win:"
+            blocks += [Paragraph(advice), Commands([again(), *lines])]
+        return blocks
+
+
+def page_view(
+    script: Path,
+    title: str,
+    instructions: str,
+    header: dict[str, object],
+    data: dict[str, object],
+    again: Callable[..., str],
+    before: Sequence[Block],
+    page: str,
+) -> View:
+    """The view of a page whose `script` draws `data["items"]`, and saves a file with `header`."""
+    file = f"{script.stem}-{fingerprint(data['items'])[:6]}.json"
+    command = again(f"review.decisions={file}")
+    form = Form(title, instructions, file, command, header, data, script.read_text("utf-8"))
+    advice = Paragraph(
+        f"Send {page} to the person who knows the answers. It opens in any browser, with no "
+        "network, and holds the text that it shows. Apply the file that they send back with:"
+    )
+    return View(title, "plain", [*before, advice, Commands([again("review.decisions=FILE")]), form])
+
+
+def show(parts: Iterable[Part], clear: bool = False) -> None:
+    """Draw on the terminal. The text is never read as markup."""
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console(stderr=True)
+    if clear:
+        console.clear()
+    for label, *pieces in parts:
+        styled = zip(map(printable, pieces), ("", "reverse", ""), strict=False)
+        console.print(Text.assemble((printable(label), "bold cyan"), "  ", *styled))
+
+
+def read_key(labels: Mapping[str, str], is_new: bool) -> str:
+    """List the keys by their labels, and wait for one of them. Ctrl-D gives `q`.
+
+    Keys that were typed before a new item could be read, or as part of a word, don't count.
+    """
+    from prompt_toolkit.input import create_input
+
+    def typed_within(seconds: float) -> str:
+        time.sleep(seconds)
+        typed = "".join(key.data for key in keyboard.read_keys())
+        if "\x03" in typed:
+            raise KeyboardInterrupt
+        if keyboard.closed:
+            raise EOFError
+        return typed.lower().replace("\x04", "q")
+
+    keyboard, key = create_input(), ""
+    with keyboard.raw_mode():
+        while key not in labels:
+            while (is_new or key) and typed_within(_QUIET_SECONDS):
+                pass
+            # Joined by a space at which no line is broken.
+            listed = [label.replace(" ", "\0") for label in labels.values() if label]
+            lines = textwrap.fill("  ".join(listed), shutil.get_terminal_size().columns - 2)
+            show([("\n" + lines.replace("\0", " "),)])
+            while not (key := typed_within(_POLL_SECONDS)[:1]):
+                pass
+    return key
+
+
+def edit_line(label: str, text: str = "") -> str:
+    """The text as it stands at Enter. Ctrl-C leaves it as it was."""
+    from prompt_toolkit import PromptSession
+    from prompt_toolkit.output import create_output
+
+    with suppress(EOFError, KeyboardInterrupt):
+        text = PromptSession[str](output=create_output(sys.stderr)).prompt(label, default=text)
+    return text.strip()
+
+
+def choose(question: str, choices: Mapping[str, _T]) -> _T | None:
+    """One of the values, by its number, or None. An only choice is taken as it is."""
+    numbered = {str(number): label for number, label in enumerate(choices, 1)}
+    typed = "1"
+    if len(choices) > 1:
+        show([(f"\n{question}",), *numbered.items()])
+        typed = edit_line("Its number, or Enter to go back: ")
+    return choices[numbered[typed]] if typed in numbered else None
+
 
 def user_name() -> str:
     """Who decides in a terminal."""
     with suppress(OSError, KeyError):
         return getpass.getuser()
     return "someone at a terminal"
-
-
-def form_view(form: Form, page: str, before: Sequence[Block]) -> View:
-    advice = (
-        f"Send {page} to the person who knows the answers. It opens in any browser, with no "
-        "network, and holds the text that it shows. Apply the file that they send back with:"
-    )
-    command = form.command.replace(form.file, "FILE")
-    return View(form.title, "plain", [*before, Paragraph(advice), Commands([command]), form])
-
-
-def applied_blocks(applied: Applied, again: CommandLine) -> list[Block]:
-    """`again` gives the command that reviews, and that applies a file."""
-    conflicts = applied.conflicts
-    text = f"Applied {count(len(applied.decisions), 'decision')}; {applied.repeated:,} had been "
-    text += f"applied already; {count(len(conflicts), 'conflict')}."
-    if not conflicts:
-        return [Paragraph(text)]
-    entries = [
-        Entry(
-            f"{each.id}  {each.question}",
-            [(each.file, each.decision), ("Not applied", each.reason), *each.differences],
-        )
-        for each in conflicts
-    ]
-    blocks: list[Block] = [
-        Paragraph(text, "warning"),
-        Entries("Conflicts", entries, _CONFLICTS_SHOWN),
-    ]
-    if files := dict.fromkeys(conflict.file for conflict in conflicts if conflict.can_overrule):
-        lines = [again(f"review.decisions={file}", "review.overrule=true") for file in files]
-        advice = "What came first stands. Settle the conflicts one by one, or let a whole file win:"
-        blocks += [Paragraph(advice), Commands([again(), *lines])]
-    return blocks

@@ -3,6 +3,10 @@
 import shutil
 from pathlib import Path
 
+from ragci.golden.records import Candidate, Suggested
+from ragci.golden.store import GoldenStore
+from ragci.io.files import Root
+from ragci.model.case import Case, Passage
 from tests.support import ragci, read_jsonl, write
 
 REFUNDS = "Refunds reach your card within fourteen days of the return."
@@ -16,6 +20,16 @@ def write_documents():
     write("docs/billing.md", f"# Billing\n\nWe take cards. {REFUNDS} Ask us.\n")
     write("docs/shipping.md", f"# Shipping\n\n{PARCELS}\n\n{CONFIG}\n")
     write("ragci.yaml", "corpus: {path: docs}\n")
+
+
+def write_suggestions():
+    """Two accepted questions, for which what production gave waits for review."""
+    offered = Suggested((Passage("shipping.md", text=PARCELS),), "By rail", "From production")
+    with GoldenStore(Root(), str(GOLDEN)).editing() as both:
+        both.cases = {name: Case(name, name) for name in "AB"}
+        both.candidates = {
+            name: Candidate(Case(name, name), suggested=offered) for name in both.cases
+        }
 
 
 def fresh_clone():

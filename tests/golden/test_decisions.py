@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from ragci.golden.decisions import Item, unsupported_words
+from ragci.golden.records import Candidate
+from ragci.golden.reviewing import Item, unsupported_words
 from ragci.model.case import Case, Passage
 from tests.golden.support import GOLDEN, REFUNDS, assert_anchored, cases, golden, write_documents
 from tests.support import ROOT, ragci, write, write_jsonl
@@ -208,5 +209,5 @@ def test_a_dry_run_or_a_wrong_file_changes_nothing(waiting):
 def test_a_figure_that_the_passage_contradicts_is_pointed_out():
     passage = Passage(text="Tables have up to 64 columns, since 2019.")
     for answer, pointed_out in (("32 columns", ["32"]), ("64 columns in 2 rows", [])):
-        item = Item(Case("q", "How wide?", (passage,), answer), None)
+        item = Item(Candidate(Case("q", "How wide?", (passage,), answer)), None)
         assert unsupported_words(item.case, item.expected_words) == pointed_out

@@ -1,13 +1,11 @@
 """In a real terminal."""
 
 import os
+import signal
 
 import pexpect
 import pytest
 
-from ragci.golden.records import Suggested, with_suggestions
-from ragci.model.case import Case, Passage
-from ragci.model.golden_file import write_golden
 from tests.golden.support import (
     CONFIG,
     GOLDEN,
@@ -18,6 +16,7 @@ from tests.golden.support import (
     cases,
     golden,
     write_documents,
+    write_suggestions,
 )
 from tests.support import PROGRAM, ragci, write_jsonl
 
@@ -82,8 +81,7 @@ def test_each_key_and_a_kill_that_loses_nothing():
 @pytest.mark.slow
 def test_picks_rules_and_an_undo_that_spares_a_hand_edit():
     write_documents()
-    offered = Suggested((Passage("shipping.md", text=PARCELS),), "By rail", "From production")
-    write_golden(GOLDEN, [with_suggestions(Case(name, name), offered) for name in "AB"])
+    write_suggestions()
     with review(f"golden.source={GOLDEN}") as terminal:
         assert "By rail" in press(terminal, "", "q quit")
         press(terminal, "s", "q quit")
@@ -110,6 +108,19 @@ def test_picks_rules_and_an_undo_that_spares_a_hand_edit():
     assert second["unanswerable"]
     assert "required_passages" not in second
     assert_anchored()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("key", "then"), [("s", "q quit"), ("e", "Question:")])
+def test_closing_the_terminal_is_no_crash(key, then):
+    with review(write_candidates()) as terminal:
+        press(terminal, "", "q quit")
+        press(terminal, "a", "q quit")
+        press(terminal, key, then)
+        terminal.ptyproc.fileobj.close()
+        terminal.wait()
+    assert terminal.signalstatus == signal.SIGHUP or terminal.exitstatus == 128 + signal.SIGHUP
+    assert len(cases()) == 1
 
 
 def test_without_a_terminal_only_an_explicit_key_accepts():

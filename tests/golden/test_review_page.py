@@ -7,10 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from ragci.golden.records import Suggested, with_suggestions
-from ragci.model.case import Case, Passage
-from ragci.model.golden_file import write_golden
-from tests.golden.support import MISQUOTED, PARCELS, assert_anchored, cases, write_documents
+from tests.golden.support import (
+    MISQUOTED,
+    PARCELS,
+    assert_anchored,
+    cases,
+    write_documents,
+    write_suggestions,
+)
 from tests.report.browser import download
 from tests.report.conftest import browser, visit  # noqa: F401
 from tests.report.projects import HOSTILE
@@ -158,8 +162,7 @@ def test_a_mouse_selection_counts_code_points(visit):
 
 def test_what_production_gave_enters_only_when_it_is_picked(visit):
     write_documents()
-    offered = Suggested((Passage("shipping.md", text=PARCELS),), "By rail", "From production")
-    write_golden(Path("tests/golden.jsonl"), [with_suggestions(Case(q, q), offered) for q in "AB"])
+    write_suggestions()
     ragci("golden", "review", "golden.source=tests/golden.jsonl", "report=html")
     press(page := enter(visit()), "1", "c", "a", "a")
     save_and_apply(page)
