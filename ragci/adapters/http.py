@@ -1,33 +1,36 @@
-"""A pipeline behind an HTTP endpoint, described in YAML alone."""
+"""A pipeline behind an HTTP endpoint, described in YAML alone. Its reply may be a stream."""
 
 import json
 import math
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, suppress
+from functools import partial
+from itertools import pairwise
 from string import Template
 from typing import Any
 from urllib.parse import quote
 
 import httpx2
 import jmespath
-from jmespath.exceptions import JMESPathError
 
 from ragci import __version__
 from ragci.adapters.pipeline import Responder
-from ragci.adapters.streams import events_in, streamed_reply
+from ragci.adapters.replies import as_list
 from ragci.errors import InputError, QuestionError, did_you_mean
 from ragci.io.retries import BusyError, retry_after
-from ragci.io.secrets import redact, remember
+from ragci.io.secrets import excerpt, remember
 from ragci.model.case import Case
 
 _METHODS = ("POST", "PUT", "GET")
-_PUBLIC_HEADERS = ("accept", "content-type", "user-agent")
+_USUAL_HEADERS = {"Accept": "application/json, */*;q=0.5", "User-Agent": f"ragci/{__version__}"}
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_ACCEPT = "application/json, */*;q=0.5"
-_END_OF_STREAM = re.compile(rb"data: ?\[DONE\]\s*\Z")
-_QUOTED_CHARS = 200
 _INPUT = re.compile(r"\$(inputs\.\w+)")
+_SERVER_SENT = re.compile(r"\s*(?:data|event|id|retry|):")
+_END_OF_STREAM = re.compile(rb"data: ?\[DONE\]\s*\Z")
+# A piece this short may be the token before it again, as in 55.
+_LONGEST_TOKEN = 2
 
 
 class _Template(Template):
@@ -48,107 +51,115 @@ class Http(Responder):
         max_reply_bytes: int,
         declined: str | None = None,
     ) -> None:
-        self._url, self._method = _checked_url(url), method.upper()
+        self._url, self._method, self._request = _checked_url(url), method.upper(), request
         if self._method not in _METHODS:
             raise InputError(f"adapter.method: {method!r} is not one of {', '.join(_METHODS)}.")
-        self._request, self._used = request, names_in([url, request])
-        self._input_headers = {n: v for n, v in headers.items() if _INPUT.search(str(v))}
-        self._used |= {n for v in self._input_headers.values() for n in _INPUT.findall(str(v))}
-        asks_in_url = not names_in(url).isdisjoint(("question", "id"))
-        self._sends_all = request is None and not (asks_in_url and self._method == "GET")
-        if request is not None and self._used.isdisjoint(("question", "id", "messages")):
+        self._headers = {name: _checked_header(name, value) for name, value in headers.items()}
+        self._used = _names_in([url, request]) | set(_INPUT.findall(str(headers)))
+        asks = not self._used.isdisjoint(("question", "id", "messages"))
+        if request is not None and not asks:
             raise InputError(
                 "adapter.request never sends the question. Put $question where it belongs, "
                 "as in `request: {query: $question, limit: $top_k}`."
             )
+        self._sends_all = request is None and not (asks and self._method == "GET")
+        self._paths: dict[str, Any] = {}
         paths = {"chunks": chunks, "answer": answer, "cost_usd": cost_usd, "declined": declined}
-        self._paths = {key: _compiled(key, path) for key, path in paths.items() if path}
+        for key, path in paths.items():
+            try:
+                self._paths |= {key: jmespath.compile(path)} if path else {}
+            except ValueError as error:
+                raise InputError(f"adapter.{key} is not valid JMESPath: {error}") from error
         self._timeout, self._max_reply_bytes = timeout, max_reply_bytes
         self._was_let_in = False
         self.if_unanswered = f" at adapter.answer ({answer}); set that to the path of its text"
         # Redirects aren't followed: they would carry the headers to an address nobody configured.
-        self._client = httpx2.Client(
-            headers=_checked_headers(
-                {n: headers[n] for n in headers if n not in self._input_headers}
-            ),
-            timeout=timeout,
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None),
-        )
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=None)
+        self._client = httpx2.Client(headers=_USUAL_HEADERS, timeout=timeout, limits=limits)
 
     def respond(self, case: Case, index: Any, config: dict[str, Any]) -> dict[str, Any]:
         try:
             body = self._fetch(self._built(case, config))
         except httpx2.HTTPError as error:
             raise QuestionError(f"the request failed: {type(error).__name__}: {error}") from error
-        if (events := events_in(body)) is not None:
-            reply = streamed_reply(events, self._paths)
-            document = events[-1].data if events else None
+        if events := _events_in(body.decode("utf-8-sig", "replace")):
+            reply, document = _streamed_reply(events, self._paths), events[-1][1]
         else:
             try:
                 document = json.loads(body)
             except (ValueError, RecursionError):
                 raise QuestionError(f"the reply is not JSON: {_opening(body)}") from None
-            reply = {key: _found(key, path, document) for key, path in self._paths.items()}
+            reply = {key: path.search(document) for key, path in self._paths.items()}
         if isinstance(document, dict) and isinstance(document.get("declined"), bool):
             reply.setdefault("declined", document["declined"])
-        if "chunks" in reply:
-            _check_chunks(reply["chunks"], self._paths["chunks"].expression, body)
-        return reply
+        if not isinstance(chunks := reply.get("chunks", []), list):
+            lacking = "list"
+        # JMESPath makes a mistyped field null, and a chunk without text counts as its document.
+        elif any(isinstance(chunk, dict) and chunk.get("text", "") is None for chunk in chunks):
+            lacking = "text"
+        else:
+            return reply
+        setting = f"adapter.chunks ({self._paths['chunks'].expression})"
+        raise QuestionError(f"{setting} finds no {lacking} in the reply: {_opening(body)}")
 
     def close(self) -> None:
         self._client.close()
 
     def sends(self, name: str) -> bool:
-        ways = ("history", "messages") if name == "history" else ("inputs", name, name[7:])
-        return self._sends_all or not self._used.isdisjoint(ways)
+        ways = ("messages",) if name == "history" else ("inputs", name.removeprefix("inputs."))
+        return self._sends_all or not self._used.isdisjoint((name, *ways))
 
     def _built(self, case: Case, config: dict[str, Any]) -> httpx2.Request:
-        context = case.context
-        everything = {**context, **config, "id": case.id, "question": case.question}
-        values = _placeholders(context, case.question, self._used) | everything
-        check_names(self._used, values)
-        url = httpx2.URL(filled_url(self._url, values))
+        everything = {**case.context, **config, "id": case.id, "question": case.question}
+        values = self._placeholders(case) | everything
+        for name in sorted(self._used - values.keys()):
+            known = [f"${known}" for known in values]
+            raise InputError(
+                f"adapter.request or adapter.url uses ${name}, but there is only "
+                f"{', '.join(known)}.{did_you_mean(f'${name}', known)} Add it under adapter.query, "
+                f"write $inputs.{name} for an input that only some cases have, or $$ for a $."
+            )
+        url = httpx2.URL(_substituted(self._url, values, partial(quote, safe="")))
         headers = {
             name.encode(): text.encode()
-            for name, typed in self._input_headers.items()
-            if (text := _INPUT.sub(lambda found: _spelt(values, found[1]), str(typed)))
+            for name, typed in self._headers.items()
+            if (text := _INPUT.sub(lambda found: _substituted(found[0], values), typed))
         }
-        fields = everything if self._sends_all else filled(self._request or {}, values)
+        fields = everything if self._sends_all else _filled(self._request or {}, values)
         if self._method != "GET":
             return self._client.build_request(self._method, url, json=fields, headers=headers)
-        conversations = (values["history"], values["messages"])
-        fields |= {k: as_text(v) for k, v in fields.items() if v and v in conversations}
-        query = {
-            key: [as_text(each) for each in value] if isinstance(value, list) else as_text(value)
-            for key, value in fields.items()
-            if value is not None
-        }
-        url = url.copy_merge_params(query) if query else url
+        for key, value in fields.items():
+            # A list repeats its key, but a conversation is one value.
+            parts = [value] if value and value in (values["history"], values["messages"]) else value
+            if value is not None:
+                url = url.copy_merge_params({key: [_as_text(part) for part in as_list(parts)]})
         return self._client.build_request("GET", url, headers=headers)
 
+    def _placeholders(self, case: Case) -> dict[str, Any]:
+        """What a template may name of a case. An input that this case lacks is null."""
+        history, inputs = case.context.get("history", []), case.context.get("inputs", {})
+        dotted = {name: inputs.get(name.partition(".")[2]) for name in self._used if "." in name}
+        messages = [*history, {"role": "user", "content": case.question}]
+        return {**inputs, **dotted, "history": history, "inputs": inputs, "messages": messages}
+
     def _fetch(self, request: httpx2.Request) -> bytes:
-        deadline = time.monotonic() + (self._timeout or math.inf)
-        response, body = self._client.send(request, stream=True), bytearray()
-        try:
+        deadline, body = time.monotonic() + (self._timeout or math.inf), bytearray()
+        with closing(self._client.send(request, stream=True)) as response:
             for part in response.iter_bytes():
                 body += part
                 if len(body) > self._max_reply_bytes:
-                    raise QuestionError(
-                        f"the reply is over {self._max_reply_bytes:,} bytes "
-                        "(adapter.max_reply_bytes)"
-                    )
+                    limit = f"{self._max_reply_bytes:,} bytes (adapter.max_reply_bytes)"
+                    raise QuestionError(f"the reply is over {limit}")
                 if time.monotonic() > deadline:
                     raise QuestionError(f"timed out after {self._timeout:g} s (adapter.timeout)")
                 # A service may leave the connection open after its last event.
                 if _END_OF_STREAM.search(body[-20:]):
                     break
-        finally:
-            response.close()
         if response.is_success:
             self._was_let_in = True
             return bytes(body)
         status = f"HTTP {response.status_code} {response.reason_phrase}".strip()
-        if response.status_code == httpx2.codes.UNAUTHORIZED and not self._was_let_in:
+        if response.status_code == 401 and not self._was_let_in:
             raise InputError(f"adapter.url answered {status}. Check the key in adapter.headers.")
         if response.has_redirect_location:
             raise QuestionError(f"{status} to {response.headers['location']}; set adapter.url")
@@ -156,14 +167,6 @@ class Http(Responder):
         if response.status_code == 429 or (response.status_code == 503 and seconds is not None):
             raise BusyError(message, seconds)
         raise QuestionError(message)
-
-
-def _placeholders(context: dict[str, Any], question: str, used: set[str]) -> dict[str, Any]:
-    """What a template may name of a case. An input that this case lacks is null."""
-    history, inputs = context.get("history", []), context.get("inputs", {})
-    dotted = {name: inputs.get(name[7:]) for name in used if name.startswith("inputs.")}
-    messages = [*history, {"role": "user", "content": question}]
-    return {**inputs, **dotted, "history": history, "inputs": inputs, "messages": messages}
 
 
 def _checked_url(url: str | None) -> str:
@@ -180,92 +183,122 @@ def _checked_url(url: str | None) -> str:
     return url
 
 
-def _checked_headers(given: dict[str, str | int]) -> httpx2.Headers:
-    headers = httpx2.Headers({"Accept": _ACCEPT, "User-Agent": f"ragci/{__version__}"})
-    for name, typed in given.items():
-        value = str(typed).strip()
-        if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
-            raise InputError(f"adapter.headers.{name}: a header must be one line of ASCII.")
-        if name.lower() not in _PUBLIC_HEADERS:
-            # The last word, because a service may quote the key without its "Bearer".
-            remember(value.rpartition(" ")[2])
-        headers[name] = value
-    return headers
-
-
-def _compiled(key: str, path: str) -> Any:
-    try:
-        return jmespath.compile(path)
-    except JMESPathError as error:
-        raise InputError(f"adapter.{key} is not valid JMESPath: {error}") from error
-
-
-def _found(key: str, path: Any, document: Any) -> Any:
-    try:
-        return path.search(document)
-    except JMESPathError as error:
-        raise QuestionError(f"adapter.{key}: {error}") from error
-
-
-def _check_chunks(chunks: Any, path: str, body: bytes) -> None:
-    if not isinstance(chunks, list):
-        raise QuestionError(f"adapter.chunks ({path}) finds no list in the reply: {_opening(body)}")
-    # JMESPath makes a mistyped field null, and a chunk without text counts as its whole document.
-    if any(isinstance(chunk, dict) and chunk.get("text", "") is None for chunk in chunks):
-        raise QuestionError(f"adapter.chunks ({path}) finds no text in the reply: {_opening(body)}")
+def _checked_header(name: str, typed: str | int) -> str:
+    value = str(typed).strip()
+    fixed = _INPUT.sub("", value)
+    if not (_HEADER_NAME.fullmatch(name) and fixed.isascii() and fixed.isprintable()):
+        raise InputError(f"adapter.headers.{name}: a header must be one line of ASCII.")
+    if fixed == value and name.lower() not in ("accept", "content-type", "user-agent"):
+        # The last word, because a service may quote the key without its "Bearer".
+        remember(value.rpartition(" ")[2])
+    return value
 
 
 def _opening(body: bytes | bytearray) -> str:
-    # Secrets go before the cut, which could leave half of one unrecognised.
-    return redact(body[: 50 * _QUOTED_CHARS].decode(errors="replace"))[:_QUOTED_CHARS] or "(empty)"
+    return excerpt(body[:10_000].decode(errors="replace"), 200) or "(empty)"
 
 
-def names_in(template: Any) -> set[str]:
-    if isinstance(template, str):
-        return set(_Template(template).get_identifiers())
+def _names_in(template: Any) -> set[str]:
     if isinstance(template, dict | list):
         parts = template.values() if isinstance(template, dict) else template
-        return {name for part in parts for name in names_in(part)}
-    return set()
+        return {name for part in parts for name in _names_in(part)}
+    return set(_Template(str(template)).get_identifiers())
 
 
-def check_names(used: set[str], values: Mapping[str, Any]) -> None:
-    for name in sorted(used - values.keys()):
-        known = [f"${known}" for known in values]
-        raise InputError(
-            f"adapter.request or adapter.url uses ${name}, but there is only {', '.join(known)}."
-            f"{did_you_mean(f'${name}', known)} Add it under adapter.query, write "
-            f"$inputs.{name} for an input that only some cases have, or $$ for a $."
-        )
-
-
-def filled(template: Any, values: Mapping[str, Any]) -> Any:
+def _filled(template: Any, values: Mapping[str, Any]) -> Any:
     """A string that is one placeholder takes its value's type, so `$top_k` stays a number."""
-    if isinstance(template, dict):
-        return {key: filled(part, values) for key, part in template.items()}
-    if isinstance(template, list):
-        return [filled(part, values) for part in template]
-    if not isinstance(template, str):
-        return template
-    if template.startswith("$") and template[1:] in values:
-        return values[template[1:]]
-    return _substituted(template, values, str)
+    match template:
+        case dict():
+            return {key: _filled(part, values) for key, part in template.items()}
+        case list():
+            return [_filled(part, values) for part in template]
+        case str() if template.startswith("$") and template[1:] in values:
+            return values[template[1:]]
+        case str():
+            return _substituted(template, values)
+    return template
 
 
-def filled_url(template: str, values: Mapping[str, Any]) -> str:
-    return _substituted(template, values, lambda value: quote(value, safe=""))
+def _substituted(text: str, values: Mapping[str, Any], escape: Callable[[str], str] = str) -> str:
+    template, spelt = _Template(text), {}
+    for name in template.get_identifiers():
+        is_absent = values[name] is None and name.startswith("inputs.")
+        spelt[name] = "" if is_absent else escape(_as_text(values[name]))
+    return template.safe_substitute(spelt)
 
 
-def as_text(value: Any) -> str:
+def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _substituted(text: str, values: Mapping[str, Any], spell: Callable[[Any], str]) -> str:
-    template = _Template(text)
-    return template.safe_substitute(
-        {name: spell(_spelt(values, name)) for name in template.get_identifiers()}
-    )
+def _events_in(body: str) -> list[tuple[str, Any]]:
+    """The name and data of each server-sent event or line of NDJSON. Other replies have none.
+
+    A stream that reports an error, or is cut off, raises.
+    """
+    if _SERVER_SENT.match(body):
+        # The blank line ends a last event that the service left open.
+        response = httpx2.Response(200, text=f"{body}\n\n", request=httpx2.Request("GET", "/"))
+        response.headers["content-type"] = "text/event-stream"
+        sent = httpx2.EventSource(response, None)
+        events = [(e.event, _decoded(e.data)) for e in sent if e.data not in ("", "[DONE]")]
+    else:
+        lines = re.findall(r"[^\r\n\x1e]+", body.strip())
+        if len(lines) < 2 or not isinstance(_decoded(lines[0]), dict):
+            return []
+        events = [("", _decoded(line)) for line in lines]
+    for name, data in events:
+        fields = data if isinstance(data, dict) else {}
+        if "error" in (name, fields.get("type"), fields.get("event")) or fields.get("error"):
+            raise QuestionError(f"the stream reports an error: {data}")
+    for _, last in events[-1:]:
+        is_partial = isinstance(last, str) and last.startswith('{"')
+        if is_partial or (isinstance(last, dict) and last.get("done") is False):
+            raise QuestionError("the stream was cut off before its end")
+    return events
 
 
-def _spelt(values: Mapping[str, Any], name: str) -> str:
-    return "" if values[name] is None and name.startswith("inputs.") else as_text(values[name])
+def _decoded(text: str) -> Any:
+    """An object, a list or a text. A token such as `30` or `[1]` is JSON too, but stays text."""
+    with suppress(ValueError, RecursionError):
+        value = json.loads(text)
+        if isinstance(value, dict | list | str) and not re.fullmatch(r"\s*\[[\d, ]+\]\s*", text):
+            return value
+    return text
+
+
+def _streamed_reply(events: list[tuple[str, Any]], paths: Mapping[str, Any]) -> dict[str, Any]:
+    """What each JMESPath finds in the events: the answer joined, all chunks, and the last else."""
+    # A path may start in an event's data, at the event's name, or at the list of all events.
+    data = [data for _, data in events]
+    readings = data, [{name: data} for name, data in events], [data]
+    reply: dict[str, Any] = dict.fromkeys(paths)
+    for key, path in paths.items():
+        found = next(filter(None, (list(_matches(path, each)) for each in readings)), [])
+        pieces = [piece for value in found for piece in as_list(value)]
+        texts = [piece for piece in pieces if isinstance(piece, str)]
+        texts = texts or [d for name, d in events if name == "message" and isinstance(d, str)]
+        if key == "answer" and texts:
+            reply[key] = _joined(texts)
+        elif key == "chunks" and found:
+            # A last event often lists the sources again.
+            reply[key] = list({json.dumps(chunk): chunk for chunk in pieces}.values())
+        elif found:
+            reply[key] = found[-1]
+    return reply
+
+
+def _matches(path: Any, documents: list[Any]) -> Iterator[Any]:
+    for document in documents:
+        # A function of the path may not fit this kind of event.
+        with suppress(ValueError):
+            if (value := path.search(document)) is not None and value is not False:
+                yield value
+
+
+def _joined(texts: list[str]) -> str:
+    """Most services send what is new. Some send all so far, or the whole again at the end."""
+    *earlier, last = [text for text in texts if text] or [""]
+    is_cumulative = all(b.startswith(a) for a, b in pairwise([*earlier, last]))
+    is_whole = "".join(earlier).strip() == last.strip() or (is_cumulative and len(earlier) > 1)
+    return last if is_whole and len(last) > _LONGEST_TOKEN else "".join(texts)

@@ -1,7 +1,8 @@
 """Finds the parameters that a Python adapter never reads, from its source and before it runs.
 
-Only `config["name"]`, `config.get("name")`, `"name" in config` and handing `config` to a plain
-function are understood. After any other use, such as a copy, every parameter may be read.
+`config` is followed into copies, local variables and plain functions, up to where it is read by
+`config["name"]`, `config.get("name")` or `"name" in config`. After any other use, such as storing
+or unpacking it, every parameter may be read.
 """
 
 import ast
@@ -11,117 +12,81 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import reduce
 from typing import Any
 
-from ragci.adapters.pipeline import Pipeline, Responder
+from ragci.adapters.pipeline import Pipeline
+from ragci.adapters.python import Method
 from ragci.config.settings import flatten
 from ragci.engine.project import Project
 from ragci.errors import InputError, did_you_mean
+from ragci.text.commands import key_of
 
 _PARAMETER = re.compile(r"adapter\.(?:index|query)\.([^.=]+)")
-_METHODS = ("build_index", "retrieve", "answer", "respond")
+_COPYING = ("dict", "copy", "deepcopy", "copy.copy", "copy.deepcopy")
 _DEEPEST_CALL = 6
-
-
-class _UnknownUseError(Exception):
-    """The config is used in a way that may read any of it."""
 
 
 def takes(pipeline: Pipeline, name: str) -> bool:
     """Whether a parameter can have any effect on the pipeline."""
-    if isinstance(pipeline.adapter, Responder) and not pipeline.adapter.sends(name):
-        return False
-    read = names_read(pipeline.adapter)
-    return read is None or name in read
+    read = names_read(pipeline)
+    is_sent = not pipeline.is_remote or pipeline.adapter.sends(name)
+    return is_sent and (read is None or name in read)
 
 
 def require_read(
     project: Project, pipelines: Iterable[Pipeline], swept: Collection[str] = ()
 ) -> None:
     """Refuse a parameter that is overridden or swept, and that none of the pipelines reads."""
-    read: set[str] = set()
-    for pipeline in pipelines:
-        if (names := names_read(pipeline.adapter)) is None:
-            return
-        read |= names
-    for key in [*swept, *_overridden(project)]:
-        found = _PARAMETER.match(key)
-        if found is None or found[1] in read or _is_interpolated(project, found[1]):
-            continue
-        name = found[1]
-        reads = f"It reads only {', '.join(sorted(read))}." if read else "It reads no parameter."
-        way_out = "drop the override"
-        if key in swept and not project.is_typed(key):
-            way_out = f"leave it out of the sweep with '~{key}'"
-        raise InputError(
-            f"The adapter never reads {key}, so setting it would change nothing. {reads}"
-            f'{did_you_mean(name, read)} Have it use config["{name}"], or {way_out}.'
-        )
-
-
-def _overridden(project: Project) -> Iterator[str]:
-    """The keys that the command line sets, itself or through an experiment."""
-    keys = [argument.lstrip("+").partition("=")[0] for argument in project.arguments]
-    yield from keys
+    keys, composer = [*swept, *map(key_of, project.arguments)], project.composer
     if "experiment" in keys:
-        composer = project.composer
         for layer in composer.groups.experiment(composer.choices["experiment"]):
             # An experiment asks for enough chunks, and the result warns where there are too few.
-            yield from (key for key, _ in flatten(layer.values) if key != "adapter.query.top_k")
+            keys += [key for key, _ in flatten(layer.values) if key != "adapter.query.top_k"]
+    removed = {key_of(argument) for argument in project.arguments if argument.startswith("~")}
+    names = {key: found[1] for key in keys if (found := _PARAMETER.match(key))}
+    read_by = [names_read(pipeline) for pipeline in pipelines] if names else []
+    read = {name for each in read_by for name in each or ()}
+    for key, name in names.items():
+        # Another setting may take its value, as in `${adapter.index.size}`.
+        reference = rf"\$\{{(?!oc\.select:declared)[^}}]*\b{re.escape(name)}\b"
+        if None in read_by or name in read or (key in removed and key not in swept):
+            continue
+        if not re.search(reference, str(composer.config()[0])):
+            is_typed = project.is_typed(key) or key not in swept
+            raise InputError(
+                f"The adapter never reads {key}, so setting it would change nothing. It reads "
+                f"{', '.join(sorted(read)) or 'no parameter'}.{did_you_mean(name, read)} Have it "
+                f'use config["{name}"], or '
+                + ("drop the override." if is_typed else f"leave it out with '~{key}'.")
+            )
 
 
-def _is_interpolated(project: Project, name: str) -> bool:
-    """Whether another setting takes its value, as in `${adapter.index.size}`."""
-    references = re.findall(r"\$\{(?!oc\.select:declared)[^}]*", str(project.composer.config()[0]))
-    return any(name in re.findall(r"[\w-]+", reference) for reference in references)
-
-
-def names_read(adapter: object) -> set[str] | None:
+def names_read(pipeline: Pipeline) -> set[str] | None:
     """None where that can't be told, as for ragci's own adapters."""
-    if type(adapter).__module__.startswith("ragci."):
+    if type(pipeline.adapter).__module__.startswith("ragci."):
         return None
-    names: set[str] = set()
+    methods = list(pipeline.methods.values())
+    if pipeline.is_remote:
+        methods.append(Method(pipeline.adapter.respond, "retrieve"))
     try:
-        for method in _METHODS:
-            if (function := getattr(adapter, method, None)) is not None:
-                for parameter in _config_parameters(function, method):
-                    names.update(_names_read_from(function, parameter, 0))
-    except (_UnknownUseError, OSError, SyntaxError, TypeError):
+        return {name for m in methods for name in _read_by(m.function, m.config_parameter, 0)}
+    except (LookupError, AttributeError, OSError, SyntaxError, TypeError):
         return None
-    return names
 
 
-def _config_parameters(function: Any, method: str) -> list[str]:
-    """Those of its parameters that may be given the config. Too many only hide an error."""
-    parameters = _signature(function).parameters
-    if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters.values()):
-        raise _UnknownUseError
-    later = [name for name in [*parameters][1:] if name not in ("history", "inputs")]
-    if "config" in later:
-        return ["config"]
-    others = [name for name in later if name not in ("index", "trace")]
-    # The index, or the trace, comes before the config under whichever name.
-    return others[1:] if others == later and method != "build_index" else others
-
-
-def _signature(function: Any) -> inspect.Signature:
-    """A decorator's wrapper is taken as it is, since it may read the config itself."""
-    if not (inspect.isfunction(function) or inspect.ismethod(function)):
-        raise _UnknownUseError
-    return inspect.signature(function, follow_wrapped=False)
-
-
-def _names_read_from(function: Any, parameter: str, depth: int) -> Iterator[str]:
+def _read_by(function: Any, parameter: str | None, depth: int) -> Iterator[str]:
+    """Raises a LookupError where the config may be read in a way that can't be followed."""
     code = function.__code__
-    if depth > _DEEPEST_CALL or {"locals", "vars", "eval"} & set(code.co_names):
-        raise _UnknownUseError
+    # A decorator's wrapper, or `*arguments`, may read the config under any name.
+    is_opaque = hasattr(function, "__wrapped__") or code.co_flags & inspect.CO_VARARGS
+    if is_opaque or depth > _DEEPEST_CALL or {"locals", "vars", "eval"} & set(code.co_names):
+        raise LookupError
     source = inspect.getsource(code)
     # A method's source is indented.
     tree = ast.parse(f"if True:\n{source}" if source[0].isspace() else source)
     parents = {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
-    for node in parents:
-        if not (isinstance(node, ast.Name) and node.id == parameter):
-            continue
-        if not isinstance(node.ctx, ast.Load):
-            continue
+    loads = [n for n in parents if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)]
+    # These expressions give the config or a copy of it. The list grows as more are found.
+    configs: list[ast.AST] = [name for name in loads if name.id == parameter]
+    for node in configs:
         use = parents[node]
         if isinstance(use, ast.Attribute | ast.keyword):
             use = parents[use]
@@ -130,40 +95,49 @@ def _names_read_from(function: Any, parameter: str, depth: int) -> Iterator[str]
                 yield name
             case ast.Compare(ast.Constant(str(name)), [ast.In() | ast.NotIn()]):
                 yield name
-            case ast.Call(ast.Attribute(holder, "get"), [ast.Constant(str(name)), *_]) if (
+            case ast.Call(ast.Attribute(holder, "get" | "pop"), [ast.Constant(str(name)), *_]) if (
                 holder is node
             ):
                 yield name
+            case ast.Assign([ast.Name(alias)], value) if value is node and (
+                alias in (*code.co_varnames, *code.co_cellvars)
+            ):
+                configs += [name for name in loads if name.id == alias and name not in configs]
+            case _ if _is_a_copy(use, node):
+                configs.append(use)
             case ast.Call():
-                callee = _callee(function, use.func)
-                yield from _names_read_from(callee, _receiver(callee, use, node), depth + 1)
+                yield from _read_by(*_callee(function, use, node), depth + 1)
             case _:
-                raise _UnknownUseError
+                raise LookupError
 
 
-def _callee(caller: Any, node: ast.expr) -> Any:
-    """What a call such as `search(...)`, `self.search(...)` or `app.search(...)` runs."""
-    first, *attributes = ast.unparse(node).split(".")
-    code = caller.__code__
+def _is_a_copy(use: ast.AST, config: Any) -> bool:
+    """As `dict(config)`, `config.copy()`, `{**config}`, `defaults | config` or `config or {}`."""
+    match use:
+        case ast.Call(ast.Attribute(holder, "copy"), []):
+            return holder is config
+        case ast.Call(callee, [first, *_]):
+            return first is config and ast.unparse(callee) in _COPYING
+        case ast.Dict(keys, values):
+            return config in values and keys[values.index(config)] is None
+        case ast.BinOp(left, ast.BitOr(), right):
+            return config in (left, right)
+    return isinstance(use, ast.BoolOp) and config in use.values
+
+
+def _callee(caller: Any, call: ast.Call, argument: ast.AST) -> tuple[Any, str]:
+    """What `search(...)`, `self.search(...)` or `app.search(...)` runs, and which of its
+    parameters gets the argument."""
+    first, *attributes = ast.unparse(call.func).split(".")
+    code, callee = caller.__code__, None
     if inspect.ismethod(caller) and first == code.co_varnames[0]:
         # What `self.store` holds may change later, so only the adapter's own methods are followed.
-        if len(attributes) == 1 and hasattr(type(caller.__self__), attributes[0]):
-            return getattr(caller.__self__, attributes[0])
+        if hasattr(type(caller.__self__), ".".join(attributes)):
+            callee = getattr(caller.__self__, attributes[0])
     elif first not in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
-        return reduce(_module_attribute, attributes, caller.__globals__.get(first))
-    raise _UnknownUseError
-
-
-def _module_attribute(module: object, name: str) -> object:
-    return vars(module).get(name) if inspect.ismodule(module) else None
-
-
-def _receiver(callee: Any, call: ast.Call, argument: ast.Name) -> str:
-    """The name of the callee's parameter that gets the argument."""
+        callee = reduce(lambda home, name: vars(home)[name], attributes, caller.__globals__[first])
+    if callee is None or any(isinstance(given, ast.Starred) for given in call.args):
+        raise LookupError
     keywords = {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
-    if any(isinstance(given, ast.Starred) for given in call.args):
-        raise _UnknownUseError
-    for name, value in _signature(callee).bind_partial(*call.args, **keywords).arguments.items():
-        if value is argument:
-            return name
-    raise _UnknownUseError
+    bound = inspect.signature(callee).bind_partial(*call.args, **keywords).arguments
+    return callee, {id(value): name for name, value in bound.items()}[id(argument)]

@@ -2,7 +2,6 @@ import json
 import os
 import sys
 import time
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -74,7 +73,7 @@ def test_the_request_is_one_line_whatever_the_question():
     ],
 )
 def test_a_fault_costs_only_its_question(action, reason, monkeypatch):
-    monkeypatch.setattr(command, "Habits", partial(command.Habits, doubt=0.2))
+    monkeypatch.setattr(command, "_SECONDS_OF_DOUBT", 0.2)
     done = run(action, "adapter.max_reply_bytes=5000")
     (problem,) = done.json["problems"]
     recall = done.json["metrics"]["recall@5"]

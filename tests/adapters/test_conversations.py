@@ -18,7 +18,7 @@ CASE = Case("q", "And?", history=tuple(Turn(**turn) for turn in HISTORY), inputs
 
 
 def asking(function):
-    method = Method(function, ("question", "index", "config"))
+    method = Method(function, "retrieve")
     return lambda case, *usual: method(case.question, *usual, **case.context)
 
 

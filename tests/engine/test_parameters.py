@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from ragci.adapters.pipeline import Pipeline
 from ragci.adapters.python import from_file
 from ragci.engine.parameters import names_read
 from tests.support import numbered_cases, ragci, write, write_jsonl
@@ -33,7 +34,7 @@ class Pipeline:
 def read_by(source):
     write("app.py", "def search(query, config):\n    return 'size' in config")
     write("rag.py", HELPERS + source)
-    return names_read(from_file("rag.py"))
+    return names_read(Pipeline(from_file("rag.py")))
 
 
 @pytest.mark.parametrize(
@@ -44,9 +45,13 @@ def read_by(source):
         "return search(query, config)",
         "return app.search(query, config=config)",
         "return self._search(params=config)",
+        'options = dict(config); return options["size"]',
+        'config = config.copy(); return config.pop("size")',
+        'return search(query, {"size": 3, **config})',
+        'options = {"size": 3} | (config or {}); return search(query, options)',
     ],
 )
-def test_what_is_read_is_found_through_calls(body):
+def test_what_is_read_is_found_through_calls_and_copies(body):
     assert read_by(METHOD.format(body)) == {"size"}
 
 
@@ -59,7 +64,9 @@ def test_what_is_read_is_found_through_calls(body):
         "return search(**config)",
         "return json.dumps(config)",
         "self.config = config",
-        "options = config or {}",
+        "options = config or {}; return options",
+        "global kept; kept = config",
+        "return {'config': config}",
         "return config[query]",
         "return index.search(query, config)",
         "return self.store.search(config)",
@@ -70,7 +77,7 @@ def test_what_is_read_is_found_through_calls(body):
         "return search({}.get('size', config), 1)",
     ],
 )
-def test_a_copy_or_an_unknown_use_may_read_anything(body):
+def test_an_unknown_use_may_read_anything(body):
     assert read_by(METHOD.format(body)) is None
 
 
