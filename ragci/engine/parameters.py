@@ -46,7 +46,7 @@ def require_read(
     read = {name for each in read_by for name in each or ()}
     for key, name in names.items():
         # Another setting may take its value, as in `${adapter.index.size}`.
-        reference = rf"\$\{{(?!oc\.select:declared)[^}}]*\b{re.escape(name)}\b"
+        reference = rf"\$\{{[^}}]*\b{re.escape(name)}\b"
         if None in read_by or name in read or (key in removed and key not in swept):
             continue
         if not re.search(reference, str(composer.config()[0])):
