@@ -116,8 +116,8 @@ class Project:
 
         No key is needed and no SDK is imported until a call goes out.
         """
-        from ragci.llm.calls import CallLog
-        from ragci.llm.model import Account, Budget, Model, SharedBudget
+        from ragci.llm.log import CallLog
+        from ragci.llm.model import Account, Budget, Model
         from ragci.llm.provider import Provider
 
         node = self.settings.llm
@@ -129,9 +129,7 @@ class Project:
         self.cleanup.callback(provider.close)
         calls, cap = self.calls, provider.settings.max_cost
         if calls.account is None:
-            budget = Budget(cap)
-            if cap is not None and calls.ledger is not None:
-                budget = SharedBudget(cap, calls.ledger, provider.settings.timeout)
+            budget = Budget(cap, calls.ledger, provider.settings.timeout)
             log = CallLog(self.root / self.settings.log.path)
             calls.account = Account(log, budget, lambda: calls.run, self.console.note)
             self.cleanup.callback(self._close_account, calls.account)

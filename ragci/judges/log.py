@@ -8,10 +8,13 @@ from datetime import datetime
 from itertools import islice
 from typing import Any
 
+from msgspec.structs import asdict
+
 from ragci.engine.project import Project
 from ragci.errors import InputError, missing_extra
 from ragci.io.rows import write_rows
-from ragci.llm.calls import Call, CallFilter, CallListing, CallLog
+from ragci.llm.calls import Call
+from ragci.llm.log import CallListing, CallLog
 from ragci.report.calls import log_view
 from ragci.report.outcome import Outcome
 
@@ -27,7 +30,7 @@ def plan(project: Project, done: bool = False) -> Outcome:
     if settings.export and (project.root / settings.export).resolve() == path.resolve():
         raise InputError("log.export would overwrite the log itself. Name another file.")
     with closing(CallLog(path)) as log:
-        listing = log.listing(CallFilter.of(settings), settings.limit)
+        listing = log.listing(settings)
     return Outcome(listing, log_view(listing, settings, path.exists(), done))
 
 
@@ -35,9 +38,9 @@ def execute(project: Project) -> Outcome:
     settings, outcome = project.settings.log, plan(project, done=True)
     with closing(CallLog(project.root / settings.path)) as log:
         if settings.export is not None:
-            write_rows(project.root / settings.export, log.calls(CallFilter.of(settings)))
+            write_rows(project.root / settings.export, log.calls(asdict(settings)))
         if settings.otlp is not None:
-            send_calls(log.calls(CallFilter.of(settings)), settings.otlp)
+            send_calls(log.calls(asdict(settings)), settings.otlp)
     return outcome
 
 

@@ -1,8 +1,6 @@
-"""Calls a model, with a cache of logged replies, retries, and a cap on cost.
+"""Calls a model, with a cache of logged replies, retries, and a cap on cost."""
 
-The cap holds however many calls are under way.
-"""
-
+import math
 import secrets
 import threading
 import time
@@ -18,143 +16,79 @@ import msgspec
 from msgspec.structs import replace
 
 from ragci.errors import InputError, RagciError, UntrustworthyError
-from ragci.io.files import make_folder, replacing
+from ragci.io.files import make_folder, write_text
 from ragci.io.pool import restart_clock
 from ragci.io.retries import Retrier, Retry
-from ragci.io.secrets import HIDDEN, redact, without_credentials
-from ragci.llm.calls import BadReply, Call, CallLog, Prompt, Purpose, parse_reply
-from ragci.llm.provider import CallFailed, Provider, Reply
+from ragci.io.secrets import HIDDEN, excerpt, holds_secret, without_credentials
+from ragci.llm.calls import BadReply, Call, Prompt, Purpose, parse_reply
+from ragci.llm.log import CallLog
+from ragci.llm.provider import CallFailed, Provider
 from ragci.record import fingerprint
-
-# A service adds instructions of its own for a structured reply, and bills them.
-_ADDED_TOKENS = 500
-_BYTES_A_TOKEN = 3.5
 
 Reader: TypeAlias = Callable[[dict[str, Any]], Mapping[str, float]]
 """From a reply that fits its schema to the scores to log. It may raise BadReply."""
 
 _RETRIES, _TRIES_TO_CONNECT = 7, 3
-_SECONDS_TO_FINISH = 1.0
-# For a service whose thinking llm.max_tokens doesn't limit.
-_MARGIN_OVER_THE_LONGEST = 1.5
+_BYTES_A_TOKEN = 3.5
+# A service adds instructions of its own for a structured reply, and bills them.
+_ADDED_TOKENS = 500
+# Where `llm.max_tokens` doesn't limit thinking: what any model may write, and what this one will.
+_MOST_OF_ANY_MODEL, _MARGIN_OVER_THE_LONGEST = 128_000, 1.5
 
 
 class BudgetSpent(UntrustworthyError):
     """The next call could take the cost past `llm.max_cost`."""
 
-    def __str__(self) -> str:
-        cap, spent, most = self.args
-        return (
-            f"Stopped at llm.max_cost=${cap:g}: ${spent:.4f} is spent, and the next call could "
-            f"cost ${most:.4f}. Finished calls are logged and won't be paid for again. Raise "
-            "llm.max_cost, or lower llm.max_tokens."
-        )
-
-
-def cost_of(
-    provider: Provider, input_tokens: int, output_tokens: int, read: int = 0, written: int = 0
-) -> float | None:
-    """The cost of a call in US dollars, or None if the model's price is unknown.
-
-    `read` and `written` are the input tokens that came from the service's cache, or went into it.
-    """
-    price = provider.settings.price
-    if price.input is not None and price.output is not None:
-        return (input_tokens * price.input + output_tokens * price.output) / 1e6
-    if price.input is not None or price.output is not None:
-        raise InputError("Set both llm.price.input and llm.price.output, or neither.")
-    from genai_prices import Usage, calc_price
-
-    usage = Usage(
-        input_tokens=max(input_tokens, read + written),
-        output_tokens=output_tokens,
-        cache_read_tokens=read,
-        cache_write_tokens=written,
-    )
-    try:
-        found = calc_price(usage, provider.settings.model, provider_id=provider.name)
-    except LookupError:
-        return None
-    return float(found.total_price)
-
-
-def most_tokens(prompt: Prompt) -> int:
-    """An upper bound on a prompt's tokens: no token is shorter than a byte."""
-    return len(msgspec.json.encode(prompt)) + _ADDED_TOKENS
-
-
-def likely_tokens(prompt: Prompt) -> int:
-    return round(len(msgspec.json.encode(prompt)) / _BYTES_A_TOKEN)
-
 
 class Budget:
-    """Caps spending: each request first reserves its highest possible cost, then pays its real."""
+    """Caps spending: a request first reserves its highest possible cost, then pays its real one.
 
-    def __init__(self, cap: float | None) -> None:
-        self.cap, self.spent = cap, 0.0
-        self._reserved: list[float] = []
-        self._changed = threading.Condition()
+    Processes share one through a `ledger` file. What a dead process reserved counts as spent once
+    `timeout` has passed.
+    """
 
-    @contextmanager
-    def reserving(self, most: float) -> Iterator[Callable[[float], None]]:
-        """Wait until `most` dollars are free, and yield a function that records the real cost."""
-        with self._changed:
-            while self.cap is not None and self.spent + sum(self._reserved) + most > self.cap:
-                if not self._reserved:
-                    raise BudgetSpent(self.cap, self.spent, most)
-                self._changed.wait()
-            self._reserved.append(most)
-        paid: list[float] = []
-        try:
-            yield paid.append
-        finally:
-            with self._changed:
-                self._reserved.remove(most)
-                self.spent += sum(paid)
-                self._changed.notify_all()
+    def __init__(self, cap: float | None, ledger: Path | None = None, timeout: float = 0) -> None:
+        self.cap, self._ledger = cap, None if cap is None else ledger
+        self._timeout = timeout if ledger else math.inf
+        self._lock, self._stored = threading.Lock(), {"paid": (0.0, 0.0)}
 
-
-class SharedBudget(Budget):
-    """A budget that processes share through a file. A dead process's reservation is spent."""
-
-    def __init__(self, cap: float, ledger: Path, timeout: float) -> None:
-        super().__init__(cap)
-        self._cap, self._ledger, self._timeout = cap, ledger, timeout
-
-    @contextmanager
-    def reserving(self, most: float) -> Iterator[Callable[[float], None]]:
-        name, paid = secrets.token_hex(8), list[float]()
-        while not self._reserve(name, most):
-            time.sleep(0.05)
-        try:
-            yield paid.append
-        finally:
-            with self._entries() as entries:
-                entries.pop(name, None)
-                entries["paid"] = entries.get("paid", (0, 0))[0] + sum(paid), 0
-
-    def _reserve(self, name: str, most: float) -> bool:
+    def reserve(self, ticket: str, most: float, ceiling: float) -> bool:
+        """False if it has to wait. A call that can't have its `ceiling` runs alone, on `most`."""
+        assert self.cap is not None
         with self._entries() as entries:
             taken = sum(dollars for dollars, _ in entries.values())
-            if taken + most <= self._cap:
-                entries[name] = most, time.time() + self._timeout
-            elif all(ends < time.time() for _, ends in entries.values()):
-                raise BudgetSpent(self._cap, taken, most)
-            return name in entries
+            is_alone = all(ends < time.time() for _, ends in entries.values())
+            if is_alone and taken + most > self.cap:
+                raise BudgetSpent(
+                    f"Stopped at llm.max_cost=${self.cap:g}: ${taken:.4f} is spent, and the next "
+                    f"call could cost ${most:.4f}. Finished calls are logged and won't be paid for "
+                    "again. Raise llm.max_cost, or lower llm.max_tokens."
+                )
+            if is_alone or taken + ceiling <= self.cap:
+                entries[ticket] = ceiling, time.time() + self._timeout
+            return ticket in entries
+
+    def pay(self, ticket: str, dollars: float) -> None:
+        with self._entries() as entries:
+            entries.pop(ticket, None)
+            entries["paid"] = entries["paid"][0] + dollars, 0
 
     @contextmanager
     def _entries(self) -> Iterator[dict[str, tuple[float, float]]]:
-        """Lock the file and yield its reservations: dollars, and the time when each expires."""
-        from filelock import FileLock
+        """By ticket, the dollars that are taken and the time until which their call may run."""
+        with self._lock:
+            if self._ledger is None:
+                yield self._stored
+                return
+            from filelock import FileLock
 
-        make_folder(self._ledger.parent)
-        with FileLock(self._ledger.with_suffix(".lock")):
-            stored = self._ledger.read_bytes() if self._ledger.exists() else b"{}"
-            entries = msgspec.json.decode(stored)
-            yield entries
-            if (changed := msgspec.json.encode(entries)) != stored:
-                with replacing(self._ledger) as file:
-                    file.write(changed)
+            make_folder(self._ledger.parent)
+            with FileLock(self._ledger.with_suffix(".lock")):
+                if self._ledger.exists():
+                    self._stored = msgspec.json.decode(self._ledger.read_bytes())
+                yield (entries := dict(self._stored))
+                if entries != self._stored:
+                    write_text(self._ledger, msgspec.json.encode(entries).decode())
 
 
 @dataclass
@@ -175,8 +109,8 @@ class Account:
     closed: bool = False
 
     def close(self) -> None:
-        """Gives replies that have just been paid for a moment to reach the log."""
-        self.closed, ends = True, time.monotonic() + _SECONDS_TO_FINISH
+        """Gives replies that have just been paid for a second to reach the log."""
+        self.closed, ends = True, time.monotonic() + 1
         while self.under_way and time.monotonic() < ends:
             time.sleep(0.01)
         self.log.close()
@@ -195,75 +129,60 @@ class Model:
         self.provider, self.account, self._settings = provider, account, provider.settings
         self.name = self._settings.model
         self.identity = fingerprint(provider.name, self.name, self._settings.options)
-        """A hash of the provider, the model and its options."""
-        address = without_credentials(provider.endpoint)
         # An address that is itself secret is logged by its hash. Older logs have it in full.
-        self._endpoint = address if redact(address) == address else HIDDEN + fingerprint(address)
-        self._endpoints = (self._endpoint, address)
+        address = self._address = without_credentials(provider.endpoint)
+        self._endpoint = HIDDEN + fingerprint(address) if holds_secret(address) else address
         self._lock = threading.Lock()
         self._asking: WeakValueDictionary[tuple[str, int], threading.Lock] = WeakValueDictionary()
-        self._prepared = self._reached = False
-        deadline = self._settings.deadline
-        self._retrier = Retrier(_retry_for, _RETRIES, deadline, deadline, self._announce)
-        self._first_call = threading.Lock()
+        self._is_prepared = self._was_reached = self._thinks_apart = False
         self._longest_reply: int | None = None
         self._fatal: RagciError | None = None
+        deadline = self._settings.deadline
+        self._retrier = Retrier(_retry_for, _RETRIES, deadline, deadline, self._announce)
 
     def ask(self, prompt: Prompt, purpose: Purpose, read: Reader = lambda _: {}) -> Call:
         """Return the logged or new call, with `error` set if it failed. Fatal errors are raised."""
-        key, account = self._key(prompt, purpose), self.account
+        blank, account = self._blank(prompt, purpose), self.account
         with self._lock:
-            asking = self._asking.setdefault((key, purpose.repeat), threading.Lock())
-        with asking:
-            call = self._logged(key, purpose.repeat)
-            if call is None:
-                call = self._blank(key, prompt, purpose)
-                if self._settings.offline:
-                    return replace(call, error="it is not in the call log, and llm.offline is set")
+            same_prompt = self._asking.setdefault((blank.key, blank.repeat), threading.Lock())
+        with same_prompt:
+            if call := self._logged(blank):
+                account.reused.append(call.id)
+            elif self._settings.offline:
+                return replace(blank, error="it is not in the call log, and llm.offline is set")
+            else:
                 account.under_way.add(threading.get_ident())
                 try:
-                    made = account.log.add(self._make(call, read))
-                    account.made.append(made.cost_usd)
+                    call = account.log.add(_with_verdict(self._with_retries(blank), read))
+                    account.made.append(call.cost_usd)
+                    account.log.note_use(call, blank.run, purpose.question)
+                except RagciError as error:
+                    self._fatal = error
+                    raise
                 finally:
                     account.under_way.discard(threading.get_ident())
                 # Another process may have asked the same meanwhile. The first reply stands.
-                call = self._logged(key, purpose.repeat) or made
-                if call.id == made.id:
-                    return made
-            else:
-                account.reused.append(call.id)
-        account.log.note_use(call, account.run(), purpose.question)
+                first = self._logged(blank)
+                if first is None or first.id == call.id:
+                    return call
+                call = first
+        account.log.note_use(call, blank.run, purpose.question)
         return call
 
     def forecast(self, prompt: Prompt, purpose: Purpose, reply_tokens: int = 200) -> Forecast:
-        if self._logged(self._key(prompt, purpose), purpose.repeat):
+        if self._logged(self._blank(prompt, purpose)):
             return Forecast(True, 0.0, 0.0)
-        reply_tokens = min(reply_tokens, self._settings.max_tokens)
-        likely = cost_of(self.provider, likely_tokens(prompt), reply_tokens)
-        return Forecast(False, likely, self._most(prompt))
+        limit, size = self._settings.max_tokens, len(msgspec.json.encode(prompt))
+        likely = self._cost(round(size / _BYTES_A_TOKEN), min(reply_tokens, limit))
+        return Forecast(False, likely, self._most(prompt, limit))
 
-    def _key(self, prompt: Prompt, purpose: Purpose) -> str:
+    def _blank(self, prompt: Prompt, purpose: Purpose) -> Call:
         parts = self.identity, self._settings.max_tokens, purpose.version, prompt
-        return fingerprint(*parts) + fingerprint(parts)
-
-    def _logged(self, key: str, repeat: int) -> Call | None:
-        """Find a logged reply from the same server: two may give one name to different models."""
-        calls = self.account.log.with_key(key, repeat)
-        whole = [call for call in calls if call.error is None]
-        usable = [call for call in whole if call.endpoint in self._endpoints]
-        if self._settings.offline:
-            usable = usable or whole or calls[-1:]
-        return usable[0] if usable else None
-
-    def _blank(self, key: str, prompt: Prompt, purpose: Purpose) -> Call:
         return Call(
+            **msgspec.structs.asdict(purpose),
             created_at=datetime.now(UTC).isoformat(timespec="milliseconds"),
-            key=key,
-            repeat=purpose.repeat,
-            judge=purpose.judge,
-            version=purpose.version,
+            key=fingerprint(*parts) + fingerprint(parts),
             run=self.account.run(),
-            question=purpose.question,
             provider=self.provider.name,
             endpoint=self._endpoint,
             model=self.name,
@@ -271,111 +190,122 @@ class Model:
             prompt=prompt,
         )
 
-    def _make(self, call: Call, read: Reader) -> Call:
-        try:
-            self._prepare()
-            call = self._with_retries(call)
-        except RagciError as error:
-            self._fatal = error
-            raise
-        if call.error is not None:
-            return call
-        try:
-            verdict = parse_reply(call.reply, call.prompt.schema)
-            return replace(call, verdict=verdict, scores=dict(read(verdict)))
-        except BadReply as error:
-            return replace(call, error=str(error))
-
-    def _prepare(self) -> None:
-        with self._lock:
-            if self._prepared:
-                return
-            self.provider.prepare()
-            if cost_of(self.provider, 1, 1) is None and self.account.budget.cap is not None:
-                raise InputError(
-                    f"llm.max_cost needs the price of {self.name}, which ragci doesn't know. "
-                    "Set llm.price.input and llm.price.output, in US dollars a million tokens."
-                )
-            self._prepared = True
+    def _logged(self, blank: Call) -> Call | None:
+        """A logged reply from the same server: two may give one name to different models."""
+        calls = self.account.log.with_key(blank.key, blank.repeat)
+        whole = [call for call in calls if call.error is None]
+        usable = [call for call in whole if call.endpoint in (self._endpoint, self._address)]
+        if self._settings.offline:
+            usable = usable or whole or calls[-1:]
+        return usable[0] if usable else None
 
     def _with_retries(self, call: Call) -> Call:
-        attempts = 0
+        with self._lock:
+            if not self._is_prepared:
+                self.provider.prepare()
+                if self._cost(1, 1) is None and self.account.budget.cap is not None:
+                    raise InputError(
+                        f"llm.max_cost needs the price of {self.name}, which ragci doesn't know. "
+                        "Set llm.price.input and llm.price.output, in US dollars a million tokens."
+                    )
+                self._is_prepared = True
 
-        def attempt() -> tuple[Reply, float | None, float]:
-            nonlocal attempts
-            attempts += 1
-            try:
-                return self._try(call.prompt)
-            except CallFailed as failure:
-                self._reached |= not failure.unreachable
-                # A server that never took a connection has more likely a wrong address.
-                failure.transient &= self._reached or attempts < _TRIES_TO_CONNECT
-                raise
+        def attempt() -> Call:
+            nonlocal call
+            call = replace(call, attempts=call.attempts + 1)
+            return self._send(call)
 
         try:
-            reply, cost, seconds = self._retrier.call(attempt)
+            return self._retrier.call(attempt)
         except CallFailed as failure:
-            if not self._reached:
-                raise UntrustworthyError(
-                    f"Can't reach {self._endpoint} ({failure}). Check llm.base_url."
-                ) from failure
-            reason = redact(str(failure))
+            reason = excerpt(str(failure), 400)
+            if not self._was_reached:
+                message = f"Can't reach {self._endpoint} ({reason}). Check llm.base_url."
+                raise UntrustworthyError(message) from failure
             if (failure.retry_after or 0) > self._settings.deadline:
                 reason += ". It asks to wait for over llm.deadline"
-            return replace(call, attempts=attempts, error=reason)
-        self._reached = True
-        return replace(
-            call,
-            attempts=attempts,
-            reply=reply.text,
-            error=reply.problem,
-            input_tokens=reply.input_tokens,
-            output_tokens=reply.output_tokens,
-            cost_usd=cost,
-            latency_ms=round(seconds * 1000, 1),
-        )
+            return replace(call, error=reason)
 
     def _announce(self, seconds: float) -> None:
         self.account.note(f"Waiting {seconds:.0f} s, as {self._endpoint} asks.")
 
-    def _try(self, prompt: Prompt) -> tuple[Reply, float | None, float]:
-        # Under a cap, one reply must first show whether llm.max_tokens bounds what is billed.
-        if self.account.budget.cap is not None and self._longest_reply is None:
-            restart_clock(self._settings.timeout)
-            with self._first_call:
-                if self._longest_reply is None:
-                    return self._send(prompt)
-                restart_clock()
-        return self._send(prompt)
-
-    def _send(self, prompt: Prompt) -> tuple[Reply, float | None, float]:
-        most = self._most(prompt) or 0.0
-        with self.account.budget.reserving(most) as pay:
-            if self._fatal is not None:
-                raise self._fatal
-            if self.account.closed:
-                raise UntrustworthyError("The command has ended.")
+    def _send(self, call: Call) -> Call:
+        budget, ticket, owed, most = self.account.budget, secrets.token_hex(8), 0.0, 0.0
+        while budget.cap is not None:
+            most, ceiling = self._bounds(call.prompt)
+            if budget.reserve(ticket, most, ceiling):
+                break
+            time.sleep(0.02)
+            restart_clock()
+        try:
+            if self._fatal is not None or self.account.closed:
+                raise self._fatal or UntrustworthyError("The command has ended.")
             started = time.perf_counter()
-            try:
-                reply = self.provider.send(prompt)
-            except CallFailed as failure:
-                pay(most if failure.maybe_billed else 0.0)
-                raise
-            seconds, cost = time.perf_counter() - started, None
+            reply = self.provider.send(call.prompt)
+            latency, cost = round((time.perf_counter() - started) * 1000, 1), None
             if reply.input_tokens is not None and reply.output_tokens is not None:
                 cached = reply.cache_read_tokens, reply.cache_write_tokens
-                cost = cost_of(self.provider, reply.input_tokens, reply.output_tokens, *cached)
+                cost = self._cost(reply.input_tokens, reply.output_tokens, *cached)
             with self._lock:
+                self._was_reached = True
+                self._thinks_apart |= reply.thinks_apart
                 self._longest_reply = max(self._longest_reply or 0, reply.output_tokens or 0)
-            pay(most if cost is None else cost)
-        return reply, cost, seconds
+            owed = most if cost is None else cost
+        except CallFailed as failure:
+            owed = most if failure.maybe_billed else 0.0
+            self._was_reached |= not failure.unreachable
+            # A server that never took a connection has more likely a wrong address.
+            failure.transient &= self._was_reached or call.attempts < _TRIES_TO_CONNECT
+            raise
+        finally:
+            budget.pay(ticket, owed)
+        usage = {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens}
+        call = replace(call, **usage, cost_usd=cost, latency_ms=latency)
+        return replace(call, reply=reply.text, error=reply.problem)
 
-    def _most(self, prompt: Prompt) -> float | None:
-        """The highest possible cost: the longest reply, and a prompt written to the cache."""
-        tokens, output = most_tokens(prompt), self._settings.max_tokens
-        if self._longest_reply and self._longest_reply > output:
-            output = round(self._longest_reply * _MARGIN_OVER_THE_LONGEST)
-        return cost_of(self.provider, tokens, output, written=tokens)
+    def _bounds(self, prompt: Prompt) -> tuple[float, float]:
+        """The most that a call should cost, and the most that it could.
+
+        They are the same once replies have shown that `llm.max_tokens` limits what is billed.
+        """
+        limit, longest = self._settings.max_tokens, self._longest_reply
+        if longest is not None and longest <= limit and not self._thinks_apart:
+            ceiling = limit
+        else:
+            limit = max(limit, round((longest or 0) * _MARGIN_OVER_THE_LONGEST))
+            ceiling = max(limit, _MOST_OF_ANY_MODEL)
+        return self._most(prompt, limit) or 0.0, self._most(prompt, ceiling) or 0.0
+
+    def _most(self, prompt: Prompt, reply_tokens: int) -> float | None:
+        """No token is shorter than a byte, and the whole prompt may be written to the cache."""
+        tokens = len(msgspec.json.encode(prompt)) + _ADDED_TOKENS
+        return self._cost(tokens, reply_tokens, written=tokens)
+
+    def _cost(self, prompt: int, reply: int, read: int = 0, written: int = 0) -> float | None:
+        """US dollars for these tokens, or None. `read` and `written` are of the service's cache."""
+        price = self._settings.price
+        if price.input is not None and price.output is not None:
+            return (prompt * price.input + reply * price.output) / 1e6
+        if price.input is not None or price.output is not None:
+            raise InputError("Set both llm.price.input and llm.price.output, or neither.")
+        from genai_prices import Usage, calc_price
+
+        cache = {"cache_read_tokens": read, "cache_write_tokens": written}
+        usage = Usage(input_tokens=max(prompt, read + written), output_tokens=reply, **cache)
+        try:
+            return float(calc_price(usage, self.name, provider_id=self.provider.name).total_price)
+        except LookupError:
+            return None
+
+
+def _with_verdict(call: Call, read: Reader) -> Call:
+    if call.error is not None:
+        return call
+    try:
+        verdict = parse_reply(call.reply, call.prompt.schema)
+        return replace(call, verdict=verdict, scores=dict(read(verdict)))
+    except BadReply as error:
+        return replace(call, error=str(error))
 
 
 def _retry_for(error: BaseException) -> Retry | None:

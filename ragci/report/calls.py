@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterable, Sequence
 
 from ragci.config.settings import LogSettings
-from ragci.llm.calls import Call, CallListing
+from ragci.llm.calls import Call
+from ragci.llm.log import CallListing
 from ragci.report.view import Block, Entries, Entry, Paragraph, Table, Tone, View
 from ragci.text.wording import count, number
 

@@ -12,10 +12,11 @@ from ragci.io import retries
 from ragci.io.retries import retry_after
 from ragci.llm import model as model_module
 from ragci.llm.anthropic import Anthropic
-from ragci.llm.calls import TEXT, CallFilter, CallLog, Message, Prompt, Purpose, object_of, one_of
+from ragci.llm.calls import TEXT, Message, Prompt, Purpose, object_of, one_of
+from ragci.llm.log import CallLog
 from ragci.llm.model import Account, Budget, BudgetSpent, Model
 from ragci.llm.openai import OpenAI
-from ragci.llm.sdk import MAX_REPLY_BYTES
+from ragci.llm.provider import MAX_REPLY_BYTES
 from tests.llm.server import APIS, KEY, Http, ModelServer, Stop
 
 SCHEMA = object_of(explanation=TEXT, score=one_of(range(1, 6)))
@@ -98,9 +99,7 @@ def test_each_bad_reply_has_its_reason_and_is_not_cached(make, server):
         call = model.ask(prompt(), PURPOSE)
         assert reason in call.error and call.verdict is None
         assert len(server.requests) == before + 1
-    assert model.account.log.listing(CallFilter(failed=True), 1).totals.calls == len(
-        server.requests
-    )
+    assert len(list(model.account.log.calls({"failed": True}))) == len(server.requests)
 
 
 def test_fences_and_letter_case_are_forgiven(make, server):

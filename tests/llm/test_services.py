@@ -233,6 +233,19 @@ def test_thinking_that_only_the_total_counts_is_held_to_the_cap(server):
     assert {call["output_tokens"] for call in calls()} == {2000}
 
 
+def test_thinking_that_grows_after_a_short_reply_is_held_to_the_cap(server):
+    def reply(request):
+        thinking = 5000 if request.number else 10
+        return completion(prompt_tokens=100, completion_tokens=20, total_tokens=120 + thinking)
+
+    graded_project(16)
+    server.reply, server.delay = reply, 0.02
+    price = "llm.price.input=0", "llm.price.output=10", "llm.max_tokens=100"
+    options = "llm.max_cost=0.2", "runner.concurrency=16"
+    assert ragci(*RUN, *server.overrides("openai"), *price, *options).code == 2
+    assert 0 < (len(server.requests) - 1) * 0.05 <= 0.2
+
+
 def test_a_reply_may_end_with_eos(server):
     graded_project(1)
     server.reply = lambda _: completion("eos")
