@@ -14,7 +14,7 @@ from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, open_dict
 
 from ragci.errors import InputError, UntrustworthyError, missing_extra
-from ragci.sweep.scheduler import release_workers
+from ragci.sweep.launcher import release_workers
 
 try:
     distributed, cloudpickle = import_module("distributed"), import_module("cloudpickle")
@@ -29,7 +29,6 @@ _CHECK_EVERY = 1
 class Cluster:
     def __init__(self, address: str | None, n_workers: int | None, timeout: float) -> None:
         self._timeout, self._open = timeout, ExitStack()
-        self._homes: dict[tuple[str, ...], str] = {}
         local = None
         if address is None:
             local = distributed.LocalCluster(
@@ -63,20 +62,19 @@ class Cluster:
         """Dask itself runs a lost worker's jobs again."""
         # As bytes, so that Dask neither walks through it nor unpickles it on the scheduler.
         shared = cloudpickle.dumps((hydra, task, config, Singleton.get_state()))
-        names, futures = [tuple(overrides) for overrides in job_overrides], []
-        for number, name in enumerate(names, first):
-            # A job prefers the worker that last ran its namesake, which has its index.
-            home = self._homes.get(name)
-            where = {"workers": [home], "allow_other_workers": True} if home else {}
-            futures.append(self._client.submit(_run, shared, name, number, pure=False, **where))
+        workers, futures = sorted(self._client.nthreads()), []
+        for at, overrides in enumerate(job_overrides):
+            # A small batch goes to the same workers each time, which have the sweep's indexes.
+            wish = {"workers": workers[at : at + 1], "allow_other_workers": True}
+            where = wish if len(job_overrides) <= len(workers) else {}
+            job = shared, overrides, first + at
+            futures.append(self._client.submit(_run, *job, pure=False, **where))
         try:
             self._wait_for(futures)
-            finished = self._client.gather(futures)
+            return [*map(cloudpickle.loads, self._client.gather(futures))]
         finally:
             with suppress(Exception):
                 self._client.cancel(futures)
-        self._homes |= {name: home for name, (home, _) in zip(names, finished, strict=True)}
-        return [cloudpickle.loads(returned) for _, returned in finished]
 
     def close(self) -> None:
         # The result stands, whatever has become of the cluster.
@@ -98,7 +96,7 @@ class Cluster:
         )
 
 
-def _run(shared: bytes, overrides: Sequence[str], number: int) -> tuple[str, bytes]:
+def _run(shared: bytes, overrides: Sequence[str], number: int) -> bytes:
     with _ONE_JOB_AT_A_TIME:
         hydra, task, config, state = cloudpickle.loads(shared)
         setup_globals()
@@ -107,7 +105,7 @@ def _run(shared: bytes, overrides: Sequence[str], number: int) -> tuple[str, byt
         with open_dict(job):
             job.hydra.job.id = job.hydra.job.num = number
         returned = run_job(task, job, "hydra.sweep.dir", "hydra.sweep.subdir", hydra)
-    return distributed.get_worker().address, cloudpickle.dumps(returned)
+    return bytes(cloudpickle.dumps(returned))
 
 
 def _release() -> None:

@@ -2,11 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 from statistics import fmean, median
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -15,104 +13,213 @@ from ragci.metrics.catalog import parse_cut
 from ragci.metrics.retrieval import MEASURES, Cut, Window
 from ragci.model.case import Question
 from ragci.model.trace import Match
-from ragci.stats.resampling import (
-    TOLERANCE,
-    Floats,
-    Integers,
-    group_totals,
-    share_interval,
-    standard_error,
-)
-from ragci.sweep.planner import SweepPlanner
-from ragci.sweep.records import (
-    Backtest,
-    Extrapolation,
-    PoolScore,
-    RankedChunks,
-    TrialScore,
-    Variant,
-)
+from ragci.stats.resampling import TOLERANCE, Floats, group_totals, share_interval, standard_error
+from ragci.sweep.planner import Plan
+from ragci.sweep.records import Backtest, Extrapolation, PoolScore
 from ragci.sweep.scheduler import Scheduler
-from ragci.sweep.standings import scores_of, why_failed
+from ragci.sweep.search import scores_of
+from ragci.sweep.worker import RankedChunks, Trial, Variant
 
-FEWEST_QUESTIONS = 30
-FEWEST_DISTRACTORS = 40
-MOST_GROWTH = 50
-"""How many times as many distractors as the sample has."""
 CURVE_PARTS = (1 / 8, 1 / 4, 1 / 2, 1.0)
-_BACKTEST_PART = 1 / 4
-_Z = 1.96
+_FEWEST_QUESTIONS, _FEWEST_DISTRACTORS, _MOST_GROWTH = 30, 40, 50
 # A backtest may miss by this much more than chance explains.
 _BACKTEST_SLACK = 0.03
 # Each model's own error, as a share of the fall that it projects.
 _TAIL_ERROR, _CURVE_ERROR = 0.25, 1.0
 # On a log scale, the curve may reach this many times as far as the pools that it was fitted to.
 _CURVE_REACH = 4
-DEPTH = 100
-"""The `top_k` with which the ranked chunks are fetched."""
-_TAIL = 10
-_DRAWS = 200
+# How many chunks are fetched, how many distractors among them are fitted, and how many draws made.
+_DEPTH, _TAIL, _DRAWS = 100, 10, 200
 
 
 class RefusedError(Exception):
     pass
 
 
-@dataclass(frozen=True)
-class Pool:
-    distractors: int
-    trials: Sequence[TrialScore]
+class Pool(NamedTuple):
+    documents: int
+    scores: Floats
+    """For each question, or NaN."""
 
 
-@dataclass(frozen=True)
 class Sample:
-    questions: Sequence[Question]
-    groups: Integers
-    needed: int
-    """Documents that hold a passage. They are in every pool."""
-    distractors: int
+    """The sampled corpus. Making one raises the refusals that need no question asked."""
 
-    def check(self, target: int) -> None:
-        """The refusals that need no question asked."""
-        size = self.needed + self.distractors
-        if not self.distractors:
+    def __init__(self, plan: Plan, variant: Variant, target: int) -> None:
+        self._plan, self._variant, self._target = plan, variant, target
+        configuration = plan.worker.configuration(variant.point)
+        if configuration.dataset.scan is None or not configuration.builds:
             raise RefusedError(
-                f"no distractors: the golden set needs all {size:,} documents, so nothing shows "
-                "what others would do"
+                "no distractors to vary: it takes corpus.path, and an adapter that builds its "
+                "index from that corpus"
             )
-        if target <= size:
-            raise RefusedError(f"the sample already has {size:,} documents")
-        if self.distractors < FEWEST_DISTRACTORS or len(self.questions) < FEWEST_QUESTIONS:
+        if plan.metric.lower_is_better:
+            raise RefusedError(f"{plan.metric.name} is an amount, and only a score is projected")
+        self._needed = configuration.dataset.scan.texts
+        """The documents that hold a passage. They are in every pool."""
+        self._size = self._documents(variant)
+        distractors = self._size - len(self._needed)
+        if not distractors:
+            raise RefusedError(f"no distractors: the golden set needs all {self._size:,} documents")
+        if target <= self._size:
+            raise RefusedError(f"the sample already has {self._size:,} documents")
+        if distractors < _FEWEST_DISTRACTORS or len(plan.ids) < _FEWEST_QUESTIONS:
             raise RefusedError(
-                f"too few points: it takes {FEWEST_QUESTIONS} questions and {FEWEST_DISTRACTORS} "
-                f"distractors, and there are {len(self.questions):,} and {self.distractors:,}"
+                f"too few points: it takes {_FEWEST_QUESTIONS} questions and {_FEWEST_DISTRACTORS} "
+                f"distractors, and there are {len(plan.ids):,} and {distractors:,}"
             )
-        if (growth := self.growth(target)) > MOST_GROWTH:
+        if target > (reach := len(self._needed) + _MOST_GROWTH * distractors):
             raise RefusedError(
-                f"too far: that is {growth:,.0f} times the sample's distractors. It reaches "
-                f"{self.needed + MOST_GROWTH * self.distractors:,} documents; for more, use a "
-                "larger sample"
+                f"too far: this sample reaches {reach:,} documents; use a larger one"
             )
 
-    def growth(self, documents: int) -> float:
-        return (documents - self.needed) / self.distractors
+    def by_score_tail(self, scheduler: Scheduler) -> Extrapolation | None:
+        """From the distractors' scores. None where the adapter's scores won't do."""
+        plan, needed = self._plan, len(self._needed)
+        configuration, cut = (
+            plan.worker.configuration(self._variant.point),
+            parse_cut(plan.metric.name),
+        )
+        if not (cut and isinstance(configuration.top_k, int) and configuration.top_k <= _DEPTH):
+            return None
+        model = TailModel(
+            cut, plan.settings.metrics.threshold, configuration.top_k, plan.settings.seed
+        )
+
+        def project(trials: list[Trial], size: int, documents: int) -> Pool:
+            growth, questions = (documents - needed) / (size - needed), configuration.dataset.by_id
+            scores = [
+                t.listing and model.expected(questions[t.result.id], t.listing, growth)
+                for t in trials
+            ]
+            return Pool(documents, np.array(scores, dtype=np.float64))
+
+        size, whole = self._measure(scheduler, 1, listed=True)
+        if not _has_usable_scores(whole):
+            return None
+        now, known = (
+            project(whole, size, size),
+            scores_of(scheduler.trials(self._variant, plan.searched)),
+        )
+        # A reranker orders a deep list otherwise than a short one.
+        if np.nanmean(np.abs(now.scores[: len(known)] - known)) > 0.02:
+            return None
+        quarter_size, quarter = self._measure(scheduler, 1 / 4, listed=True)
+        pools = [project(quarter, quarter_size, quarter_size), now]
+        _require_fall(pools, 0)
+        backtest = self._backtest(quarter_size, project(quarter, quarter_size, size).scores, now)
+
+        def at(documents: int) -> PoolScore:
+            seen = self._measured(project(whole, size, documents))
+            fall = backtest.measured - seen.estimate
+            error = math.hypot(_TAIL_ERROR * fall, backtest.predicted - backtest.measured)
+            low = seen.estimate - math.hypot(seen.estimate - seen.low, error)
+            high = seen.estimate + math.hypot(seen.high - seen.estimate, error)
+            return replace(seen, low=max(0.0, low), high=min(1.0, high))
+
+        return self._projected("score_tail", backtest, pools, at)
+
+    def by_pool_curve(self, scheduler: Scheduler) -> Extrapolation:
+        """A line through the score's log-odds against the log of the pool's size."""
+        needed, size = len(self._needed), self._size
+        reach = size * (size / (needed + CURVE_PARTS[0] * (size - needed))) ** _CURVE_REACH
+        if self._target > reach:
+            raise RefusedError(
+                f"too far: without chunk scores, this sample reaches {int(reach):,} documents"
+            )
+        sizes, trials = zip(*(self._measure(scheduler, part) for part in CURVE_PARTS), strict=True)
+        if len(set(sizes)) < len(sizes):
+            raise RefusedError(
+                "too few points: the sample doesn't give four pools of different sizes"
+            )
+        scores = np.array([*map(scores_of, trials)])
+        scores[:, np.isnan(scores).any(axis=0)] = np.nan
+        pools = [*map(Pool, sizes, scores)]
+        _require_fall(pools, self._margin(scores[0] - scores[-1]))
+        backtest = self._backtest(sizes[-2], _on_line(sizes[:-1], scores[:-1], size), pools[-1])
+
+        def at(documents: int) -> PoolScore:
+            projected = _on_line(sizes, scores, documents)
+            estimate = float(np.nanmean(projected))
+            fall = backtest.measured - estimate
+            error = math.hypot(_CURVE_ERROR * fall, backtest.predicted - backtest.measured)
+            error += self._margin(projected)
+            return PoolScore(
+                documents, estimate, max(0.0, estimate - error), min(1.0, estimate + error)
+            )
+
+        return self._projected("pool_curve", backtest, pools, at)
+
+    def _measure(
+        self, scheduler: Scheduler, part: float, listed: bool = False
+    ) -> tuple[int, list[Trial]]:
+        """The size of the pool with this part of the distractors, and every question's trial."""
+        plan, point = self._plan, dict(self._variant.point)
+        if part < 1:
+            point["corpus.sample"] = part * (plan.settings.corpus.sample or 1)
+        if listed:
+            point["adapter.query.top_k"] = _DEPTH
+        variant = plan.worker.variant(point, listed)
+        calls = scheduler.evaluations + len(plan.ids) - len(scheduler.trials(variant, plan.ids))
+        if calls > (plan.settings.sweep.budget or calls):
+            raise RefusedError(f"sweep.budget leaves too few calls: the next step needs {calls:,}")
+        if (size := self._documents(variant)) == len(self._needed):
+            raise RefusedError("too few points: a smaller part of the sample has no distractors")
+        scheduler.ask(f"Extrapolation, {size:,} documents", [variant], plan.ids)
+        if not (fault := scheduler.fault(variant, plan.ids)):
+            return size, scheduler.trials(variant, plan.ids)
+        if listed and part == 1:
+            # It may just be the depth that the pipeline can't do.
+            return size, []
+        raise RefusedError(f"the pipeline failed with {size:,} documents: {fault.reason}")
+
+    def _documents(self, variant: Variant) -> int:
+        corpus = self._plan.worker.configuration(variant.point).dataset.corpus
+        assert corpus is not None
+        return len(self._needed) + sum(document.doc_id not in self._needed for document in corpus)
+
+    def _backtest(self, documents: int, predicted: Floats, whole: Pool) -> Backtest:
+        test = Backtest(documents, float(np.nanmean(predicted)), float(np.nanmean(whole.scores)))
+        allowed = _BACKTEST_SLACK + self._margin(predicted - whole.scores)
+        if abs(test.predicted - test.measured) > allowed:
+            raise RefusedError(
+                f"failed backtest: from {documents:,} documents it predicts {test.predicted:.3f} "
+                f"for the whole sample, which scores {test.measured:.3f}"
+            )
+        return test
+
+    def _margin(self, values: Floats) -> float:
+        """Half the width of a 95% interval for their mean."""
+        present = ~np.isnan(values)
+        return 1.96 * standard_error(*group_totals(values[present], self._plan.groups[present]))
+
+    def _measured(self, pool: Pool) -> PoolScore:
+        present = ~np.isnan(pool.scores)
+        ends = share_interval(pool.scores[present], self._plan.groups[present])
+        return PoolScore(pool.documents, float(pool.scores[present].mean()), *ends)
+
+    def _projected(
+        self,
+        method: Literal["score_tail", "pool_curve"],
+        backtest: Backtest,
+        pools: list[Pool],
+        at: Callable[[int], PoolScore],
+    ) -> Extrapolation:
+        steps = {round(step) for step in np.geomspace(self._size, self._target, 5).tolist()}
+        curve, measured = [*map(at, sorted(steps))], [*map(self._measured, pools)]
+        ends = curve[-1].estimate, curve[-1].low, curve[-1].high
+        return Extrapolation(None, *ends, self._target, method, backtest, measured, curve)
 
 
-def has_usable_scores(listings: Sequence[RankedChunks]) -> bool:
-    """Scores must order the chunks, say more than the ranks do, and reach some distractors."""
-    lists = [listing.scores for listing in listings if listing.scores]
-    if not lists or any(None in scores for scores in lists):
-        return False
-    rising = {a < b for one in listings for a, b in pairwise(_numbers(one).tolist()) if a != b}
-    by_rank_alone = (
-        len({scores[0] for scores in lists}) == 1 and len({s[1] for s in lists if s[1:]}) == 1
-    )
-    deep = median(sum(listing.distractors) for listing in listings) >= _TAIL / 2
-    return len(rising) == 1 and not by_rank_alone and deep
+def extrapolate(plan: Plan, scheduler: Scheduler, winner: Variant, target: int) -> Extrapolation:
+    try:
+        sample = Sample(plan, winner, target)
+        return sample.by_score_tail(scheduler) or sample.by_pool_curve(scheduler)
+    except RefusedError as refusal:
+        return Extrapolation(refused=str(refusal))
 
 
-@dataclass(frozen=True)
-class TailModel:
+class TailModel(NamedTuple):
     """A question's top distractor scores are taken for an exponential tail.
 
     More documents then put a Poisson number of chunks above each relevant one. Ten scores leave
@@ -126,13 +233,12 @@ class TailModel:
 
     def expected(self, question: Question, listing: RankedChunks, growth: float) -> float:
         """The question's score with `growth` times as many distractors."""
-        match = listing.match
+        match, scores = listing.match, np.array(listing.scores, dtype=np.float64)
         ranks = sorted({piece.rank for piece in match.pieces if piece.rank <= self.top_k})
-        scores = _numbers(listing)
         if len(scores) and scores[0] < scores[-1]:
             scores = -scores
         tail = scores[np.array(listing.distractors, dtype=bool)][: _TAIL + 1]
-        if len(tail) <= _TAIL and len(scores) >= DEPTH:
+        if len(tail) <= _TAIL and len(scores) >= _DEPTH:
             # The list was cut off, so all that is known is that the others score below its end.
             tail = np.append(tail, scores[-1])
         if not ranks or growth <= 1 or len(tail) < 2:
@@ -144,252 +250,51 @@ class TailModel:
         above = (growth - 1) * (len(tail) - 1) * np.exp(np.minimum(-rates * heights, 10))
         newcomers = rng.poisson(np.diff(above, prepend=0).clip(0)).cumsum(axis=1)
         reach = self.top_k if self.cut.in_chars else min(self.top_k, self.cut.size)
-        shifts, counts = np.unique(np.minimum(newcomers, reach), axis=0, return_counts=True)
-        values = [
-            self._score(question, match, dict(zip(ranks, row, strict=True)))
-            for row in shifts.tolist()
-        ]
-        return float(np.average(values, weights=counts))
+        rows, counts = np.unique(np.minimum(newcomers, reach), axis=0, return_counts=True)
+        shifts = [dict(zip(ranks, row, strict=True)) for row in rows.tolist()]
+        return float(np.average([self._score(question, match, s) for s in shifts], weights=counts))
 
     def _score(self, question: Question, match: Match, shifts: dict[int, int]) -> float:
+        """With so many chunks of the usual size pushed in above each rank."""
         chars, inserted = list(match.chunk_chars), 0
         for rank, shift in shifts.items():
             at = rank - 1 + inserted
             chars[at:at] = [round(fmean(match.chunk_chars))] * (shift - inserted)
             inserted = shift
-        pieces = [
-            replace(piece, rank=piece.rank + shifts[piece.rank])
-            for piece in match.pieces
-            if piece.rank in shifts and piece.rank + shifts[piece.rank] <= self.top_k
-        ]
-        crowded = Match(tuple(chars[: self.top_k]), match.target_chars, tuple(pieces))
+        moved = [replace(p, rank=p.rank + shifts[p.rank]) for p in match.pieces if p.rank in shifts]
+        pieces = tuple(piece for piece in moved if piece.rank <= self.top_k)
+        crowded = Match(tuple(chars[: self.top_k]), match.target_chars, pieces)
         window = Window(question.targets, crowded, self.threshold, *self.cut[1:])
         return MEASURES[self.cut.measure](window) or 0.0
 
 
-def _numbers(listing: RankedChunks) -> Floats:
-    return np.array(listing.scores, dtype=np.float64)
+def _has_usable_scores(trials: list[Trial]) -> bool:
+    """Scores must order the chunks, say more than the ranks do, and reach some distractors."""
+    listings = [trial.listing for trial in trials if trial.listing]
+    lists = [np.array(one.scores, dtype=np.float64) for one in listings if one.scores]
+    is_listed = all(trial.listing or trial.score is None for trial in trials)
+    if not (lists and is_listed) or any(np.isnan(scores).any() for scores in lists):
+        return False
+    directions = {a < b for scores in lists for a, b in pairwise(scores.tolist()) if a != b}
+    by_rank_alone = len({s[0] for s in lists}) == len({s[1] for s in lists if len(s) > 1}) == 1
+    is_deep = median(sum(listing.distractors) for listing in listings) >= _TAIL / 2
+    return len(directions) == 1 and not by_rank_alone and is_deep
 
 
-def extrapolate(
-    planner: SweepPlanner, scheduler: Scheduler, winner: Variant, target: int
-) -> Extrapolation:
-    settings, configuration = planner.settings, planner.worker.configuration(winner.point)
-    measure = partial(_measure, planner, scheduler, winner)
-    try:
-        sample = sample_of(planner, winner, target)
-        cut = parse_cut(planner.metric.name)
-        top_k = configuration.top_k
-        if cut and isinstance(top_k, int) and top_k <= DEPTH:
-            model = TailModel(cut, settings.metrics.threshold, top_k, settings.seed)
-            known = scores_of(scheduler.trials(winner, planner.ids[: planner.search]))
-            if projected := by_score_tail(sample, target, model, partial(measure, True), known):
-                return projected
-        return by_pool_curve(sample, target, partial(measure, False))
-    except RefusedError as refusal:
-        return Extrapolation(refused=str(refusal))
-
-
-def sample_of(planner: SweepPlanner, variant: Variant, target: int) -> Sample:
-    """Raises the refusals that need no question asked."""
-    configuration = planner.worker.configuration(variant.point)
-    if configuration.dataset.scan is None or not configuration.builds:
-        raise RefusedError(
-            "no distractors to vary: it takes corpus.path, and an adapter that builds its index "
-            "from that corpus"
-        )
-    if planner.metric.lower_is_better:
-        raise RefusedError(f"{planner.metric.name} is an amount, and only a score is projected")
-    questions = [configuration.dataset.by_id[id_] for id_ in planner.ids]
-    sample = Sample(
-        questions,
-        planner.groups,
-        len(configuration.dataset.scan.texts),
-        _distractors(planner, variant),
-    )
-    sample.check(target)
-    return sample
-
-
-def _measure(
-    planner: SweepPlanner, scheduler: Scheduler, winner: Variant, listed: bool, part: float
-) -> Pool:
-    settings, point = planner.settings, dict(winner.point)
-    if part < 1:
-        point["corpus.sample"] = part * (settings.corpus.sample or 1)
-    if listed:
-        point["adapter.query.top_k"] = DEPTH
-    variant = planner.worker.variant(point, listed)
-    calls = scheduler.evaluations + len(planner.ids) - len(scheduler.trials(variant, planner.ids))
-    if settings.sweep.budget is not None and calls > settings.sweep.budget:
-        raise RefusedError(
-            f"sweep.budget leaves too few calls: the next step takes it to {calls:,}"
-        )
-    distractors = _distractors(planner, variant)
-    scheduler.ask(f"Extrapolation, {distractors:,} distractors", [variant], planner.ids, [winner])
-    trials, fault = scheduler.trials(variant, planner.ids), scheduler.faults.get(variant.key)
-    reason = fault.reason if fault else why_failed(trials, len(trials), settings.gate.max_missing)
-    if reason and listed and part == 1:
-        # It may just be the depth that the pipeline can't do.
-        return Pool(distractors, [])
-    if reason:
-        raise RefusedError(f"the pipeline failed with {distractors:,} distractors: {reason}")
-    return Pool(distractors, trials)
-
-
-def _distractors(planner: SweepPlanner, variant: Variant) -> int:
-    dataset = planner.worker.configuration(variant.point).dataset
-    assert dataset.corpus is not None and dataset.scan is not None
-    return sum(document.doc_id not in dataset.scan.texts for document in dataset.corpus)
-
-
-def by_score_tail(
-    sample: Sample,
-    target: int,
-    model: TailModel,
-    measure: Callable[[float], Pool],
-    known: Floats,
-) -> Extrapolation | None:
-    """`measure` lists the chunks with that part of the distractors. None where scores won't do.
-
-    `known` are the scores that the first questions got with the usual `top_k`.
-    """
-
-    def project(pool: Pool, growth: float) -> Floats:
-        pairs = zip(sample.questions, pool.trials, strict=True)
-        return np.array(
-            [model.expected(q, m.listing, growth) if m.listing else np.nan for q, m in pairs]
-        )
-
-    whole = measure(1.0)
-    listings = [trial.listing for trial in whole.trials if trial.listing]
-    if len(listings) < sum(trial.score is not None for trial in whole.trials):
-        return None
-    if not has_usable_scores(listings):
-        return None
-    now = project(whole, 1)
-    # A reranker orders a deep list otherwise than a short one.
-    if np.nanmean(np.abs(now[: len(known)] - known)) > 0.02:
-        return None
-    part = _with_distractors(measure(_BACKTEST_PART))
-    before = project(part, 1)
-    if np.nanmean(before - now) <= TOLERANCE:
-        raise _flat(sample, part, before, now)
-    predicted = project(part, whole.distractors / part.distractors)
-    backtest = _backtest(sample, part, predicted, now)
-
-    def at(documents: int) -> PoolScore:
-        measured = _measured(sample, documents, project(whole, sample.growth(documents)))
-        fall = backtest.measured - measured.estimate
-        error = math.hypot(_TAIL_ERROR * fall, backtest.predicted - backtest.measured)
-        below = math.hypot(measured.estimate - measured.low, error)
-        above = math.hypot(measured.high - measured.estimate, error)
-        return _within_scale(documents, measured.estimate, below, above)
-
-    measured = [
-        _measured(sample, sample.needed + pool.distractors, scores)
-        for pool, scores in ((part, before), (whole, now))
-    ]
-    return _projected("score_tail", backtest, measured, target, at)
-
-
-def by_pool_curve(sample: Sample, target: int, measure: Callable[[float], Pool]) -> Extrapolation:
-    """A line through the score's log-odds against the log of the pool's size."""
-    size = sample.needed + sample.distractors
-    span = size / (sample.needed + CURVE_PARTS[0] * sample.distractors)
-    if target > (reach := size * span**_CURVE_REACH):
-        raise RefusedError(
-            f"too far: without chunk scores, this sample reaches {int(reach):,} documents"
-        )
-    pools = [_with_distractors(measure(part)) for part in CURVE_PARTS]
-    sizes = np.array([sample.needed + pool.distractors for pool in pools])
-    if len(set(sizes.tolist())) < len(pools):
-        raise RefusedError("too few points: the sample doesn't give four pools of different sizes")
-    scores = np.array([scores_of(pool.trials) for pool in pools])
-    scores[:, np.isnan(scores).any(axis=0)] = np.nan
-    if (
-        np.nanmean(scores[0] - scores[-1])
-        <= _Z * _error(sample, scores[0] - scores[-1]) + TOLERANCE
-    ):
-        raise _flat(sample, pools[0], scores[0], scores[-1])
-    backtest = _backtest(sample, pools[-2], _on_line(sizes[:-1], scores[:-1], size), scores[-1])
-
-    def at(documents: int) -> PoolScore:
-        projected = _on_line(sizes, scores, documents)
-        estimate = float(np.nanmean(projected))
-        fall = abs(backtest.measured - estimate)
-        error = math.hypot(_CURVE_ERROR * fall, backtest.predicted - backtest.measured)
-        reach = _Z * _error(sample, projected) + error
-        return _within_scale(documents, estimate, reach, reach)
-
-    measured = [_measured(sample, int(n), row) for n, row in zip(sizes, scores, strict=True)]
-    return _projected("pool_curve", backtest, measured, target, at)
-
-
-def _on_line(sizes: Integers, scores: Floats, documents: int) -> Floats:
+def _on_line(sizes: Sequence[int], scores: Floats, documents: int) -> Floats:
     """The line's value, plus each question's pull on it, whose spread is its sampling error."""
-    means = np.nanmean(scores, axis=1)
-    edge = 0.5 / scores.shape[1]
+    means, edge = np.nanmean(scores, axis=1), 0.5 / scores.shape[1]
     shares = means.clip(edge, 1 - edge)
-    design = np.vander(np.log(sizes), 2)
-    weights = np.array([math.log(documents), 1]) @ np.linalg.pinv(design)
+    weights = np.array([math.log(documents), 1]) @ np.linalg.pinv(np.vander(np.log(sizes), 2))
     estimate = 1 / (1 + math.exp(-weights @ np.log(shares / (1 - shares))))
     slopes = weights * estimate * (1 - estimate) / (shares * (1 - shares))
     return np.asarray(estimate + slopes @ (scores - means[:, None]))
 
 
-def _backtest(sample: Sample, part: Pool, predicted: Floats, measured: Floats) -> Backtest:
-    backtest = Backtest(
-        sample.needed + part.distractors, float(np.nanmean(predicted)), float(np.nanmean(measured))
-    )
-    allowed = _BACKTEST_SLACK + _Z * _error(sample, predicted - measured)
-    if abs(backtest.predicted - backtest.measured) > allowed:
+def _require_fall(pools: list[Pool], by: float) -> None:
+    (few, before), (many, after) = pools[0], pools[-1]
+    if np.nanmean(before - after) <= by + TOLERANCE:
         raise RefusedError(
-            f"failed backtest: from {backtest.from_documents:,} documents it predicts "
-            f"{backtest.predicted:.3f} for the whole sample, which scores {backtest.measured:.3f}"
+            f"flat: the score goes from {np.nanmean(before):.3f} to {np.nanmean(after):.3f} "
+            f"between {few:,} and {many:,} documents, which shows no fall to follow"
         )
-    return backtest
-
-
-def _flat(sample: Sample, part: Pool, before: Floats, after: Floats) -> RefusedError:
-    return RefusedError(
-        f"flat: the score goes from {np.nanmean(before):.3f} to {np.nanmean(after):.3f} between "
-        f"{sample.needed + part.distractors:,} and {sample.needed + sample.distractors:,} "
-        "documents, which shows no fall to follow"
-    )
-
-
-def _with_distractors(pool: Pool) -> Pool:
-    if not pool.distractors:
-        raise RefusedError("too few points: a smaller part of the sample has no distractors")
-    return pool
-
-
-def _error(sample: Sample, values: Floats) -> float:
-    present = ~np.isnan(values)
-    return standard_error(*group_totals(values[present], sample.groups[present]))
-
-
-def _measured(sample: Sample, documents: int, scores: Floats) -> PoolScore:
-    present = ~np.isnan(scores)
-    low, high = share_interval(scores[present], sample.groups[present])
-    return PoolScore(documents, float(scores[present].mean()), low, high)
-
-
-def _within_scale(documents: int, estimate: float, below: float, above: float) -> PoolScore:
-    return PoolScore(documents, estimate, max(0.0, estimate - below), min(1.0, estimate + above))
-
-
-def _projected(
-    method: Literal["score_tail", "pool_curve"],
-    backtest: Backtest,
-    measured: list[PoolScore],
-    target: int,
-    at: Callable[[int], PoolScore],
-) -> Extrapolation:
-    steps = {round(step) for step in np.geomspace(measured[-1].documents, target, 5).tolist()}
-    curve = [at(documents) for documents in sorted(steps)]
-    end = curve[-1]
-    return Extrapolation(
-        None, end.estimate, end.low, end.high, target, method, backtest, measured, curve
-    )

@@ -1,89 +1,20 @@
-"""What a sweep asks of its workers, and what it found."""
+"""What a sweep found, or a dry run expects: the fields of their JSON."""
 
-from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
-import msgspec
-
 from ragci.model.formats import Format
-from ragci.model.run import Problem, Result, Unscored
-from ragci.model.trace import Match
+from ragci.model.run import Problem
 from ragci.record import Record, SparseRecord
 from ragci.stats.rule import Comparison
 
 Point: TypeAlias = dict[str, Any]
 """One configuration: a value for each swept key."""
 Advantage: TypeAlias = Literal["better", "cheaper"]
+Status: TypeAlias = Literal[
+    "winner", "best", "tied", "beaten", "dropped", "outside", "failed", "invalid"
+]
 COSTS = ("cost_usd", "context_chars", "latency_ms")
 """What a question costs, in the order in which they decide which of two points is cheaper."""
-
-
-class RankedChunks(SparseRecord, frozen=True):
-    """One question's ranked chunks, as far as extrapolation needs them."""
-
-    match: Match
-    scores: list[float | None]
-    distractors: list[bool]
-    """Whether each chunk is from a document that no question needs."""
-
-
-class TrialScore(SparseRecord, frozen=True, gc=False):
-    """How one configuration did on one question."""
-
-    result: Result
-    """What the gate's checks read."""
-    score: float | None = None
-    """What the search ranks by: the primary metric, with a wrong decline as 0."""
-    unscored: Unscored | None = None
-    costs: dict[str, float] = {}
-    """Those of COSTS that are known. Context stops at the metric's budget, if it has one."""
-    chunks: int | None = None
-    """How many chunks fill that budget."""
-    listing: RankedChunks | None = None
-
-
-class Variant(Record, frozen=True):
-    """A configuration, ready to send to a worker."""
-
-    point: Point
-    key: str
-    """Equal for two variants that must give the same scores."""
-    index: str
-    """Equal for two variants that can share an index."""
-    inputs: str
-    """A hash of the files that it reads, which a worker must see the same."""
-    listed: bool = False
-    """Whether its scores come with their ranked chunks."""
-
-
-class Job(Record, frozen=True):
-    label: str
-    variants: list[Variant]
-    questions: list[str]
-    wanted_indexes: list[str]
-    """Those that may be needed again. A worker that is short of room lets go of the others."""
-    journal: str | None
-    """The signature of the sweep's journal. With None, nothing is reused or written down."""
-    max_cost: float | None = None
-    home: str | None = None
-    """The worker that has its indexes, and that alone may run it."""
-
-
-class Fault(Record, frozen=True):
-    status: Literal["failed", "invalid"]
-    reason: str
-
-
-class JobResult(Record, frozen=True):
-    """What a job gave, by the variants' keys."""
-
-    trials: dict[str, dict[str, TrialScore]] = {}
-    faults: dict[str, Fault] = {}
-    warnings: dict[str, list[str]] = {}
-    index_builds: int = 0
-    worker: str | None = None
-    build_seconds: float = 0.0
-    asking_seconds: float = 0.0
 
 
 class Rung(Record, frozen=True):
@@ -99,7 +30,7 @@ class Standing(Record, frozen=True, kw_only=True):
     """How one configuration did on the questions of the search."""
 
     point: Point
-    status: Literal["winner", "best", "tied", "beaten", "dropped", "outside", "failed", "invalid"]
+    status: Status
     """`best` scored highest, where another is the winner. `tied` and `beaten` are finalists, and
     `dropped` left earlier. `outside` is the current settings, if the space lacks them."""
     current: bool = False
@@ -122,6 +53,10 @@ class Standing(Record, frozen=True, kw_only=True):
     chunks: float | None = None
     means_by_rung: list[tuple[int, float]] = []
     """Questions asked, and the mean so far."""
+
+    @property
+    def costs(self) -> dict[str, float]:
+        return {name: cost for name in COSTS if (cost := getattr(self, name)) is not None}
 
 
 class HoldoutTest(Record, frozen=True):
@@ -228,20 +163,3 @@ class SweepPlan(Record, frozen=True, kw_only=True):
     grid_evaluations: int
     index_builds: int
     notes: list[str]
-
-
-def label(point: Point) -> str:
-    names = short_names(list(point))
-    settings = [
-        f"{name}={value_text(value)}" for name, value in zip(names, point.values(), strict=True)
-    ]
-    return " ".join(settings) or "the current settings"
-
-
-def short_names(keys: Sequence[str]) -> list[str]:
-    names = [key.rpartition(".")[2] if key.count(".") > 1 else key for key in keys]
-    return names if len(set(names)) == len(names) else list(keys)
-
-
-def value_text(value: Any) -> str:
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()

@@ -1,373 +1,201 @@
-"""Packs a sweep's questions into jobs, sends them through a Hydra launcher, and runs them."""
+"""A sweep's one table of scores, which it fills from an interrupted sweep's work or by jobs."""
 
-import atexit
-import os
-import secrets
-import shutil
-import socket
-from collections.abc import Collection, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from statistics import fmean, median
 
-from hydra.core.config_store import ConfigStore
-from hydra.core.plugins import Plugins
-from hydra.errors import InstantiationException
-from hydra.types import HydraContext
-from msgspec.structs import replace
-from omegaconf import DictConfig, OmegaConf
-
-from ragci.config.layers import config_errors
-from ragci.engine.project import Project
-from ragci.errors import InputError, RagciError
-from ragci.io.files import Root
-from ragci.io.pool import enable_watchdog
-from ragci.io.secrets import redact
-from ragci.judges.loading import load_judge_scorers
-from ragci.report.console import QuietConsole
-from ragci.sweep.records import Fault, Job, JobResult, TrialScore, Variant
-from ragci.sweep.worker import SWEEPING, TrialLog, Worker
+from ragci.errors import InputError
+from ragci.stats.resampling import TOLERANCE
+from ragci.sweep.launcher import Launcher, LaunchError
+from ragci.sweep.planner import Plan
+from ragci.sweep.worker import Fault, Job, Trial, Variant
 from ragci.text.wording import count
 
-_JOB_CONFIG = "ragci_job"
-_LONGEST_REASON = 300
-_JOBS_A_WORKER = 8
 _ASKED_AGAIN = 8
-_workers: dict[str, Worker] = {}
-"""By sweep. A process keeps its worker, and so its indexes, from one job to the next."""
-
-
-class LaunchError(Exception):
-    """A batch ended without replies, as it does when a worker dies."""
-
-
-@dataclass(frozen=True)
-class BatchTask:
-    """Hydra's task function for one batch. It holds no resolved config, and so no secret."""
-
-    sweep: str
-    folder: str
-    arguments: list[str]
-    jobs: dict[str, Job]
-    is_remote: bool
-
-    def __call__(self, config: DictConfig) -> JobResult | Exception:
-        try:
-            if self.sweep not in _workers:
-                self._start_worker()
-            worker = _workers[self.sweep]
-            if self.is_remote:
-                worker.indexes.forget_shared()
-            job = self.jobs[config.job]
-            if job.home is None:
-                return worker.run(job)
-            # A launcher can't be told where a job goes, so each worker picks out its own.
-            mine = [job for job in self.jobs.values() if job.home == worker.name]
-            return worker.run(mine[0]) if mine else JobResult()
-        except Exception as error:
-            # As data: raised, it would abort the batch, or be printed by Hydra.
-            return error
-
-    def _start_worker(self) -> None:
-        release_workers()
-        # The sweep hears of a stuck worker's end as of any lost job.
-        enable_watchdog()
-        try:
-            os.chdir(self.folder)
-            project = Project.open(
-                Root(),
-                self.arguments,
-                QuietConsole(),
-                ExitStack(),
-                load_judge_scorers,
-                sweeping=True,
-            )
-            project.calls.run, project.calls.ledger = self.sweep, _ledger(project.root, self.sweep)
-            _workers[self.sweep] = Worker(project)
-        except (OSError, RagciError) as error:
-            raise InputError(
-                f"A worker on {socket.gethostname()} can't load the project, which it must see "
-                f"at {self.folder}: {error}"
-            ) from None
-
-
-def _ledger(root: Root, sweep: str) -> Path:
-    return root.folder / SWEEPING / f"costs-{sweep}" / "ledger.json"
-
-
-def release_workers() -> None:
-    """Close the adapters, and forget the code, of sweeps that other processes planned."""
-    while _workers:
-        _workers.popitem()[1].project.cleanup.close()
-
-
-atexit.register(release_workers)
-
-
-def _most_jobs(launcher: DictConfig) -> int | None:
-    """A job costs Hydra a tenth of a second, and a few a worker are enough to share the load."""
-    if launcher.get("address"):
-        return None
-    workers = int(launcher.get("n_jobs") or launcher.get("n_workers") or -1)
-    return _JOBS_A_WORKER * (workers if workers > 0 else os.cpu_count() or 1)
-
-
-class HydraLauncher:
-    def __init__(self, worker: Worker, hydra: HydraContext, config: DictConfig) -> None:
-        self._root = worker.project.root
-        self._arguments = worker.project.arguments
-        self._hydra = hydra
-        self._sweep = worker.project.calls.run = f"sweep-{secrets.token_hex(6)}"
-        kind = config.hydra.launcher._target_.rpartition(".")[2]
-        self.is_parallel = kind != "BasicLauncher"
-        self.keeps_workers = kind in ("JoblibLauncher", "DaskLauncher")
-        """Whether its other processes, and so their indexes, outlive a batch."""
-        self.most_jobs = _most_jobs(config.hydra.launcher) if self.keeps_workers else None
-        # Hydra takes a tenth of a second a job, for nothing unless it has variables to set.
-        wraps = self.is_parallel or config.hydra.job.env_set or config.hydra.callbacks
-        self._direct = None if wraps else worker
-        self._config = self._job_config(config)
-        self._cleanup, self._launched, self._keep_logs = worker.project.cleanup, 0, False
-        self._launcher: Any = None
-        if not self.is_parallel:
-            _workers[self._sweep] = worker
-            self._cleanup.callback(_workers.pop, self._sweep)
-
-    def launch(self, jobs: Sequence[Job]) -> list[JobResult]:
-        if self._direct is not None:
-            return [*map(self._direct.run, jobs)]
-        # A job is named after its index, so a launcher can send it where that was built.
-        named = {f"i{job.variants[0].index if job.variants else 0}": job for job in jobs}
-        task = BatchTask(
-            self._sweep, str(self._root.folder), self._arguments, named, self.is_parallel
-        )
-        launcher = self._set_up(task)
-        first, self._launched = self._launched, self._launched + len(jobs)
-        try:
-            returns = launcher.launch([[f"job={name}"] for name in named], initial_job_idx=first)
-        except RagciError:
-            raise
-        except Exception as error:
-            if not self.is_parallel:
-                raise
-            self._keep_logs = True
-            reason = " ".join(redact(f"{type(error).__name__}: {error}").split())
-            raise LaunchError(reason[:_LONGEST_REASON]) from error
-        results = [returned.return_value for returned in returns]
-        for result in results:
-            if isinstance(result, Exception):
-                raise result
-        return results
-
-    def _set_up(self, task: BatchTask) -> Any:
-        given = {"hydra_context": self._hydra, "task_function": task, "config": self._config}
-        if self._launcher is not None:
-            self._launcher.setup(**given)
-            return self._launcher
-        self._cleanup.callback(self._tidy_up)
-        with config_errors():
-            try:
-                self._launcher = Plugins.instance().instantiate_launcher(**given)  # type: ignore[arg-type]
-            except InstantiationException as error:
-                raise InputError(f"hydra/launcher: {error.__cause__ or error}") from error
-        if close := getattr(self._launcher, "close", None):
-            self._cleanup.callback(close)
-        return self._launcher
-
-    def _job_config(self, config: DictConfig) -> DictConfig:
-        """A launcher composes a config for every job, so that is one with a single key.
-
-        The worker composes the real one, once.
-        """
-        given: Any = OmegaConf.to_container(config.hydra)
-        self._scratch = None
-        if given["sweep"]["dir"].startswith("multirun/"):
-            self._scratch = self._root.folder / SWEEPING / f"jobs-{self._sweep}"
-            given["sweep"] = {"dir": self._scratch.as_posix().replace("${", "\\${"), "subdir": "."}
-            config.hydra.sweep.dir = given["sweep"]["dir"]
-        job = {"chdir": False, "env_set": given["job"]["env_set"]}
-        quiet = [{f"override hydra/{log}_logging": "none"} for log in ("hydra", "job")]
-        hydra = {"output_subdir": None, "sweep": given["sweep"], "job": job}
-        content = {"defaults": ["_self_", *quiet], "job": "", "hydra": hydra}
-        ConfigStore.instance().store(_JOB_CONFIG, content)
-        config.hydra.job.config_name = _JOB_CONFIG
-        config.hydra.overrides.hydra = []
-        return config
-
-    def _tidy_up(self) -> None:
-        shutil.rmtree(_ledger(self._root, self._sweep).parent, ignore_errors=True)
-        if self._scratch is None:
-            return
-        # After a lost job the launcher's logs stay, but not the pickles, which hold the arguments.
-        for pickled in self._scratch.rglob("*.pkl"):
-            pickled.unlink(missing_ok=True)
-        if not self._keep_logs:
-            shutil.rmtree(self._scratch, ignore_errors=True)
 
 
 class Scheduler:
-    def __init__(self, worker: Worker, launcher: HydraLauncher, log: TrialLog) -> None:
-        self.is_parallel = launcher.is_parallel
-        self._worker, self._launcher, self.log = worker, launcher, log
-        self._earlier = {key: set(trials) for key, trials in log.trials.items()}
-        self._asked: dict[str, set[str]] = {}
-        self._homes: dict[str, str | None] = {}
+    def __init__(self, plan: Plan, launcher: Launcher) -> None:
+        self._plan, self._launcher, self._console = plan, launcher, plan.project.console
+        self._journal = plan.worker.journal(plan.signature())
+        self._table: dict[Variant, dict[str, Trial]] = defaultdict(dict)
+        self._journaled: dict[str, dict[str, Trial]] = defaultdict(dict)
+        """By the variant's key. A trial enters the table only when the sweep comes to ask it."""
+        self._faults: dict[Variant, Fault] = {}
+        self._homes: dict[str, str] = {}
+        """The worker that has each index."""
         self._spent = 0.0
-        self.faults: dict[str, Fault] = {}
-        self.warnings: dict[str, list[str]] = {}
-        self.index_builds, self.build_seconds, self.asking_seconds = 0, 0.0, 0.0
+        self.warnings: dict[Variant, list[str]] = {}
+        self.effort: dict[str, float] = defaultdict(float)
+        self.resumed = 0
 
     @property
     def evaluations(self) -> int:
-        return sum(map(len, self._asked.values()))
+        return sum(map(len, self._table.values()))
 
-    @property
-    def resumed(self) -> int:
-        return sum(len(ids & self._earlier.get(key, set())) for key, ids in self._asked.items())
+    def trials(self, variant: Variant, ids: Sequence[str]) -> list[Trial]:
+        """The variant's scores on those of the questions that it has been asked."""
+        known = self._table[variant]
+        return [known[id_] for id_ in ids if id_ in known]
 
-    def trials(self, variant: Variant, questions: Sequence[str]) -> list[TrialScore]:
-        """The variant's scores on those of the questions that this sweep has asked it."""
-        asked, trials = self._asked.get(variant.key, ()), self.log.trials[variant.key]
-        return [trials[id_] for id_ in questions if id_ in asked]
+    def costs(self, variant: Variant, ids: Sequence[str]) -> dict[str, float]:
+        """What one of these questions costs: the mean, or for latency the median."""
+        costs = defaultdict(list)
+        for trial in self.trials(variant, ids):
+            for name, cost in trial.costs.items():
+                costs[name].append(cost)
+        return {name: (median if name == "latency_ms" else fmean)(costs[name]) for name in costs}
 
-    def ask(
-        self,
-        label: str,
-        variants: Sequence[Variant],
-        questions: Sequence[str],
-        keep: Collection[Variant],
-    ) -> None:
-        """Ask each variant the questions that it has no score for. Keep the indexes of `keep`."""
-        trials = self.log.trials
-        todo = self._unfinished(variants, questions)
-        new = [id_ for id_ in questions if any(id_ not in trials[t.key] for t in todo)]
-        wanted = sorted({variant.index for variant in (*variants, *keep)})
-        cap = self._worker.project.settings.runner.max_cost
+    def fault(self, variant: Variant, ids: Sequence[str]) -> Fault | None:
+        """A variant is out once a run on all these questions could no longer be trusted."""
+        trials, max_missing = self.trials(variant, ids), self._plan.settings.gate.max_missing
+        reasons = Counter(trial.unscored.reason for trial in trials if trial.unscored)
+        if variant in self._faults or not trials:
+            return self._faults.get(variant)
+        if reasons.total() > min(max_missing * len(ids) + TOLERANCE, len(trials) / 2):
+            lost = f"no score on {reasons.total():,} of {len(trials):,} questions"
+            return Fault("failed", f"{lost}: {reasons.most_common(1)[0][0]}")
+        if len(trials) == len(ids) and all(trial.score is None for trial in trials):
+            return Fault("failed", "the metric applies to none of the questions")
+        return None
 
-        def job(batch: list[Variant], home: str | None = None) -> Job:
-            share = None if cap is None else (cap - self._spent) * len(batch) / len(todo)
-            return Job(label, batch, new, wanted, self.log.journal.signature, share, home)
-
-        if todo and self._launcher.is_parallel:
-            what = f"{count(len(todo), 'configuration')}, {count(len(new), 'question')}"
-            self._worker.project.console.note(f"{label}: {what}")
-        # First where the indexes are. What that leaves undone is built again, anywhere.
-        if homes := self._by_home(todo):
+    def ask(self, label: str, variants: Sequence[Variant], ids: Sequence[str]) -> None:
+        """Ask each variant those of the questions that it has no score for."""
+        missing = self._missing(dict.fromkeys(variants, ids))
+        self.resumed += len(self._reuse(missing))
+        missing, homes = self._missing(missing), defaultdict(list)
+        if missing and self._launcher.is_parallel:
+            self._console.note(f"{label}: {count(len(missing), 'configuration')}")
+        for variant in missing:
+            if variant.index in self._homes:
+                homes[self._homes[variant.index]].append(variant)
+        if homes:
+            # First where the indexes are. What that leaves undone is built again, anywhere.
+            jobs = [self._job(label, homes[home], missing, home) for home in homes]
             with suppress(LaunchError):
-                self._take(
-                    self._launcher.launch([job(batch, at) for at, batch in homes.items()]), todo
-                )
-            self.log.catch_up()
-        left = [
-            variant for variant in self._unfinished(todo, new) if variant.key not in self.faults
-        ]
-        if left:
-            self._take(self._launch([job(batch) for batch in self._packed(left)]), left)
-        for variant in variants:
-            asked, known = self._asked.setdefault(variant.key, set()), trials[variant.key]
-            fresh = (known.keys() & questions) - asked
-            asked |= fresh
-            paid = fresh - self._earlier.get(variant.key, set())
-            self._spent += sum(known[id_].costs.get("cost_usd", 0) for id_ in paid)
+                self._launch(jobs)
+        self._ask_anywhere(label, self._missing(missing))
 
-    def check_earlier(self, variants: Sequence[Variant]) -> bool:
-        """Ask a few of an interrupted sweep's questions again, and forget its work if they differ.
+    def resume(self) -> list[int]:
+        """Take up an interrupted sweep. Returns how many questions it had asked each variant.
 
-        A service or an index may have changed in ways that no file shows.
+        A service or an index may have changed in ways that no file shows, so a few of them are
+        asked again. Only chunks are compared, because a model words its answer anew each time.
         """
-        variant = max(variants, key=lambda variant: len(self.log.trials[variant.key]))
-        earlier = dict(islice(self.log.trials[variant.key].items(), _ASKED_AGAIN))
-        job = Job("Checking the earlier work", [variant], [*earlier], [variant.index], None)
-        replies = []
-        with suppress(LaunchError):
-            replies = self._launcher.launch([job])
-        now = {id_: trial for reply in replies for id_, trial in reply.trials[variant.key].items()}
-        self._take([replace(reply, trials={}, faults={}) for reply in replies], [variant])
-        if all(id_ in now and _is_alike(trial, now[id_]) for id_, trial in earlier.items()):
-            self._earlier[variant.key] -= earlier.keys()
-            return True
-        self.log.journal.forget_earlier()
-        self.log.trials.clear()
-        self._earlier.clear()
-        return False
+        if not self._plan.settings.sweep.resume:
+            self._journal.forget_earlier()
+        self._read_journal()
+        progress = [len(self._journaled[variant.key]) for variant in self._plan.variants]
+        variant = max(self._plan.measured, key=lambda variant: len(self._journaled[variant.key]))
+        earlier = self._journaled[variant.key]
+        checked = {id_: earlier.pop(id_) for id_ in list(earlier)[:_ASKED_AGAIN]}
+        if not checked:
+            return progress
+        self.ask("Checking the earlier work", [variant], list(checked))
+        now = self._table[variant]
+        if all(id_ in now and _chunks(now[id_]) == _chunks(checked[id_]) for id_ in checked):
+            self._console.note("Resuming an interrupted sweep; sweep.resume=false starts anew.")
+            return progress
+        self._console.note("Starting anew: the pipeline has changed since the interrupted sweep.")
+        self._journal.forget_earlier()
+        for known in (self._journaled, self._table, self._faults):
+            known.clear()
+        return []
 
-    def _unfinished(self, variants: Sequence[Variant], questions: Sequence[str]) -> list[Variant]:
-        wanted = set(questions)
-        return [
-            variant for variant in variants if not self.log.trials[variant.key].keys() >= wanted
-        ]
+    def finish(self) -> None:
+        """The journal removes the files that it has read, so that nothing is resumed."""
+        self._read_journal()
+        self._journal.finished = True
 
-    def _take(self, replies: Sequence[JobResult], variants: Sequence[Variant]) -> None:
-        self.log.catch_up()
-        indexes = {variant.key: variant.index for variant in variants}
-        for reply in replies:
-            for key, trials in reply.trials.items():
-                self.log.add(key, trials)
-                self._homes[indexes[key]] = reply.worker
-            self.faults |= reply.faults
-            self.warnings |= reply.warnings
-            self.index_builds += reply.index_builds
-            self.build_seconds += reply.build_seconds
-            self.asking_seconds += reply.asking_seconds
-
-    def _by_home(self, variants: Sequence[Variant]) -> dict[str, list[Variant]]:
-        homes: dict[str, list[Variant]] = {}
-        for variant in variants if self._launcher.keeps_workers else ():
-            configuration = self._worker.configuration(variant.point)
-            if (
-                configuration.builds
-                and configuration.independent
-                and (home := self._homes.get(variant.index))
-            ):
-                homes.setdefault(home, []).append(variant)
-        return homes
-
-    def _packed(self, variants: Sequence[Variant]) -> list[list[Variant]]:
-        """Variants that share an index, or whose indexes may overwrite each other, share a job."""
-        jobs: dict[str | None, list[Variant]] = {}
-        for variant in variants:
-            alone = (
-                self._launcher.is_parallel and self._worker.configuration(variant.point).independent
-            )
-            jobs.setdefault(variant.index if alone else None, []).append(variant)
-        parts = list(jobs.values())
-        most = min(len(parts), self._launcher.most_jobs or len(parts))
-        return [[variant for part in parts[at::most] for variant in part] for at in range(most)]
-
-    def _launch(self, jobs: Sequence[Job], is_retry: bool = False) -> list[JobResult]:
-        """A configuration that kills its worker must not end the sweep, so it is singled out."""
+    def _ask_anywhere(
+        self, label: str, missing: dict[Variant, list[str]], is_retry: bool = False
+    ) -> None:
+        """A variant that kills its worker must not end the sweep, so it is singled out."""
+        if not missing:
+            return
         try:
-            return self._launcher.launch(jobs)
+            self._launch([self._job(label, batch, missing) for batch in self._packed(missing)])
+            return
         except LaunchError as error:
             reason = str(error)
         try:
-            self._launcher.launch([replace(jobs[0], variants=[])])
+            self._launch([self._job(label, [], missing)])
         except LaunchError as error:
             raise InputError(f"hydra/launcher can't run a job: {error}") from error
-        self.log.catch_up()
-        left = []
-        for job in jobs:
-            if variants := self._unfinished(job.variants, job.questions):
-                left.append(replace(job, variants=variants))
+        left = list(self._missing(missing).items())
         # One death may be the machine's doing.
-        if is_retry and len(jobs) == len(jobs[0].variants) == 1:
-            return (
-                [JobResult(faults={jobs[0].variants[0].key: Fault("failed", reason)})]
-                if left
-                else []
-            )
-        self._worker.project.console.warn(f"Trying the unfinished jobs again after: {reason}")
-        if len(left) > 1:
-            batches = [left[: len(left) // 2], left[len(left) // 2 :]]
-        else:
-            batches = [
-                [replace(job, variants=[variant])] for job in left for variant in job.variants
-            ]
-        return [reply for batch in batches for reply in self._launch(batch, is_retry=True)]
+        if is_retry and len(missing) == len(left) == 1:
+            self._faults[left[0][0]] = Fault("failed", reason)
+            return
+        self._console.warn(f"Trying the unfinished jobs again after: {reason}")
+        for half in (left[: len(left) // 2], left[len(left) // 2 :]):
+            self._ask_anywhere(label, dict(half), is_retry=True)
+
+    def _packed(self, missing: dict[Variant, list[str]]) -> list[list[Variant]]:
+        """Variants that share an index, or whose indexes may overwrite each other, share a job."""
+        indexes = defaultdict(list)
+        for variant in missing:
+            is_alone = self._plan.worker.configuration(variant.point).independent
+            indexes[variant.index if is_alone else None].append(variant)
+        parts = list(indexes.values())
+        most = min(len(parts), self._launcher.most_jobs or len(parts))
+        return [[variant for part in parts[at::most] for variant in part] for at in range(most)]
+
+    def _job(
+        self,
+        label: str,
+        batch: list[Variant],
+        missing: dict[Variant, list[str]],
+        home: str | None = None,
+    ) -> Job:
+        """It may spend its share of what is left of the cap on cost."""
+        cap = self._plan.settings.runner.max_cost
+        share = None if cap is None else (cap - self._spent) * len(batch) / len(missing)
+        return Job(label, {v: missing[v] for v in batch}, self._journal.signature, share, home)
+
+    def _launch(self, jobs: list[Job]) -> None:
+        try:
+            replies = self._launcher.launch(jobs)
+        except LaunchError:
+            # What the lost jobs had finished is in the journal.
+            self._read_journal()
+            self._pay([trial for job in jobs for trial in self._reuse(job.questions)])
+            raise
+        for reply in replies:
+            self._faults |= reply.faults
+            self.warnings |= reply.warnings
+            for kind, amount in reply.effort.items():
+                self.effort[kind] += amount
+            for variant, trials in reply.trials.items():
+                self._table[variant] |= trials
+                self._pay(list(trials.values()))
+                loaded = self._plan.worker.configuration(variant.point)
+                if self._launcher.keeps_workers and loaded.builds and loaded.independent:
+                    self._homes[variant.index] = reply.worker
+
+    def _pay(self, trials: list[Trial]) -> None:
+        repeats = self._plan.settings.runner.repeats
+        self._spent += repeats * sum(trial.costs.get("cost_usd", 0) for trial in trials)
+
+    def _missing(self, wanted: Mapping[Variant, Sequence[str]]) -> dict[Variant, list[str]]:
+        missing = {v: [id_ for id_ in wanted[v] if id_ not in self._table[v]] for v in wanted}
+        return {v: ids for v, ids in missing.items() if ids and v not in self._faults}
+
+    def _reuse(self, missing: dict[Variant, list[str]]) -> list[Trial]:
+        """Move those of the trials that the journal has into the table."""
+        reused: list[Trial] = []
+        for variant, ids in missing.items():
+            journaled = self._journaled[variant.key]
+            found = {id_: journaled.pop(id_) for id_ in ids if id_ in journaled}
+            self._table[variant] |= found
+            reused += found.values()
+        return reused
+
+    def _read_journal(self) -> None:
+        for key, id_, trial in self._journal.unread():
+            self._journaled[key][id_] = trial
 
 
-def _is_alike(earlier: TrialScore, now: TrialScore) -> bool:
-    """Only chunks are compared, because a model words its answer anew each time."""
-    return earlier.result.digests.get("chunks") == now.result.digests.get("chunks")
+def _chunks(trial: Trial) -> str | None:
+    return trial.result.digests.get("chunks")

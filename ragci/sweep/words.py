@@ -2,8 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Mapping, Sequence
-from itertools import chain
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -23,49 +22,37 @@ from ragci.report.view import (
     Tone,
     View,
 )
-from ragci.stats.rule import Verdict
-from ragci.sweep.records import (
-    Extrapolation,
-    HoldoutTest,
-    PoolScore,
-    Rung,
-    Standing,
-    SweepPlan,
-    SweepResult,
-    label,
-    short_names,
-    value_text,
-)
-from ragci.sweep.standings import costs_in, differing_costs, expense, is_cheaper, merit
-from ragci.text.wording import count, interval, number, probability
+from ragci.stats.rule import Comparison, Verdict
+from ragci.sweep.records import Extrapolation, HoldoutTest, Rung, Standing, SweepPlan, SweepResult
+from ragci.sweep.search import differing_costs, expense, is_cheaper
+from ragci.sweep.space import in_brief, label
+from ragci.text.wording import count, interval, number, some
 
-_COSTS = {"cost_usd": "cost", "context_chars": "context", "latency_ms": "latency"}
-_UNITS = {"cost_usd": "USD", "context_chars": "characters", "latency_ms": "ms"}
+_COSTS = {
+    "cost_usd": ("cost", "USD"),
+    "context_chars": ("context", "characters"),
+    "latency_ms": ("latency", "ms"),
+}
 _METHODS = {"score_tail": "the distractors' scores", "pool_curve": "the pool-size curve"}
 _MOST_ROWS, _MOST_LINES = 7, 100
-_CLOSE = 0.05
-"""How far, relatively, a point may be from the best and still be worth a look."""
 
 
-def sweep_view(result: SweepResult, settings: Settings) -> View:
-    can_stay = not (result.untested or "").startswith("the current settings")
-    # Without a holdout, the user has chosen to do without proof.
-    adopt = result.confirmed or not can_stay or not settings.sweep.holdout
-    title, tone = _title(result, adopt, settings.sweep.goal == "cost")
+def sweep_view(result: SweepResult, settings: Settings, is_offered: bool) -> View:
+    """`is_offered` says whether the winner may be adopted."""
     scored = [standing for standing in result.standings if standing.reason is None]
-    blocks: list[Block] = [*_evidence(result), *_alternatives(result, scored)]
-    blocks += [Paragraph(note) for note in result.notes]
-    blocks += _adoption(result, settings.sweep.winner_out) if adopt else []
-    if tested := [test.comparison for test in result.tests if test.advantage and test.comparison]:
-        blocks.append(intervals("The winner against the current settings", tested[-1:]))
-    blocks += _extrapolation(result.extrapolation, result.metric)
+    blocks = [*_evidence(result), *map(Paragraph, result.notes)]
+    if is_offered and result.overrides and not scored[0].current:
+        blocks += _adoption(result, settings.sweep.winner_out)
+    if result.confirmed and result.holdout:
+        blocks.append(intervals("The winner against the current settings", [result.holdout]))
+    if result.extrapolation:
+        blocks += _extrapolation(result.extrapolation, result.metric)
     if len(scored) > 1:
         blocks += [_frontier(result, scored), *_cost_charts(result, scored)]
-        blocks.append(_standings(result, scored))
+        blocks.append(_points("Every point", result, scored, in_full=True))
     if len(scored) > 1 and len(result.rungs) > 1:
         blocks += [_rung_chart(result, scored), replace(_rungs(result.rungs), detail=True)]
-    blocks += _left_out(result.standings)
-    blocks += problem_paragraphs(result.problems)
+    blocks += [*_left_out(result.standings), *problem_paragraphs(result.problems)]
     blocks += [Paragraph(f"Warning: {warning}", "warning") for warning in result.warnings]
     blocks += _effort(result, settings)
     figures = [
@@ -74,19 +61,18 @@ def sweep_view(result: SweepResult, settings: Settings) -> View:
         Figure("sweep_evaluations", result.evaluations),
         Figure("sweep_index_builds", result.index_builds),
     ]
-    return View(title, tone, blocks, figures=figures)
+    return View(*_title(result, is_offered, settings.sweep.goal == "cost"), blocks, figures=figures)
 
 
 def plan_view(plan: SweepPlan) -> View:
-    axes = [[key, ", ".join(map(value_text, values))] for key, values in plan.space.items()]
-    calls = f"{plan.fewest_evaluations:,} to {count(plan.evaluations, 'call')}"
-    if plan.fewest_evaluations == plan.evaluations:
-        calls = count(plan.evaluations, "call")
-    guarded = plan.policy == "guarded" and len(plan.rungs) > 1
-    blocks: list[Block] = [Paragraph(note) for note in plan.notes]
-    blocks += [Table("", ["key", "values"], axes)] if axes else []
-    blocks += [
-        _rungs(plan.rungs, "Rungs, if nothing can be cut" if guarded else "Rungs"),
+    axes = [[key, ", ".join(map(str, values))] for key, values in plan.space.items()]
+    calls = count(plan.evaluations, "call")
+    if plan.fewest_evaluations < plan.evaluations:
+        calls = f"{plan.fewest_evaluations:,} to {calls}"
+    blocks: list[Block] = [
+        *map(Paragraph, plan.notes),
+        *([Table("", ["key", "values"], axes)] if axes else []),
+        replace(_rungs(plan.rungs), title="Rungs, at the most"),
         *_left_out(plan.invalid),
         Paragraph(
             f"{count(plan.search_questions, 'question')} to search on, and "
@@ -99,7 +85,7 @@ def plan_view(plan: SweepPlan) -> View:
     return View(f"{title}, {plan.policy} policy", "plain", blocks)
 
 
-def _title(result: SweepResult, adopt: bool, wants_cost: bool) -> tuple[str, Tone]:
+def _title(result: SweepResult, is_offered: bool, wants_cost: bool) -> tuple[str, Tone]:
     if len(result.standings) == 1 and (projected := result.extrapolation):
         if projected.refused:
             return "NO PROJECTION: the sample can't support one", "warning"
@@ -113,107 +99,70 @@ def _title(result: SweepResult, adopt: bool, wants_cost: bool) -> tuple[str, Ton
         return f"CONFIRMED: {winner} is cheaper than the current settings, and no worse", "good"
     if result.confirmed:
         return f"CONFIRMED: {winner} beats the current settings", "good"
-    if adopt:
+    if is_offered:
         return f"NOT CONFIRMED: the best found is {winner}", "plain"
     return "NOT CONFIRMED. Keep the current settings: nothing was shown to beat them", "plain"
 
 
-def _evidence(result: SweepResult) -> list[Block]:
-    """How the winner did, and then the other points that were tested."""
-    winner, tests = result.standings[0], [test for test in result.tests if test.comparison]
-    text = f"With {label(result.winner)}, {result.metric} is {number(winner.mean)}"
-    text += f" on {count(winner.n, 'question')}"
-    blocks: list[Block] = []
-    if winner.current:
-        blocks.append(Paragraph(f"{text}."))
-    elif result.holdout is None:
-        caveat = f"but it was picked on those. It wasn't tested on others, as {result.untested}."
-        blocks.append(Paragraph(f"{text}, {caveat}"))
-    for test in sorted(tests, key=lambda test: test.point != result.winner):
-        blocks.append(Paragraph(_test_in_words(test), detail=bool(blocks) and result.confirmed))
-    if result.holdout and result.advantage == "better":
-        chance = f"Chance alone gives such a gain with p {probability(result.holdout.p_gain)}."
-        blocks.append(Paragraph(chance, detail=True))
-    return blocks
+def _evidence(result: SweepResult) -> Iterator[Block]:
+    """How the winner did, then the other points that were tested, and those that are as good."""
+    winner = result.standings[0]
+    if result.holdout is None:
+        text = f"With {label(winner.point)}, {result.metric} is {number(winner.mean)}"
+        caveat = f", but it was picked on those. It wasn't tested on others, as {result.untested}"
+        yield Paragraph(
+            f"{text} on {count(winner.n, 'question')}{'' if winner.current else caveat}."
+        )
+    for test in sorted(result.tests, key=lambda test: test.point != winner.point):
+        if test.comparison:
+            is_aside = result.confirmed and test.point != winner.point
+            yield Paragraph(_test_in_words(test, test.comparison), detail=is_aside)
+    tied = sorted(
+        (s for s in result.standings if s.status == "tied"), key=lambda s: expense(s.costs)
+    )
+    if names := some([label(standing.point) for standing in tied], 3):
+        text = f"The search can't tell these from its best, the cheapest first: {names}."
+        yield Paragraph(text, detail=not is_cheaper(tied[0].costs, than=winner.costs))
 
 
-def _test_in_words(test: HoldoutTest) -> str:
-    seen = test.comparison
-    assert seen is not None
-    gap = f"{number(seen.delta, True)}, interval {interval(seen.ci_low, seen.ci_high, True)}"
+def _test_in_words(test: HoldoutTest, seen: Comparison) -> str:
+    objections = test.objections[:1]
     if test.advantage == "better":
         verdict = "That gain is unlikely to be chance"
     elif test.advantage == "cheaper":
         verdict = f"That rules out a loss of {number(seen.min_effect)}"
     elif seen.verdict == Verdict.REGRESSION:
-        verdict = "So it is really worse"
-    elif test.objections:
+        verdict, objections = "So it is really worse", []
+    elif objections:
         verdict = "But the gate objects"
     elif seen.verdict == Verdict.INCONCLUSIVE:
         verdict = f"That shows no gain, nor rules out a loss of {number(seen.min_effect)}"
     else:
         verdict = "That gain is too small or too uncertain to act on"
-    sentences = [
+    text = (
         f"On {count(seen.n, 'held-out question')}, {seen.metric} is {number(seen.candidate)} with "
-        f"{label(test.point)}, and {number(seen.baseline)} now. {verdict} ({gap}).",
-    ]
-    if seen.verdict != Verdict.REGRESSION:
-        sentences += test.objections[:1]
-    if test.advantage and test.costs:
-        sentences.append(f"It takes {_costs_in_words(test.costs)}.")
-    return " ".join(sentences)
+        f"{label(test.point)}, and {number(seen.baseline)} now. {verdict} "
+        f"({number(seen.delta, True)}, interval {interval(seen.ci_low, seen.ci_high, True)})."
+    )
+    costs = " and ".join(_cost_change(name, *sides) for name, sides in test.costs.items())
+    return " ".join(
+        [text, f"It takes {costs}."] if test.advantage and costs else [text, *objections]
+    )
 
 
-def _costs_in_words(costs: Mapping[str, tuple[float, float]]) -> str:
-    phrases = []
-    for name, (before, after) in costs.items():
-        if before > 0:
-            direction = "more" if after > before else "less"
-            phrases.append(f"{abs(after / before - 1):.0%} {direction} {_COSTS[name]}")
-        else:
-            phrases.append(f"{number(after)} {_UNITS[name]} more")
-    return " and ".join(phrases)
+def _cost_change(name: str, before: float, after: float) -> str:
+    noun, unit = _COSTS[name]
+    if before <= 0:
+        return f"{number(after)} {unit} more"
+    return f"{abs(after / before - 1):.0%} {'more' if after > before else 'less'} {noun}"
 
 
-def _alternatives(result: SweepResult, scored: Sequence[Standing]) -> list[Block]:
-    """What else the search found that is worth a look, though nothing tested it."""
-    tested = [test.point for test in result.tests]
-    kept = scored[0] if result.confirmed else next((s for s in scored if s.current), scored[0])
-    tied = [standing for standing in scored if standing.status in ("winner", "best", "tied")]
-    blocks: list[Block] = []
-    for other in tied:
-        if other is kept or other.point in tested:
-            continue
-        costs = differing_costs(costs_in(kept), costs_in(other))
-        # On few questions nearly every point is tied, however far behind it scored.
-        is_close = abs((other.mean or 0) - (kept.mean or 0)) <= _CLOSE * abs(kept.mean or 0)
-        if is_close and is_cheaper(costs_in(other), than=costs_in(kept)):
-            text = f"{label(other.point)} takes {_costs_in_words(costs)} than {label(kept.point)}"
-            blocks.append(Paragraph(f"{text} and may be as good, but that wasn't shown."))
-            break
-        if other.status == "best" and costs and (kept.margin or 0) < abs(kept.delta or 0):
-            text = f"{label(other.point)} scored {number(other.mean)} in the search"
-            blocks.append(Paragraph(f"{text}, for {_costs_in_words(costs)}."))
-    if ties := sum(standing.status == "tied" for standing in tied):
-        text = f"{count(ties, 'other point')} scored as well as the highest, within chance."
-        blocks.append(Paragraph(text, detail=True))
-    return blocks
-
-
-def _adoption(result: SweepResult, winner_file: str) -> list[Block]:
-    winner = result.standings[0]
-    if winner.current or not result.overrides:
-        return []
-    blocks: list[Block] = [
-        Paragraph("To adopt it, pass these overrides, or the experiment file that holds them:"),
-        Commands([shlex.join(result.overrides), shlex.quote(f"+experiment={winner_file}")]),
-    ]
-    if winner.chunks:
-        chunks = count(math.ceil(winner.chunks), "chunk")
-        blocks.append(
-            Paragraph(f"It fills the context budget with about {chunks}: set top_k to match.")
-        )
-    return blocks
+def _adoption(result: SweepResult, winner_file: str) -> Iterator[Block]:
+    yield Paragraph("To adopt it, pass these overrides, or the experiment file that holds them:")
+    yield Commands([shlex.join(result.overrides), shlex.quote(f"+experiment={winner_file}")])
+    if chunks := math.ceil(result.standings[0].chunks or 0):
+        about = count(chunks, "chunk")
+        yield Paragraph(f"It fills the context budget with about {about}: set top_k to match.")
 
 
 def _frontier(result: SweepResult, scored: Sequence[Standing]) -> Table:
@@ -224,90 +173,66 @@ def _frontier(result: SweepResult, scored: Sequence[Standing]) -> Table:
         is_needed = standing.status in ("winner", "best") or standing.current
         return not is_needed, standing.point not in tested, not standing.frontier
 
-    by_merit = sorted(scored, key=lambda s: -merit(s, result.lower_is_better))
-    chosen = sorted(by_merit, key=interest)[:_MOST_ROWS]
-    costs = [name for name in _COSTS if name in costs_in(scored[0]) and name != result.metric]
-    rows = [
-        [
-            ", ".join(_marks(standing, result)),
-            *(value_text(standing.point[key]) for key in result.winner),
-            _score(standing, result),
-            *(number(getattr(standing, name)) for name in costs),
-        ]
-        for standing in sorted(filter(chosen.__contains__, by_merit), key=_by_cost)
-    ]
-    names = {"cost_usd": "USD", "context_chars": "context", "latency_ms": "ms"}
-    columns = ["", *short_names([*result.winner]), result.metric, *(names[n] for n in costs)]
-    title = "The frontier of score and cost, in the search"
-    if any("~" in row[len(result.winner) + 1] for row in rows):
+    chosen = sorted(sorted(scored, key=interest)[:_MOST_ROWS], key=lambda s: expense(s.costs))
+    return _points("The frontier of score and cost, in the search", result, chosen, in_full=False)
+
+
+def _points(title: str, result: SweepResult, standings: Sequence[Standing], in_full: bool) -> Table:
+    """`in_full` is for pages, which have room for each status and gap."""
+    rows, costs = [], [name for name in result.standings[0].costs if name != result.metric]
+    for s in standings:
+        is_whole = s.n + s.unscored == result.search_questions or s.estimate is None
+        score = number(s.mean) if is_whole else f"~{number(s.estimate)}"
+        gap = "" if s.delta is None else f"{number(s.delta, True)} ±{number(s.margin)}"
+        asked = f"{s.n:,}" + (f" and {s.unscored:,} unscored" if s.unscored else "")
+        amounts = [number(s.costs.get(name)) for name in costs]
+        row = [_role(s, result), *in_brief(s.point).values(), score, *amounts]
+        rows.append([*row, gap, asked, s.status] if in_full else row)
+    first_number = 1 + len(result.winner)
+    if any(row[first_number].startswith("~") for row in rows):
         title += " (~ is from fewer questions)"
-    return Table(title, columns, rows, tuple(range(len(result.winner) + 1, len(columns))))
+    columns = ["", *in_brief(result.winner), result.metric]
+    columns += ["context" if name == "context_chars" else _COSTS[name][1] for name in costs]
+    columns += ["gap to the highest", "questions", "status"] if in_full else []
+    numeric = tuple(range(first_number, len(columns)))
+    return Table(title, columns, rows, numeric, short=20, detail=in_full)
 
 
-def _by_cost(standing: Standing) -> tuple[float, float]:
-    return expense(costs_in(standing))
+def _role(standing: Standing, result: SweepResult) -> str:
+    if standing.current:
+        return "current"
+    if standing.status == "winner":
+        return "winner" if result.confirmed else "best found"
+    return "frontier" if standing.frontier else ""
 
 
-def _marks(standing: Standing, result: SweepResult) -> list[str]:
-    marks = ["current"] if standing.current else []
-    if standing.status == "winner" and not standing.current:
-        marks.append("winner" if result.confirmed else "best found")
-    return marks or (["frontier"] if standing.frontier else [])
+def _left_out(standings: Sequence[Standing]) -> Iterator[Block]:
+    if rows := [[s.status, label(s.point), s.reason] for s in standings if s.reason]:
+        title = f"{count(len(rows), 'configuration')} left out"
+        yield Table(title, ["", "configuration", "why"], rows, short=3)
 
 
-def _score(standing: Standing, result: SweepResult) -> str:
-    if standing.n + standing.unscored == result.search_questions:
-        return number(standing.mean)
-    return f"~{number(standing.estimate)}" if standing.estimate is not None else number(None)
-
-
-def _standings(result: SweepResult, scored: Sequence[Standing]) -> Table:
-    costs = [name for name in _COSTS if name in costs_in(scored[0]) and name != result.metric]
-    rows = [
-        [
-            s.status + (" (current)" if s.current else ""),
-            *(value_text(s.point[key]) for key in result.winner),
-            _score(s, result),
-            "" if s.delta is None else f"{number(s.delta, True)} ±{number(s.margin)}",
-            f"{s.n:,}" + (f" and {s.unscored:,} unscored" if s.unscored else ""),
-            *(number(getattr(s, name)) for name in costs),
-        ]
-        for s in scored
-    ]
-    keys = short_names([*result.winner])
-    columns = ["", *keys, result.metric, "gap to the highest", "questions", *costs]
-    title = "Every point, with each gap taken on the questions that both were asked"
-    numeric = tuple(range(len(keys) + 1, len(columns)))
-    return Table(title, columns, rows, numeric, short=20, detail=True)
-
-
-def _left_out(standings: Sequence[Standing]) -> list[Block]:
-    rows = [[s.status, label(s.point), s.reason] for s in standings if s.reason]
-    title = f"{count(len(rows), 'configuration')} left out"
-    return [Table(title, ["", "configuration", "why"], rows, short=3)] if rows else []
-
-
-def _rungs(rungs: Sequence[Rung], title: str = "Rungs") -> Table:
+def _rungs(rungs: Sequence[Rung]) -> Table:
     rows = [
         [f"{amount:,}" for amount in (at, rung.configurations, rung.questions, rung.evaluations)]
         for at, rung in enumerate(rungs, 1)
     ]
-    return Table(title, ["rung", "configurations", "questions", "calls"], rows, (0, 1, 2, 3))
+    return Table("Rungs", ["rung", "configurations", "questions", "calls"], rows, (0, 1, 2, 3))
 
 
-def _effort(result: SweepResult, settings: Settings) -> list[Block]:
-    calls = count(result.evaluations, "call")
+def _effort(result: SweepResult, settings: Settings) -> Iterator[Block]:
+    calls, builds = count(result.evaluations, "call"), count(result.index_builds, "index build")
     if result.resumed:
         calls += f" ({result.resumed:,} before the interruption)"
     if settings.runner.repeats > 1:
         calls += f" of {settings.runner.repeats} trials each"
-    builds = count(result.index_builds, "index build")
-    order = "one index before the next" if result.order == "indexes" else "rung by rung"
-    times = (
-        f"{calls} took {result.asking_seconds:,.1f} s, and {builds} {result.build_seconds:,.1f} s"
+    yield Paragraph(
+        f"{calls} took {result.asking_seconds:,.1f} s, and {builds} {result.build_seconds:,.1f} s. "
+        f"See {settings.sweep.out}."
     )
-    grid = f"The sweep went {order}. The full grid takes {count(result.grid_evaluations, 'call')}."
-    return [Paragraph(f"{times}. See {settings.sweep.out}."), Paragraph(grid, detail=True)]
+    order = "one index before the next" if result.order == "indexes" else "rung by rung"
+    grid = count(result.grid_evaluations, "call")
+    yield Paragraph(f"The sweep went {order}. The full grid takes {grid}.", detail=True)
 
 
 def _rung_chart(result: SweepResult, scored: Sequence[Standing]) -> Chart:
@@ -323,39 +248,33 @@ def _rung_chart(result: SweepResult, scored: Sequence[Standing]) -> Chart:
     return Chart("Rung by rung", "questions", result.metric, series, log_x=True)
 
 
-def _cost_charts(result: SweepResult, scored: Sequence[Standing]) -> list[Block]:
+def _cost_charts(result: SweepResult, scored: Sequence[Standing]) -> Iterator[Block]:
     """One for each cost in which the points really differ."""
-    first, sign = (
-        "winner" if result.confirmed else "best found",
-        -1 if result.lower_is_better else 1,
-    )
-    charts: list[Block] = []
-    for name, noun in _COSTS.items():
-        kinds: dict[str, list[Point]] = {first: [], CURRENT: [], "others": []}
-        for standing in scored:
-            cost = getattr(standing, name)
-            if cost is not None and standing.estimate is not None:
-                kind = CURRENT if standing.current else first if standing is scored[0] else "others"
-                kinds[kind].append(Point(cost, standing.estimate, label=label(standing.point)))
-        points = sorted(chain(*kinds.values()), key=lambda point: (point.x, -sign * point.y))
-        if name == result.metric or not points:
+    sign = -1 if result.lower_is_better else 1
+    for name, (noun, unit) in _COSTS.items():
+        kinds: dict[str, list[Point]] = {}
+        for s in scored:
+            kind = CURRENT if s.current else _role(s, result) if s is scored[0] else "others"
+            if name != result.metric and name in s.costs and s.estimate is not None:
+                point = Point(s.costs[name], s.estimate, label=label(s.point))
+                kinds.setdefault(kind, []).append(point)
+        points = sorted(
+            (p for kind in kinds.values() for p in kind), key=lambda p: (p.x, -sign * p.y)
+        )
+        if not points or not differing_costs({name: points[0].x}, {name: points[-1].x}):
             continue
-        if not differing_costs({name: points[0].x}, {name: points[-1].x}):
-            continue
-        frontier: list[Point] = []
+        frontier = points[:1]
         for point in points:
-            if not frontier or sign * point.y > sign * frontier[-1].y:
+            if sign * point.y > sign * frontier[-1].y:
                 frontier.append(point)
-        series = [Series(kind, members) for kind, members in kinds.items() if members]
+        series = [
+            Series(kind, kinds[kind]) for kind in sorted(kinds, key=lambda kind: kind == "others")
+        ]
         series += [Series("frontier", frontier, joined=True)] if frontier[1:] else []
-        axis = f"{noun} a question ({_UNITS[name]})"
-        charts.append(Chart(f"Quality against {noun}", axis, result.metric, series))
-    return charts
+        yield Chart(f"Quality against {noun}", f"{noun} a question ({unit})", result.metric, series)
 
 
-def _extrapolation(projected: Extrapolation | None, metric: str) -> list[Block]:
-    if projected is None:
-        return []
+def _extrapolation(projected: Extrapolation, metric: str) -> list[Block]:
     if projected.backtest is None or projected.method is None:
         return [Paragraph(f"No extrapolation: {projected.refused}.", "warning")]
     sample, backtest = projected.measured[-1], projected.backtest
@@ -366,14 +285,12 @@ def _extrapolation(projected: Extrapolation | None, metric: str) -> list[Block]:
         f"{backtest.from_documents:,}, the same method predicts "
         f"{number(backtest.predicted)} for that."
     )
-    series = [
-        Series("measured", [_on_chart(pool) for pool in projected.measured]),
-        Series("projected", [_on_chart(pool) for pool in projected.curve], joined=True),
-    ]
-    return [Paragraph(text), Chart("Extrapolation", "documents", metric, series, log_x=True)]
-
-
-def _on_chart(pool: PoolScore) -> Point:
-    return Point(
-        pool.documents, pool.estimate, pool.low, pool.high, count(pool.documents, "document")
+    measured, curve = (
+        [
+            Point(p.documents, p.estimate, p.low, p.high, count(p.documents, "document"))
+            for p in pools
+        ]
+        for pools in (projected.measured, projected.curve)
     )
+    series = [Series("measured", measured), Series("projected", curve, joined=True)]
+    return [Paragraph(text), Chart("Extrapolation", "documents", metric, series, log_x=True)]

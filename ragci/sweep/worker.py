@@ -1,12 +1,12 @@
-"""Loads a sweep's configurations and asks them questions, in whichever process runs a job."""
+"""Loads a sweep's points and asks them questions, in whichever process runs a job."""
 
 import dataclasses
 import secrets
 import socket
 import time
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import accumulate
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
@@ -23,45 +23,84 @@ from ragci.io.files import STATE_DIR
 from ragci.io.secrets import redact
 from ragci.metrics.answers import ANSWER_METRICS, ANSWER_RATE
 from ragci.metrics.catalog import full_name, parse_cut
-from ragci.model.run import Metric, Result
-from ragci.model.trace import Observation
-from ragci.record import fingerprint
-from ragci.sweep.records import (
-    COSTS,
-    Fault,
-    Job,
-    JobResult,
-    Point,
-    RankedChunks,
-    TrialScore,
-    Variant,
-)
+from ragci.model.run import Metric, Result, Unscored
+from ragci.model.trace import Match, Observation
+from ragci.record import Record, SparseRecord, fingerprint
+from ragci.sweep.records import COSTS, Point
 
 SWEEPING = STATE_DIR / "sweeping"
-_DECLINED = "It declined answerable questions, and a sweep scores those as 0."
 
 
-class TrialLog:
-    """Scores by variant and question, shared between a sweep's processes through a journal."""
+@dataclasses.dataclass(frozen=True)
+class Variant:
+    """A point, ready to send to a worker. Two that must give the same scores are equal."""
 
-    def __init__(self, journal: Journal[tuple[str, str, TrialScore]]) -> None:
-        self.journal = journal
-        self.trials: dict[str, dict[str, TrialScore]] = defaultdict(dict)
+    key: str
+    point: Point = dataclasses.field(compare=False)
+    index: str = dataclasses.field(compare=False)
+    """Equal for two variants that can share an index."""
+    inputs: str = dataclasses.field(compare=False)
+    """A hash of the files that it reads, which a worker must see the same."""
+    listed: bool = False
+    """Whether its scores come with their ranked chunks."""
 
-    def catch_up(self) -> None:
-        for variant, question, trial in self.journal.unread():
-            self.trials[variant].setdefault(question, trial)
 
-    def add(self, variant: str, trials: Mapping[str, TrialScore]) -> None:
-        for question, trial in trials.items():
-            is_new = self.trials[variant].setdefault(question, trial) is trial
-            # A failure isn't written, so a resumed sweep tries that question again.
-            if is_new and trial.unscored is None:
-                self.journal.append((variant, question, trial))
+class RankedChunks(SparseRecord, frozen=True):
+    """One question's ranked chunks, as far as extrapolation needs them."""
+
+    match: Match
+    scores: list[float | None]
+    distractors: list[bool]
+    """Whether each chunk is from a document that no question needs."""
+
+
+class Trial(SparseRecord, frozen=True, gc=False):
+    """How one variant did on one question."""
+
+    result: Result
+    """What the gate's checks read."""
+    score: float | None = None
+    """What the search ranks by: the primary metric, with a wrong decline as 0."""
+    unscored: Unscored | None = None
+    costs: dict[str, float] = {}
+    """Those of COSTS that are known. Context stops at the metric's budget, which `chunks` fill."""
+    listing: RankedChunks | None = None
+
+
+class Fault(NamedTuple):
+    status: Literal["failed", "invalid"]
+    reason: str
+
+    @classmethod
+    def of(cls, error: InputError | AdapterError) -> "Fault":
+        """A traceback is cut down to its first and last line."""
+        first, *rest = redact(str(error)).splitlines() or [""]
+        if isinstance(error, InputError):
+            return cls("invalid", " ".join([first, *rest]))
+        return cls("failed", " ".join([first, *rest[-1:]]))
+
+
+class Job(Record, frozen=True):
+    label: str
+    questions: dict[Variant, list[str]]
+    journal: str
+    """The signature under which scores are written down."""
+    max_cost: float | None = None
+    home: str | None = None
+    """The worker that has its indexes, and that alone may run it."""
+
+
+class Reply(Record, frozen=True):
+    worker: str
+    trials: dict[Variant, dict[str, Trial]] = {}
+    faults: dict[Variant, Fault] = {}
+    warnings: dict[Variant, list[str]] = {}
+    effort: dict[str, float] = {}
+    """`builds`, and the seconds spent `building` and `asking`."""
 
 
 class Worker:
-    """Loads and evaluates variants."""
+    """Loads and evaluates variants, and keeps their indexes from one job to the next."""
 
     def __init__(self, project: Project) -> None:
         settings = project.settings
@@ -69,74 +108,59 @@ class Worker:
         self.project = dataclasses.replace(project, settings=lean)
         self.name = secrets.token_hex(6)
         self.indexes = IndexCache(settings.sweep.cache_indexes, settings.sweep.cache_gb)
+        self.last_job: Job | None = None
         self.gated: list[Metric] = []
         """Those of the gate's metrics that the sweep measures, the primary first."""
         self.unmeasured: list[str] = []
         """The others, which would cost answers or a judge that the primary doesn't need."""
         self._evaluator = Evaluator(settings.runner, self.indexes)
-        self._configurations: dict[str, Configuration] = {}
+        self._loaded: dict[str, tuple[Configuration, str]] = {}
         self._pipelines: dict[str, Pipeline] = {}
         self._datasets: dict[str, Dataset] = {}
-        self._inputs: dict[Configuration, str] = {}
-        self._log: TrialLog | None = None
         self._scoring: Scoring | None = None
-
-    def configuration(self, point: Point) -> Configuration:
-        if (name := repr(point)) not in self._configurations:
-            self._configurations[name] = self._load(point)
-        return self._configurations[name]
+        self._journal: Journal[tuple[str, str, Trial]] | None = None
 
     def variant(self, point: Point, listed: bool = False) -> Variant:
-        configuration = self.configuration(point)
+        configuration, inputs = self._load(point)
         key = fingerprint(configuration.key, listed)
         index = configuration.index_key if configuration.builds else key
-        return Variant(point, key, index, self._inputs[configuration], listed)
+        return Variant(key, point, index, inputs, listed)
 
-    def log(self, signature: str) -> TrialLog:
-        if self._log is None:
-            folder = self.project.root / SWEEPING
-            self._log = TrialLog(Journal(folder, signature, tuple[str, str, TrialScore]))
-            self.project.cleanup.callback(self._log.journal.close)
-        return self._log
+    def configuration(self, point: Point) -> Configuration:
+        return self._load(point)[0]
 
-    def run(self, job: Job) -> JobResult:
-        started, builds, building = time.perf_counter(), self.indexes.builds, self.indexes.seconds
-        log = self.log(job.journal) if job.journal else None
-        if log:
-            log.catch_up()
-        if self.indexes.evicted:
-            self.indexes.keep(set(job.wanted_indexes))
-        self._evaluator.spent, self._evaluator.max_cost = 0.0, job.max_cost
-        found = JobResult(worker=self.name)
-        for variant in job.variants:
-            known = log.trials[variant.key] if log else {}
-            found.trials[variant.key] = {id_: known[id_] for id_ in job.questions if id_ in known}
-        total = sum(len(job.questions) - len(trials) for trials in found.trials.values())
-        # What is built goes first, before another build takes its place.
-        variants = sorted(job.variants, key=lambda v: (v.index not in self.indexes, v.index))
+    def journal(self, signature: str) -> Journal[tuple[str, str, Trial]]:
+        """Its rows are a variant's key, a question's id and their trial."""
+        if self._journal is None:
+            self._journal = Journal(self.project.root / SWEEPING, signature, tuple[str, str, Trial])
+            self.project.cleanup.callback(self._journal.close)
+        return self._journal
+
+    def run(self, job: Job) -> Reply:
+        indexes, journal, reply = self.indexes, self.journal(job.journal), Reply(self.name)
+        started, builds, seconds = time.perf_counter(), indexes.builds, indexes.seconds
+        if indexes.evicted:
+            indexes.keep({variant.index for variant in job.questions})
+        self._evaluator.spent, self._evaluator.max_cost, self.last_job = 0.0, job.max_cost, job
+        total = sum(map(len, job.questions.values()))
         with self.project.console.progress(job.label, total) as advance:
-            for variant in variants:
-                for id_, trial in self._ask(variant, job.questions, found):
-                    found.trials[variant.key][id_] = trial
-                    if log:
-                        log.add(variant.key, {id_: trial})
+            # What is built goes first, before another build takes its place.
+            for variant in sorted(job.questions, key=lambda v: (v.index not in indexes, v.index)):
+                for trial in self._ask(variant, job.questions[variant], reply):
+                    reply.trials.setdefault(variant, {})[trial.result.id] = trial
+                    # A failure isn't written, so a resumed sweep tries that question again.
+                    if trial.unscored is None:
+                        journal.append((variant.key, trial.result.id, trial))
                     advance()
-        building = self.indexes.seconds - building
-        return replace(
-            found,
-            index_builds=self.indexes.builds - builds,
-            build_seconds=building,
-            asking_seconds=time.perf_counter() - started - building,
-        )
+        building = indexes.seconds - seconds
+        asking = time.perf_counter() - started - building
+        reply.effort.update(builds=indexes.builds - builds, building=building, asking=asking)
+        return reply
 
-    def _ask(
-        self, variant: Variant, ids: list[str], found: JobResult
-    ) -> Iterator[tuple[str, TrialScore]]:
-        """The questions that `found` lacks. The variant's fault or warnings are added to it."""
-        if not (ids := [id_ for id_ in ids if id_ not in found.trials[variant.key]]):
-            return
-        configuration = self.configuration(variant.point)
-        if self._inputs[configuration] != variant.inputs:
+    def _ask(self, variant: Variant, ids: list[str], reply: Reply) -> Iterator[Trial]:
+        """The variant's fault or warnings are added to `reply`."""
+        configuration, inputs = self._load(variant.point)
+        if inputs != variant.inputs:
             raise UntrustworthyError(
                 f"A worker on {socket.gethostname()} sees another golden set, corpus or adapter "
                 f"file in {self.project.root.folder} than the sweep began with."
@@ -144,26 +168,23 @@ class Worker:
         try:
             self._evaluator.index(configuration)
         except (InputError, AdapterError) as error:
-            found.faults[variant.key] = fault_of(error)
+            reply.faults[variant] = Fault.of(error)
             return
-        questions, declined = [configuration.dataset.by_id[id_] for id_ in ids], False
+        questions = [configuration.dataset.by_id[id_] for id_ in ids]
         for seen, result in self._evaluator.evaluate(configuration, questions):
-            declined |= result.scores.get(ANSWER_RATE, 1) < 1
-            yield result.id, self._trial_score(result, seen, configuration, variant.listed)
+            yield self._trial(result, seen, configuration.dataset, variant.listed)
         try:
-            found.warnings[variant.key] = warnings = self._evaluator.warnings(configuration)
+            reply.warnings[variant] = self._evaluator.warnings(configuration)
         except InputError as error:
-            found.faults[variant.key] = fault_of(error)
-            return
-        if declined and _counts_declines(self.gated[0]):
-            warnings.append(_DECLINED)
+            reply.faults[variant] = Fault.of(error)
 
-    def _load(self, point: Point) -> Configuration:
-        """Variants share their pipeline, their dataset and their scorers where they can."""
-        swept = self.project.composer.checked(point).settings if point else self.project.settings
-        settings = replace(
-            self.project.settings, adapter=swept.adapter, corpus=swept.corpus, llm=swept.llm
-        )
+    def _load(self, point: Point) -> tuple[Configuration, str]:
+        """With a hash of its files. Points share a pipeline, a dataset and scorers if they can."""
+        if repr(point) in self._loaded:
+            return self._loaded[repr(point)]
+        base = self.project.settings
+        swept = self.project.composer.checked(point).settings if point else base
+        settings = replace(base, adapter=swept.adapter, corpus=swept.corpus, llm=swept.llm)
         project = dataclasses.replace(self.project, settings=settings)
         built_from = fingerprint(constructor(settings.adapter), settings.llm)
         if built_from not in self._pipelines:
@@ -176,10 +197,10 @@ class Worker:
         if self.gated[0].needs == "passages" and not project.is_typed("runner.answers"):
             settings = replace(settings, runner=replace(settings.runner, answers=False))
             project = dataclasses.replace(project, settings=settings)
-        loaded = Configuration(project, pipeline, dataset, self._scoring)
         files = map(file_digest, named_files(project.root, constructor(settings.adapter)))
-        self._inputs[loaded] = fingerprint(dataset.fingerprints, list(files))
-        return loaded
+        inputs = fingerprint(dataset.fingerprints, list(files))
+        self._loaded[repr(point)] = Configuration(project, pipeline, dataset, self._scoring), inputs
+        return self._loaded[repr(point)]
 
     def _lean_scoring(self, has_retrieval: bool) -> Scoring:
         """The primary metric, and what the gate reads besides as long as that costs nothing."""
@@ -198,52 +219,39 @@ class Worker:
         self.unmeasured = sorted(gated - {metric.name for metric in self.gated})
         return scoring
 
-    def _trial_score(
-        self, result: Result, seen: Observation, configuration: Configuration, listed: bool
-    ) -> TrialScore:
-        primary, scan = self.gated[0], configuration.dataset.scan
-        score = result.scores.get(primary.name)
-        if score and _counts_declines(primary):
+    def _trial(self, result: Result, seen: Observation, dataset: Dataset, listed: bool) -> Trial:
+        primary, scan, listing = self.gated[0], dataset.scan, None
+        score, cut = result.scores.get(primary.name), parse_cut(primary.name)
+        if score and zeroes_declines(primary):
             score *= result.scores.get(ANSWER_RATE, 1)
         costs = {name: result.scores[name] for name in COSTS if name in result.scores}
-        cut, chunks, listing = parse_cut(primary.name), None, None
         if seen.match and seen.trace.retrieval:
             ranked = seen.trace.retrieval.all_chunks
             if cut and cut.in_chars and "context_chars" in costs:
                 costs["context_chars"] = min(costs["context_chars"], cut.size)
-                chunks = _chunks_read(primary, seen)
+                costs["chunks"] = _chunks_read(primary, seen.match)
             if listed and scan:
                 distractors = [c.doc_id is not None and c.doc_id not in scan.texts for c in ranked]
                 listing = RankedChunks(seen.match, [chunk.score for chunk in ranked], distractors)
             if self.project.settings.runner.repeats == 1:
                 # Two points that agree on all that the metrics read can't differ by luck.
-                scores = [metric for metric in self.gated if not metric.lower_is_better]
-                read = ranked[: max(_chunks_read(metric, seen) for metric in scores or [primary])]
-                digest = fingerprint([chunk.identity() for chunk in read])[:8]
+                metrics = [metric for metric in self.gated if not metric.lower_is_better]
+                read = max(_chunks_read(metric, seen.match) for metric in metrics or [primary])
+                digest = fingerprint([chunk.identity() for chunk in ranked[:read]])[:8]
                 result = replace(result, digests=result.digests | {"chunks": digest})
-        return TrialScore(result, score, result.unscored.get(primary.name), costs, chunks, listing)
+        return Trial(result, score, result.unscored.get(primary.name), costs, listing)
 
 
-def fault_of(error: InputError | AdapterError) -> Fault:
-    """A traceback is cut down to its first and last line."""
-    first, *rest = redact(str(error)).splitlines() or [""]
-    if isinstance(error, InputError):
-        return Fault("invalid", " ".join([first, *rest]))
-    return Fault("failed", " ".join([first, *rest[-1:]]))
-
-
-def _counts_declines(metric: Metric) -> bool:
+def zeroes_declines(metric: Metric) -> bool:
     """Whether a wrong decline must be set to 0, since it could win on this metric."""
     built_in = ANSWER_METRICS.get(metric.name)
     is_safe = built_in is not None and built_in.reads == metric.reads and metric.name != "checks"
     return metric.needs == "answer" and not metric.lower_is_better and not is_safe
 
 
-def _chunks_read(metric: Metric, seen: Observation) -> int:
+def _chunks_read(metric: Metric, match: Match) -> int:
     """How many of the retrieved chunks the metric looks at."""
-    sizes, cut = seen.match.chunk_chars if seen.match else (), parse_cut(metric.name)
-    if cut is None:
-        return len(sizes)
-    if not cut.in_chars:
-        return min(len(sizes), cut.size)
-    return sum(start < cut.size for start in [0, *accumulate(sizes)][:-1])
+    sizes, cut = match.chunk_chars, parse_cut(metric.name)
+    if cut and cut.in_chars:
+        return sum(start < cut.size for start in [0, *accumulate(sizes)][:-1])
+    return min(len(sizes), cut.size) if cut else len(sizes)

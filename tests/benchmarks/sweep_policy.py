@@ -23,7 +23,7 @@ from ragci.metrics.catalog import builtin_scorers
 from ragci.model.golden_file import read_golden
 from ragci.model.trace import Trace
 from ragci.stats.resampling import clusters
-from ragci.sweep.halving import Classic, Guarded, halve, halve_by_index, shuffled
+from ragci.sweep.halving import Policy, Race, shuffled
 from tests.support import DATA, numbered_cases, ragci, write, write_jsonl
 
 SEEDS = 300
@@ -33,7 +33,7 @@ SETS = {
 }
 INDEXES = {"chunk_size": [200, 400, 600, 800, 1200, 1600], "overlap": [0, 50, 100, 150]}
 TOP_K = {"recall@5": [1, 3, 5], "coverage@2000chars": [3, 5, 10]}
-POLICIES = {"guarded": Guarded(32, 0.01), "by index": Guarded(32, 0.01), "classic": Classic(32, 3)}
+POLICIES = {"guarded": "guarded", "by index": "guarded", "classic": "classic"}
 EQUAL = """
 import random
 def retrieve(query, index, config):
@@ -75,16 +75,15 @@ def replayed(questions, scores, name, seed):
     groups = clusters(questions, "group")
     order = shuffled(groups, [strata_of(question.case) for question in questions], seed)
     asked = scores[:, order]
-    search, points = halve, list(range(72))
+    race, winner = Race(Policy(POLICIES[name], 32, 3, 0.01), groups[order]), None
+    heats = [list(range(72))]
     if name == "by index":
-        indexes = np.random.default_rng(seed).permutation(np.arange(72).reshape(24, 3))
-        search, points = halve_by_index, indexes.tolist()
-    search = search(
-        lambda alive, stop: (alive, asked[alive, :stop]), points, groups[order], POLICIES[name]
-    )
+        heats = np.random.default_rng(seed).permutation(np.arange(72).reshape(24, 3)).tolist()
+    for heat in heats:
+        winner = race.run(lambda alive, n: {at: asked[at, :n] for at in alive}, heat, winner)
     means = scores.mean(axis=1)
-    calls = sum(rung.evaluations for rung in search.rungs)
-    return means.max() - means[search.winner], calls / scores.size
+    calls = sum(rung.evaluations for rung in race.rungs())
+    return means.max() - means[winner], calls / scores.size
 
 
 def real_sweep(golden, corpus, metric):
