@@ -65,14 +65,12 @@ class AzureModel(CloudModel, frozen=True, tag="ragci.llm.openai.Azure"):
 class JudgeSettings(Component, frozen=True):
     prompt: Annotated[Text, "A Jinja template of the request."]
     scale: Annotated[dict[Any, Text | None], "Each level with what it means."]
-    examples: Annotated[list[dict[str, Any]], "Worked examples, each with its reply."]
-    model: Annotated[Text | None, "This judge's model, in place of `llm.model`."]
+    examples: Annotated[list[dict[str, Any]], "Worked examples, each with its reply."] = []
+    model: Annotated[Text | None, "This judge's model, in place of `llm.model`."] = None
 
 
 class RubricJudge(JudgeSettings, frozen=True, tag="ragci.judges.rubric.Rubric"):
-    criteria: Annotated[
-        dict[str, Text | None], "Several things to score in one call, each a metric."
-    ]
+    criteria: Annotated[dict[str, Text | None], "Things to score in one call, each a metric."] = {}
 
 
 class FaithfulnessJudge(JudgeSettings, frozen=True, tag="ragci.judges.faithfulness.Faithfulness"):

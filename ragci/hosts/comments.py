@@ -3,16 +3,14 @@
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx2
 
 from ragci import __version__
 from ragci.errors import InputError
 from ragci.io.retries import Retrier, Retry, retry_after
-from ragci.io.secrets import redact, remember
+from ragci.io.secrets import excerpt, remember
 from ragci.model.protocols import Console
 from ragci.report.markdown import inert, render_markdown
 from ragci.report.view import View
@@ -21,11 +19,9 @@ from ragci.report.view import View
 _MAX_BYTES = 65_000
 _PER_PAGE, _MAX_PAGES = 100, 100
 _TIMEOUT, _RETRIES, _LONGEST_PAUSE = 20, 2, 60
-_QUOTED_CHARS = 200
 
 
-@dataclass(frozen=True)
-class MergeRequest:
+class MergeRequest(NamedTuple):
     """A merge or pull request, as the job's environment describes it."""
 
     api_url: str
@@ -65,67 +61,52 @@ class StickyComment(ABC):
 
     def publish(self, view: View) -> None:
         try:
-            self._publish(view)
-        except httpx2.HTTPStatusError as error:
-            response = error.response
-            refused = response.status_code in (401, 403, 404) and _retry_for(error) is None
-            self._console.warn(
-                f"No comment was posted: HTTP {response.status_code}, "
-                f"{' '.join(redact(response.text).split())[:_QUOTED_CHARS]}"
-                f"{f' {self.permission_hint}' if refused else ''}"
-            )
-        except InputError as error:
-            self._console.warn(f"No comment was posted: {error}")
+            self._console.note(self._publish(view))
         except Exception as error:
-            self._console.warn(f"No comment was posted: {type(error).__name__}: {error}")
+            why = str(error) if isinstance(error, InputError) else excerpt(repr(error))
+            if isinstance(error, httpx2.HTTPStatusError):
+                why = f"HTTP {error.response.status_code}, {excerpt(error.response.text, 200)}"
+                if error.response.status_code in (401, 403, 404) and not _retry_for(error):
+                    why += f" {self.permission_hint}"
+            self._console.warn(f"No comment was posted: {why}")
 
-    def _publish(self, view: View) -> None:
+    def _publish(self, view: View) -> str:
         if (request := self.merge_request()) is None:
-            self._console.note("No comment: this job doesn't run for a merge or pull request.")
-            return
+            return "No comment: this job doesn't run for a merge or pull request."
         if not (token := os.environ.get(self._token_env, "").strip()):
-            self._console.warn(
-                f"No comment was posted: {self._token_env} is not set. {self.permission_hint}"
-            )
-            return
+            raise InputError(f"{self._token_env} is not set. {self.permission_hint}")
         remember(token)
-        body = self._body(view, request)
-        headers = {"Authorization": f"Bearer {token}", "User-Agent": f"ragci/{__version__}"}
-        with httpx2.Client(
-            base_url=request.api_url, headers=headers | self.headers, timeout=_TIMEOUT
-        ) as client:
-            # Each try looks for the comment again: a POST that seemed to fail may have arrived.
-            retrier = Retrier(_retry_for, _RETRIES, _LONGEST_PAUSE)
-            self._console.note(retrier.call(lambda: self._write(client, request, body)))
-
-    def _body(self, view: View, request: MergeRequest) -> str:
-        link = f"[job](<{request.job_url}>)" if request.job_url else ""
+        link = request.job_url and f"[job](<{request.job_url}>)"
         footer = " · ".join(filter(None, [inert(self._name), request.commit[:12], link]))
         start, end = f"{self._marker}\n", f"\n<sub>{footer}</sub>"
-        return start + render_markdown(view, _MAX_BYTES - len((start + end).encode())) + end
+        body = start + render_markdown(view, _MAX_BYTES - len((start + end).encode())) + end
+        headers = {"Authorization": f"Bearer {token}", "User-Agent": f"ragci/{__version__}"}
+        headers |= self.headers
+        with httpx2.Client(base_url=request.api_url, headers=headers, timeout=_TIMEOUT) as client:
+            # Each try looks for the comment again: a POST that seemed to fail may have arrived.
+            retrier = Retrier(_retry_for, _RETRIES, _LONGEST_PAUSE)
+            return retrier.call(lambda: self._write(client, request, {"body": body}))
 
-    def _write(self, client: httpx2.Client, request: MergeRequest, body: str) -> str:
-        for comment in _list_comments(client, request.comments):
-            if (comment.get("body") or "").startswith(self._marker) and self.is_own(
-                client, comment
-            ):
-                path = f"{request.comment}/{int(comment['id'])}"
-                edited = client.request(self.edit_method, path, json={"body": body})
-                # Somebody may have deleted it just now.
-                if edited.status_code != httpx2.codes.NOT_FOUND:
-                    edited.raise_for_status()
-                    return "Updated the comment."
-        client.post(request.comments, json={"body": body}).raise_for_status()
+    def _write(self, client: httpx2.Client, request: MergeRequest, content: dict[str, str]) -> str:
+        if number := self._find(client, request.comments):
+            edited = client.request(self.edit_method, f"{request.comment}/{number}", json=content)
+            # Somebody may have deleted it just now.
+            if edited.status_code != httpx2.codes.NOT_FOUND:
+                edited.raise_for_status()
+                return "Updated the comment."
+        client.post(request.comments, json=content).raise_for_status()
         return "Posted a comment."
 
-
-def _list_comments(client: httpx2.Client, path: str) -> Iterator[dict[str, Any]]:
-    # Pages are counted here: the address in a `Link` may be another host's, behind a proxy.
-    for page in range(1, _MAX_PAGES + 1):
-        response = client.get(path, params={"per_page": _PER_PAGE, "page": page})
-        yield from response.raise_for_status().json()
-        if "next" not in response.links and not response.headers.get("x-next-page"):
-            return
+    def _find(self, client: httpx2.Client, path: str) -> int | None:
+        # Pages are counted here: the address in a `Link` may be another host's, behind a proxy.
+        for page in range(1, _MAX_PAGES + 1):
+            response = client.get(path, params={"per_page": _PER_PAGE, "page": page})
+            for found in response.raise_for_status().json():
+                if str(found.get("body")).startswith(self._marker) and self.is_own(client, found):
+                    return int(found["id"])
+            if "next" not in response.links and not response.headers.get("x-next-page"):
+                break
+        return None
 
 
 def _retry_for(error: BaseException) -> Retry | None:

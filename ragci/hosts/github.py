@@ -1,62 +1,14 @@
-"""GitHub: the comment on a pull request, and the workflow that `init` writes."""
+"""The comment on a GitHub pull request."""
 
 import json
 import os
 from pathlib import Path
-from string import Template
-from textwrap import indent
 from typing import Any
 
 import httpx2
-import yaml
 
 from ragci.errors import InputError
 from ragci.hosts.comments import MergeRequest, StickyComment, job_variable
-from ragci.io import git
-from ragci.io.files import Root
-from ragci.report.view import Block, Commands, Paragraph
-
-TEMPLATE, COPY = "action.yml", ".github/actions/ragci/action.yml"
-PIPELINE = ".github/workflows/ragci.yml"
-LAST_STEP = "make `gate` a required status check, so that it blocks merges"
-
-_WORKFLOW = """\
-name: ragci
-on:
-  pull_request:
-  merge_group:
-  # A pull request can only use the cache of model calls that its target branch filled.
-  push:
-    branches: $branches
-  workflow_dispatch:
-    inputs:
-      reason:
-        description: Why this branch's change is intended. The run uploads the files to commit.
-        required: true
-      target:
-        description: The branch that it goes into, if not the default one.
-permissions:
-  contents: read
-  pull-requests: write
-concurrency:
-  group: ragci-${{ github.ref }}
-  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
-jobs:
-  gate:
-    # A manual run has another name, so that it can't stand in for the required check.
-    name: ${{ github.event_name == 'workflow_dispatch' && 'accept' || 'gate' }}
-    runs-on: ubuntu-latest
-    steps:
-      - uses: actions/checkout@v5
-      - uses: actions/setup-python@v6
-        with:
-          python-version: "3.12"
-      # Install what your pipeline needs here.
-      - uses: ./.github/actions/ragci
-        with:
-          accept: ${{ inputs.reason }}
-          target: ${{ inputs.reason && (inputs.target || github.event.repository.default_branch) }}
-"""
 
 
 class Comment(StickyComment):
@@ -94,18 +46,3 @@ class Comment(StickyComment):
         if me.status_code == httpx2.codes.FORBIDDEN:
             return author.get("type") == "Bot"
         return bool(author.get("id") == me.raise_for_status().json()["id"])
-
-
-def pipeline(root: Root, inputs: dict[str, Any]) -> str:
-    branches = json.dumps(git.default_branches(root), ensure_ascii=False)
-    given = yaml.safe_dump(inputs, sort_keys=False, allow_unicode=True, width=10_000)
-    return Template(_WORKFLOW).safe_substitute(branches=branches) + indent(given, " " * 10)
-
-
-def advice(root: Root, inputs: dict[str, Any], existing: str | None) -> list[Block]:
-    """What the project's own workflow lacks."""
-    if existing is None or "push" in existing:
-        return []
-    text = f"{PIPELINE} doesn't run on a push, so pull requests find no cached model calls."
-    lines = pipeline(root, inputs).splitlines()
-    return [Paragraph(text, "warning"), Paragraph("Compare it with this:"), Commands(lines)]

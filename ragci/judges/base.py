@@ -36,11 +36,8 @@ if TYPE_CHECKING:
 
 _CITING = "answer_with_citations"
 _NO_ANSWER = "Reference: the question has no answer here, so the right response is to decline."
-
 _LACKING = {"context": "retrieved text", "reference": "a reference_answer"}
-
-
-_SUPPORT = {
+SUPPORT_LEVELS = {
     0: "The chunks and the conversation support none of it.",
     0.25: "About a quarter.",
     0.5: "About half.",
@@ -49,7 +46,7 @@ _SUPPORT = {
 }
 _RIGHT = {0: "It is wrong.", 1: "It is right."}
 _LEVELS: dict[str, dict[Any, str]] = {
-    "word_support": _SUPPORT,
+    "word_support": SUPPORT_LEVELS,
     "answered": {0: "It declines though it should answer, or the reverse.", 1: "It does not."},
     "answer_rate": {0: "It declines.", 1: "It gives an answer."},
 }
@@ -133,13 +130,8 @@ class Judge(ABC):
         self.scale = {str(k): text for k, text in self.settings.scale.items() if text is not None}
         self._template = Template(f"{self.key}.prompt", self.settings.prompt, self.answers)
         self.reads = self._template.reads
-        self._system = "\n\n".join(
-            [
-                "You grade answers to questions. Reply in JSON, with a short explanation.",
-                QUOTING_RULE,
-                self.set_up(),
-            ]
-        )
+        role = "You grade answers to questions. Reply in JSON, with a short explanation."
+        self._system = "\n\n".join([role, QUOTING_RULE, self.set_up()])
         self._examples = tuple(
             message
             for number, example in enumerate(self.settings.examples)
@@ -219,11 +211,9 @@ class Judge(ABC):
         for name in sorted(keys.keys() - set(fields)):
             hint = did_you_mean(name, fields) or f" A judge has: {', '.join(fields)}."
             raise InputError(f"There is no setting {self.key}.{name}.{hint}")
-        optional: dict[str, Any] = {"examples": [], "model": None, "criteria": {}}
-        given = {name: value for name, value in keys.items() if value is not None}
-        keys = {name: value for name, value in optional.items() if name in fields} | given
         try:
-            return msgspec.convert(keys, self.settings_type)
+            given = {name: value for name, value in keys.items() if value is not None}
+            return msgspec.convert(given, self.settings_type)
         except msgspec.ValidationError as error:
             raise InputError(f"{self.key}: {error}.") from error
 
@@ -259,12 +249,11 @@ class JudgeScorer:
         is_wrong = grading.declined and not item.unanswerable
         return {**grading.scores, ANSWER_RATE: 0.0} if is_wrong else grading.scores
 
-    def warning(self) -> str | None:
-        """Warn if the judge applied to no question, since its metric would vanish unnoticed."""
-        if not self._lacking or None in self._lacking:
-            return None
-        needs = " and ".join(text for name, text in _LACKING.items() if name in self._lacking)
-        return f"The judge {self.judge.name} scored nothing: it needs {needs}."
+    def warn_if_idle(self, warn: Callable[[str], None]) -> None:
+        """The metric of a judge that applied to no question would vanish unnoticed."""
+        if self._lacking and None not in self._lacking:
+            needs = " and ".join(text for name, text in _LACKING.items() if name in self._lacking)
+            warn(f"The judge {self.judge.name} scored nothing: it needs {needs}.")
 
 
 class MetricJudge(Judge):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ragci.errors import InputError
-from ragci.judges.base import Grading, Judge
+from ragci.judges.base import SUPPORT_LEVELS, Grading, Judge
 from ragci.llm.calls import BOOLEAN, INTEGER, TEXT, BadReply, list_of, object_of, one_of
 from ragci.model.run import Explained, Unscored
 from ragci.model.trace import Item
@@ -23,13 +23,7 @@ class Faithfulness(Judge):
         prefix = "" if self.name == "faithfulness" else f"{self.name}_"
         self._citations = f"{prefix}citation_accuracy"
         self.metric_names = [self.name, self._citations]
-        self.levels = {
-            0: "The chunks support none of its claims.",
-            0.25: "About a quarter.",
-            0.5: "About half.",
-            0.75: "About three quarters.",
-            1: "All of them, or it makes none.",
-        }
+        self.levels = SUPPORT_LEVELS | {1: "All of it, or it claims nothing."}
         # Each verdict stands beside its claim, so the two can't be paired wrongly.
         claim = object_of(claim=TEXT, chunks=list_of(INTEGER), verdict=one_of(_VERDICTS))
         self.schema = object_of(claims=list_of(claim), declines=BOOLEAN, explanation=TEXT)

@@ -1,23 +1,54 @@
-"""Builds the judges that `judge` names. A command without any imports none of their code."""
+"""Builds the judges that `judge` names, with the stored verdicts of their calibration.
+
+A command without any imports none of their code.
+"""
 
 import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from ragci.config.packaged import CONF, packaged_config
 from ragci.engine.project import Project
 from ragci.errors import InputError, did_you_mean
 from ragci.io.pool import concurrently
 from ragci.metrics.answers import ANSWER_METRICS, Declines
+from ragci.model.formats import Format
 from ragci.model.run import Metric
+from ragci.record import Record
 
 if TYPE_CHECKING:
     from ragci.judges.base import Judge, JudgeScorer
 
 _METHOD = 2
 """Raised when judges are shown an answer in another way."""
+_READ_AS = {
+    "reference": ("reference_answer", "accepted_answers", "unanswerable"),
+    "context": ("chunks",),
+}
+"""From the variables of a judge's prompt to `Metric.reads`."""
 _Task = TypeVar("_Task")
-_Value = TypeVar("_Value")
+
+
+class CalibrationCheck(Record, frozen=True):
+    name: Literal["scored", "known", "repeats", "order", "people", "labels"]
+    metric: str
+    passed: bool
+    finding: str
+
+
+class CalibrationVerdict(Record, frozen=True, kw_only=True):
+    judge: str
+    judge_version: str
+    model: str
+    created_at: str
+    verdict: Literal["passed", "failed"]
+    checks: list[CalibrationCheck]
+
+
+CALIBRATION = Format(
+    "calibration", 1, CalibrationVerdict, "Delete it, and run `ragci judge calibrate` again."
+)
 
 
 def load_judges(project: Project) -> list["Judge"]:
@@ -30,12 +61,11 @@ def load_judge(project: Project, name: str, node: dict[str, Any]) -> "Judge":
 
     if not re.fullmatch(r"[^\W\d][\w-]*", name):
         raise InputError(f"judge.{name}: name a judge with letters, digits, `_` and `-`.")
-    if "_target_" not in node:
-        packaged = (CONF / "judge" / f"{name}.yaml").is_file()
-        base = packaged_config(f"judge/{name}" if packaged else "judge/helpfulness")
-        node = (base if packaged else {"_target_": base["_target_"]}) | node
     if "name" in node:
         raise InputError(f"There is no setting judge.{name}.name: its file or key names a judge.")
+    if "_target_" not in node and (CONF / "judge" / f"{name}.yaml").is_file():
+        node = packaged_config(f"judge/{name}") | node
+    node = {"_target_": "ragci.judges.rubric.Rubric"} | node
     judge = project.build(f"judge.{name}", node, name=name, load_model=project.model)
     if not isinstance(judge, Judge):
         raise InputError(f"judge.{name}: {node['_target_']} must extend ragci.judges.base.Judge.")
@@ -46,83 +76,72 @@ def load_judge_scorers(project: Project) -> list["JudgeScorer"]:
     if not project.settings.judge:
         return []
     from ragci.judges.base import JudgeScorer
-    from ragci.judges.pairwise import Pairwise
 
-    judges = [judge for judge in load_judges(project) if not isinstance(judge, Pairwise)]
+    judges = [judge for judge in load_judges(project) if "answer_b" not in judge.answers]
     if not judges:
         project.console.warn("A pairwise judge scores no single run. Use `ragci judge compare`.")
     scorers = [JudgeScorer(judge, metrics_of(project, judge)) for judge in judges]
-
-    @project.cleanup.callback
-    def warn_of_idle_judges() -> None:
-        for warning in filter(None, (scorer.warning() for scorer in scorers)):
-            project.console.warn(warning)
-
+    for scorer in scorers:
+        project.cleanup.callback(scorer.warn_if_idle, project.console.warn)
     return scorers
-
-
-_READ_AS = {
-    "reference": ("reference_answer", "accepted_answers", "unanswerable"),
-    "context": ("chunks",),
-}
-"""From the variables of a judge's prompt to `Metric.reads`."""
-
-
-def metrics_of(project: Project, judge: "Judge") -> list[Metric]:
-    from ragci.judges.calibration import Verdicts
-
-    name, version = judge.name, judge.version
-    verdicts = Verdicts(project.root / project.settings.calibrate.verdicts, name, version)
-    reads = tuple(label for read in sorted(judge.reads) for label in _READ_AS.get(read, ()))
-    return [
-        Metric(
-            metric,
-            f"{_METHOD};{version}",
-            "answer",
-            judge=name,
-            calibration=verdicts.of(metric),
-            reads=reads,
-        )
-        for metric in judge.metric_names
-    ]
 
 
 def chosen_judge(project: Project) -> tuple["Judge", str]:
     """The judge and metric to calibrate or label for. An answer metric is its own judge."""
-    judges, wanted = load_judges(project), project.settings.calibrate.metric
-    metrics = project.settings.metrics
-    name = wanted or ("" if judges else metrics.primary)
-    if name in ANSWER_METRICS and not any(name in judge.metric_names for judge in judges):
-        from ragci.judges.base import MetricJudge
+    from ragci.judges.base import MetricJudge
 
-        return MetricJudge(name, Declines.of_settings(metrics)), name
+    judges, settings = load_judges(project), project.settings
+    known = {judge.name: (judge, judge.metric_names[0]) for judge in judges}
+    known |= {name: (judge, name) for judge in judges for name in judge.metric_names}
+    only = judges[0].name if len(judges) == 1 else ""
+    wanted = settings.calibrate.metric or (only if judges else settings.metrics.primary)
+    if wanted in known:
+        return known[wanted]
+    if wanted in ANSWER_METRICS:
+        return MetricJudge(wanted, Declines.of_settings(settings.metrics)), wanted
+    problem = f"No judge gives {wanted!r}." if wanted else "There are several judges."
     if not judges:
-        raise InputError(
-            "Name a judge, such as judge=helpfulness, or set calibrate.metric to one of: "
-            f"{', '.join(ANSWER_METRICS)}."
+        problem = "Name a judge, such as judge=helpfulness, or an answer metric."
+    raise InputError(
+        f"{problem}{did_you_mean(wanted, known)} "
+        f"Set calibrate.metric to one of: {', '.join(known or ANSWER_METRICS)}."
+    )
+
+
+def metrics_of(project: Project, judge: "Judge") -> list[Metric]:
+    """Each metric's calibration follows from its own checks."""
+    reads = tuple(label for read in sorted(judge.reads) for label in _READ_AS.get(read, ()))
+    definition, stored, metrics = f"{_METHOD};{judge.version}", stored_checks(project, judge), []
+    for name in judge.metric_names:
+        checks = [check for check in stored if check.metric == name]
+        verdict: Any = "none" if not checks else "passed" if passes(checks) else "failed"
+        metrics.append(
+            Metric(name, definition, "answer", judge=judge.name, calibration=verdict, reads=reads)
         )
-    if wanted is None and len(judges) == 1:
-        return judges[0], judges[0].metric_names[0]
-    known = {name: judge for judge in judges for name in judge.metric_names}
-    known = {judge.name: judge for judge in judges} | known
-    if wanted not in known:
-        problem = f"No judge gives {wanted!r}" if wanted else "There are several judges"
-        raise InputError(
-            f"{problem}.{did_you_mean(wanted or '', known)} "
-            f"Set calibrate.metric to one of: {', '.join(known)}."
-        )
-    judge = known[wanted]
-    return judge, wanted if wanted in judge.metric_names else judge.metric_names[0]
+    return metrics
+
+
+def verdict_path(project: Project, judge: "Judge") -> Path:
+    return project.root / project.settings.calibrate.verdicts / f"{judge.name}-{judge.version}.json"
+
+
+def stored_checks(project: Project, judge: "Judge") -> list[CalibrationCheck]:
+    path = verdict_path(project, judge)
+    return CALIBRATION.read(path).checks if path.exists() else []
+
+
+def passes(checks: Sequence[CalibrationCheck]) -> bool:
+    """Every check must pass, and one of them must compare the scores with known ones."""
+    return all(c.passed for c in checks) and any(c.name in ("known", "people") for c in checks)
 
 
 def each_at_once(
-    project: Project, work: Callable[[_Task], _Value], tasks: Sequence[_Task]
-) -> list[_Value]:
+    project: Project, work: Callable[[_Task], Any], tasks: Sequence[_Task]
+) -> list[Any]:
     """Run `work` on the tasks concurrently, and return the values in the tasks' order."""
-    values: dict[int, Any] = {}
-    concurrency = project.settings.runner.concurrency
+    values, concurrency = list[Any](tasks), project.settings.runner.concurrency
     with project.console.progress("Judging", len(tasks)) as advance:
         for at, value in concurrently(lambda at: work(tasks[at]), range(len(tasks)), concurrency):
             values[at] = value
             advance()
-    return [values[at] for at in range(len(tasks))]
+    return values

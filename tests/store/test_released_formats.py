@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from ragci.errors import InputError
 from ragci.golden.store import read_candidates
-from ragci.judges.calibration import CALIBRATION
 from ragci.judges.labels import read_labels
+from ragci.judges.loading import CALIBRATION
 from ragci.sweep.records import SWEEP
 from tests.judges.support import graded_project
 from tests.support import ROOT, holds, ragci, read_jsonl, write
