@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from functools import cache, cached_property
 
-from ragci.engine.renames import homes_of
 from ragci.model.protocols import Corpus
+from ragci.text.locate import homes_of
 from ragci.text.names import DocumentNames, is_file_name
 
 

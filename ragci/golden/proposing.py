@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ragci.config.settings import Settings
 from ragci.engine.questions import question_key, relevant_passages
-from ragci.engine.scan import scan_for
+from ragci.engine.scan import CorpusScan
 from ragci.golden.evidence import Claim, Evidence, EvidenceIndex
 from ragci.golden.records import (
     MARK,
@@ -152,7 +152,7 @@ class _Proposer:
             for place in (scope, *(evidence.place for evidence in found))
         ]
         wanted = [Passage(place.doc_id) for place in places if place]
-        self._texts: Mapping[str, FoldedText] = scan_for(corpus if wanted else (), wanted).texts
+        self._texts: Mapping[str, FoldedText] = CorpusScan(corpus if wanted else (), wanted).texts
 
     def _scopes(self, label: Passage | None) -> list[Place | None]:
         """Where to look, in turn. A printed page number is often off from the PDF's own count."""

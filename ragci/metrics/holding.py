@@ -1,14 +1,15 @@
 """Finds the parts of one passage that a question's chunks hold.
 
-With a corpus, a chunk holds what its place there shares with the passage or with a true copy of
-it. Without a corpus, and for a chunk that has no place, the two texts are lined up.
+A chunk that has a place in the corpus holds what that place shares with the passage, or with a true
+copy of it. Any other chunk is lined up with the passage's text.
 """
 
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
-from itertools import chain
+from itertools import chain, islice
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,23 +17,16 @@ from msgspec.structs import replace
 from ragci.contract import Chunk
 from ragci.metrics.locating import Located, Placement
 from ragci.model.case import Target
-from ragci.text.aligning import (
-    HEADING_LETTERS,
-    Aligner,
-    is_convincing,
-    may_share,
-    occurrences,
-    stands_alone,
-)
+from ragci.text import aligning
+from ragci.text.aligning import HEADING_LETTERS, Alignment, Run, is_convincing, stands_alone
 from ragci.text.folding import FoldedText, Span, letters_as_written
-from ragci.text.locate import cleaned_copies, union_length
+from ragci.text.locate import as_a_copy, union_length
 from ragci.text.names import DocumentNames
 from ragci.text.tokens import sentence_spans, words
 
-_FEW_PLACES = 8
+FEW_PLACES = 8
 # In bytes, with spaces: a shorter part of a passage is shared by chance.
 _CONVINCING_PART = 20
-_SHORT_DOCUMENT = 5000
 # In letters. A long one is a summary that a model wrote of the document.
 _SHORT_HEADING, _LONG_HEADING = 80, 600
 _SHORTEST_SENTENCE, _SENTENCE_REACH = 20, 400
@@ -42,181 +36,171 @@ _folded = lru_cache(4096)(FoldedText)
 
 
 class Held(Struct, frozen=True, gc=False):
-    """A part of a passage in a chunk. One that isn't `sure` counts only if others complete it."""
+    """A part of a passage in a chunk."""
 
     start: int
     end: int
     chunk_offset: int
-    sure: bool = True
-    is_copy: bool = False
-
-    @property
-    def span(self) -> Span:
-        return self.start, self.end
+    needs: Literal["the passage", "a copy"] | None = None
+    """A part that may be shared by chance counts only if others complete this with it."""
 
 
 class Search:
-    """Looks for one passage, or one alternative to it, in one question's chunks."""
+    """Looks for one passage, or one alternative to it. `documents` is None with no corpus."""
 
-    def __init__(self, target: Target, chunks: Sequence[Chunk]) -> None:
-        self._target, self._chars, self._chunks = target, target.chars, chunks
-        self._passage = _folded(target.passage.text or "")
-        self._unplaced: list[Chunk] = []
-        self.is_mostly_held = False
+    def __init__(
+        self, target: Target, names: DocumentNames, documents: Mapping[str, FoldedText] | None
+    ) -> None:
+        self._target, self._names, self._documents = target, names, documents
+        self._chars, self._home = target.chars, target.doc_id
+        self._passage = FoldedText(target.passage.text or "")
+        self._labelled: dict[str, list[Span]] = {}
+        for place in target.places:
+            self._labelled.setdefault(place.doc_id, []).append((place.start, place.end))
+        self._unmatched: list[Chunk] = []
 
-    def _in_chunk(self, at: int, copies_too: bool) -> list[Held]:
-        raise NotImplementedError
-
-    def _in_document(self, at: int) -> list[Held]:
-        raise NotImplementedError
-
-    @property
-    def _needle(self) -> tuple[FoldedText, Span]:
-        """The text that tells this passage from any other, and where the passage is in it."""
-        return self._passage, (0, len(self._passage.text))
-
-    def parts(self) -> list[tuple[int, Held]]:
+    def parts(self, chunks: Sequence[Chunk], located: Sequence[Located]) -> list[tuple[int, Held]]:
         """Each with its chunk's rank."""
         found, is_whole = [], False
         is_document = self._target.passage.is_whole_document
-        has_text = any(chunk.text for chunk in self._chunks)
-        for at, chunk in enumerate(self._chunks):
+        for rank, (chunk, place) in enumerate(zip(chunks, located, strict=True), 1):
             if is_document:
-                parts = self._in_document(at)
-            elif has_text and not chunk.text and chunk.char_start is None:
-                # Among chunks with text this is an empty page, and not a whole document.
+                found += [(rank, held) for held in self._of_the_document(place)]
                 continue
-            else:
-                # A second copy would add nothing.
-                parts = self._in_chunk(at, copies_too=not is_whole)
-            for held in parts:
-                found.append((at + 1, held))
-                is_whole = is_whole or (held.sure and held.end - held.start == self._chars)
-        if not is_whole and any(not held.sure for _, held in found):
-            found = self._completed(found)
-        found = [(rank, held) for rank, held in found if held.sure]
-        self.is_mostly_held = is_whole or (
-            2 * union_length(held.span for _, held in found) >= self._chars
-        )
-        return found
+            # Among chunks with text, one without is an empty page and not a whole document.
+            is_empty = not chunk.text and chunk.char_start is None and any(c.text for c in chunks)
+            # A second copy would add nothing.
+            if is_empty or (is_whole and place.doc_id not in (None, self._home)):
+                continue
+            for held in self._in_chunk(chunk, place, copies_too=not is_whole):
+                found.append((rank, held))
+                is_whole = is_whole or (not held.needs and held.end - held.start == self._chars)
+        needed = {held.needs for _, held in found if held.needs and not is_whole}
+        met = {None, *(need for need in needed if self._is_complete(found, need))}
+        return [(rank, held) for rank, held in found if held.needs in met]
 
-    def _completed(self, found: list[tuple[int, Held]]) -> list[tuple[int, Held]]:
+    def _is_complete(self, found: list[tuple[int, Held]], need: str) -> bool:
         """Parts that make the whole passage, or a whole copy of it, are no coincidence."""
-        marks = [mark.span() for mark in re.finditer(r"[\W_]+", self._passage.shown)]
-        complete = {
-            is_copy: union_length([*marks, *(h.span for _, h in found if h.is_copy == is_copy)])
-            >= self._chars
-            for is_copy in (False, True)
-        }
-        return [(rank, replace(h, sure=h.sure or complete[h.is_copy])) for rank, h in found]
+        spans = [mark.span() for mark in re.finditer(r"[\W_]+", self._passage.shown)]
+        spans += [(h.start, h.end) for _, h in found if (h.needs or "the passage") == need]
+        return union_length(spans) >= self._chars
 
     def was_rewritten(self) -> bool:
         """Whether a chunk that isn't the corpus's has most of the words, and no other figure."""
-        if not self._unplaced:
-            return False
-        wanted = words(self._needle[0].shown)
-        stems = {letters_as_written(word)[:_STEM_LETTERS] for word in wanted if _is_telling(word)}
-        for chunk in self._unplaced if len(stems) > 2 else ():
-            text = _folded(chunk.text)
+        wanted = words(self._needle[0].shown) if self._unmatched else []
+        telling = (word for word in wanted if len(word.encode()) > 3 or word.isdigit())
+        stems = {letters_as_written(word)[:_STEM_LETTERS] for word in telling}
+        for text in (_folded(chunk.text) for chunk in self._unmatched if len(stems) > 2):
             if sum(stem in text.letters for stem in stems) >= _NEAR_MISS_SHARE * len(stems):
                 ours, theirs = ({*re.findall(r"\d+", t.shown)} for t in (self._passage, text))
-                if not (ours - theirs and theirs - ours):
+                if ours <= theirs or theirs <= ours:
                     return True
         return False
 
-    def _as_a_copy(self, chunk: Chunk) -> list[Held]:
-        """Elsewhere, a part of the passage may begin a sentence that goes on otherwise."""
-        if not may_share(self._passage.letters, _folded(chunk.text).letters):
-            return []
-        found = self._held_text(chunk)
-        if _size(found) == self._chars:
-            return found
-        return [replace(held, sure=False, is_copy=True) for held in found]
+    def _of_the_document(self, located: Located) -> list[Held]:
+        spans = next((p.spans for p in located.placements if p.doc_id == self._home), ())
+        if not spans and located.doc_id == self._home:
+            spans = ((0, located.chars),)
+        return [Held(min(start, self._chars), min(end, self._chars), 0) for start, end in spans]
+
+    def _in_chunk(self, chunk: Chunk, located: Located, copies_too: bool) -> list[Held]:
+        best: list[Held] = []
+        for placement in located.placements:
+            labelled = self._labelled.get(placement.doc_id, [])
+            first = bisect_right(labelled, placement.spans[0][0], key=lambda span: span[1])
+            copies = self._copies_near(placement) if copies_too else ()
+            for place in chain(labelled[first : first + FEW_PLACES], copies):
+                best = max(best, list(_overlaps(place, placement.spans, self._chars)), key=_size)
+                if _size(best) == self._chars:
+                    return best
+        if best or (located.placements and not located.rest):
+            return best
+        if located.placements and located.rest <= HEADING_LETTERS:
+            return self._as_a_copy(chunk)
+        name, home = located.doc_id, self._home
+        if name is None or home is None:
+            return self._by_text(chunk)
+        if self._documents is None and name == home:
+            return self._by_offsets(chunk)
+        if name == home or (self._documents is None and self._names.may_mean(name, home)):
+            return self._by_text(chunk)
+        return self._as_a_copy(chunk)
+
+    def _copies_near(self, placement: Placement) -> Iterator[Span]:
+        """The true copies of the passage that may reach into this place of the corpus."""
+        (needle, (offset, _)), spans = self._needle, placement.spans
+        reach, text = 2 * len(needle.text), (self._documents or {})[placement.doc_id].text
+        origin = max(0, spans[0][0] - reach)
+        nearby = _folded(text[origin : spans[-1][1] + reach])
+        for at in aligning.occurrences(nearby.letters, needle.letters):
+            whole = Alignment(nearby, needle, [Run(at, 0, len(needle.letters))])
+            run = Run(at + needle.letters_before(offset), 0, len(self._passage.letters))
+            span = (
+                run.size and as_a_copy(whole) and as_a_copy(Alignment(nearby, self._passage, [run]))
+            )
+            if span:
+                yield origin + span[0], origin + span[1]
+
+    def _by_offsets(self, chunk: Chunk) -> list[Held]:
+        """With no corpus, offsets count as far as the two texts bear them out."""
+        places, start, end = self._target.places, chunk.char_start, chunk.char_end
+        if start is None or end is None or not places:
+            return self._by_text(chunk)
+        claimed = list(_overlaps((places[0].start, places[0].end), [(start, end)], self._chars))
+        if not chunk.text or not self._passage.text:
+            return claimed
+        if not claimed:
+            return self._as_a_copy(chunk)
+        [held], passage = claimed, self._passage
+        part = passage.text[held.start : held.end]
+        if len(chunk.text) == end - start and chunk.text.startswith(part, held.chunk_offset):
+            return claimed
+        found = self._by_text(chunk)
+        wanted = passage.letters[
+            passage.letters_before(held.start) : passage.letters_before(held.end)
+        ]
+        is_sliver = not is_convincing(wanted) and part != passage.text
+        return claimed if wanted in _folded(chunk.text).letters and (found or is_sliver) else found
 
     def _by_text(self, chunk: Chunk) -> list[Held]:
-        found = self._held_text(chunk) if chunk.text and self._passage.text else []
-        if chunk.text and not any(held.sure for held in found):
-            self._unplaced.append(chunk)
+        found = self._shared_with(chunk)
+        if chunk.text and all(held.needs for held in found):
+            self._unmatched.append(chunk)
         return found
 
-    def _held_text(self, chunk: Chunk) -> list[Held]:
+    def _as_a_copy(self, chunk: Chunk) -> list[Held]:
+        """Elsewhere, a part of the passage may begin a sentence that goes on otherwise."""
+        wanted = self._passage.letters
+        if not aligning.may_share(wanted, _folded(chunk.text).letters):
+            return []
+        # With no corpus the sentence around a short passage isn't known, unless it is one itself.
+        is_a_sentence = is_convincing(wanted) and _SENTENCE_END.search(self._passage.text[-5:])
+        if self._documents is None and not (stands_alone(wanted) or is_a_sentence):
+            return []
+        found = self._shared_with(chunk)
+        return found if _size(found) == self._chars else [replace(h, needs="a copy") for h in found]
+
+    def _shared_with(self, chunk: Chunk) -> list[Held]:
+        """What the chunk has of the needle, as far as that is the passage."""
         needle, (start, end) = self._needle
-        size = end - start
-        if len(needle.text) == size == self._chars:
-            return _shared_text(needle.text, chunk.text)
         return [
             Held(
-                (max(held.start, start) - start) * self._chars // size,
-                (min(held.end, end) - start) * self._chars // size,
+                (max(held.start, start) - start) * self._chars // (end - start),
+                (min(held.end, end) - start) * self._chars // (end - start),
                 held.chunk_offset + max(0, start - held.start),
-                held.sure,
+                held.needs,
             )
             for held in _shared_text(needle.text, chunk.text)
             if held.start < end and start < held.end
         ]
 
-
-class SearchInCorpus(Search):
-    def __init__(
-        self,
-        target: Target,
-        chunks: Sequence[Chunk],
-        located: Sequence[Located],
-        documents: Mapping[str, FoldedText],
-    ) -> None:
-        super().__init__(target, chunks)
-        self._located, self._documents = located, documents
-        self._labelled: dict[str, list[Span]] = {}
-        for place in target.places:
-            self._labelled.setdefault(place.doc_id, []).append((place.start, place.end))
-
-    def _in_document(self, at: int) -> list[Held]:
-        home, located = self._target.doc_id, self._located[at]
-        spans = next((p.spans for p in located.placements if p.doc_id == home), ())
-        if not spans and located.doc_id == home:
-            spans = ((0, len(self._chunks[at].text)),)
-        return [Held(min(start, self._chars), min(end, self._chars), 0) for start, end in spans]
-
-    def _in_chunk(self, at: int, copies_too: bool) -> list[Held]:
-        chunk, located = self._chunks[at], self._located[at]
-        best: list[Held] = []
-        for placement in located.placements:
-            places = self._labelled_near(placement)
-            for place in chain(places, self._copies_near(placement)) if copies_too else places:
-                best = max(best, list(_overlaps(place, placement.spans, self._chars)), key=_size)
-                if _size(best) == self._chars:
-                    return best
-        if best or (located.placements and not located.rest) or not chunk.text:
-            return best
-        is_placed = located.placements and located.rest <= HEADING_LETTERS
-        if is_placed or located.doc_id not in (None, self._target.doc_id):
-            return self._as_a_copy(chunk)
-        return self._by_text(chunk)
-
-    def _labelled_near(self, placement: Placement) -> list[Span]:
-        if not (labelled := self._labelled.get(placement.doc_id)):
-            return []
-        first = bisect_right(labelled, placement.spans[0][0], key=lambda span: span[1])
-        return labelled[first : first + _FEW_PLACES]
-
-    def _copies_near(self, placement: Placement) -> Iterator[Span]:
-        document, passage = self._documents[placement.doc_id], self._passage
-        if len(document.text) <= _SHORT_DOCUMENT and passage.letters not in document.letters:
-            return
-        size = len(passage.letters)
-        low, high = document.letters_around(placement.spans[0][0], placement.spans[-1][1])
-        for at in occurrences(document.letters, passage.letters, max(0, low - size), high + size):
-            needle, (offset, _) = self._needle
-            first = at - needle.letters_before(offset)
-            if first >= 0 and cleaned_copies(
-                document, needle, (first, first + len(needle.letters))
-            ):
-                yield from cleaned_copies(document, passage, (at, at + size))
-
     @cached_property
     def _needle(self) -> tuple[FoldedText, Span]:
-        """A short passage goes with its sentence."""
-        if stands_alone(self._passage.letters):
+        """The text that tells the passage from any other, and where the passage is in it.
+
+        A short passage goes with its sentence.
+        """
+        if self._documents is None or stands_alone(self._passage.letters):
             return self._passage, (0, len(self._passage.text))
         place = self._target.places[0]
         origin = max(0, place.start - _SENTENCE_REACH)
@@ -228,91 +212,45 @@ class SearchInCorpus(Search):
         return FoldedText(text[first:last]), (start - first, end - first)
 
 
-class SearchWithoutCorpus(Search):
-    def __init__(self, target: Target, chunks: Sequence[Chunk], names: DocumentNames) -> None:
-        super().__init__(target, chunks)
-        self._names, self._home = names, target.passage.doc_id
-        self._has_copies = _is_a_statement(self._passage)
-
-    def _in_document(self, at: int) -> list[Held]:
-        return [Held(0, 0, 0)] if self._chunks[at].doc_id == self._home else []
-
-    def _in_chunk(self, at: int, copies_too: bool) -> list[Held]:
-        chunk, home = self._chunks[at], self._home
-        if home is None or chunk.doc_id is None or chunk.doc_id == home:
-            return self._by_offsets_or_text(chunk)
-        if not copies_too:
-            return []
-        if self._names.may_mean(chunk.doc_id, home):
-            return self._by_text(chunk)
-        return self._as_a_copy(chunk)
-
-    def _as_a_copy(self, chunk: Chunk) -> list[Held]:
-        return super()._as_a_copy(chunk) if self._has_copies else []
-
-    def _by_offsets_or_text(self, chunk: Chunk) -> list[Held]:
-        """Offsets count only as far as the two texts bear them out."""
-        target, start, end = self._target, chunk.char_start, chunk.char_end
-        if start is None or end is None or not target.places or chunk.doc_id is None:
-            return self._by_text(chunk)
-        place, text = target.places[0], self._passage.text
-        claimed = list(_overlaps((place.start, place.end), [(start, end)], self._chars))
-        if not chunk.text or not text:
-            return claimed
-        if not claimed:
-            return self._as_a_copy(chunk)
-        part = text[claimed[0].start : claimed[0].end]
-        if len(chunk.text) == end - start and chunk.text.startswith(part, claimed[0].chunk_offset):
-            return claimed
-        found = self._by_text(chunk)
-        wanted = self._passage.letters[slice(*map(self._letters_before, claimed[0].span))]
-        is_sliver = not is_convincing(wanted) and len(part) < len(text)
-        return claimed if wanted in _folded(chunk.text).letters and (found or is_sliver) else found
-
-    def _letters_before(self, offset: int) -> int:
-        return self._passage.letters_before(min(offset, len(self._passage.text)))
-
-
-def _is_a_statement(passage: FoldedText) -> bool:
-    """Whether it has true copies even where no sentence around it is known."""
-    wanted = passage.letters
-    return stands_alone(wanted) or bool(
-        is_convincing(wanted) and _SENTENCE_END.search(passage.text[-5:])
-    )
-
-
 @lru_cache(4096)
 def _shared_text(passage_text: str, chunk_text: str) -> list[Held]:
     at = chunk_text.find(passage_text)
     end = at + len(passage_text)
-    # The usual case needs no alignment: the passage as it is, between spaces.
-    if at >= 0 and not (chunk_text[max(0, at - 1) : at] + chunk_text[end : end + 1]).strip():
-        return [Held(0, len(passage_text), at)]
     passage, chunk = _folded(passage_text), _folded(chunk_text)
-    if not passage.letters or not chunk.letters:
-        return [Held(0, len(passage_text), at)] if at >= 0 else []
-    aligner, found = Aligner(passage, chunk), []
+    # The usual case needs no alignment: the passage as it is, between spaces.
+    beside = chunk_text[max(0, at - 1) : at] + chunk_text[end : end + 1]
+    if at >= 0 and (not beside.strip() or not passage.letters):
+        return [Held(0, len(passage_text), at)]
     aligned = (
-        next(aligner.alignments(), None) if may_share(passage.letters, chunk.letters) else None
+        aligning.align(passage, chunk) if aligning.may_share(passage.letters, chunk.letters) else ()
     )
-    for runs in [aligned] if aligned else filter(aligner.is_unchanged, aligner.meetings()):
-        shared = "".join(passage.letters[run.source : run.source_end] for run in runs)
-        spans = aligner.spans(runs)
-        if len(shared) == len(passage.letters):
-            return [Held(0, len(passage_text), spans[0][1][0])]
+    found = []
+    for each in list(islice(aligned, 1)) or aligning.slivers(passage, chunk):
+        shared = "".join(passage.letters[run.source : run.ends[0]] for run in each.runs)
+        spans, first = each.spans(), each.runs[0]
+        marks = passage.offset_of(first.source) - spans[0][0]
+        offset = max(0, chunk.offset_of(first.chunk) - marks)
+        if shared == passage.letters:
+            return [Held(0, len(passage_text), offset)]
         # Any sentence may begin or end with a few of the passage's words.
-        heading = runs[0].chunk if runs[0].source else 0
-        is_cut = runs[-1].source_end < len(passage.letters)
-        footer = len(chunk.letters) - runs[-1].chunk_end if is_cut else 0
-        is_much = stands_alone(shared) or 2 * len(shared) >= len(passage.letters)
-        most = (_LONG_HEADING, HEADING_LETTERS) if is_much else (_SHORT_HEADING, 0)
-        written = passage_text[spans[0][0][0] : spans[-1][0][1]].encode(errors="replace")
-        sure = len(written) >= _CONVINCING_PART and heading <= most[0] and footer <= most[1]
-        found += [Held(*span, at, sure) for span, (at, _) in spans]
+        heading = first.chunk if first.source else 0
+        in_passage, in_chunk = each.runs[-1].ends
+        footer = len(chunk.letters) - in_chunk if in_passage < len(passage.letters) else 0
+        if stands_alone(shared) or 2 * len(shared) >= len(passage.letters):
+            is_sure = heading <= _LONG_HEADING and footer <= HEADING_LETTERS
+        else:
+            is_sure = heading <= _SHORT_HEADING and not footer
+        written = passage_text[spans[0][0] : spans[-1][1]].encode(errors="replace")
+        is_sure = is_sure and len(written) >= _CONVINCING_PART
+        found += [
+            Held(start, end, offset + union_length(spans[:at]), None if is_sure else "the passage")
+            for at, (start, end) in enumerate(spans)
+        ]
     return found
 
 
 def _overlaps(place: Span, spans: Iterable[Span], chars: int) -> Iterator[Held]:
+    """The parts of the passage at `place` that a chunk made of these spans holds."""
     before = 0
     for span_start, span_end in spans:
         start, end = max(place[0], span_start), min(place[1], span_end)
@@ -325,7 +263,3 @@ def _overlaps(place: Span, spans: Iterable[Span], chars: int) -> Iterator[Held]:
 
 def _size(parts: list[Held]) -> int:
     return sum([held.end - held.start for held in parts])
-
-
-def _is_telling(word: str) -> bool:
-    return len(word.encode()) > 3 or word.isdigit()

@@ -1,6 +1,6 @@
 """The retrieval metrics. Each is a function of a `Window`: the chunks within the cut-off."""
 
-import heapq
+from bisect import insort
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
@@ -10,7 +10,8 @@ from typing import NamedTuple
 from ragci.model.case import Target
 from ragci.model.run import Metric, Score, Unscored
 from ragci.model.trace import Match, Observation, Piece
-from ragci.text.locate import Span, union_length
+from ragci.text.folding import Span
+from ragci.text.locate import union_length
 
 # Farther apart than any document is long, so that spans of two documents never meet.
 _APART = 1 << 40
@@ -21,101 +22,28 @@ ALL = 1 << 30
 def found_ranks(
     targets: Sequence[Target], match: Match, threshold: float, pieces: Sequence[Piece] | None = None
 ) -> list[int | None]:
-    """For each passage, the first rank by which the chunks together cover enough of it.
-
-    Enough of one of its alternatives counts too, but parts of several don't add up.
-    """
+    """For each passage, the first rank by which the chunks together cover enough of it."""
     ranks: list[int | None] = [None] * len(targets)
-    covered: dict[tuple[int, int], list[Span]] = {}
-    for piece in match.pieces if pieces is None else pieces:
-        if ranks[piece.target] is None:
-            spans = covered.setdefault((piece.target, piece.option), [])
-            spans.append((piece.start, piece.end))
-            if _share(targets[piece.target].options[piece.option], spans) >= threshold - 1e-9:
-                ranks[piece.target] = piece.rank
+    for share, piece in _shares(targets, match.pieces if pieces is None else pieces):
+        if ranks[piece.target] is None and share >= threshold - 1e-9:
+            ranks[piece.target] = piece.rank
     return ranks
 
 
 def covered_share(targets: Sequence[Target], at: int, pieces: Sequence[Piece]) -> float:
     """How much of one passage these pieces hold, or of the alternative that they hold most of."""
-    return _best_option(targets[at], [piece for piece in pieces if piece.target == at])[0]
+    return max([share for share, p in _shares(targets, pieces) if p.target == at], default=0.0)
 
 
-def _share(option: Target, spans: Sequence[Span]) -> float:
-    if option.passage.is_whole_document:
-        return float(bool(spans))
-    return union_length(spans) / max(1, option.chars)
-
-
-def _best_option(target: Target, pieces: Sequence[Piece]) -> tuple[float, int]:
-    """The share that is held, and the option's number. Of equals, the first to be met wins."""
-    spans: dict[int, list[Span]] = {}
+def _shares(targets: Sequence[Target], pieces: Sequence[Piece]) -> Iterator[tuple[float, Piece]]:
+    """With each piece, the share of its passage so far. Parts of alternatives don't add up."""
+    covered: dict[tuple[int, int], list[Span]] = {}
     for piece in pieces:
-        spans.setdefault(piece.option, []).append((piece.start, piece.end))
-    shares = [(_share(target.options[option], held), option) for option, held in spans.items()]
-    return max(shares, key=lambda pair: pair[0], default=(0.0, 0))
-
-
-class Window:
-    """What the first k chunks, or the first so many characters, hold of a question's passages."""
-
-    def __init__(
-        self, targets: Sequence[Target], match: Match, threshold: float, size: int, in_chars: bool
-    ) -> None:
-        if in_chars:
-            pieces = within_budget(match, size)
-        else:
-            pieces = [piece for piece in match.pieces if piece.rank <= size]
-        self.k = size
-        self.slots = max(1, len(match.chunk_chars)) if size == ALL else size
-        self.grades = [target.passage.grade for target in targets]
-        ranks = found_ranks(targets, match, threshold, pieces)
-        self.found = sorted((r, g) for r, g in zip(ranks, self.grades, strict=True) if r)
-        """The rank and grade of each passage found."""
-        self.retrieved = sum(match.chunk_chars[:size])
-        self._targets, self._pieces = targets, pieces
-
-    @cached_property
-    def text(self) -> "RelevantText":
-        return RelevantText(self._targets, self._pieces)
-
-
-class RelevantText:
-    """How many of the passages' characters some pieces hold."""
-
-    def __init__(self, targets: Sequence[Target], pieces: Sequence[Piece]) -> None:
-        if any(target.alternatives for target in targets):
-            targets, pieces = _as_chosen(targets, pieces)
-        origins, lengths = _origins(targets), [target.chars for target in targets]
-        self.relevant: int | None = None
-        """Characters in all passages; None where a document's length is unknown."""
-        if all(lengths):
-            self.relevant = union_length(
-                [(at, at + chars) for at, chars in zip(origins, lengths, strict=True)]
-            )
-        self.covered = 0
-        self.useful: set[int] = set()
-        """The ranks of chunks that add relevant text."""
-        spans = []
-        for piece in pieces:
-            spans.append((origins[piece.target] + piece.start, origins[piece.target] + piece.end))
-            before, self.covered = self.covered, union_length(spans)
-            if self.covered > before or targets[piece.target].passage.is_whole_document:
-                self.useful.add(piece.rank)
-
-
-def _as_chosen(
-    targets: Sequence[Target], pieces: Sequence[Piece]
-) -> tuple[list[Target], list[Piece]]:
-    """Each passage replaced by the option that the chunks hold most of, and that one's pieces."""
-    chosen = [
-        _best_option(target, [piece for piece in pieces if piece.target == at])[1]
-        for at, target in enumerate(targets)
-    ]
-    return (
-        [target.options[option] for target, option in zip(targets, chosen, strict=True)],
-        [piece for piece in pieces if piece.option == chosen[piece.target]],
-    )
+        option = targets[piece.target].options[piece.option]
+        spans = covered.setdefault((piece.target, piece.option), [])
+        spans.append((piece.start, piece.end))
+        is_document = option.passage.is_whole_document
+        yield 1.0 if is_document else union_length(spans) / max(1, option.chars), piece
 
 
 def within_budget(match: Match, budget: int) -> list[Piece]:
@@ -127,31 +55,65 @@ def within_budget(match: Match, budget: int) -> list[Piece]:
     ]
 
 
-def _origins(targets: Sequence[Target]) -> list[int]:
-    """Puts all passages on one line, where they overlap just as they do in their documents."""
-    if len(targets) == 1:
-        return [0]
-    lines: dict[object, int] = {}
-    origins = []
-    for index, target in enumerate(targets):
-        place = target.places[0] if len(target.places) == 1 else None
-        line = lines.setdefault(place.doc_id if place else index, len(lines))
-        origins.append(line * _APART + (place.start if place else 0))
-    return origins
+class RelevantText(NamedTuple):
+    chars: int
+    """In all the passages; 0 where a document's length is unknown."""
+    covered: int
+    useful: set[int]
+    """The ranks of the chunks that add some."""
+
+
+class Window:
+    """What the first k chunks, or the first so many characters, hold of a question's passages."""
+
+    def __init__(
+        self, targets: Sequence[Target], match: Match, threshold: float, size: int, in_chars: bool
+    ) -> None:
+        pieces = (
+            within_budget(match, size) if in_chars else [p for p in match.pieces if p.rank <= size]
+        )
+        self._targets, self._pieces, self.k = targets, pieces, size
+        self.slots = max(1, len(match.chunk_chars)) if size == ALL else size
+        self.grades = [target.passage.grade for target in targets]
+        ranks = found_ranks(targets, match, threshold, pieces)
+        self.found = sorted((r, g) for r, g in zip(ranks, self.grades, strict=True) if r)
+        """The rank and grade of each passage found."""
+        self.retrieved = sum(match.chunk_chars[:size])
+
+    @cached_property
+    def text(self) -> RelevantText:
+        """Of a passage and its alternatives, the one that the chunks hold most of counts."""
+        by_share = sorted(_shares(self._targets, self._pieces), key=lambda pair: -pair[0])
+        chosen = {piece.target: piece.option for _, piece in reversed(by_share)}
+        options = [target.options[chosen.get(at, 0)] for at, target in enumerate(self._targets)]
+        # On one line, the passages overlap just as they do in their documents.
+        lines: dict[object, int] = {}
+        passages = []
+        for at, option in enumerate(options):
+            place = option.places[0] if len(option.places) == 1 else None
+            line = lines.setdefault(place.doc_id if place else at, len(lines))
+            origin = line * _APART + (place.start if place else 0)
+            passages.append((origin, origin + option.chars))
+        spans, covered, useful = [], 0, set()
+        for piece in (piece for piece in self._pieces if piece.option == chosen[piece.target]):
+            origin = passages[piece.target][0]
+            spans.append((origin + piece.start, origin + piece.end))
+            before, covered = covered, union_length(spans)
+            if covered > before or options[piece.target].passage.is_whole_document:
+                useful.add(piece.rank)
+        is_known = all(start < end for start, end in passages)
+        return RelevantText(union_length(passages) if is_known else 0, covered, useful)
 
 
 def _credits(window: Window) -> Iterator[tuple[int, float]]:
     """Each rank credits the best passage found by then and not yet credited."""
+    pending, rank = window.found[::-1], 0
     waiting: list[float] = []
-    found, taken, rank = window.found, 0, 0
-    while waiting or taken < len(found):
-        rank = rank + 1 if waiting else found[taken][0]
-        if rank > window.k:
-            return
-        while taken < len(found) and found[taken][0] <= rank:
-            heapq.heappush(waiting, -found[taken][1])
-            taken += 1
-        yield rank, -heapq.heappop(waiting)
+    while (waiting or pending) and rank < window.k:
+        rank = rank + 1 if waiting else pending[-1][0]
+        while pending and pending[-1][0] <= rank:
+            insort(waiting, pending.pop()[1])
+        yield rank, waiting.pop()
 
 
 def _ndcg(window: Window) -> float:
@@ -165,15 +127,9 @@ def _average_precision(window: Window) -> float:
     return sum(precisions) / len(window.grades)
 
 
-def _coverage(window: Window) -> float | None:
-    return window.text.covered / window.text.relevant if window.text.relevant else None
-
-
 def _iou(window: Window) -> float | None:
-    text = window.text
-    if not text.relevant:
-        return None
-    return text.covered / (text.relevant + max(0, window.retrieved - text.covered))
+    chars, covered, _ = window.text
+    return covered / (chars + max(0, window.retrieved - covered)) if chars else None
 
 
 MEASURES: dict[str, Callable[[Window], float | None]] = {
@@ -184,7 +140,7 @@ MEASURES: dict[str, Callable[[Window], float | None]] = {
     "ndcg": _ndcg,
     "map": _average_precision,
     "precision": lambda window: len(window.text.useful) / window.slots,
-    "coverage": _coverage,
+    "coverage": lambda w: w.text.covered / w.text.chars if w.text.chars else None,
     "iou": _iou,
 }
 TAKE_A_BUDGET = ("recall", "all_passages_recall", "hit", "coverage")

@@ -1,17 +1,17 @@
-"""Lines a chunk up with the text that it may come from: a passage, or a document.
+"""Lines a chunk up with the source that it may come from: a passage, or a document.
 
-The two share text where they have the same letters in the same order. One of them may have a list
-number, a footnote mark or a page's header that the other lacks. The shared text must end where one
-of the two ends, or at a heading or footer of the chunk. Any other difference is a changed word or
-figure, and then they share nothing.
+The two share text where they have the same letters in the same order. One of them may have an
+addition that the other lacks: a list's number, a footnote's mark or a page's header. The shared
+text must begin and end where one of the two does, or at a heading or footer of the chunk. Any other
+difference is a changed word or figure, and then they share nothing.
 """
 
 import re
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, islice
 from typing import NamedTuple
 
-from ragci.text.folding import BLANK, FoldedText, Span, letters, letters_as_written, without_markup
+from ragci.text.folding import BLANK, FoldedText, Span, letters_as_written, without_markup
 from ragci.text.tokens import is_unspaced
 
 # Fewer bytes of letters than this, about three English words or five Chinese characters, are
@@ -22,13 +22,11 @@ HEADING_LETTERS = 200
 
 # Aligning takes time by the product of two lengths. Past this, one text must hold the other.
 _LONGEST_ALIGNED = 10_000
-_MOST_REPEATS = 16
-_FEW_LETTERS = 4
-_COMPARED_LETTERS, _RESEMBLES = 30, 0.6
-_MOST_LINES = 12
-_STRONG_BREAK = re.compile(r"\n|[.!?](?=\s)|[。！？؟।]")
+_FEW_LETTERS, _COMPARED_LETTERS, _RESEMBLES = 4, 30, 0.6
+_MOST_REPEATS, _MOST_LINES = 16, 12
+_STRONG_BREAK = re.compile(r"\n|[.!?](?=\0*\s)|[。！？؟।]")
 _BREAK = re.compile(rf"{_STRONG_BREAK.pattern}|[:：>|\])】—–…]| - |\.\.\.")
-_OPTIONAL = re.compile(
+_ADDITION = re.compile(
     r"(?:(?<=\n)|(?<=[.:;] ))[\s>*\0]*(?:\d{1,3}|[a-z]|[ivx]{2,4})\\?[.)](?=\s)"  # a list's number
     r"|\[[^\]\n]{1,20}\](?!\0)"  # a mark such as [1] or [edit]
     r"|!\[[^\]\n]*\]|https?://\S+"  # an image, an address
@@ -39,22 +37,94 @@ _ALIKE = str.maketrans("“”„«»‘’‚'−–—‐‑\n\r\t\u00a0", '""
 
 
 class Run(NamedTuple):
-    """Letters that both have, counted in their `letters`."""
+    """Letters that both texts have, counted in their `letters`."""
 
     source: int
     chunk: int
     size: int
 
     @property
-    def source_end(self) -> int:
-        return self.source + self.size
+    def ends(self) -> tuple[int, int]:
+        return self.source + self.size, self.chunk + self.size
+
+    def edge(self, step: int) -> tuple[int, int]:
+        """Where it starts in both texts with a `step` of -1, and where it ends with 1."""
+        return self.ends if step > 0 else self[:2]
+
+
+class Alignment(NamedTuple):
+    """The runs that two texts share, in order, with an addition between each and the next."""
+
+    source: FoldedText
+    chunk: FoldedText
+    runs: list[Run]
 
     @property
-    def chunk_end(self) -> int:
-        return self.chunk + self.size
+    def size(self) -> int:
+        """How many of the chunk's letters it accounts for."""
+        return self.runs[-1].ends[1] - self.runs[0].chunk
 
-    def without(self, first: int, last: int = 0) -> "Run":
-        return Run(self.source + first, self.chunk + first, self.size - first - last)
+    def swapped(self) -> "Alignment":
+        runs = [Run(run.chunk, run.source, run.size) for run in self.runs]
+        return Alignment(self.chunk, self.source, runs)
+
+    def spans(self) -> list[Span]:
+        """The stretches of the source that the chunk holds. A short addition doesn't part two."""
+        found: list[Span] = []
+        reached = -CONVINCING_BYTES
+        for run in self.runs:
+            is_joined = run.source - reached < CONVINCING_BYTES
+            start = found.pop()[0] if is_joined else self._edge(run.source, run.chunk, -1)
+            found.append((start, self._edge(*run.ends, 1)))
+            reached = run.source + run.size
+        return found
+
+    def _edge(self, at: int, there: int, step: int) -> int:
+        """The source's offset at an end of a run, with the marks that both have beyond it."""
+        source, chunk = self.source, self.chunk
+        gap, marks = source.gap_at(at), chunk.text[slice(*chunk.gap_at(there))]
+        if BLANK not in source.shown[slice(*gap)]:
+            marks = without_markup(re.sub("<[^<>]+>", "", marks)).replace(BLANK, "")
+        if "|" not in source.text[slice(*gap)]:
+            marks = marks.removeprefix("| ").removesuffix(" |")
+        if 0 < there < len(chunk.letters):
+            if not 0 < at < len(source.letters):
+                return gap[::step][1]
+            # The break after a heading is not the source's.
+            marks = re.split(r"\n+|[:.] ", marks, maxsplit=1)[::step][0]
+        remaining, taken = marks.translate(_ALIKE)[::step], 0
+        for count, mark in enumerate(source.text[slice(*gap)].translate(_ALIKE)[::step], 1):
+            if mark in remaining:
+                remaining, taken = remaining.partition(mark)[2], count
+        return gap[::step][0] + step * taken
+
+    def is_unchanged(self) -> bool:
+        """Equal letters may still be another word or figure: 30 and 300, or 3.5 and 35."""
+        source, chunk, runs = self
+        for at, there in (runs[0][:2], runs[-1].ends):
+            if _splits_a_word(source, at, chunk, there, is_label=True):
+                return False
+            if _splits_a_word(chunk, there, source, at, is_label=False):
+                return False
+        return not self._starts_inside_a_sentence() and not any(map(self._changes_a_figure, runs))
+
+    def _starts_inside_a_sentence(self) -> bool:
+        """A chunk that ends "is the capital of" doesn't hold the start of "The capital of"."""
+        source, chunk, runs = self
+        if runs[0].source or runs[-1].ends[0] == len(source.letters):
+            return False
+        offset = chunk.offset_of(runs[0].chunk)
+        before = chunk.shown[:offset].rpartition("\n")[2]
+        is_lowered = source.text[source.offset_of(0)].isupper() and chunk.text[offset].islower()
+        return is_lowered and chunk.marks_at(runs[0].chunk) == " " and before != before.lower()
+
+    def _changes_a_figure(self, run: Run) -> bool:
+        if not re.search("[0-9]", self.chunk.letters[run.chunk : run.chunk + run.size]):
+            return False
+        ours = _between_digits(self.source, run.source, run.size)
+        theirs = _between_digits(self.chunk, run.chunk, run.size)
+        # A superscript counts among the letters, but may be a digit in only one of the two.
+        return len(ours) == len(theirs) and any(map(_differ_in_value, ours, theirs))
 
 
 def occurrences(text: str, part: str, start: int = 0, end: int | None = None) -> Iterator[int]:
@@ -76,322 +146,180 @@ def stands_alone(some_letters: str) -> bool:
 def may_share(passage: str, chunk: str) -> bool:
     """A quick test of letters: shared text holds an end of one, or the chunk's middle."""
     size, middle = 2 * _FEW_LETTERS, len(chunk) // 2
-    return (
-        passage[:size] in chunk
-        or passage[-size:] in chunk
-        or chunk[:size] in passage
-        or chunk[-size:] in passage
-        or chunk[middle : middle + size] in passage
+    if passage[:size] in chunk or passage[-size:] in chunk or chunk[:size] in passage:
+        return True
+    return chunk[-size:] in passage or chunk[middle : middle + size] in passage
+
+
+def align(source: FoldedText, chunk: FoldedText) -> Iterator[Alignment]:
+    """Each place where one text holds the other, or else where they share the longest stretch."""
+    ours, theirs = source.letters, chunk.letters
+    whole = [Run(at, 0, len(theirs)) for at in occurrences(ours, theirs)]
+    whole = whole or [Run(0, at, len(ours)) for at in occurrences(theirs, ours)]
+    found = [[run] for run in whole] or (
+        _grown(source, chunk, run) for run in _longest(ours, theirs)
+    )
+    return filter(
+        Alignment.is_unchanged, (Alignment(source, chunk, runs) for runs in found if runs)
     )
 
 
-class Aligner:
-    """For one chunk and one source. `within` is the range of the source's letters to look in."""
-
-    def __init__(self, source: FoldedText, chunk: FoldedText, within: Span | None = None) -> None:
-        self._source, self._chunk = source, chunk
-        self._start, end = within or (0, None)
-        self._window = source.letters[self._start : end]
-
-    def alignments(self) -> Iterator[list[Run]]:
-        """Each way in which the two share text, as runs in order."""
-        window, chunk = self._window, self._chunk.letters
-        whole = (
-            (Run(self._start + at, 0, len(chunk)) for at in occurrences(window, chunk))
-            if len(chunk) < len(window)
-            else (Run(self._start, at, len(window)) for at in occurrences(chunk, window))
-        )
-        is_contained = False
-        for run in whole:
-            is_contained = True
-            if self.is_unchanged([run]):
-                yield [run]
-        if is_contained:
-            return
-        seeds = self._seeds()
-        for anchor in seeds[:_MOST_REPEATS]:
-            # Only the longest is tried: a shorter one would be a part of a changed sentence.
-            if anchor.size == seeds[0].size:
-                runs = self._without_headings(self._chain(anchor, seeds))
-                if runs and not _goes_on(runs, seeds) and self.is_unchanged(runs):
-                    yield runs
-
-    def meetings(self) -> Iterator[list[Run]]:
-        """Where one ends as the other begins, or its second line does, even if in a few letters."""
-        source, chunk = self._source.letters, self._chunk.letters
-        if size := _end_that_begins(chunk, source):
-            yield [Run(0, len(chunk) - size, size)]
-        heading = self._chunk.shown[: max(0, self._chunk.shown.find("\n", 0, HEADING_LETTERS))]
-        for start in sorted({0, len(letters_as_written(heading))} - {len(chunk)}):
-            if size := _end_that_begins(source, chunk[start:]):
-                yield [Run(len(source) - size, start, size)]
-
-    def _seeds(self) -> list[Run]:
-        """Runs that are too long for chance, each as long as it goes; the longest first."""
-        window, chunk = self._window, self._chunk.letters
-        short, long = (window, chunk) if len(window) <= len(chunk) else (chunk, window)
-        if len(short) > _LONGEST_ALIGNED:
-            return []
-        size = 6 if is_unspaced(short) else 12
-        seeds: set[Run] = set()
-        at = 0
-        while at + size <= len(short):
-            if short[at : at + size] in long:
-                found = self._runs_through(at, size, in_window=short is window)
-                seeds.update(found)
-                ends = (
-                    r.source_end - self._start if short is window else r.chunk_end for r in found
-                )
-                at = max(ends) - size // 2 + 1
-            else:
-                at += size // 2
-        return sorted(seeds, key=lambda run: (-run.size, run))
-
-    def _runs_through(self, at: int, size: int, in_window: bool) -> list[Run]:
-        """The runs that hold these letters of the window, or of the chunk."""
-        from rapidfuzz.distance import Postfix, Prefix
-
-        window, chunk = self._window, self._chunk.letters
-        this, other = (window, chunk) if in_window else (chunk, window)
-        runs = []
-        for there in occurrences(other, this[at : at + size]):
-            before = Postfix.similarity(this[:at], other[max(0, there - at) : there])
-            after = Prefix.similarity(this[at:], other[there : there + len(this)])
-            first, second = (at, there) if in_window else (there, at)
-            runs.append(Run(self._start + first - before, second - before, before + after))
-            if len(runs) == 4 * _MOST_REPEATS:
-                break
-        return runs
-
-    def _chain(self, anchor: Run, seeds: list[Run]) -> list[Run]:
-        """The anchor, and the runs on both sides that only an addition parts from it."""
-        runs = [anchor]
-        while after := self._neighbour(runs[-1], seeds, forwards=True):
-            runs.append(after)
-        while before := self._neighbour(runs[0], seeds, forwards=False):
-            runs.insert(0, before)
-        return runs
-
-    def _neighbour(self, run: Run, seeds: list[Run], forwards: bool) -> Run | None:
-        # Between two additions there may be too few letters for a seed.
-        nearby, size_needed = list(seeds), _FEW_LETTERS
-        for in_window, text, start, end in (
-            (True, self._window, run.source - self._start, run.source_end - self._start),
-            (False, self._chunk.letters, run.chunk, run.chunk_end),
-        ):
-            size = min(_FEW_LETTERS, len(text) - end if forwards else start)
-            if size == 0:
-                return None
-            size_needed = min(size_needed, size)
-            nearby += self._runs_through(end if forwards else start - size, size, in_window)
-        candidates = []
-        for other in set(nearby):
-            left, right = (run, other) if forwards else (other, run)
-            gaps = right.source - left.source_end, right.chunk - left.chunk_end
-            overlap = max(0, -min(gaps))
-            # An addition is in one of the two only.
-            is_addition = min(gaps) <= 0 and max(gaps) <= HEADING_LETTERS
-            if is_addition and other.size - overlap >= size_needed:
-                trimmed = other.without(overlap) if forwards else other.without(0, overlap)
-                candidates.append((max(gaps) - trimmed.size, trimmed))
-        for _, other in sorted(candidates)[:_FEW_LETTERS]:
-            if self._only_an_addition_between(*((run, other) if forwards else (other, run))):
-                return other
-        return None
-
-    def _only_an_addition_between(self, left: Run, right: Run) -> bool:
-        before, after = min(left.size, _COMPARED_LETTERS), min(right.size, _COMPARED_LETTERS)
-        source, chunk = self._source, self._chunk
-        in_source = source.span_of(left.source_end - before, right.source + after)
-        in_chunk = chunk.span_of(left.chunk_end - before, right.chunk + after)
-        return any(
-            letters_as_written(plain.shown[slice(*plain_span)]) in _readings(other, *other_span)
-            for plain, plain_span, other, other_span in (
-                (source, in_source, chunk, in_chunk),
-                (chunk, in_chunk, source, in_source),
-            )
-        )
-
-    def _without_headings(self, runs: list[Run]) -> list[Run] | None:
-        """None where the texts part ways at anything but a heading or a footer of the chunk."""
-        first = self._letters_to_a_break(runs[0], forwards=False)
-        last = self._letters_to_a_break(runs[-1], forwards=True)
-        if first is None or last is None:
-            return None
-        runs[0] = runs[0].without(first)
-        runs[-1] = runs[-1].without(0, last)
-        return runs if all(run.size > 0 for run in runs) else None
-
-    def _letters_to_a_break(self, run: Run, forwards: bool) -> int | None:
-        """How many letters at this end of the run belong to a heading, and agree by chance."""
-        from rapidfuzz.distance import Indel
-
-        def beyond(text: FoldedText, at: int) -> str:
-            if forwards:
-                return text.letters[at : at + _COMPARED_LETTERS]
-            return text.letters[max(0, at - _COMPARED_LETTERS) : at][::-1]
-
-        for inwards in range(min(run.size, _COMPARED_LETTERS // 2)):
-            at = run.size - inwards if forwards else inwards
-            in_source = beyond(self._source, run.source + at)
-            in_chunk = beyond(self._chunk, run.chunk + at)
-            if not in_source or not in_chunk:
-                return inwards
-            marks = self._chunk.marks_at(run.chunk + at)
-            if not (mark := _STRONG_BREAK.search(marks) or _BREAK.search(marks)):
-                continue
-            size = min(len(in_source), len(in_chunk))
-            # A few letters are often alike by chance.
-            least = _RESEMBLES + (1 - _RESEMBLES) * (1 - size / _COMPARED_LETTERS) ** 2
-            if Indel.normalized_similarity(in_source[:size], in_chunk[:size]) >= least:
-                return None
-            # "Basic: nine seats" and "Plus: nine seats" part ways at a break too.
-            has_the_break = mark[0] in self._source.marks_at(run.source + at)
-            if is_convincing(in_source):
-                is_replaced = has_the_break and (
-                    mark.re is _BREAK or (in_source[0] + in_chunk).isdigit()
-                )
-            else:
-                is_replaced = has_the_break or forwards or (in_source[0] + in_chunk[0]).isdigit()
-            if not is_replaced:
-                return inwards
-        return None
-
-    def is_unchanged(self, runs: list[Run]) -> bool:
-        """Equal letters may still be another word or figure: 30 and 300, or 3.5 and 35."""
-        return (
-            not self._starts_inside_a_sentence(runs)
-            and not self._splits_a_word(runs[0], forwards=False)
-            and not self._splits_a_word(runs[-1], forwards=True)
-            and all(map(self._has_the_same_figures, runs))
-        )
-
-    def _starts_inside_a_sentence(self, runs: list[Run]) -> bool:
-        """A chunk that ends "is the capital of" doesn't hold the start of "The capital of"."""
-        source, chunk, (first, at, _) = self._source, self._chunk, runs[0]
-        if first or not at or runs[-1].source_end == len(source.letters):
-            return False
-        is_lowered = (
-            source.text[source.offset_of(0)].isupper() and chunk.text[chunk.offset_of(at)].islower()
-        )
-        before = chunk.shown[: chunk.offset_of(at)].rpartition("\n")[2]
-        return is_lowered and chunk.marks_at(at) == " " and before != before.lower()
-
-    def _splits_a_word(self, run: Run, forwards: bool) -> bool:
-        """Whether a word that one text ends with goes on in the other."""
-        source, chunk = self._source, self._chunk
-        in_source, in_chunk = (run.source_end, run.chunk_end) if forwards else run[:2]
-        for ending, at, other, there in (
-            (source, in_source, chunk, in_chunk),
-            (chunk, in_chunk, source, in_source),
-        ):
-            if 0 < at < len(ending.letters) or not 0 < there < len(other.letters):
-                continue
-            pair, marks = other.letters[there - 1 : there + 1], other.marks_at(there)
-            is_label = ending is source
-            if pair.isdigit() and is_label and marks in ("", ".", ","):
-                return True
-            # A chunker may cut anywhere, and so may the tool that wrote a long label.
-            is_whole = forwards and ending.marks_at(at)[:1] in tuple(".,;:!?")
-            is_whole = is_whole or (is_label and not is_convincing(source.letters))
-            if is_whole and not marks and (pair.isdigit() or all(map(str.islower, pair))):
-                return True
-        return False
-
-    def _has_the_same_figures(self, run: Run) -> bool:
-        if not re.search("[0-9]", self._chunk.letters[run.chunk : run.chunk_end]):
-            return True
-        in_source = _between_digits(self._source, run.source, run.source_end)
-        in_chunk = _between_digits(self._chunk, run.chunk, run.chunk_end)
-        # A superscript counts among the letters, but may be a digit in only one of the two.
-        if in_source == in_chunk or len(in_source) != len(in_chunk):
-            return True
-        return not any(map(_changes_a_figure, in_source, in_chunk))
-
-    def spans(self, runs: list[Run]) -> list[tuple[Span, Span]]:
-        """For each stretch of the source that the chunk holds: where it is in both texts."""
-        found: list[tuple[Span, Span]] = []
-        for before, run in zip([None, *runs], runs, strict=False):
-            start, chunk_start = self._edge(run.source, run.chunk, forwards=False)
-            end, chunk_end = self._edge(run.source_end, run.chunk_end, forwards=True)
-            if before and run.source - before.source_end < CONVINCING_BYTES:
-                (start, _), (chunk_start, _) = found.pop()
-            found.append(((start, end), (chunk_start, chunk_end)))
-        return found
-
-    def _edge(self, in_source: int, in_chunk: int, forwards: bool) -> tuple[int, int]:
-        """The offsets of an end of a run, with the spaces and marks that both have beyond it."""
-        source, chunk, step = self._source, self._chunk, 1 if forwards else -1
-        gap, chunk_gap = source.gap_at(in_source), chunk.gap_at(in_chunk)
-        has_markup = BLANK in source.shown[slice(*gap)]
-        marks = chunk.text[slice(*chunk_gap)]
-        if not has_markup:
-            marks = without_markup(re.sub("<[^<>]+>", "", marks)).replace(BLANK, "")
-        if "|" not in source.text[slice(*gap)]:
-            marks = marks.removeprefix("| ").removesuffix(" |")
-        if 0 < in_chunk < len(chunk.letters):
-            if not 0 < in_source < len(source.letters):
-                return gap[::step][1], chunk_gap[::step][0] + step * min(
-                    gap[1] - gap[0], len(marks)
-                )
-            # The break after a heading is not the source's.
-            marks = re.split(r"\n+|[:.] ", marks, maxsplit=1)[0 if forwards else -1]
-        remaining, taken = marks.translate(_ALIKE)[::step], 0
-        for count, mark in enumerate(source.text[slice(*gap)].translate(_ALIKE)[::step], 1):
-            _, is_there, rest = remaining.partition(mark)
-            if is_there:
-                remaining, taken = rest, count
-        return (
-            gap[::step][0] + step * taken,
-            chunk_gap[::step][0] + step * min(taken, len(marks)),
-        )
-
-
-def _goes_on(runs: list[Run], seeds: list[Run]) -> bool:
-    """Whether the texts agree again, a few words past where they parted."""
-    first, last = runs[0], runs[-1]
-    for seed in seeds:
-        before = first.source - seed.source_end, first.chunk - seed.chunk_end
-        after = seed.source - last.source_end, seed.chunk - last.chunk_end
-        if any(min(gaps) >= 0 and max(gaps) <= _COMPARED_LETTERS for gaps in (before, after)):
-            return True
-    return False
+def slivers(source: FoldedText, chunk: FoldedText) -> Iterator[Alignment]:
+    """Where one text ends as the other begins, or the chunk's second line, in a few letters."""
+    ours, theirs = source.letters, chunk.letters
+    size = _end_that_begins(theirs, ours)
+    runs = [Run(0, len(theirs) - size, size)]
+    second_line = chunk.letters_before(chunk.shown.find("\n", 0, HEADING_LETTERS) + 1)
+    for start in sorted({0, second_line}):
+        size = _end_that_begins(ours, theirs[start:])
+        runs.append(Run(len(ours) - size, start, size))
+    found = (Alignment(source, chunk, [run]) for run in runs if run.size)
+    return filter(Alignment.is_unchanged, found)
 
 
 def _end_that_begins(first: str, second: str) -> int:
-    """The length of the longest end of `first`, too short to be a seed, that begins `second`."""
-    at = first.find(second[0], max(0, len(first) - min(len(second), 2 * CONVINCING_BYTES)))
-    while at >= 0 and not second.startswith(first[at:]):
-        at = first.find(second[0], at + 1)
-    return len(first) - at if at >= 0 else 0
+    starts = occurrences(first, second[:1], max(0, len(first) - 2 * CONVINCING_BYTES))
+    return next((len(first) - at for at in starts if second.startswith(first[at:])), 0)
 
 
-def _readings(text: FoldedText, start: int, end: int) -> Iterator[str]:
-    """The letters that a converter or a cleaner might leave of this span."""
-    shown = text.shown[start:end]
-    yield letters_as_written(text.text[start:end])
-    yield letters_as_written(_OPTIONAL.sub("", shown))
-    for found in _OPTIONAL.finditer(shown):
-        yield letters_as_written(shown[: found.start()] + shown[found.end() :])
-    breaks = [found.start() for found in re.finditer(r"\n\s*", shown)][:_MOST_LINES]
-    for first, last in combinations(breaks, 2):
-        yield letters(shown[:first] + shown[last:])
+def _longest(ours: str, theirs: str) -> list[Run]:
+    """The longest runs that are too long for chance. A shorter one is a part of a changed text."""
+    from rapidfuzz.distance import Postfix, Prefix
+
+    if len(ours) > len(theirs):
+        return [Run(run.chunk, run.source, run.size) for run in _longest(theirs, ours)]
+    seed, at, runs = 6 if is_unspaced(ours) else 12, 0, set()
+    while at + seed <= len(ours) <= _LONGEST_ALIGNED:
+        reached = at + seed - 1
+        for there in islice(occurrences(theirs, ours[at : at + seed]), 4 * _MOST_REPEATS):
+            before = Postfix.similarity(ours[:at], theirs[max(0, there - at) : there])
+            after = Prefix.similarity(ours[at:], theirs[there : there + len(ours)])
+            runs.add(Run(at - before, there - before, before + after))
+            reached = max(reached, at + after)
+        at = reached - seed // 2 + 1
+    most = max((run.size for run in runs), default=0)
+    return sorted(run for run in runs if run.size == most)[:_MOST_REPEATS]
 
 
-def _between_digits(text: FoldedText, first: int, last: int) -> list[str]:
+def _grown(source: FoldedText, chunk: FoldedText, run: Run) -> list[Run]:
+    """The run with those beyond additions on both sides. It is empty where they end at a change."""
+    runs = [run]
+    for step in (-1, 1):
+        runs.reverse()
+        while following := _beyond_an_addition(source, chunk, runs[-1], step):
+            runs.append(following)
+        # The nearest letters of a heading or a footer may agree by chance.
+        (at, there, size), is_start = runs.pop(), step < 0
+        shorter = (
+            Run(at + cut * is_start, there + cut * is_start, size - cut)
+            for cut in range(min(size, _COMPARED_LETTERS // 2))
+        )
+        last = next(
+            (run for run in shorter if _may_end(source, chunk, *run.edge(step), step)), None
+        )
+        if last is None:
+            return []
+        runs.append(last)
+    return runs
+
+
+def _beyond_an_addition(source: FoldedText, chunk: FoldedText, run: Run, step: int) -> Run | None:
+    """The next run in this direction, if only an addition to one text parts it from this one."""
+    from rapidfuzz.distance import Prefix
+
+    at, there = run.edge(step)
+    reach = HEADING_LETTERS + min(len(source.letters), len(chunk.letters))
+    ours, theirs = _beyond(source, at, step * reach), _beyond(chunk, there, step * reach)
+    limit = HEADING_LETTERS + _FEW_LETTERS
+    skips = [(skip, 0) for skip in occurrences(ours, theirs[:_FEW_LETTERS], 0, limit)]
+    skips += [(0, skip) for skip in occurrences(theirs, ours[:_FEW_LETTERS], 0, limit)]
+    sizes = {skip: Prefix.similarity(ours[skip[0] :], theirs[skip[1] :]) for skip in skips}
+    for skip in sorted(sizes, key=lambda skip: sum(skip) - sizes[skip])[:_FEW_LETTERS]:
+        size = sizes[skip]
+        back, on = min(run.size, _COMPARED_LETTERS), min(size, _COMPARED_LETTERS)
+        in_source = _readings(source, at - step * back, at + step * (skip[0] + on))
+        in_chunk = _readings(chunk, there - step * back, there + step * (skip[1] + on))
+        if in_source[0] in in_chunk or in_chunk[0] in in_source:
+            if step > 0:
+                return Run(at + skip[0], there + skip[1], size)
+            return Run(at - skip[0] - size, there - skip[1] - size, size)
+    return None
+
+
+def _readings(text: FoldedText, one_end: int, other_end: int) -> list[str]:
+    """The letters between these, and then what a converter or a cleaner might leave of them."""
+    span = text.span_of(*sorted((one_end, other_end)))
+    shown = text.shown[slice(*span)]
+    lines = [found.start() for found in re.finditer(r"\n\s*", shown)][:_MOST_LINES]
+    additions = [*(found.span() for found in _ADDITION.finditer(shown)), *combinations(lines, 2)]
+    forms = [shown, text.text[slice(*span)], _ADDITION.sub("", shown)]
+    forms += [shown[:start] + shown[end:] for start, end in additions]
+    return list(map(letters_as_written, forms))
+
+
+def _may_end(source: FoldedText, chunk: FoldedText, at: int, there: int, step: int) -> bool:
+    """Whether one text ends here, or the chunk has a heading (step -1) or a footer (1) beyond."""
+    reach = step * (_COMPARED_LETTERS + 12)
+    ours, theirs = _beyond(source, at, reach), _beyond(chunk, there, reach)
+    if not ours or not theirs:
+        return True
+    marks = chunk.marks_at(there)
+    mark = _STRONG_BREAK.search(marks) or _BREAK.search(marks)
+    if not mark or _resemble(ours, theirs):
+        return False
+    # "Basic: nine seats" and "Plus: nine seats" part ways at a break too.
+    has_the_break = mark[0] in source.marks_at(at)
+    if is_convincing(ours):
+        return not (has_the_break and (mark.re is _BREAK or (ours[0] + theirs).isdigit()))
+    return not (has_the_break or step > 0 or (ours[0] + theirs[0]).isdigit())
+
+
+def _beyond(text: FoldedText, at: int, reach: int) -> str:
+    """The letters after this place or, with a negative `reach`, those before it, nearest first."""
+    return (
+        text.letters[at : at + reach] if reach > 0 else text.letters[max(0, at + reach) : at][::-1]
+    )
+
+
+def _resemble(ours: str, theirs: str) -> bool:
+    """Whether one is an edit of the other: they begin much alike, or soon agree again."""
+    from rapidfuzz.distance import Indel
+
+    size = min(len(ours), len(theirs), _COMPARED_LETTERS)
+    # A few letters are often alike by chance.
+    least = _RESEMBLES + (1 - _RESEMBLES) * (1 - size / _COMPARED_LETTERS) ** 2
+    agree_again = any(ours[at : at + 12] in theirs for at in range(len(ours) - 11))
+    return agree_again or Indel.normalized_similarity(ours[:size], theirs[:size]) >= least
+
+
+def _splits_a_word(
+    ending: FoldedText, at: int, other: FoldedText, there: int, is_label: bool
+) -> bool:
+    """Whether one text begins or ends here, with a word or figure that goes on in the other."""
+    if 0 < at < len(ending.letters) or not 0 < there < len(other.letters):
+        return False
+    pair, marks = other.letters[there - 1 : there + 1], other.marks_at(there)
+    if is_label and pair.isdigit() and marks in ("", ".", ","):
+        return True
+    # A chunker may cut anywhere, and so may the tool that wrote a long label.
+    is_closed = at > 0 and ending.marks_at(at).startswith(tuple(".,;:!?"))
+    is_whole = is_closed or (is_label and not is_convincing(ending.letters))
+    return is_whole and not marks and (pair.isdigit() or all(map(str.islower, pair)))
+
+
+def _between_digits(text: FoldedText, first: int, size: int) -> list[str]:
     """What stands before, between and after the digits of these letters."""
-    shown = re.sub(rf"[{BLANK}*_\\]", "", text.shown[slice(*text.span_of(first, last))])
+    shown = re.sub(rf"[{BLANK}*_\\]", "", text.shown[slice(*text.span_of(first, first + size))])
     # A comma is a decimal point unless three digits follow it.
     return re.split(r"\d", re.sub(r"(?<=\d),(?=\d\d?\b)", ".", shown))
 
 
-def _changes_a_figure(one: str, other: str) -> bool:
+def _differ_in_value(one: str, other: str) -> bool:
+    """Whether these marks beside a digit differ in a decimal point, a sign or a currency."""
     if one == other:
         return False
-    if {one, other} == {"", "."}:
-        return True
     for signed, unsigned in ((one, other), (other, one)):
         if _MINUS.search(signed) and not _DASH.search(unsigned[-4:]):
             return True
     units = [set(_CURRENCY.findall(marks)) for marks in (one, other)]
-    return all(units) and units[0].isdisjoint(units[1])
+    return {one, other} == {"", "."} or (all(units) and units[0].isdisjoint(units[1]))

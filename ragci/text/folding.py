@@ -3,7 +3,8 @@
 import html
 import re
 import unicodedata
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
+from functools import cached_property
 from itertools import accumulate
 from typing import TypeAlias
 
@@ -111,53 +112,34 @@ def _as_shown(found: re.Match[str]) -> str:
 
 
 class FoldedText:
-    """A text with its `letters`. Each part is worked out when it is first needed."""
-
-    __slots__ = ("_blocks", "_letters", "_shown", "text")
+    """A text with its `letters`, and the way from a letter's number to its offset and back."""
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self._shown: str | None = None
-        self._letters: str | None = None
-        self._blocks: list[int] | None = None
 
-    @property
+    @cached_property
     def shown(self) -> str:
         """The text with its markup blanked."""
-        if self._shown is None:
-            self._shown = without_markup(self.text)
-        return self._shown
+        return without_markup(self.text)
 
-    @property
+    @cached_property
     def letters(self) -> str:
-        if self._letters is None:
-            self._letters = letters_as_written(self.shown)
-        return self._letters
+        return letters_as_written(self.shown)
 
-    @property
+    @cached_property
     def _block_starts(self) -> list[int]:
-        if self._blocks is None:
-            blocks = (self.shown[at : at + _BLOCK] for at in range(0, len(self.text), _BLOCK))
-            self._blocks = [0, *accumulate(map(len, map(letters_as_written, blocks)))]
-        return self._blocks
+        blocks = (self.shown[at : at + _BLOCK] for at in range(0, len(self.text), _BLOCK))
+        return [0, *accumulate(map(len, map(letters_as_written, blocks)))]
 
     def letters_before(self, offset: int) -> int:
-        block = offset // _BLOCK
+        block = min(offset, len(self.text)) // _BLOCK
         rest = self.shown[block * _BLOCK : offset]
         return self._block_starts[block] + len(letters_as_written(rest))
 
-    def letters_around(self, start: int, end: int) -> Span:
-        """A range of `letters` that holds this span of the text, and a little more."""
-        starts = self._block_starts
-        return starts[start // _BLOCK], starts[min(end // _BLOCK + 1, len(starts) - 1)]
-
-    def offsets_around(self, first: int, last: int) -> Span:
-        """A span of the text that holds this range of `letters`, and a little more."""
-        starts = self._block_starts
-        return max(0, bisect_left(starts, first) - 1) * _BLOCK, bisect_right(starts, last) * _BLOCK
-
     def offset_of(self, letter: int) -> int:
-        """Where in the text the letter with this number stands."""
+        """Where the letter with this number stands. Past the last letter, the text's end."""
+        if letter >= len(self.letters):
+            return len(self.text)
         block = bisect_right(self._block_starts, letter) - 1
         part = self.shown[block * _BLOCK : (block + 1) * _BLOCK]
         counts = list(accumulate(map(len, map(_LETTERS.__getitem__, map(ord, part)))))
@@ -169,8 +151,7 @@ class FoldedText:
 
     def gap_at(self, letter: int) -> Span:
         """What stands between this letter and the one before it: spaces, marks and markup."""
-        start = self.offset_of(letter - 1) + 1 if letter else 0
-        return start, self.offset_of(letter) if letter < len(self.letters) else len(self.text)
+        return self.offset_of(letter - 1) + 1 if letter else 0, self.offset_of(letter)
 
     def marks_at(self, letter: int) -> str:
         return self.shown[slice(*self.gap_at(letter))].replace(BLANK, "")

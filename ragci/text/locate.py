@@ -1,58 +1,44 @@
-"""Finds a quote in a document, many quotes in a corpus, and a chunk among many documents."""
+"""Finds a quote in a document, many quotes in a corpus, and what is closest to those it lacks."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Collection, Iterable, Iterator
+from typing import Generic, NamedTuple, TypeVar
 
-from ragci.text.aligning import CONVINCING_BYTES, Aligner, Run, occurrences
-from ragci.text.folding import FoldedText, Span, fold, letters
+from ragci.contract import Document
+from ragci.text.aligning import CONVINCING_BYTES, Alignment, align, occurrences
+from ragci.text.folding import FoldedText, fold, letters
+from ragci.text.folding import Span as Span
+from ragci.text.tokens import is_unspaced
 
-__all__ = ["Needles", "QuoteSearch", "SeedIndex", "Span", "copies", "holds", "union_length"]
+_Owner = TypeVar("_Owner")
+Wanted = tuple[str, str | None]
+"""A quote, and the document that should hold it."""
 
 _PROBE_LETTERS = 48
-_SEED_LETTERS = 16
-_MOST_HITS = 32
+_MOST_PIECES, _SHORTLIST, _WORTH_SHOWING = 48, 6, 0.55
+# Comparing takes time by the square of the length.
+_LONGEST_QUOTE = 30_000
 
 
 def copies(document: FoldedText, quote: str) -> list[Span]:
     """Every exact occurrence of the quote or, if there is none, every one that was cleaned."""
-    if exact := [(at, at + len(quote)) for at in occurrences(document.text, quote)]:
-        return exact
-    wanted = FoldedText(quote)
-    if not wanted.letters:
-        return []
-    found = cleaned_copies(document, wanted)
-    if found or wanted.letters in document.letters:
-        return found
-    aligner = Aligner(document, wanted)
-    return [
-        spans[0][0]
-        for runs in aligner.alignments()
-        if runs[0].chunk == 0 and runs[-1].chunk_end == len(wanted.letters)
-        # A list number may have come or gone, but a line that has is an edit.
-        if abs(runs[-1].source_end - runs[0].source - len(wanted.letters)) < CONVINCING_BYTES // 2
-        if len(spans := aligner.spans(runs)) == 1
-    ]
+    exact = [(at, at + len(quote)) for at in occurrences(document.text, quote)]
+    return exact or list(filter(None, map(as_a_copy, align(document, FoldedText(quote)))))
 
 
-def cleaned_copies(
-    document: FoldedText, quote: FoldedText, within: Span | None = None
-) -> list[Span]:
-    """Every place with the quote's words, in the whole document or in a range of its letters."""
-    size, found = len(quote.letters), []
-    for at in occurrences(document.letters, quote.letters, *(within or ())):
-        if Aligner(quote, document).is_unchanged([Run(0, at, size)]):
-            aligner = Aligner(document, quote, (at, at + size))
-            found.append(aligner.spans([Run(at, 0, size)])[0][0])
-    return found
+def as_a_copy(found: Alignment) -> Span | None:
+    """Where the source has all the chunk's words. A list's number may differ, but not a line."""
+    drift = abs(found.swapped().size - found.size)
+    if found.size < len(found.chunk.letters) or 2 * drift >= CONVINCING_BYTES:
+        return None
+    span, *others = found.spans()
+    return span if not others and found.swapped().is_unchanged() else None
 
 
 def holds(text: str, start: int, end: int, quote: str) -> bool:
     """Whether these offsets are right for the quote."""
-    if not 0 <= start < end <= len(text):
-        return False
     there = text[start:end]
-    return there == quote or fold(there) == fold(quote)
+    return 0 <= start < end <= len(text) and (there == quote or fold(there) == fold(quote))
 
 
 def union_length(spans: Iterable[Span]) -> int:
@@ -64,75 +50,127 @@ def union_length(spans: Iterable[Span]) -> int:
     return total
 
 
-class Needles:
-    """Finds every occurrence of any of these strings, in one pass over a text."""
+class _Needles(Generic[_Owner]):
+    """Finds every occurrence of any of these strings in one pass, and says whose it is."""
 
-    def __init__(self, needles: Iterable[str]) -> None:
-        self._needles = sorted(set(needles) - {""})
-        if self._needles:
-            from ahocorasick_rs import AhoCorasick
+    def __init__(self, owned: Iterable[tuple[str, _Owner]]) -> None:
+        from ahocorasick_rs import AhoCorasick
 
-            self._automaton = AhoCorasick(self._needles, store_patterns=False)
+        self._owned = [(needle, owner) for needle, owner in owned if needle]
+        self._automaton = AhoCorasick([needle for needle, _ in self._owned], store_patterns=False)
 
-    def found_in(self, text: str) -> Iterator[tuple[str, int]]:
-        if self._needles:
-            for which, at, _ in self._automaton.find_matches_as_indexes(text, overlapping=True):
-                yield self._needles[which], at
+    def found_in(self, text: FoldedText) -> Iterator[tuple[_Owner, int]]:
+        if self._owned:
+            found = self._automaton.find_matches_as_indexes(text.letters, overlapping=True)
+            yield from ((self._owned[which][1], at) for which, at, _ in found)
 
 
 class QuoteSearch:
-    """Says which of many quotes a text holds, in a time that grows with the text alone."""
+    """Finds which documents hold each of many quotes, in a time that grows with the documents."""
 
     def __init__(self, quotes: Iterable[str]) -> None:
-        self._by_probe: dict[str, list[tuple[str, str]]] = defaultdict(list)
-        for quote in dict.fromkeys(quotes):
-            wanted = letters(quote)
-            self._by_probe[wanted[:_PROBE_LETTERS]].append((quote, wanted))
-        self._probes = Needles(self._by_probe)
+        self.homes: dict[str, list[str]] = {}
+        self._letters = {quote: letters(quote) for quote in quotes}
+        self._probes = _Needles((w[:_PROBE_LETTERS], quote) for quote, w in self._letters.items())
 
-    def held_by(self, document: FoldedText) -> set[str]:
+    def search(self, doc_id: str, text: FoldedText) -> bool:
+        """Add a document to the `homes` of the quotes that it holds, and say if there are any."""
+        probed = self._probes.found_in(text)
         likely = {
-            quote
-            for probe, at in self._probes.found_in(document.letters)
-            for quote, wanted in self._by_probe[probe]
-            if document.letters.startswith(wanted, at)
+            quote for quote, at in probed if text.letters.startswith(self._letters[quote], at)
         }
-        return {quote for quote in likely if quote in document.text or copies(document, quote)}
+        held = [quote for quote in likely if quote in text.text or copies(text, quote)]
+        for quote in held:
+            self.homes.setdefault(quote, []).append(doc_id)
+        return bool(held)
 
 
-class SeedIndex:
-    """Says where in many texts another may lie. It keeps a hash of every sixteenth letter on."""
-
-    SHORTEST = 2 * _SEED_LETTERS
-    """A text with fewer letters may hold no seed."""
-
-    def __init__(self, texts: Sequence[FoldedText]) -> None:
-        import numpy as np
-
-        counts = [len(text.letters) // _SEED_LETTERS for text in texts]
-        seeds = (_seeds(text.letters, _SEED_LETTERS) for text in texts)
-        hashes = np.fromiter(chain.from_iterable(seeds), np.int64, sum(counts))
-        self._order = hashes.argsort(kind="stable")
-        self._hashes = hashes[self._order]
-        self._firsts = np.cumsum([0, *counts])
-
-    def starts(self, wanted: str) -> list[tuple[int, int]]:
-        """The numbers of a text and of its letter at which these letters may start."""
-        import numpy as np
-
-        hashes = np.fromiter(_seeds(wanted, 1), np.int64)
-        first = self._hashes.searchsorted(hashes)
-        last = np.minimum(self._hashes.searchsorted(hashes, "right"), first + _MOST_HITS)
-        votes: Counter[tuple[int, int]] = Counter()
-        for at in np.flatnonzero(first < last).tolist():
-            seeds = self._order[first[at] : last[at]]
-            texts = self._firsts.searchsorted(seeds, "right") - 1
-            starts = (seeds - self._firsts[texts]) * _SEED_LETTERS - at
-            votes.update(zip(texts.tolist(), starts.tolist(), strict=True))
-        most = max(votes.values(), default=0)
-        return [start for start, count in votes.most_common(_MOST_HITS) if 2 * count >= most]
+def homes_of(corpus: Iterable[Document], quotes: Collection[str]) -> dict[str, list[str]]:
+    """For those of the quotes that are in the corpus, the documents that have them."""
+    search = QuoteSearch(quotes)
+    for document in corpus if quotes else ():
+        search.search(document.doc_id, FoldedText(document.text))
+    return search.homes
 
 
-def _seeds(text: str, step: int) -> Iterator[int]:
-    starts = range(0, len(text) - _SEED_LETTERS + 1, step)
-    return (hash(text[at : at + _SEED_LETTERS]) for at in starts)
+class Near(NamedTuple):
+    """A stretch of a document that resembles a quote."""
+
+    doc_id: str
+    similarity: float
+    start: int
+    end: int
+    text: str
+
+
+def nearest(corpus: Iterable[Document], wanted: Collection[Wanted]) -> dict[Wanted, list[Near]]:
+    """What resembles each quote, best first.
+
+    Short pieces of the quotes are looked up in one pass, and each votes for where its quote starts.
+    The best few places are kept in the quote's own document, and the best few elsewhere.
+    """
+    quotes = {key: letters(key[0]) for key in wanted}
+    pieces = {key: _pieces(quote) for key, quote in quotes.items()}
+    needles = _Needles((piece, (key, at)) for key in wanted for at, piece in pieces[key])
+    leads: dict[tuple[Wanted, bool], list[tuple[int, int, str, FoldedText]]] = defaultdict(list)
+    for document in corpus if wanted else ():
+        text = FoldedText(document.text)
+        votes: dict[tuple[Wanted, int], dict[int, int]] = defaultdict(dict)
+        for (key, at), found_at in needles.found_in(text):
+            votes[key, (found_at - at) // (10 + len(quotes[key]) // 2)][at] = found_at - at
+        for (key, _), starts in votes.items():
+            if len(starts) >= len(pieces[key]) // 8:
+                [(start, _)] = Counter(starts.values()).most_common(1)
+                best = leads[key, document.doc_id == key[1]]
+                best.append((len(starts), start, document.doc_id, text))
+                best[:] = sorted(best, key=lambda lead: -lead[0])[:_SHORTLIST]
+    found: dict[Wanted, list[Near]] = {key: [] for key in wanted}
+    for key, kept in found.items():
+        fitted = [_fitted(quotes[key], *lead[1:]) for lead in leads[key, True] + leads[key, False]]
+        for near in sorted(fitted, key=lambda near: -near.similarity):
+            if near.similarity >= _WORTH_SHOWING and not any(_overlap(near, k) for k in kept):
+                kept.append(near)
+    return found
+
+
+def _pieces(quote: str) -> list[tuple[int, str]]:
+    size = 4 if is_unspaced(quote) else 12 if len(quote) > 200 else 8 if len(quote) > 40 else 5
+    starts = range(0, len(quote) - size + 1, max(size // 2, len(quote) // _MOST_PIECES))
+    pieces = [(at, quote[at : at + size]) for at in starts if len(quote) <= _LONGEST_QUOTE]
+    # A row of zeros would match every position of every other.
+    return [(at, piece) for at, piece in pieces if len(set(piece)) > 2]
+
+
+def _fitted(quote: str, start: int, doc_id: str, document: FoldedText) -> Near:
+    """From a likely start, both ends are moved until the text agrees best."""
+    from rapidfuzz.distance import Indel
+
+    def scored(first: int, last: int) -> tuple[float, int, int]:
+        first, last = max(0, first), min(max(0, last), len(document.letters))
+        return Indel.normalized_similarity(quote, document.letters[first:last]), first, last
+
+    (best, first, last), step = scored(start, start + len(quote)), max(2, len(quote) // 4)
+    while step:
+        moved = max(max(scored(first + by, last), scored(first, last + by)) for by in (-step, step))
+        if moved[0] > best:
+            best, first, last = moved
+        else:
+            step = step - 1 if step <= 8 else step // 2
+    text, (start, end) = document.text, document.span_of(first, last)
+    start, end = _word_edge(text, start, -1), _word_edge(text, end, 1)
+    end += text.startswith(tuple(".!?。！？؟।"), end)
+    return Near(doc_id, round(best, 3), start, end, text[start:end])
+
+
+def _word_edge(text: str, offset: int, step: int) -> int:
+    for at in range(offset, offset + 20 * step, step):
+        pair = text[max(0, at - 1) : at + 1]
+        # The scripts from Thai on don't mark word ends.
+        if len(pair) < 2 or not pair.isalnum() or max(pair) >= "\u0e00":
+            return at
+    return offset
+
+
+def _overlap(one: Near, other: Near) -> bool:
+    shared = min(one.end, other.end) - max(one.start, other.start)
+    return one.doc_id == other.doc_id and 2 * shared > one.end - one.start
