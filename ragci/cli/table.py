@@ -68,20 +68,20 @@ COMMANDS = {
         reports=True,
     ),
     "history": CommandInfo(
-        "gate.history",
+        "explain.history",
         "Show each baseline in git's history, with its reason and its means.",
         ("", "report=html"),
         ("report",),
     ),
     "diff": CommandInfo(
-        "gate.diff",
+        "explain.diff",
         "Show which questions changed between two runs, and why.",
         ("", "diff.before=old.json diff.after=new.json"),
         ("diff",),
         reports=True,
     ),
     "blame": CommandInfo(
-        "gate.blame",
+        "explain.blame",
         "After a blocked gate, revert each changed setting in turn to find the one that hurt.",
         ("", "gate.baseline_ref=origin/main"),
         ("blame",),
@@ -102,7 +102,7 @@ COMMANDS = {
         reports=True,
     ),
     "report": CommandInfo(
-        "report.command",
+        "report.outcome",
         "Write the last result's reports again.",
         ("report=[markdown,html]",),
         ("report",),

@@ -14,13 +14,14 @@ from ragci.errors import InputError
 from ragci.explain.experiments import MOST_CALLS, Experiments, Inquiry
 from ragci.explain.fixes import cause_groups
 from ragci.explain.words import Explanation, FailingQuestion, explain_view
-from ragci.gate.causes import ABSENT, Cause, failures, named, yardsticks
-from ragci.gate.run import planned_run, run_file
+from ragci.gate.causes import ABSENT, failures, named, yardsticks
+from ragci.gate.run import planned_run
 from ragci.metrics.answers import ANSWER_RATE, GUARDS, Declines
 from ragci.metrics.catalog import builtin_scorers
 from ragci.model.run import Run
 from ragci.model.run_file import StoredRun
 from ragci.report.outcome import Outcome
+from ragci.report.questions import Cause
 from ragci.report.view import Paragraph
 from ragci.text.wording import count
 
@@ -60,7 +61,7 @@ def execute(project: Project) -> Outcome:
         notes=notes,
         run_id=stored.run.info.id,
     )
-    view = explain_view(explanation, summary, stored.run, run_file(project, stored), settings)
+    view = explain_view(explanation, summary, stored.run, project)
     return Outcome(explanation, view, "ok" if summary.trustworthy else "untrustworthy", stored)
 
 

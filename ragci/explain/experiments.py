@@ -16,7 +16,6 @@ from ragci.contract import Chunk, RetrievalTrace, Step
 from ragci.engine.evaluator import Configuration, Evaluator
 from ragci.gate.causes import (
     ABSENT,
-    Cause,
     Diagnosis,
     Failure,
     Retrieval,
@@ -33,6 +32,7 @@ from ragci.model.run import Result
 from ragci.model.run_file import StoredRun
 from ragci.model.trace import Observation, Trace
 from ragci.record import fingerprint
+from ragci.report.questions import Cause
 from ragci.text.tokens import sentence_spans
 from ragci.text.wording import count, number, shortened
 

@@ -6,8 +6,8 @@ from statistics import median
 
 from ragci.config.settings import Settings
 from ragci.explain.experiments import Inquiry
-from ragci.gate.causes import Cause
 from ragci.record import Record
+from ragci.report.questions import Cause
 from ragci.text.wording import count, shortened, some
 
 

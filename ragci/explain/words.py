@@ -3,14 +3,15 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
-from ragci.config.settings import Settings
+from ragci.engine.project import Project
 from ragci.explain.fixes import CauseGroup
-from ragci.gate.causes import ABSENT, Cause
+from ragci.gate.causes import ABSENT
 from ragci.gate.run import run_questions
 from ragci.model.run import Result, Run, Summary
 from ragci.record import Record
 from ragci.report.metric_words import MetricWords
-from ragci.report.view import Block, Figure, Loss, Losses, Paragraph, RunFile, Table, View
+from ragci.report.questions import Cause
+from ragci.report.view import Block, Figure, Loss, Losses, Paragraph, Table, View
 from ragci.text.wording import count, sentence, share, shortened
 
 _STAGES = {
@@ -54,9 +55,8 @@ class Explanation(Record, frozen=True, kw_only=True):
     run_id: str
 
 
-def explain_view(
-    explanation: Explanation, summary: Summary, run: Run, file: RunFile, settings: Settings
-) -> View:
+def explain_view(explanation: Explanation, summary: Summary, run: Run, project: Project) -> View:
+    settings = project.settings
     words, failing = MetricWords(run.info.metrics, settings), explanation.failing
     title = f"All {count(explanation.questions, 'question')} pass."
     if failing:
@@ -86,7 +86,7 @@ def explain_view(
         q.id: (q.metric, q.cause, q.detail + (f". It can't tell {q.untold}." if q.untold else ""))
         for q in failing
     }
-    blocks.append(run_questions(run, file, causes))
+    blocks.append(run_questions(project, run, causes))
     figures = [Figure("failing", len(failing))]
     figures += [Figure("cause", len(g.questions), {"cause": g.cause}) for g in explanation.causes]
     return View(title, "plain" if summary.trustworthy else "warning", blocks, figures=figures)

@@ -140,7 +140,8 @@ def check_drops(pairing: Pairing) -> Iterator[Finding]:
         if c.blocks:
             is_declining = c.metric == ANSWER_RATE
             message += " Declining is not improving." if is_declining else ""
-            yield Finding("more_declines" if is_declining else "drop", "block", message)
+            kind = "more_declines" if is_declining else "drop"
+            yield Finding(kind, "block", message, metric=c.metric, part=c.slice or "")
         elif c.verdict == Verdict.INCONCLUSIVE and is_primary:
             is_strict = gate.on_inconclusive == "untrustworthy"
             advice = "gate.on_inconclusive makes this red. " if is_strict else ""
@@ -169,6 +170,7 @@ def check_decay(pairing: Pairing) -> Iterator[Finding]:
             f"{share(c.worse, c.n, 'question')} got worse and {c.better:,} better. This change "
             "alone would not block, but it adds to that.",
             "`ragci history` shows each step.",
+            metric=c.metric,
         )
 
 
@@ -179,7 +181,7 @@ def check_collapse(pairing: Pairing) -> Iterator[Finding]:
         message = words.collapse(part)
         if len(parts) > _MOST_COLLAPSES and part is parts[_MOST_COLLAPSES - 1]:
             message += f" So did {some([rest.name for rest in parts[_MOST_COLLAPSES:]], 5)}."
-        yield Finding("collapse", "block", message)
+        yield Finding("collapse", "block", message, metric=part.metric, part=part.name)
 
 
 def check_costly_gain(pairing: Pairing) -> Iterator[Finding]:

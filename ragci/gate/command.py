@@ -16,7 +16,7 @@ from ragci.errors import InputError, UntrustworthyError
 from ragci.gate.accept import way_to_accept
 from ragci.gate.against import MergeBaseError
 from ragci.gate.both_sides import BothSides
-from ragci.gate.changes import at_equal_budget, compare_runs, question_list
+from ragci.gate.changes import at_equal_budget, cause_counts, compare_questions
 from ragci.gate.checks import check_comparable, check_outdated
 from ragci.gate.comparable import changed_settings
 from ragci.gate.early_stop import EarlyStop
@@ -25,7 +25,7 @@ from ragci.gate.lock import check_reference
 from ragci.gate.pairing import Pairing, crash_of
 from ragci.gate.parts import expand_slices
 from ragci.gate.pool import Pooling
-from ragci.gate.records import Decision, Diff
+from ragci.gate.records import Decision
 from ragci.gate.reference import Reference, find_reference
 from ragci.gate.rescoring import Rescorer
 from ragci.gate.run import planned_run
@@ -35,7 +35,7 @@ from ragci.io import git
 from ragci.model.run import Run
 from ragci.model.run_file import StoredRun
 from ragci.report.outcome import Outcome
-from ragci.stats.rule import Verdict
+from ragci.report.questions import QuestionChange
 
 OUTPUT = Decision
 _CI_FILES = (".gitlab-ci.yml", ".github/workflows/*")
@@ -212,42 +212,34 @@ def _outcome(
     pairing: Pairing, decision: Decision, stored: StoredRun, dataset: Dataset | None
 ) -> Outcome:
     reference, settings = pairing.reference, pairing.settings
-    assert reference is not None and reference.baseline is not None
-    diff = compare_runs(pairing, stored)
-    decision = _with_causes(decision, pairing, stored, diff)
+    assert reference is not None
+    rows = compare_questions(pairing, stored)
+    decision = _with_causes(decision, pairing, stored, rows)
     if decision.status != "ok" and (step := way_to_accept(reference, pairing)):
         decision = replace(decision, can_accept=True, next_steps=[*decision.next_steps, step])
-    before, sides = reference.baseline, ("Accepted" if decision.acceptance else "Baseline", "Now")
-    if decision.verdict == Verdict.ACCEPTED and reference.replaced:
-        # The run is the accepted one over again. What a reviewer needs to see is what was given up.
-        given_up = Pairing(reference.replaced.run, pairing.run, settings)
-        if given_up.columns:
-            diff = compare_runs(given_up, stored)
-            before, sides = reference.replaced, ("Target", "Now")
-    project = reference.project
-    after = Recording(run_path(project), stored.run, project.root / run_path(project))
-    questions = question_list(project, diff, before, after, sides, dataset)
     has_warning = any(finding.severity == "warn" for finding in decision.findings)
     warn_code = settings.gate.warn_code if has_warning and decision.status == "ok" else 0
-    view = gate_view(decision, pairing, diff, questions)
+    view = gate_view(decision, pairing, stored, rows, dataset)
     return Outcome(decision, view, decision.status, stored, warn_code)
 
 
-def _with_causes(decision: Decision, pairing: Pairing, stored: StoredRun, diff: Diff) -> Decision:
+def _with_causes(
+    decision: Decision, pairing: Pairing, stored: StoredRun, rows: list[QuestionChange]
+) -> Decision:
     """What only the run's traces and the project's files can tell."""
     assert pairing.reference is not None
     project, baseline = pairing.reference.project, pairing.baseline
     threshold = project.settings.metrics.threshold
-    rows = {row.id: row for row in diff.questions if row.change == "worse"}
+    worse = {row.id: row for row in rows if row.change == "worse"}
     return replace(
         decision,
         changed_settings=changed_settings(
             baseline.info, stored.run.info, project.recorded, project.root
         ),
         worse=[
-            replace(c, cause=rows[c.id].cause, detail=rows[c.id].detail) for c in decision.worse
+            replace(c, cause=worse[c.id].cause, detail=worse[c.id].detail) for c in decision.worse
         ],
-        causes=diff.causes,
+        causes=cause_counts(rows),
         gain_costs=[
             replace(c, at_equal_budget=at_equal_budget(baseline, stored, c.metric, threshold))
             for c in decision.gain_costs

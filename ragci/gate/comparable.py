@@ -115,6 +115,8 @@ def changed_settings(
         SettingChange(f"{name} contents", digest[:8], run.fingerprints[name][:8])
         for name, digest in baseline.fingerprints.items()
         if name in run.fingerprints
+        # The pipeline's files are listed by name, and the adapter is usually one of them.
+        if name != "adapter.file" or before.get(name) not in baseline.files
     ]
     changes += changed_sources(baseline, run, root)
     return [change for change in changes if change.before != change.after]

@@ -19,6 +19,9 @@ class Finding(SparseRecord, frozen=True):
     command: str = ""
     questions: tuple[str, ...] = ()
     """The ids of the questions that it rests on, the most telling first."""
+    metric: str = ""
+    part: str = ""
+    """What fell, for `ragci blame`. A part is a slice, a document or a rule's questions."""
 
     @property
     def is_red(self) -> bool:

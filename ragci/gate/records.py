@@ -1,54 +1,13 @@
-"""How questions changed between two runs, and why."""
+"""The gate's decision, with the figures behind it."""
 
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
-from ragci.gate.causes import Cause
 from ragci.gate.finding import Finding, Status, status_of
 from ragci.model.run import LATENCY, Origin, Problem, Variation
-from ragci.record import Record, SparseRecord
+from ragci.record import Record
+from ragci.report.questions import Cause
 from ragci.stats.rule import Comparison, Verdict
-from ragci.text.wording import number, shortened
-
-Direction: TypeAlias = Literal["worse", "unscored", "better", "added", "same"]
-
-_QUOTED_CHARS = 300
-
-
-class Quote(SparseRecord, frozen=True):
-    """The start of a passage, a chunk or an answer."""
-
-    text: str
-    doc_id: str | None = None
-    page: int | None = None
-
-    @classmethod
-    def of(cls, text: str, doc_id: str | None = None) -> "Quote":
-        return cls(shortened(text, _QUOTED_CHARS), doc_id)
-
-
-class QuestionChange(SparseRecord, frozen=True, gc=False):
-    id: str
-    question: str
-    metric: str
-    change: Direction
-    """`unscored`: the later run has no score for it. `added`: only the later run has one."""
-    before: float | None = None
-    after: float | None = None
-    ranks_before: tuple[int | None, ...] = ()
-    ranks_after: tuple[int | None, ...] = ()
-    cause: Cause | None = None
-    detail: str = ""
-    explanations: dict[str, str] = {}
-    """What judges said of the later run, by metric."""
-    documents: tuple[str, ...] = ()
-    strata: dict[str, str] = {}
-    passage: Quote | None = None
-    """The passage that was lost or won. Only `ragci diff` quotes."""
-    instead: Quote | None = None
-    """The best chunk that holds none of the question's passages."""
-    answer: Quote | None = None
-    asked_with: str = ""
-    """The case's inputs and previous question, in brief."""
+from ragci.text.wording import number
 
 
 class CauseCount(Record, frozen=True):
@@ -72,42 +31,6 @@ class Collapse(Shift, frozen=True):
     """A part that lost half of its score or more, and fell clearly further than the rest."""
 
     kind: Literal["document", "stratum"]
-
-
-class Movement(SparseRecord, frozen=True):
-    """How the results of a question with no labels changed."""
-
-    id: str
-    question: str
-    moved: float | None
-    """From 0 to 1. None where the earlier run's traces are absent."""
-    lost: Quote | None = None
-    gained: Quote | None = None
-    """The best chunk that only the earlier run has, and that only the later one has."""
-    answers: tuple[Quote, ...] = ()
-    """Before and after, where they differ."""
-    failure: str = ""
-
-
-class Diff(Record, frozen=True, kw_only=True):
-    """The result of `ragci diff`."""
-
-    before_id: str
-    after_id: str
-    overall: Shift | None
-    """None where no question has a score in both runs."""
-    causes: list[CauseCount]
-    """Of the questions that got worse or lost their score; the commonest first."""
-    collapsed: list[Collapse]
-    strata: list[Shift]
-    questions: list[QuestionChange]
-    """The largest drop first. `ragci diff` lists only those that changed."""
-    unlabelled: int = 0
-    """Questions of both runs that have no labels, and so no score."""
-    moved: list[Movement] = []
-    """Those of them whose results changed, the furthest first."""
-    outdated: Finding | None = None
-    """Where scores by an older method can't be renewed. Those questions are left out."""
 
 
 class SettingChange(Record, frozen=True):

@@ -20,7 +20,7 @@ _KEPT_DOCUMENTS = 0.6
 def check_must_pass(pairing: Pairing) -> Iterator[Finding]:
     """The mark on either side counts, so a branch can't drop it along with the score."""
     marked = {r.id for r in (*pairing.before, *pairing.run.results) if "must_pass" in r.digests}
-    worse: dict[str, str] = {}
+    worse, metric = dict[str, str](), ""
     for column in pairing.columns if marked else ():
         failed = [at for at, why in column.missing.items() if why.kind == "pipeline"]
         for at in (*column.worse, *failed) if not column.metric.lower_is_better else ():
@@ -28,6 +28,7 @@ def check_must_pass(pairing: Pairing) -> Iterator[Finding]:
                 after = "no score" if at in failed else number(column.after[at])
                 change = f"{column.metric.name} {number(column.before[at])} -> {after}"
                 worse.setdefault(id_, f"{id_} ({change})")
+                metric = metric or column.metric.name
     if worse:
         yield Finding(
             "must_pass",
@@ -35,6 +36,8 @@ def check_must_pass(pairing: Pairing) -> Iterator[Finding]:
             f"Of the {count(len(marked), 'question')} marked must_pass, {len(worse):,} got worse: "
             f"{some(list(worse.values()), 5)}.",
             questions=tuple(worse),
+            metric=metric,
+            part="the must_pass questions that fell",
         )
 
 
@@ -50,6 +53,7 @@ def check_forbidden(pairing: Pairing) -> Iterator[Finding]:
             f"that rule: {some(named, 3)}.",
             "Mend the pipeline's filter, or change those questions' forbidden_documents.",
             questions=tuple(result.id for result in leaks),
+            part="the questions that got one",
         )
     if blind := [r.id for r in ruled if r.forbidden is None and r.id not in pairing.new_crashes]:
         yield Finding(
@@ -104,6 +108,7 @@ def check_limits(pairing: Pairing) -> Iterator[Finding]:
                 f"{words.value(metric.name, limit.value)} ({limit.key}), whatever the baseline.",
                 f"To allow this, change {limit.key} in ragci.yaml before you accept it.",
                 questions=tuple(pairing.before[at].id for at in worse),
+                metric=metric.name,
             )
 
 
@@ -121,6 +126,7 @@ def check_growth(pairing: Pairing) -> Iterator[Finding]:
                 f"{sentence(change)} That is {after / before:,.1f} times as much, and "
                 f"gate.max_growth allows {most:g}.",
                 questions=_most_grown(pairing, size),
+                metric=name,
             )
 
 
@@ -136,6 +142,7 @@ def check_latency(pairing: Pairing) -> Iterator[Finding]:
             "as long (gate.max_growth).",
             "If only the machine is slower, record the baseline on one like this.",
             questions=_most_grown(pairing, LATENCY),
+            metric=LATENCY,
         )
 
 

@@ -1,97 +1,104 @@
 """A gate's report: the verdict, why, and the next step. The page adds the statistics."""
 
-import shlex
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 
+import msgspec
+
+from ragci.engine.dataset import Dataset
 from ragci.engine.project import Project
-from ragci.gate import change_words, words
+from ragci.gate import words
 from ragci.gate.baseline_change import FATES, fates
+from ragci.gate.changes import compare_questions, earlier_traces, slice_plot, tally
 from ragci.gate.finding import Finding
 from ragci.gate.pairing import STRICTER, Pairing
 from ragci.gate.pool import label_table
-from ragci.gate.records import BaselineChange, Decision, Diff, MovedMean, ScoreChange, has_moved
+from ragci.gate.records import BaselineChange, Decision, MovedMean, SettingChange, has_moved
+from ragci.gate.run import run_file
 from ragci.golden.records import origin_of
 from ragci.metrics.answers import ANSWER_RATE
 from ragci.metrics.digests import is_unlabelled
 from ragci.model.golden_file import read_cases
 from ragci.model.run import Run
+from ragci.model.run_file import StoredRun
+from ragci.report import view
 from ragci.report.metric_words import MetricWords
+from ragci.report.questions import QuestionChange
 from ragci.report.summary import calibration_notes, problem_paragraphs, variation_note
-from ragci.report.view import (
-    Block,
-    Check,
-    Commands,
-    Figure,
-    Paragraph,
-    Questions,
-    Table,
-    Tone,
-    View,
-    rank_change,
-)
+from ragci.report.view import Block, Check, Commands, Figure, Paragraph, Table, View
 from ragci.stats.rule import Comparison, Verdict
-from ragci.text.wording import (
-    aside,
-    count,
-    interval,
-    number,
-    probability,
-    share,
-    shortened,
-    some,
-)
+from ragci.text.wording import count, interval, number, probability, share, shortened, some
 
-_QUESTION_CHARS = 110
-_MOST_NAMED = 3
-_ENOUGH_QUESTIONS = 100
+_MOST_ROWS, _MOST_INTERVALS, _ENOUGH_QUESTIONS = 50, 5, 100
 _ALWAYS_SHOWN = ("context_chars", "cost_usd")
 _ON_THE_PRIMARY = ("level", "improved", "inconclusive")
 _ONLY_ON_PAGES = ("reference", "small_set")
 _CI_FILES = (".gitlab/ragci.yml", ".github/actions/ragci/action.yml")
 
 
-def gate_view(decision: Decision, pairing: Pairing, diff: Diff, questions: Questions) -> View:
-    metric_words, is_red = pairing.words, decision.status != "ok"
-    title, told = _opening(decision)
-    blocks: list[Block] = []
+def gate_view(
+    decision: Decision,
+    pairing: Pairing,
+    stored: StoredRun,
+    rows: list[QuestionChange],
+    dataset: Dataset | None,
+) -> View:
+    """`dataset` saves reading the corpus again, where the baseline's chunks must come from it."""
+    reference, metric_words, shown = pairing.reference, pairing.words, pairing
+    assert reference is not None and reference.baseline is not None
+    before, side = reference.baseline, "Accepted" if decision.acceptance else "Baseline"
+    if decision.verdict == Verdict.ACCEPTED and reference.replaced:
+        # The run is the accepted one over again. What a reviewer needs to see is what was given up.
+        given_up = Pairing(reference.replaced.run, pairing.run, pairing.settings)
+        if given_up.columns:
+            shown, before, side = given_up, reference.replaced, "Target"
+            rows = compare_questions(given_up, stored)
+    title, news, notes = _opening(decision)
+    worse = [row for row in rows if row.change == "worse"]
+    blocks: list[Block] = news
     if decision.acceptance is not None:
-        blocks.append(Paragraph(f"Reason: {decision.acceptance}"))
-    blocks += _findings(decision, told)
-    if decision.acceptance is not None:
+        blocks.insert(0, Paragraph(f"Reason: {decision.acceptance}"))
         blocks += change_blocks(decision.baseline_change, metric_words)
-    if decision.verdict == Verdict.ACCEPTED:
-        blocks += change_words.tally(diff, metric_words.gated[0])
-    elif not decision.decay and decision.worse:
-        blocks += change_words.tally(diff, metric_words.gated[0], not is_red)
+    if worse and not decision.decay:
+        blocks += tally(
+            rows, metric_words.gated[0], decision.status != "ok" or shown is not pairing
+        )
     blocks += _unscored(decision)
-    if decision.worse:
-        blocks.append(_worse(decision.worse, decision.status == "regression"))
-    blocks += change_words.settings_table(
-        "Changed since the baseline", ("baseline", "now"), decision.changed_settings
+    blocks += _worse_table(worse, decision.status == "regression")
+    blocks += settings_table("Changed since the baseline", decision.changed_settings)
+    blocks += [*notes, *label_table(pairing), *calibration_notes(pairing.run.info.metrics)]
+    steps = [*_ways_to_look(decision, pairing), *_advice(decision)]
+    blocks += steps or (
+        next_step(reference.project, pairing.run) if decision.status == "ok" else []
     )
-    blocks += [_paragraph(f) for f in decision.findings if f not in told and not _is_news(f)]
-    blocks += label_table(pairing)
-    blocks += calibration_notes(pairing.run.info.metrics)
-    blocks += _next_steps(decision, pairing)
     if decision.acceptance is None:
-        blocks += change_blocks(decision.baseline_change, metric_words, is_detail=True)
-    blocks += [*_statistics(decision, metric_words), *change_words.strata(diff), questions]
-    blocks += _also_moved(decision, metric_words)
-    return View(title, _tone(decision), blocks, _checks(decision, pairing), _figures(decision))
+        changed = change_blocks(decision.baseline_change, metric_words, is_accepted=False)
+        blocks += [msgspec.structs.replace(block, detail=True) for block in changed]
+    blocks += [*_statistics(decision, metric_words), *slice_plot(shown)]
+    earlier = earlier_traces(reference.project, before, rows, dataset)
+    blocks.append(
+        view.Questions(rows, run_file(reference.project, stored.run), earlier, (side, "Now"))
+    )
+    moved = [
+        MovedMean(m.metric, m.baseline, m.candidate, m.candidate - m.baseline, m.n, False)
+        for m in decision.other_metrics
+        if metric_words.is_shown(m.metric)
+        if has_moved(m.metric, m.baseline, m.candidate - m.baseline)
+    ]
+    blocks += _means_table("Also moved (not gated)", ("baseline", "now"), moved, aside=True)
+    tones: dict[str, view.Tone] = {"untrusted": "warning", "warn": "plain"}
+    tone = tones.get(decision.findings[0].severity, words.TONES[decision.verdict])
+    return View(title, tone, blocks, [*_checks(decision, pairing)], [*_figures(decision)])
 
 
 def undecided_view(decision: Decision) -> View:
-    title, told = _opening(decision)
-    blocks = [_paragraph(finding) for finding in decision.findings if finding not in told]
-    return View(title, "warning", [*blocks, *_advice(decision)])
+    title, news, notes = _opening(decision)
+    return View(title, "warning", [*news, *notes, *_advice(decision)])
 
 
-def _opening(decision: Decision) -> tuple[str, list[Finding]]:
-    """The title, and the findings that it tells."""
-    verdict, findings = decision.verdict, decision.findings
-    lead = findings[0]
+def _opening(decision: Decision) -> tuple[str, list[Block], list[Block]]:
+    """The title, which tells one finding; the others that matter; and the mere notes."""
+    verdict, findings, lead = decision.verdict, decision.findings, decision.findings[0]
     if verdict == Verdict.REGRESSION:
         beyond = ", as this is beyond what was accepted" if decision.acceptance else ""
         action = f"Don't merge{beyond}."
@@ -103,36 +110,18 @@ def _opening(decision: Decision) -> tuple[str, list[Finding]]:
         # A result that may merge leads with its size, and its warnings follow.
         leading = ("accepted", *_ON_THE_PRIMARY, "reach_only")
         lead = next((f for kind in leading for f in findings if f.kind == kind), lead)
+        action = "OK to merge as intended." if decision.acceptance else "OK to merge."
         if any(f.severity == "warn" and f.kind != "unrecorded_gain" for f in findings):
             action = "Not blocked, but look before you merge."
-        else:
-            action = "OK to merge as intended." if decision.acceptance else "OK to merge."
-    return f"{verdict.upper()}: {action} {lead.message}", [lead]
+    # The size of the change is left out where it can't be relied on, or was accepted.
+    moot = _ON_THE_PRIMARY if verdict in (Verdict.UNTRUSTWORTHY, Verdict.ACCEPTED) else ()
+    rest = [finding for finding in findings if finding != lead and finding.kind not in moot]
+    notes = [f for f in rest if f.severity == "note" and f.kind not in _ON_THE_PRIMARY]
+    news = [_paragraph(finding) for finding in rest if finding not in notes]
+    return f"{verdict.upper()}: {action} {lead.message}", news, [*map(_paragraph, notes)]
 
 
-def _tone(decision: Decision) -> Tone:
-    worst = decision.findings[0].severity
-    if worst == "untrusted":
-        return "warning"
-    return "plain" if worst == "warn" else words.TONES[decision.verdict]
-
-
-def _is_news(finding: Finding) -> bool:
-    return finding.severity != "note" or finding.kind in _ON_THE_PRIMARY
-
-
-def _findings(decision: Decision, told: Sequence[Finding]) -> list[Block]:
-    """The size of the change is left out where it can't be relied on, or was accepted."""
-    is_moot = decision.verdict in (Verdict.UNTRUSTWORTHY, Verdict.ACCEPTED)
-    return [
-        _paragraph(finding)
-        for finding in decision.findings
-        if finding not in told and _is_news(finding)
-        if not (is_moot and finding.kind in _ON_THE_PRIMARY)
-    ]
-
-
-def _paragraph(finding: Finding) -> Paragraph:
+def _paragraph(finding: Finding) -> Block:
     if finding.severity == "note":
         return Paragraph(finding.message, detail=finding.kind in _ONLY_ON_PAGES)
     return Paragraph(finding.message, "bad" if finding.severity == "block" else "warning")
@@ -143,301 +132,266 @@ def _advice(decision: Decision) -> list[Block]:
     deciding = [f for f in decision.findings if f.is_red] or decision.findings
     blocks: list[Block] = []
     for advice, command in dict.fromkeys((f.advice, f.command) for f in deciding):
-        if command and Commands([command]) in blocks:
-            continue
-        blocks += [Paragraph(advice)] if advice else []
-        blocks += [Commands([command])] if command else []
+        if Commands([command]) not in blocks:
+            blocks += [Paragraph(advice)] if advice else []
+            blocks += [Commands([command])] if command else []
     if decision.can_accept:
         text = "If this change is intended, accept it and commit .ragci/:"
         blocks += [Paragraph(text), Commands(decision.next_steps[-1:])]
     return blocks
 
 
-def _next_steps(decision: Decision, pairing: Pairing) -> list[Block]:
-    assert pairing.reference is not None
-    project, target, blocks = pairing.reference.project, pairing.reference.target, _advice(decision)
-    if decision.worse and decision.status == "regression":
-        key = "against" if pairing.reference.runs_both else "baseline_ref"
-        typed = [f"gate.{key}={target.ref}"] if target else []
-        typed += [a for a in project.typed("gate") if a.startswith(("gate.baseline=", "gate.run="))]
-        worst = decision.worse[0]
-        hint = (
-            f"`{shlex.join(['ragci', 'diff', *typed])}` shows what came back for each, such as "
-            f"{worst.id}: “{shortened(worst.question, _QUESTION_CHARS)}”"
-        )
+def _ways_to_look(decision: Decision, pairing: Pairing) -> Iterator[Block]:
+    if decision.worse and decision.status == "regression" and (reference := pairing.reference):
+        key, worst = "against" if reference.runs_both else "baseline_ref", decision.worse[0]
+        target = [f"gate.{key}={reference.target.ref}"] if reference.target else []
+        diff = reference.project.suggest("diff", *target, repeat=("gate.baseline", "gate.run"))
+        hint = f"`{diff}` shows what came back for each, such as {worst.id}: "
+        hint += f"“{shortened(worst.question, 110)}”"
         keys = [change.key for change in decision.changed_settings]
         if sum(key.startswith(("adapter.", "corpus.", "llm.", "file ")) for key in keys) > 1:
             hint += " `ragci blame` finds which change did it."
-        blocks.insert(0, Paragraph(hint, text_only=True))
-    return blocks or (next_step(project, pairing.run) if decision.status == "ok" else [])
+        yield Paragraph(hint, text_only=True)
 
 
 def next_step(project: Project, run: Run) -> list[Block]:
     """The one thing that would make the gate stronger: a sheet, then traffic, then CI."""
     labelled = sum(not is_unlabelled(result) for result in run.results) + run.info.unasked
-    gate = project.settings.gate
-    folders = (project.root.folder, *project.root.folder.parents)
-    has_ci = any((folder / name).exists() for folder in folders for name in _CI_FILES)
+    gate, root, golden = project.settings.gate, project.root, project.settings.golden.path
+    origins = (
+        (origin_of(case) for case in read_cases(root / golden)) if (root / golden).is_file() else ()
+    )
+    ci_files = (top / name for top in (root.folder, *root.folder.parents) for name in _CI_FILES)
     if not labelled:
         text = (
             "Next, to test quality, put questions and their answers into a sheet, and ragci "
             "proposes their passages: "
             "`ragci golden import golden.source=questions.csv golden.propose=true`"
         )
-    elif labelled < _ENOUGH_QUESTIONS and not _has_traffic(project):
+    elif labelled < _ENOUGH_QUESTIONS and "production" not in origins:
         text = (
             f"Next, since {count(labelled, 'question')} can show only a large drop, add some from "
             "a log of real ones: `ragci golden import golden.source=questions.log`"
         )
-    elif not (has_ci or gate.baseline_ref or gate.against):
-        host = "github" if (project.root.repository / ".github").is_dir() else "gitlab"
-        text = f"Next, gate every change in CI, on GitLab or GitHub: `ragci init init.ci={host}`"
-    else:
+    elif gate.baseline_ref or gate.against or any(file.exists() for file in ci_files):
         return []
+    else:
+        host = "github" if (root.repository / ".github").is_dir() else "gitlab"
+        text = f"Next, gate every change in CI, on GitLab or GitHub: `ragci init init.ci={host}`"
     return [Paragraph(text, text_only=True)]
 
 
-def _has_traffic(project: Project) -> bool:
-    path = project.root / project.settings.golden.path
-    return path.is_file() and any(origin_of(case) == "production" for case in read_cases(path))
-
-
-def _unscored(decision: Decision) -> list[Block]:
-    asked, known = decision.asked, decision.in_baseline
-    blocks = variation_note(decision.variation, decision.unsteady)
-    blocks += problem_paragraphs(decision.missing, "Missing", known)
-    blocks += problem_paragraphs(decision.counted_as_misses, "Counted as misses", known)
-    blocks += problem_paragraphs(
-        decision.failed_without_baseline, "Failed, with no baseline score", asked
-    )
+def _unscored(decision: Decision) -> Iterator[Block]:
+    known, new = decision.in_baseline, decision.failed_without_baseline
+    yield from variation_note(decision.variation)
+    yield from problem_paragraphs(decision.missing, "Missing", known)
+    yield from problem_paragraphs(decision.counted_as_misses, "Counted as misses", known)
+    yield from problem_paragraphs(new, "Failed, with no baseline score", decision.asked)
     if ids := decision.unscored_in_baseline:
         text = f"The baseline has no score for {share(len(ids), known, 'question')}: {some(ids, 5)}"
-        blocks.append(Paragraph(text, "warning"))
-    return blocks
+        yield Paragraph(text, "warning")
 
 
-def _statistics(decision: Decision, metric_words: MetricWords) -> list[Block]:
-    comparisons, verdict, title = decision.comparisons, decision.verdict, ""
-    if not comparisons:
-        return []
-    meanings = " ".join(map(metric_words.meaning, dict.fromkeys(c.metric for c in comparisons)))
-    if verdict == Verdict.ACCEPTED and not any(c.better + c.worse for c in comparisons):
-        # The run is the accepted baseline's over again, and the baselines' table has its means.
-        return [Paragraph(meanings, detail=True)]
-    blocks: list[Block] = []
-    if decision.decay:
-        since = decision.decay.comparisons
-        blocks += _compared("Since the origin", since, decision.alpha / STRICTER, verdict)
-        title = "This change alone"
-    elif verdict == Verdict.UNTRUSTWORTHY:
-        title = "The scores that exist, which settle nothing"
-    elif decision.acceptance is not None:
-        title = "This run against the accepted baseline"
-    elif decision.baseline_change:
-        title = "This run against the target's side"
-    blocks += _compared(title, comparisons, decision.alpha, verdict)
-    return [*blocks, Paragraph(f"{meanings} {_rule(decision)}", detail=True)]
-
-
-def _rule(decision: Decision) -> str:
-    c = decision.comparisons[0]
-    text = (
-        "The true change is likely within the interval, and p is how often chance alone would "
-        "give one as large. "
-    )
-    if decision.unasked:
-        return (
-            f"{text}The figures are for the {decision.asked:,} questions that were asked, and a "
-            "stop makes their intervals and p-values too hopeful. A loss among the other "
-            f"{decision.unasked:,} isn't shown, and this run can't become a baseline."
-        )
-    text += (
-        f"This test blocks a {words.loss(c)} in {c.metric} of {words.span(c, c.min_effect)} or "
-        f"more (gate.min_effect), if p is at most {decision.alpha:g} and the interval leaves out 0."
-    )
-    if (others := sum(c.gated for c in decision.comparisons[1:])) > 0:
-        text += f" The p of the other {count(others, 'comparison')} allows for their number."
-    return text
-
-
-def _compared(
-    title: str, comparisons: list[Comparison], alpha: float, verdict: Verdict
-) -> list[Block]:
-    level = f"{100 - 100 * alpha:g}% interval"
-    columns = ["metric", "baseline", "now", "change", level, "p", "better", "worse", "same", "of"]
-    comparisons = change_words.most_telling(comparisons)
-    rows = [_cells(c) for c in comparisons]
-    if len(comparisons) > 1 and verdict != Verdict.UNTRUSTWORTHY:
-        columns.append("verdict")
-        for row, c in zip(rows, comparisons, strict=True):
-            row.append(words.standing(c, verdict)[0])
-    table = Table(title, columns, rows, tuple(range(1, 10)), short=8, detail=True)
-    if verdict == Verdict.UNTRUSTWORTHY:
-        # The test didn't decide this result, so its plot would only mislead.
-        return [table]
-    title = f"{title or 'Change'}, with its {level}"
-    return [change_words.intervals(title, comparisons, verdict), table]
-
-
-def _cells(c: Comparison) -> list[str]:
-    return [
-        words.label(c),
-        number(c.baseline),
-        number(c.candidate),
-        number(c.delta, signed=True),
-        interval(c.ci_low, c.ci_high, signed=True),
-        probability(words.p_of(c)),
-        *(f"{amount:,}" for amount in (c.better, c.worse, c.same, c.n)),
-    ]
-
-
-def _worse(changes: Sequence[ScoreChange], is_regression: bool) -> Table:
-    metrics = list(dict.fromkeys(change.metric for change in changes))
-    has_ranks = any(change.ranks_before or change.ranks_after for change in changes)
-
-    def row(c: ScoreChange) -> list[str]:
-        score = f"{number(c.before)} -> {number(c.after)}"
-        return [
-            c.id,
-            shortened(c.question, _QUESTION_CHARS) + aside(c.asked_with),
-            f"{c.metric} {score}" if len(metrics) > 1 else score,
-            *([rank_change(c.ranks_before, c.ranks_after)] if has_ranks else []),
-            c.cause.label if c.cause else "",
-        ]
-
-    columns = ["id", "question", "score" if len(metrics) > 1 else metrics[0]]
-    return Table(
-        "Questions that got worse",
-        [*columns, *(["passage ranks"] if has_ranks else []), "cause"],
-        [row(change) for change in changes[: change_words.MOST_ROWS]],
-        (2, 3) if has_ranks else (2,),
-        short=10,
-        aside=not is_regression,
-        text_only=True,
-        left_out=max(0, len(changes) - change_words.MOST_ROWS),
-        detail=True,
-    )
-
-
-def _also_moved(decision: Decision, metric_words: MetricWords) -> list[Block]:
+def _worse_table(worse: Sequence[QuestionChange], is_regression: bool) -> list[Block]:
     rows = [
-        [
-            m.metric,
-            number(m.baseline),
-            number(m.candidate),
-            number(m.candidate - m.baseline, signed=True),
-            f"{m.n:,}",
-        ]
-        for m in decision.other_metrics
-        if metric_words.is_shown(m.metric)
-        if has_moved(m.metric, m.baseline, m.candidate - m.baseline)
+        [q.id, q.heading, q.scores, q.metric, q.ranks, q.cause.label if q.cause else ""]
+        for q in worse[:_MOST_ROWS]
     ]
-    columns = ["metric", "baseline", "now", "change", "questions"]
-    table = Table("Also moved (not gated)", columns, rows, (1, 2, 3, 4), aside=True, detail=True)
+    columns = ["id", "question", "score", "metric", "passage ranks", "cause"]
+    title, rest = "Questions that got worse", len(worse) - len(rows)
+    table = Table(
+        title, columns, rows, (2, 4), 10, rest, not is_regression, text_only=True, detail=True
+    )
     return [table] if rows else []
 
 
-def _checks(decision: Decision, pairing: Pairing) -> list[Check]:
+def settings_table(
+    title: str, changes: Sequence[SettingChange], sides: tuple[str, str] = ("baseline", "now")
+) -> list[Block]:
+    rows = [[c.key, setting_text(c.before), setting_text(c.after)] for c in changes]
+    return [Table(title, ["setting", *sides], rows)] if rows else []
+
+
+def setting_text(value: object, most: int = 400) -> str:
+    return shortened(value if isinstance(value, str) else msgspec.json.encode(value).decode(), most)
+
+
+def _means_table(
+    title: str, sides: tuple[str, str], means: Sequence[MovedMean], aside: bool
+) -> list[Block]:
+    rows = [
+        [m.metric, number(m.before), number(m.after), number(m.delta, signed=True), f"{m.n:,}"]
+        for m in means
+    ]
+    columns = ["metric", *sides, "change", "shared questions"]
+    return [Table(title, columns, rows, (1, 2, 3, 4), aside=aside, detail=True)] if rows else []
+
+
+def _statistics(decision: Decision, metric_words: MetricWords) -> Iterator[Block]:
+    comparisons, verdict, title = decision.comparisons, decision.verdict, ""
+    if not comparisons:
+        return
+    text = " ".join(map(metric_words.meaning, dict.fromkeys(c.metric for c in comparisons)))
+    if verdict == Verdict.ACCEPTED and not any(c.better + c.worse for c in comparisons):
+        # The run is the accepted baseline's over again, and the baselines' table has its means.
+        yield Paragraph(text, detail=True)
+        return
+    if decision.decay:
+        since = decision.decay.comparisons
+        yield from compared("Since the origin", since, decision.alpha / STRICTER, verdict)
+        title = "This change alone"
+    elif verdict == Verdict.UNTRUSTWORTHY:
+        title = "The scores that exist, which settle nothing"
+    elif decision.baseline_change:
+        title = f"This run against the {'accepted baseline' if decision.acceptance else 'target'}"
+    yield from compared(title, comparisons, decision.alpha, verdict)
+    c = comparisons[0]
+    text += (
+        " The true change is likely within the interval, and p is how often chance alone would "
+        "give one as large. "
+    )
+    if decision.unasked:
+        text += (
+            f"The figures are for the {decision.asked:,} questions that were asked, and a stop "
+            "makes their intervals and p-values too hopeful. A loss among the other "
+            f"{decision.unasked:,} isn't shown, and this run can't become a baseline."
+        )
+    else:
+        text += (
+            f"This test blocks a {words.loss(c)} in {c.metric} of {words.span(c, c.min_effect)} or "
+            f"more (gate.min_effect), if p is at most {decision.alpha:g} and the interval leaves "
+            "out 0. The p of any other comparison allows for their number."
+        )
+    yield Paragraph(text, detail=True)
+
+
+def compared(
+    title: str, comparisons: Sequence[Comparison], alpha: float, verdict: Verdict
+) -> Iterator[Block]:
+    """Their plot and their table. `verdict` is that on the result as a whole."""
+    level = f"{100 - 100 * alpha:g}% interval"
+    columns = ["metric", "baseline", "now", "change", level, "p", "better", "worse", "same", "of"]
+    # Where the test didn't decide the result, its plot and its labels would only mislead.
+    if verdict != Verdict.UNTRUSTWORTHY:
+        yield intervals(f"{title or 'Change'}, with its {level}", comparisons, verdict)
+        columns += ["verdict"] if len(comparisons) > 1 else []
+    rows = [
+        [
+            *(words.label(c), number(c.baseline), number(c.candidate), number(c.delta, True)),
+            *(interval(c.ci_low, c.ci_high, signed=True), probability(words.p_of(c))),
+            *(f"{amount:,}" for amount in (c.better, c.worse, c.same, c.n)),
+            words.standing(c, verdict)[0],
+        ][: len(columns)]
+        for c in sorted(comparisons, key=_most_telling)
+    ]
+    yield Table(title, columns, rows, tuple(range(1, 10)), short=8, detail=True)
+
+
+def intervals(
+    title: str, comparisons: Sequence[Comparison], whole: Verdict | None = None
+) -> view.Changes:
+    """`whole` is the verdict on the result as a whole."""
+    slices, rows = sum(bool(c.slice) for c in comparisons), []
+    if slices > _MOST_INTERVALS:
+        title += f": the worst {_MOST_INTERVALS} of {slices:,} slices"
+    for c in sorted(comparisons, key=_most_telling)[: len(comparisons) - slices + _MOST_INTERVALS]:
+        (remark, tone), ends = words.standing(c, whole), (c.ci_low, c.ci_high)
+        harm, unit = (c.min_effect, c.metric) if c.lower_is_better else (-c.min_effect, "")
+        rows.append(
+            view.Change(words.label(c), c.baseline, c.candidate, tone, remark, ends, harm, unit)
+        )
+    return view.Changes(title, rows)
+
+
+def _most_telling(c: Comparison) -> tuple[float, ...]:
+    """The whole set first, then the slices that block, and then the most harmed."""
+    return (c.verdict != Verdict.REGRESSION, c.gain) if c.slice else ()
+
+
+def _checks(decision: Decision, pairing: Pairing) -> Iterator[Check]:
     """For JUnit. Where the gate can't vouch for the run, no comparison has passed."""
-    checks = []
     for c in decision.comparisons:
         name, message = words.label(c), words.outcome(c, pairing)
         if not c.gated or decision.status == "untrustworthy":
-            checks.append(Check(name, "skipped", message))
+            yield Check(name, "skipped", message)
         else:
-            checks.append(Check(name, "failure" if c.blocks else "passed", message))
-    return checks + [
-        Check(f.kind, "failure" if f.severity == "block" else "error", f.message)
-        for f in decision.findings
-        if f.is_red and f.kind not in ("drop", "more_declines", "inconclusive")
-    ]
+            yield Check(name, "failure" if c.blocks else "passed", message)
+    for f in decision.findings:
+        if f.is_red and f.kind not in ("drop", "more_declines", "inconclusive"):
+            yield Check(f.kind, "failure" if f.severity == "block" else "error", f.message)
 
 
-def _figures(decision: Decision) -> list[Figure]:
-    figures = []
+def _figures(decision: Decision) -> Iterator[Figure]:
     for c in decision.comparisons:
         labels = {"metric": c.metric} | ({"slice": c.slice} if c.slice else {})
-        figures += [Figure("mean", c.candidate, labels), Figure("change", c.delta, labels)]
-    figures += [Figure("mean", m.candidate, {"metric": m.metric}) for m in decision.other_metrics]
-    figures += [Figure("cause", c.questions, {"cause": c.cause.value}) for c in decision.causes]
-    missing = {id_ for problem in decision.missing for id_ in problem.ids}
-    return [*figures, Figure("worse", len(decision.worse)), Figure("missing", len(missing))]
+        yield from (Figure("mean", c.candidate, labels), Figure("change", c.delta, labels))
+    yield from (Figure("mean", m.candidate, {"metric": m.metric}) for m in decision.other_metrics)
+    yield from (Figure("cause", c.questions, {"cause": c.cause.value}) for c in decision.causes)
+    yield Figure("worse", len(decision.worse))
+    yield Figure("missing", len({id_ for problem in decision.missing for id_ in problem.ids}))
 
 
 def change_blocks(
-    change: BaselineChange | None, metric_words: MetricWords, is_detail: bool = False
-) -> list[Block]:
+    change: BaselineChange | None, metric_words: MetricWords, is_accepted: bool = True
+) -> Iterator[Block]:
     """How a branch's baseline differs from the target's."""
     if change is None:
-        return []
-    shown, blocks = _shown(change, metric_words), list[Block]()
-    if not is_detail and not change.outdated:
-        lost = [mean for mean in shown if mean.is_loss]
-        gained = [mean for mean in shown if mean.has_moved and not mean.is_loss]
-        blocks.append(Paragraph(f"Given up: {_in_words(lost, metric_words)}."))
-        blocks.append(Paragraph(f"Gained: {_in_words(gained, metric_words)}."))
+        return
+    means, sides = _shown_means(change, metric_words), ("target", "this branch")
+    watched = *metric_words.gated, ANSWER_RATE
+    moved = [mean for mean in means if mean.has_moved]
+    moved.sort(key=lambda mean: (mean.metric not in watched, not mean.lower_is_better))
+    for lead, is_loss in (("Given up", True), ("Gained", False)):
+        parts = [
+            f"{m.metric} {number(m.delta, signed=True)}" for m in moved if m.is_loss == is_loss
+        ]
+        if is_accepted and not change.outdated:
+            yield Paragraph(
+                f"{lead}: {some(parts, 3) or 'nothing on the questions that both have'}."
+            )
     if change.questions:
-        text = f"Questions: {fates(change)}."
-        if had := [question.before for question in change.questions if question.before is not None]:
-            text += f" Their {change.metrics[0].metric} had been {number(fmean(had))}."
-        blocks.append(Paragraph(text, detail=is_detail))
+        had = [question.before for question in change.questions if question.before is not None]
+        score = f" Their {change.metrics[0].metric} had been {number(fmean(had))}." if had else ""
+        yield Paragraph(f"Questions: {fates(change)}.{score}")
     if change.added:
-        text = f"The new baseline adds {count(change.added, 'question')}."
-        blocks.append(Paragraph(text, detail=is_detail))
-    if shown and (not is_detail or any(mean.has_moved for mean in shown)):
-        rows = [
-            [m.metric, number(m.before), number(m.after), number(m.delta, signed=True), f"{m.n:,}"]
-            for m in shown
+        yield Paragraph(f"The new baseline adds {count(change.added, 'question')}.")
+    if is_accepted or moved:
+        yield from _means_table("The baseline's means", sides, means, aside=not is_accepted)
+    yield from settings_table("The baseline's settings", change.settings, sides)
+    rows = [
+        [
+            q.id,
+            shortened(q.question, 110),
+            FATES.get(q.fate, q.fate),
+            *map(number, (q.before, q.after)),
         ]
-        columns = ["metric", "target", "this branch", "change", "shared questions"]
-        title = "The baseline's means"
-        blocks.append(Table(title, columns, rows, (1, 2, 3, 4), aside=is_detail, detail=True))
-    blocks += change_words.settings_table(
-        "The baseline's settings", ("target", "this branch"), change.settings
-    )
-    if change.questions and change.metrics:
-        rows = [
-            [
-                *(q.id, shortened(q.question, _QUESTION_CHARS), FATES.get(q.fate, q.fate)),
-                *(number(q.before), number(q.after)),
-            ]
-            for q in sorted(change.questions, key=lambda question: question.before or 0)
-        ]
+        for q in sorted(change.questions, key=lambda question: question.before or 0)
+    ]
+    if rows and change.metrics:
         columns = ["id", "question", "what", f"{change.metrics[0].metric} before", "now"]
         title = "Questions whose old score no longer counts"
-        blocks.append(Table(title, columns, rows, (3, 4), short=20, detail=True))
-    return blocks
+        yield Table(title, columns, rows, (3, 4), short=20, detail=True)
 
 
 def change_lines(change: BaselineChange | None, metric_words: MetricWords) -> list[str]:
     """The same for the acceptance file, which holds no question's text."""
     if change is None:
         return ["The target had no baseline."]
-    means = _shown(change, metric_words)
+    means = _shown_means(change, metric_words)
     lines = [f"{m.metric}: {number(m.before)} -> {number(m.after)}" for m in means]
-    for c in change.settings[: change_words.MOST_ROWS]:
-        sides = (shortened(change_words.setting_text(value), 60) for value in (c.before, c.after))
-        lines.append(f"{c.key}: {' -> '.join(sides)}")
-    for fate in Counter(question.fate for question in change.questions):
+    for c in change.settings[:_MOST_ROWS]:
+        lines.append(f"{c.key}: {setting_text(c.before, 60)} -> {setting_text(c.after, 60)}")
+    for fate in dict.fromkeys(question.fate for question in change.questions):
         ids = [question.id for question in change.questions if question.fate == fate]
         lines.append(f"{FATES.get(fate, fate)}, {count(len(ids), 'question')}: {some(ids)}")
     return [*lines, *([f"added, {count(change.added, 'question')}"] if change.added else [])]
 
 
-def _shown(change: BaselineChange, metric_words: MetricWords) -> list[MovedMean]:
+def _shown_means(change: BaselineChange, metric_words: MetricWords) -> list[MovedMean]:
     return [
         m
         for m in change.metrics
-        if m is change.metrics[0]
-        or m.metric in _ALWAYS_SHOWN
+        if m.metric in (change.metrics[0].metric, *_ALWAYS_SHOWN)
         or (metric_words.is_shown(m.metric) and m.has_moved)
         or (metric_words.was_asked_for(m.metric) and m.delta is None)
     ]
-
-
-def _in_words(means: Sequence[MovedMean], metric_words: MetricWords) -> str:
-    """The watched metrics, and then cost and context, before the rest."""
-    watched = *metric_words.gated, ANSWER_RATE
-    ordered = sorted(means, key=lambda m: (m.metric not in watched, not m.lower_is_better))
-    changes = [f"{mean.metric} {number(mean.delta, signed=True)}" for mean in ordered]
-    return some(changes, _MOST_NAMED) or "nothing on the questions that both have"

@@ -1,44 +1,34 @@
-"""The reports that are files, with JUnit XML and GitLab's OpenMetrics for CI systems.
-
-Markdown and HTML import their renderers when they are used.
-"""
+"""The reports that are files. Each imports its renderer when it is used."""
 
 import io
 import re
-from abc import ABC, abstractmethod
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any, Literal, Protocol
+from typing import Annotated, Any, Protocol
 from urllib.parse import quote
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import msgspec
-from msgspec import Meta
 
-from ragci.config.settings import flatten
 from ragci.io.files import replacing, write_text
 from ragci.model.formats import Format
-from ragci.report.terminal import print_view
-from ragci.report.view import Check, Figure, Questions, View
-from ragci.text.wording import aside, printable, shortened
+from ragci.report.view import Check, Ending, Figure, Questions, View
+from ragci.text.wording import printable
 
 _MOST_QUESTIONS = 500
 _NOT_IN_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
-_STATUSES = ("regression", "untrustworthy", "error")
+_RESULT = (
+    "What `format=json` prints: see output/COMMAND.schema.json. "
+    "With the status `error`, it has only `error`, the message."
+)
 
 
 class ReportFile(msgspec.Struct):
     command: str
-    status: Literal["ok", "regression", "untrustworthy", "error"]
+    status: Ending
     title: str
     created_at: str
-    result: Annotated[
-        dict[str, Any],
-        Meta(
-            description="What `format=json` prints: see output/COMMAND.schema.json. "
-            "With the status `error`, it has only `error`, the message."
-        ),
-    ]
+    result: Annotated[dict[str, Any], msgspec.Meta(description=_RESULT)]
 
 
 REPORT = Format("report", 1, ReportFile, "Write it again with `ragci report report=json`.")
@@ -49,33 +39,9 @@ class Report(Protocol):
         """Write the view to a file, or send it where the config says."""
 
 
-class FileReport(ABC):
+class FileReport:
     def __init__(self, path: str) -> None:
         self.path = Path(path)
-
-    @abstractmethod
-    def publish(self, view: View) -> None: ...
-
-
-class Markdown(FileReport):
-    def __init__(self, path: str, max_bytes: int) -> None:
-        super().__init__(path)
-        self._max_bytes = max_bytes
-
-    def publish(self, view: View) -> None:
-        from ragci.report.markdown import render_markdown
-
-        write_text(self.path, render_markdown(view, self._max_bytes))
-
-
-class JUnit(FileReport):
-    def publish(self, view: View) -> None:
-        write_text(self.path, render_junit(view))
-
-
-class Metrics(FileReport):
-    def publish(self, view: View) -> None:
-        write_text(self.path, render_metrics(view))
 
 
 class Json(FileReport):
@@ -84,10 +50,19 @@ class Json(FileReport):
         REPORT.write(self.path, body)
 
 
+class Markdown(FileReport):
+    def __init__(self, path: str, max_bytes: int) -> None:
+        self.path, self._max_bytes = Path(path), max_bytes
+
+    def publish(self, view: View) -> None:
+        from ragci.report.markdown import render_markdown
+
+        write_text(self.path, render_markdown(view, self._max_bytes))
+
+
 class Html(FileReport):
     def __init__(self, path: str, max_trace_bytes: int) -> None:
-        super().__init__(path)
-        self._max_trace_bytes = max_trace_bytes
+        self.path, self._max_trace_bytes = Path(path), max_trace_bytes
 
     def publish(self, view: View) -> None:
         from ragci.report.html.page import render_html
@@ -96,97 +71,65 @@ class Html(FileReport):
             file.writelines(part.encode() for part in render_html(view, self._max_trace_bytes))
 
 
-def render_junit(view: View) -> str:
-    """A test case fails only where the command does."""
-    suite_name = f"ragci {view.command}".strip()
-    group = suite_name.replace(" ", ".")
-    whole = io.StringIO()
-    print_view(view, whole, plain=True)
-    cases = [(group, _overall(view), whole.getvalue())]
-    cases += [(f"{group}.metrics", check, check.message) for check in view.checks]
-    cases += [(f"{group}.questions", check, check.message) for check in _worse_questions(view)]
-    outcomes = Counter(check.outcome for _, check, _ in cases)
-    totals = {
-        "name": suite_name,
-        "tests": str(len(cases)),
-        "failures": str(outcomes["failure"]),
-        "errors": str(outcomes["error"]),
-    }
-    root = ElementTree.Element("testsuites", totals)
-    suite = ElementTree.SubElement(root, "testsuite", totals, skipped=str(outcomes["skipped"]))
-    for classname, check, text in cases:
-        case = ElementTree.SubElement(suite, "testcase", classname=classname, name=_xml(check.name))
-        if check.outcome != "passed":
-            ElementTree.SubElement(case, check.outcome, message=_xml(check.message)).text = _xml(
-                text
-            )
-    if view.status == "ok":
-        # A passed case has no message to hold the report.
-        ElementTree.SubElement(suite, "system-out").text = _xml(whole.getvalue())
-    ElementTree.indent(root)
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+class JUnit(FileReport):
+    def publish(self, view: View) -> None:
+        """A test case fails only where the command does."""
+        from ragci.report.terminal import print_view
 
-
-def _overall(view: View) -> Check:
-    # The name is the same in every run, so that a host can show the case's history.
-    if view.status == "ok":
-        return Check("result", "passed", view.title)
-    return Check("result", "failure" if view.status == "regression" else "error", view.title)
+        print_view(view, report := io.StringIO(), plain=True)
+        name = f"ragci {view.command}".strip()
+        # The first case's name is the same in every run, so that a host can show its history.
+        overall = Check("result", "passed" if view.status == "ok" else "error", view.title)
+        if view.status == "regression":
+            overall = Check("result", "failure", view.title)
+        groups = {"": [overall], ".metrics": view.checks, ".questions": _worse_questions(view)}
+        outcomes = Counter(check.outcome for checks in groups.values() for check in checks)
+        totals = {"name": name, "tests": str(outcomes.total())}
+        totals |= {"failures": str(outcomes["failure"]), "errors": str(outcomes["error"])}
+        root = Element("testsuites", totals)
+        suite = SubElement(root, "testsuite", totals, skipped=str(outcomes["skipped"]))
+        for group, checks in groups.items():
+            classname = name.replace(" ", ".") + group
+            for check in checks:
+                case = SubElement(suite, "testcase", classname=classname, name=check.name)
+                if check.outcome != "passed":
+                    text = report.getvalue() if check is overall else check.message
+                    SubElement(case, check.outcome, message=check.message).text = text
+        if view.status == "ok":
+            # A passed case has no message to hold the report.
+            SubElement(suite, "system-out").text = report.getvalue()
+        indent(root)
+        xml = _NOT_IN_XML.sub("\ufffd", printable(tostring(root, "unicode")))
+        write_text(self.path, f'<?xml version="1.0" encoding="UTF-8"?>\n{xml}\n')
 
 
 def _worse_questions(view: View) -> list[Check]:
-    if view.status != "regression":
-        return []
-    lists = (block.rows for block in view.blocks if isinstance(block, Questions))
+    lists = [block.rows for block in view.blocks if isinstance(block, Questions)]
     worse = [row for rows in lists for row in rows if row.change == "worse"]
     return [
-        Check(
-            f"question {row.id}: {shortened(' '.join(row.question.split()), 200)}"
-            + aside(row.asked_with),
-            "failure",
-            "; ".join(filter(None, (row.score_change, row.reason))),
-        )
+        Check(f"question {row.id}: {row.heading}", "failure", f"{row.score_change}; {row.reason}")
         for row in worse[:_MOST_QUESTIONS]
+        if view.status == "regression"
     ]
 
 
-def _xml(text: str) -> str:
-    return _NOT_IN_XML.sub("\ufffd", printable(text))
-
-
-def render_metrics(view: View) -> str:
-    figures = [Figure(status, float(view.status == status)) for status in _STATUSES]
-    figures += view.figures or _numbers_in_result(view)
-    families: dict[str, dict[str, float]] = {}
-    for figure in figures:
-        name = "ragci_" + re.sub(r"\W+", "_", figure.name, flags=re.ASCII)
-        families.setdefault(name, {})[_labels(figure)] = figure.value
-    lines = []
-    for name, samples in families.items():
-        lines.append(f"# TYPE {name} gauge")
-        lines += [f"{name}{labels} {_number(value)}" for labels, value in samples.items()]
-    return "\n".join([*lines, "# EOF\n"])
-
-
-def _number(value: float) -> str:
-    # GitLab compares values as strings, so noise in the last digits would show as a change.
-    return str(int(value)) if value % 1 == 0 else f"{value:.6g}"
-
-
-def _labels(figure: Figure) -> str:
-    pairs = [f'{name}="{_one_word(value)}"' for name, value in figure.labels.items()]
-    return f"{{{','.join(pairs)}}}" if pairs else ""
+class Metrics(FileReport):
+    def publish(self, view: View) -> None:
+        """OpenMetrics, as GitLab reads it."""
+        endings = [Figure(s, view.status == s) for s in ("regression", "untrustworthy", "error")]
+        families: dict[str, dict[str, float]] = {}
+        for figure in (*endings, *view.figures):
+            labels = ",".join(f'{key}="{_one_word(text)}"' for key, text in figure.labels.items())
+            samples = families.setdefault(f"ragci_{figure.name}", {})
+            samples[labels and f"{{{labels}}}"] = figure.value
+        lines = []
+        for name, samples in families.items():
+            lines.append(f"# TYPE {name} gauge")
+            # GitLab compares values as strings, so noise in the last digits would show as a change.
+            lines += [f"{name}{labels} {value:.6g}" for labels, value in samples.items()]
+        write_text(self.path, "\n".join([*lines, "# EOF\n"]))
 
 
 def _one_word(text: str) -> str:
     """GitLab ends a metric's name at the first space, inside quotes too."""
     return re.sub(r"[^\w@=./:-]", lambda found: quote(found[0], safe=""), text)
-
-
-def _numbers_in_result(view: View) -> list[Figure]:
-    result = msgspec.to_builtins(view.result, str_keys=True)
-    return [
-        Figure(view.command or "result", float(value), {"key": key})
-        for key, value in flatten(result if isinstance(result, dict) else {})
-        if isinstance(value, int | float)
-    ]

@@ -8,7 +8,7 @@ import re
 from html import escape
 from itertools import groupby
 
-from ragci.report.view import Block, Commands, Entries, Paragraph, Table, Tally, View
+from ragci.report.view import Block, Commands, Entries, Entry, Paragraph, Table, Tally, View
 from ragci.text.wording import printable, shortened, with_commands
 
 _ICONS = {"plain": "", "good": "✅ ", "warning": "⚠️ ", "bad": "❌ "}
@@ -25,33 +25,35 @@ _LIVE = re.compile(
     re.VERBOSE,
 )
 _OPENS_A_BLOCK = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+=:](?:[-+=: ]|$)))")
+_ESCAPES = str.maketrans({"<": "&lt;", ">": "&gt;", "[": "\\[", "]": "\\]"})
 _MOST_ROWS, _LONGEST_CELL, _LONGEST_PARAGRAPH = 50, 200, 2000
 _CUT = "_Shortened to fit. The HTML report has everything._"
 
 
 def render_markdown(view: View, max_bytes: int = 65_000) -> str:
     """At most `max_bytes` of UTF-8. Tables lose rows first, and then the last blocks go."""
-    title = f"### {_ICONS[view.tone]}{_line(shortened(view.title, 2 * _LONGEST_CELL))}"
+    title = f"### {_ICONS[view.tone]}{_paragraph(view.title, 2 * _LONGEST_CELL)}"
     for most_rows in (_MOST_ROWS, 10, 3):
         parts = [title, *filter(None, (_block(block, most_rows) for block in view.blocks))]
-        if _size(parts) <= max_bytes:
-            return _joined(parts)
-    while parts and _size([*parts, _CUT]) > max_bytes:
-        parts.pop()
-    return _joined([*parts, _CUT]) if parts else ""
+        if len((text := "\n\n".join(parts) + "\n").encode()) <= max_bytes:
+            return text
+    for kept in range(len(parts), 0, -1):
+        if len((text := "\n\n".join([*parts[:kept], _CUT]) + "\n").encode()) <= max_bytes:
+            return text
+    return ""
 
 
 def inert(text: str) -> str:
     """One line that shows the text as it is, and does nothing."""
-    words = printable(" ".join(text.split())).split(" ")
-    return " ".join(
-        _code_in_a_sentence(" ".join(run)) if is_live else _escaped(" ".join(run))
-        for is_live, run in groupby(words, lambda word: _LIVE.search(word) is not None)
-    )
-
-
-def _escaped(text: str) -> str:
-    return text.replace("<", "&lt;").replace(">", "&gt;").replace("[", "\\[").replace("]", "\\]")
+    words, parts = printable(" ".join(text.split())).split(" "), []
+    for is_live, run in groupby(words, lambda word: _LIVE.search(word) is not None):
+        phrase = " ".join(run)
+        # Brackets and punctuation around the words stay outside the code.
+        code = phrase.lstrip("(").rstrip(".,;)")
+        parts.append(
+            phrase.replace(code, _code(code), 1) if is_live else phrase.translate(_ESCAPES)
+        )
+    return " ".join(parts)
 
 
 def _fence(text: str, least: int) -> str:
@@ -61,21 +63,6 @@ def _fence(text: str, least: int) -> str:
 def _code(text: str) -> str:
     fence, pad = _fence(text, 1), " " if "`" in text else ""
     return f"{fence}{pad}{text}{pad}{fence}"
-
-
-def _code_in_a_sentence(text: str) -> str:
-    """Brackets and punctuation around the words stay outside the code."""
-    code = text.lstrip("(").rstrip(".,;)")
-    before, _, after = text.partition(code)
-    return f"{before}{_code(code)}{after}"
-
-
-def _joined(parts: list[str]) -> str:
-    return "\n\n".join(parts) + "\n"
-
-
-def _size(parts: list[str]) -> int:
-    return len(_joined(parts).encode())
 
 
 def _block(block: Block, most_rows: int) -> str:
@@ -88,14 +75,28 @@ def _block(block: Block, most_rows: int) -> str:
             text = "\n".join(printable(line).replace("\n", "\\n") for line in block.lines)
             return f"{_fence(text, 3)}shell\n{text}\n{_fence(text, 3)}"
         case Table():
-            return _table(block, most_rows)
+            rows = block.rows[:most_rows]
+            hidden = len(block.rows) + block.left_out - len(rows)
+            short = 0 if block.aside else block.short or most_rows
+            shown, folded = _grid(block, rows[:short]), _grid(block, rows[short:])
+            if folded:
+                summary = escape(block.title) if block.aside else f"{len(rows) - short} more"
+                folded = f"<details><summary>{summary}</summary>\n\n{folded}\n\n</details>"
+            return _section("" if block.aside else block.title, [shown, folded], hidden)
         case Entries() if block.short:
-            return _entries(block, min(block.short, most_rows))
+            entries = block.entries[: min(block.short, most_rows)]
+            hidden = len(block.entries) + block.left_out - len(entries)
+            return _section(block.title, [*map(_entry, entries)], hidden)
     return ""
 
 
-def _paragraph(text: str) -> str:
-    lines = shortened(text, _LONGEST_PARAGRAPH).strip().split("\n")
+def _section(title: str, body: list[str], hidden: int) -> str:
+    heading, rest = title and f"#### {inert(title)}", f"_and {hidden:,} more_" if hidden else ""
+    return "\n\n".join(filter(None, [heading, *body, rest]))
+
+
+def _paragraph(text: str, longest: int = _LONGEST_PARAGRAPH) -> str:
+    lines = shortened(text, longest).strip().split("\n")
     return _OPENS_A_BLOCK.sub(r"\1\\", "<br>".join(map(_line, lines)))
 
 
@@ -106,39 +107,16 @@ def _line(line: str) -> str:
     return "".join(p if p[0] in ".,;)" else f" {p}" for p in pieces if p).lstrip()
 
 
-def _cell(text: str) -> str:
-    return inert(shortened(text, _LONGEST_CELL)).replace("|", "\\|")
+def _grid(table: Table, rows: list[list[str]]) -> str:
+    def line(cells: list[str]) -> str:
+        texts = (inert(shortened(cell, _LONGEST_CELL)).replace("|", "\\|") for cell in cells)
+        return f"| {' | '.join(texts)} |"
+
+    aligned = ["--:" if at in table.numeric else "---" for at in range(len(table.columns))]
+    rule = f"| {' | '.join(aligned)} |"
+    return "\n".join([line(table.columns), rule, *map(line, rows)]) if rows else ""
 
 
-def _table(table: Table, most_rows: int) -> str:
-    def grid(rows: list[list[str]]) -> str:
-        aligned = ["--:" if at in table.numeric else "---" for at in range(len(table.columns))]
-        lines = [map(_cell, table.columns), aligned, *(map(_cell, row) for row in rows)]
-        return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
-
-    kept = table.rows[:most_rows]
-    shown, folded = kept[: table.short], kept[table.short :] if table.short else []
-    rest = _rest(len(table.rows) + table.left_out - len(kept))
-    if table.aside:
-        summary = f"<details><summary>{escape(table.title)}</summary>"
-        return "\n\n".join([summary, grid(kept), *rest, "</details>"])
-    parts = [f"#### {inert(table.title)}"] if table.title else []
-    parts.append(grid(shown))
-    if folded:
-        parts += [f"<details><summary>{len(folded)} more</summary>", grid(folded), "</details>"]
-    return "\n\n".join(parts + rest)
-
-
-def _entries(block: Entries, most: int) -> str:
-    parts = [f"#### {inert(block.title)}"]
-    for entry in block.entries[:most]:
-        fields = (
-            f"- {_paragraph(f'{label}: {shortened(text, 2 * _LONGEST_CELL)}')}"
-            for label, text in entry.fields
-        )
-        parts += [_paragraph(shortened(entry.summary, _LONGEST_CELL)), "\n".join(fields)]
-    return "\n\n".join(parts + _rest(len(block.entries) + block.left_out - most))
-
-
-def _rest(hidden: int) -> list[str]:
-    return [f"_and {hidden:,} more_"] if hidden > 0 else []
+def _entry(entry: Entry) -> str:
+    fields = [_paragraph(f"{label}: {text}", 2 * _LONGEST_CELL) for label, text in entry.fields]
+    return "\n- ".join([f"{_paragraph(entry.summary, _LONGEST_CELL)}\n", *fields])

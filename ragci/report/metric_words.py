@@ -1,7 +1,6 @@
 """Metrics in a reviewer's words, and which of them a report shows."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 from ragci.config.packaged import packaged_config
 from ragci.config.settings import Settings
@@ -92,23 +91,13 @@ class MetricWords:
     def __init__(self, metrics: Sequence[Metric], settings: Settings) -> None:
         """`metrics` are a run's, the primary first."""
         self.metrics, self._metrics = metrics, {metric.name: metric for metric in metrics}
-        self._custom = {
-            *settings.metrics.custom,
-            *(metric.name for metric in metrics if metric.judge),
-        }
-        self._also_gated = settings.gate.metrics
-        self.floor = settings.gate.floor
+        self._judges = {metric.name: metric.judge for metric in metrics if metric.judge}
+        # A judge or a custom metric may have had a name of ragci's before ragci did.
+        self._custom = {*settings.metrics.custom, *self._judges}
+        names = [*self._metrics][:1] + settings.gate.metrics
+        self.gated = [full_name(name, names[0], self._metrics) for name in names]
         defaults = packaged_config("metrics/default")["names"]
-        self._unasked = (
-            set(defaults) - self._custom if settings.metrics.names == defaults else set()
-        )
-
-    @cached_property
-    def gated(self) -> list[str]:
-        if not self.metrics:
-            return []
-        primary = self.metrics[0].name
-        return [primary, *(full_name(name, primary, self._metrics) for name in self._also_gated)]
+        self._unasked = set(defaults if settings.metrics.names == defaults else ()) - self._custom
 
     def is_amount(self, name: str) -> bool:
         return name in self._metrics and self._metrics[name].lower_is_better
@@ -121,8 +110,8 @@ class MetricWords:
         value = self.value(name, mean)
         if known := self._known(name):
             return f"{known[0].format(value)} ({name})"
-        is_judged = name in self._metrics and self._metrics[name].judge
-        return ("the judge's score for" if is_judged else "the mean of") + f" {name} is {value}"
+        whose = "the judge's score for" if name in self._judges else "the mean of"
+        return f"{whose} {name} is {value}"
 
     def change(self, name: str, before: float, after: float) -> str:
         was, direction = self.value(name, before), "down" if after < before else "up"
@@ -135,7 +124,7 @@ class MetricWords:
         if known := self._known(name):
             cut = parse_cut(name)
             return f"{name} is {known[1].format(cut and cut.in_words())}{lower}."
-        if name in self._metrics and (judge := self._metrics[name].judge):
+        if judge := self._judges.get(name):
             return f"{name} is a model's grade from 0 to 1, by the judge {judge}."
         return f"{name} is this project's own metric{lower}."
 
@@ -147,7 +136,6 @@ class MetricWords:
         return name in self.gated or name.partition("@")[0] not in self._unasked
 
     def _known(self, name: str) -> tuple[str, str] | None:
-        # A judge or a custom metric may have had one of these names before ragci did.
         return None if name in self._custom else WORDS.get(name.partition("@")[0])
 
 

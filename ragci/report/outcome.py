@@ -1,14 +1,14 @@
-"""What a command gives back, and how that becomes its reports and the last result."""
+"""What a command gives back, how that becomes its reports, and `ragci report`."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
 
+from ragci.config.packaged import packaged_config
 from ragci.config.settings import Node
 from ragci.engine.project import Project
 from ragci.errors import InputError, RagciError
@@ -18,6 +18,7 @@ from ragci.model.formats import Format, Json
 from ragci.model.run_file import StoredRun
 from ragci.record import Record
 from ragci.report.files import FileReport, Report
+from ragci.report.questions import PAGE_FIELDS, Cause
 from ragci.report.view import Block, Ending, Paragraph, View
 
 if TYPE_CHECKING:
@@ -45,24 +46,69 @@ def planned(
     return Outcome({"dry_run": True, **fields}, View(f"Dry run: {title}", "plain", list(blocks)))
 
 
-def run_command(words: str, project: Project, module: Any, reports: bool = True) -> Outcome:
+def run_command(words: str, project: Project, module: Any, is_main: bool) -> Outcome:
     """Call the command's `execute` and publish its reports; in a dry run, only call its `plan`.
 
-    Without `reports`, only those that the command line names are written.
+    Only a main command writes the reports of `ragci.yaml`, and becomes the last result.
     """
     # Built first, so that a mistake in one costs no run.
-    publisher = Publisher(project, words, reports)
+    reports = _built(project, project.settings.report if is_main else project.typed_reports)
     if project.settings.dry_run:
         if project.typed_reports:
             project.console.note("A dry run writes no report.")
         return _without_secrets(getattr(module, "plan", module.execute)(project))
     if words == "report":
         return _without_secrets(module.execute(project))
-    with publisher.withdrawing():
+    # A diff only looks into other results, so it doesn't take their place.
+    if is_main and words != "diff":
+        reports["last"] = _Last(str(project.root / LAST_PATH))
+    # Even a command that is killed must not leave an earlier result looking like its own.
+    withdrawn = [report for name, report in reports.items() if name != "last"]
+    for report in reports.values() if words == "gate" else withdrawn:
+        if (
+            isinstance(report, FileReport)
+            and report.path.is_file()
+            and not report.path.is_symlink()
+        ):
+            report.path.unlink()
+    try:
         outcome = _without_secrets(module.execute(project))
-    view = replace(outcome.view, status=outcome.status, result=outcome.data)
-    publisher.publish(view, outcome.run.run.info.id if outcome.run else None)
+    except Exception as error:
+        publish_error(project.root, words, error, withdrawn)
+        raise
+    view = _stamped(outcome.view, words, outcome.status, outcome.data)
+    if outcome.run and (account := project.calls.account):
+        from ragci.llm.calls import CallFilter
+        from ragci.report.calls import call_entries
+
+        calls = account.log.calls(CallFilter(run=outcome.run.run.info.id))
+        view = replace(view, blocks=[*view.blocks, *call_entries(calls)])
+    for name, report in reports.items():
+        # The exit code is the verdict's, whatever becomes of its reports.
+        try:
+            report.publish(view)
+        except (RagciError, OSError) as error:
+            project.console.warn(f"The {name} report was not written: {error}")
     return outcome
+
+
+def publish_error(root: Root, command: str, error: BaseException, reports: list[Report]) -> None:
+    message = redact(str(error) if isinstance(error, RagciError) else repr(error))
+    title = f"ERROR: {f'ragci {command}'.strip()} ended without a result"
+    view = _stamped(View(title, "bad", [Paragraph(message)]), command, "error", {"error": message})
+    if command == "gate" and (root / STATE_DIR).is_dir():
+        reports = [*reports, _Last(str(root / LAST_PATH))]
+    for report in reports:
+        # The first error is the one to tell.
+        with suppress(Exception):
+            report.publish(view)
+
+
+def _built(project: Project, nodes: Mapping[str, Node]) -> dict[str, Report]:
+    return {
+        name: project.build(f"report.{name}", node, console=project.console)
+        for name, node in nodes.items()
+    }
 
 
 def _without_secrets(outcome: Outcome) -> Outcome:
@@ -70,7 +116,9 @@ def _without_secrets(outcome: Outcome) -> Outcome:
     return replace(outcome, data=masked(outcome.data), view=masked(outcome.view))
 
 
-LAST_PATH = STATE_DIR / "last.json"
+def _stamped(view: View, command: str, status: Ending, result: object) -> View:
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    return replace(view, command=command, status=status, result=result, created_at=now)
 
 
 class LastFile(msgspec.Struct):
@@ -84,87 +132,41 @@ def _from_version_1(stored: Json) -> Json:
     return stored
 
 
-LAST = Format(
-    "last", 2, LastFile, "Run the command again, such as `ragci gate`.", {1: _from_version_1}
-)
+def _from_version_2(stored: Json) -> Json:
+    """A question was an array, with its cause's label."""
+    causes = {cause.label: cause for cause in Cause}
+    for block in stored["view"]["blocks"]:
+        if block["type"] == "Questions":
+            rows = (dict(zip(PAGE_FIELDS, row, strict=True)) for row in block["rows"])
+            block["rows"] = [row | {"cause": causes.get(row["cause"])} for row in rows]
+    return stored
 
 
-class Publisher:
-    def __init__(self, project: Project, command: str, is_main: bool) -> None:
-        """Other commands leave the last result, and the reports of `ragci.yaml`, as they are."""
-        self._project, self._command, self._is_main = project, command, is_main
-        nodes = project.settings.report if is_main else project.typed_reports
-        self._reports = build_reports(project, nodes)
-
-    @contextmanager
-    def withdrawing(self) -> Iterator[None]:
-        """Even a command that is killed must not leave an earlier result looking like its own."""
-        root, reports = self._project.root, list(self._reports.values())
-        earlier = [report.path for report in reports if isinstance(report, FileReport)]
-        for path in [*earlier, *([root / LAST_PATH] if self._command == "gate" else [])]:
-            if path.is_file() and not path.is_symlink():
-                path.unlink()
-        try:
-            yield
-        except Exception as error:
-            publish_error(root, self._command, error, reports)
-            raise
-
-    def publish(self, view: View, run_id: str | None) -> None:
-        """The exit code is the verdict's, whatever becomes of its reports."""
-        project, account = self._project, self._project.calls.account
-        view = replace(view, command=self._command, created_at=_now())
-        if run_id and account:
-            from ragci.llm.calls import CallFilter
-            from ragci.report.calls import call_entries
-
-            calls = call_entries(account.log.calls(CallFilter(run=run_id)))
-            view = replace(view, blocks=[*view.blocks, *calls])
-        # A diff only looks into other results, so it doesn't take their place.
-        if self._is_main and self._command != "diff":
-            try:
-                _save_last(project.root, view)
-            except OSError as error:
-                project.console.warn(f"`ragci report` won't have this result: {error}")
-        for name, report in self._reports.items():
-            try:
-                report.publish(view)
-            except (RagciError, OSError) as error:
-                project.console.warn(f"The {name} report was not written: {error}")
+LAST_PATH = STATE_DIR / "last.json"
+_REMEDY = "Run the command again, such as `ragci gate`."
+LAST = Format("last", 3, LastFile, _REMEDY, {1: _from_version_1, 2: _from_version_2})
 
 
-def build_reports(project: Project, nodes: Mapping[str, Node]) -> dict[str, Report]:
-    build = partial(project.build, console=project.console)
-    return {name: build(f"report.{name}", node) for name, node in nodes.items()}
+class _Last(FileReport):
+    def publish(self, view: View) -> None:
+        # Encoded directly: a copy as dicts would double the memory of a large gate.
+        with replacing(self.path) as file:
+            file.write(msgspec.json.encode({**LAST.stamp, "view": view}))
 
 
-def publish_error(root: Root, command: str, error: BaseException, reports: list[Report]) -> None:
-    message = redact(str(error) if isinstance(error, RagciError) else repr(error))
-    title = f"ERROR: {f'ragci {command}'.strip()} ended without a result"
-    view = View(title, "bad", [Paragraph(message)], status="error", result={"error": message})
-    publishers = [report.publish for report in reports]
-    if command == "gate" and (root / STATE_DIR).is_dir():
-        publishers.append(partial(_save_last, root))
-    for publish in publishers:
-        # The first error is the one to tell.
-        with suppress(Exception):
-            publish(replace(view, command=command, created_at=_now()))
-
-
-def read_last(root: Root) -> View:
-    if not (root / LAST_PATH).exists():
+def execute(project: Project) -> Outcome:
+    """`ragci report`"""
+    usual = {name: packaged_config(f"report/{name}") for name in ("markdown", "html")}
+    reports = _built(project, project.settings.report or usual)
+    if not (project.root / LAST_PATH).exists():
         raise InputError(
             f"There is no result to report: {LAST_PATH} doesn't exist. "
             "Run `ragci gate` or `ragci run` first."
         )
-    return LAST.read(root / LAST_PATH).view
-
-
-def _save_last(root: Root, view: View) -> None:
-    # Encoded directly: a copy as dicts would double the memory of a large gate.
-    with replacing(root / LAST_PATH) as file:
-        file.write(msgspec.json.encode({**LAST.stamp, "view": view}))
-
-
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
+    view = LAST.read(project.root / LAST_PATH).view
+    project.console.note(f"The result of `ragci {view.command}` at {view.created_at}.")
+    for report in () if project.settings.dry_run else reports.values():
+        report.publish(view)
+        if isinstance(report, FileReport):
+            project.console.note(f"Wrote {report.path}.")
+    return Outcome(view.result, view)

@@ -1,109 +1,98 @@
 """What several commands say of a run: its mean, its failures, its variation and its judges."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 from ragci.model.case import Case
-from ragci.model.run import Metric, Problem, Run, Summary, Variation
+from ragci.model.run import Metric, Problem, Summary, Variation
 from ragci.report.metric_words import MetricWords
-from ragci.report.view import Block, Paragraph
+from ragci.report.questions import QuestionChange
+from ragci.report.view import Block, Paragraph, Tally
 from ragci.text.wording import count, sentence, share, some
 
 _KINDS = {
-    "pipeline": "the pipeline failed",
-    "stale": "stale passage",
-    "judge": "the judge gave no score",
-    "scorer": "the metric failed",
+    "pipeline": "the pipeline failed: ",
+    "stale": "stale passage: ",
+    "judge": "the judge gave no score: ",
+    "scorer": "the metric failed: ",
 }
 _CALIBRATION = {"passed": "passed calibration", "failed": "FAILED calibration"}
+_IF_STALE = (
+    "`ragci golden anchor` finds passages that have moved. If a document is gone for good, delete "
+    "its questions from the golden set."
+)
 _MOST_REASONS = 10
 
 
 def run_findings(summary: Summary, words: MetricWords) -> str:
     """The size and the certainty of a run's primary mean, and its failures."""
-    name, total = summary.primary, summary.questions
-    estimate, counted = (
-        summary.metrics[name],
-        f"{count(total, 'question')}, {summary.failed:,} failed",
-    )
+    name, total, estimate = summary.primary, summary.questions, summary.metrics[summary.primary]
     if not summary.trustworthy:
-        lacking = len({id_ for problem in summary.problems for id_ in problem.ids})
-        lacking = lacking if estimate.n else total
-        return f"{share(lacking, total, 'question')} have no score, too many to trust the means."
+        ids = {id_ for problem in summary.problems for id_ in problem.ids}
+        lacking = share(len(ids) if estimate.n else total, total, "question")
+        return f"{lacking} have no score, too many to trust the means."
+    counted = f"{count(total, 'question')}, {summary.failed:,} failed"
     if estimate.mean is None:
         return counted
     level = words.level(name, estimate.mean)
     if estimate.ci_low is not None and estimate.ci_high is not None:
-        low, high = (words.value(name, end) for end in (estimate.ci_low, estimate.ci_high))
+        low, high = words.value(name, estimate.ci_low), words.value(name, estimate.ci_high)
         level += f"; on other such questions, likely {low} to {high}"
     return f"{sentence(level)} {counted}."
+
+
+def cause_tally(lead: str, rows: Iterable[QuestionChange]) -> list[Block]:
+    """`lead` counts the questions that have a cause. The causes follow, the commonest first."""
+    counts = Counter(row.cause for row in rows if row.cause)
+    if not (total := counts.total()):
+        return []
+    (first, most), *others = counts.most_common()
+    who = f"{most:,} of the {total:,}" if others else "That one" if most == 1 else f"All {most:,}"
+    why = [f"{who} {first.predicate(most)}", *(f"{n:,} {c.predicate(n)}" for c, n in others)]
+    return [Tally(f"{lead} {'; '.join(why)}.", [(c.label, n) for c, n in counts.most_common()])]
 
 
 def problem_paragraphs(
     problems: Sequence[Problem], lead: str = "Unscored", total: int | None = None
 ) -> list[Block]:
-    def counted(ids: Sequence[str]) -> str:
-        return share(len(ids), total, "question") if total else count(len(ids), "question")
-
+    rest = [id_ for problem in problems[_MOST_REASONS:] for id_ in problem.ids]
     blocks: list[Block] = []
-    for problem in problems[:_MOST_REASONS]:
-        kind = f"{_KINDS[problem.kind]}: " if problem.kind in _KINDS else ""
-        text = f"{lead}, {counted(problem.ids)}: {kind}{problem.reason}"
-        blocks.append(Paragraph(f"{text}\n  {some(problem.ids)}", "warning"))
-    if rest := [id_ for problem in problems[_MOST_REASONS:] for id_ in problem.ids]:
-        text = f"{lead}, {counted(rest)} for other reasons\n  {some(rest)}"
+    for p in [*problems[:_MOST_REASONS], *([Problem("", "other reasons", rest)] if rest else [])]:
+        counted = share(len(p.ids), total, "question") if total else count(len(p.ids), "question")
+        text = f"{lead}, {counted}: {_KINDS.get(p.kind, '')}{p.reason}\n  {some(p.ids)}"
         blocks.append(Paragraph(text, "warning"))
     if any(problem.kind == "stale" for problem in problems):
-        blocks.append(
-            Paragraph(
-                "`ragci golden anchor` finds passages that have moved. If a document is gone for "
-                "good, delete its questions from the golden set."
-            )
-        )
+        blocks.append(Paragraph(_IF_STALE))
     return blocks
 
 
-def variation_note(found: Variation | None, unsteady: Sequence[str] = ()) -> list[Block]:
+def variation_note(found: Variation | None) -> list[Block]:
     if found is None:
         return []
-    trials = f"Over {found.repeats} trials of each question,"
-    if not found.varying:
-        text = f"{trials} {found.metric} never varied. Is the pipeline steady, or does it cache?"
-        return [Paragraph(text)]
-    text = (
-        f"{trials} the pipeline disagrees with itself on {found.varying:,} of "
-        f"{found.questions:,}: two trials get a different {found.metric} "
-        f"{found.disagreement:.0%} of the time."
-    )
-    if unsteady:
-        text += f" The {len(unsteady):,} that moved no more than that are not listed as changed."
-    return [Paragraph(text)]
+    text = f"{found.metric} never varied. Is the pipeline steady, or does it cache?"
+    if found.varying:
+        text = (
+            f"the pipeline disagrees with itself on {found.varying:,} of {found.questions:,}: two "
+            f"trials get a different {found.metric} {found.disagreement:.0%} of the time."
+        )
+    return [Paragraph(f"Over {found.repeats} trials of each question, {text}")]
 
 
 def calibration_notes(metrics: Sequence[Metric]) -> list[Block]:
-    verdicts: dict[tuple[str, str], dict[str, list[str]]] = {}
+    """One for each judge, or several where only some of its metrics passed."""
+    groups: dict[tuple[str, str, str], list[str]] = {}
     for metric in metrics:
         if metric.judge:
-            by_verdict = verdicts.setdefault((metric.judge, metric.settings), {})
-            by_verdict.setdefault(metric.calibration or "none", []).append(metric.name)
-    return [
-        Paragraph(
-            f"The judge {judge} (version {version}) "
-            + _CALIBRATION.get(verdict, "is not calibrated")
-            + (
-                "."
-                if names == [judge] or list(by_verdict) == ["none"]
-                else f" for {', '.join(names)}."
-            ),
-            "plain" if verdict == "passed" else "warning",
-        )
-        for (judge, version), by_verdict in verdicts.items()
-        for verdict, names in by_verdict.items()
-    ]
-
-
-def marks_words(run: Run) -> bool:
-    """Whether the page highlights the words of an answer that no source holds."""
-    return any(metric.name == "word_support" for metric in run.info.metrics)
+            key = metric.judge, metric.settings, metric.calibration or "none"
+            groups.setdefault(key, []).append(metric.name)
+    blocks: list[Block] = []
+    for (judge, version, verdict), names in groups.items():
+        text = f"The judge {judge} (version {version}) "
+        text += _CALIBRATION.get(verdict, "is not calibrated")
+        is_whole = len(names) == sum(metric.judge == judge for metric in metrics)
+        text += "." if is_whole else f" for {', '.join(names)}."
+        blocks.append(Paragraph(text, "plain" if verdict == "passed" else "warning"))
+    return blocks
 
 
 def case_context(case: Case) -> list[tuple[str, str]]:

@@ -1,140 +1,111 @@
-"""Renders a view as terminal text."""
+"""Renders a view as terminal text. All is printed as `Text`, in which rich reads no markup."""
 
 import shutil
-from typing import TYPE_CHECKING, Literal, TextIO
+from collections.abc import Iterable, Iterator
+from typing import TextIO
+
+import rich.table
+from rich import box
+from rich.cells import cell_len
+from rich.columns import Columns
+from rich.console import Console, Group, RenderableType
+from rich.text import Text
 
 from ragci.report.view import Commands, Entries, Paragraph, Table, Tally, View
 from ragci.text.wording import printable
 
-if TYPE_CHECKING:
-    from rich.console import Console
-
 _STYLES = {"plain": "", "good": "green", "warning": "yellow", "bad": "red"}
-_LOG_WIDTH, _NARROWEST_PROSE, _WORDS_OF_PROSE, _GAP = 120, 32, 5, 2
+_LOG_WIDTH, _NARROWEST_PROSE, _GAP = 120, 32, 2
 
 
 def print_view(view: View, file: TextIO, plain: bool = False) -> None:
     """`plain` leaves out colour even where the environment asks for it."""
-    from rich.console import Console
-
     width = None if file.isatty() else shutil.get_terminal_size((_LOG_WIDTH, 0)).columns
-    # Everything is printed as Text, in which rich reads no markup.
     console = Console(file=file, width=width, force_terminal=False if plain else None)
     with console.capture() as captured:
-        _print_blocks(view, console)
+        for part in _parts(view, console.width):
+            # A command stays on one line to be copied, and so does a log's text to be searched.
+            is_one_line = isinstance(part, Text) and (part.no_wrap or not console.is_terminal)
+            console.print(part, soft_wrap=is_one_line)
     # Written here, because rich answers a closed pipe with exit code 1.
-    file.write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
+    text = "".join(f"{line.rstrip()}\n" for line in captured.get().splitlines())
+    file.write(text.replace("\n\n\n", "\n\n").rstrip() + "\n")
 
 
-def _print_blocks(view: View, console: "Console") -> None:
-    from rich.text import Text
-
-    # A log keeps each paragraph on one line, so that it can be searched.
-    is_log = not console.is_terminal
-    console.print(Text(printable(view.title), f"bold {_STYLES[view.tone]}"), soft_wrap=is_log)
-    after_table = False
-    for block in view.blocks:
-        if isinstance(block, Paragraph | Table) and block.detail:
-            continue
-        is_listed = isinstance(block, Entries) and block.short > 0
-        if not (is_listed or isinstance(block, Paragraph | Tally | Commands | Table)):
-            continue
-        if after_table or isinstance(block, Table | Entries):
-            console.print()
-        after_table = isinstance(block, Table | Entries)
-        if isinstance(block, Paragraph | Tally):
-            style = _STYLES[block.tone] if isinstance(block, Paragraph) else "bold"
-            console.print(Text(printable(block.text), style), soft_wrap=is_log)
-        elif isinstance(block, Commands):
-            for line in block.lines:
-                console.print(Text(f"  {printable(line)}", "cyan"), soft_wrap=True)
-        elif isinstance(block, Table):
-            _print_table(block, console)
-        elif isinstance(block, Entries):
-            _print_entries(block, console)
+def _parts(view: View, width: int) -> Iterator[RenderableType]:
+    yield Text(printable(view.title), f"bold {_STYLES[view.tone]}")
+    for block in (block for block in view.blocks if not block.detail):
+        match block:
+            case Paragraph():
+                yield Text(printable(block.text), _STYLES[block.tone])
+            case Tally():
+                yield Text(printable(block.text), "bold")
+            case Commands():
+                yield from (Text(f"  {printable(c)}", "cyan", no_wrap=True) for c in block.lines)
+            case Table():
+                hidden = len(block.rows) + block.left_out - len(block.rows[: block.short])
+                yield from _section(block.title, [_table(block, width)], hidden)
+            case Entries() if block.short:
+                hidden = len(block.entries) + block.left_out - block.short
+                yield from _section(block.title, _entries(block), hidden)
 
 
-def _one_line(text: str) -> str:
-    return printable(" ".join(text.split()))
+def _line(text: str, style: str = "") -> Text:
+    return Text(printable(" ".join(text.split())), style)
 
 
-def _print_entries(block: Entries, console: "Console") -> None:
-    from rich.table import Table as Grid
-    from rich.text import Text
+def _section(title: str, body: Iterable[RenderableType], hidden: int) -> Iterator[RenderableType]:
+    yield Text()
+    if title:
+        yield _line(title, "bold")
+    yield from body
+    if hidden > 0:
+        yield Text(f"and {hidden:,} more", "dim")
+    yield Text()
 
-    console.print(Text(_one_line(block.title), "bold"))
+
+def _entries(block: Entries) -> Iterator[RenderableType]:
     for entry in block.entries[: block.short]:
-        grid = Grid.grid(padding=(0, 2))
-        grid.add_column(style="dim", no_wrap=True, min_width=9)
-        grid.add_column(overflow="fold")
-        for label, text in entry.fields:
-            grid.add_row(Text(f"  {_one_line(label)}"), Text(_one_line(text)))
-        console.print()
-        console.print(Text(_one_line(entry.summary), "cyan"))
-        console.print(grid)
-    if (hidden := len(block.entries) + block.left_out - block.short) > 0:
-        console.print(Text(f"\nand {hidden:,} more", "dim"))
+        yield Text()
+        yield _line(entry.summary, "cyan")
+        yield _beside((Text("  ") + _line(name, "dim"), _line(text)) for name, text in entry.fields)
 
 
-def _print_table(table: Table, console: "Console") -> None:
-    from rich import box
-    from rich.table import Table as Grid
-    from rich.text import Text
-
-    header = [_one_line(column) for column in table.columns]
-    rows = [[_one_line(cell) for cell in row] for row in table.rows[: table.short]]
-    if table.title:
-        console.print(Text(_one_line(table.title), "bold"))
-    if widths := _widths([header, *rows], table.numeric, console.width):
-        grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-        for at, (name, width) in enumerate(zip(header, widths, strict=False)):
-            justify: Literal["left", "right"] = "right" if at in table.numeric else "left"
-            grid.add_column(Text(name), justify=justify, width=width, overflow="fold")
-        for row in rows:
-            grid.add_row(*map(Text, row))
-        console.print(grid)
-    else:
-        _print_stacked(header, rows, console)
-    if hidden := len(table.rows) + table.left_out - len(rows):
-        console.print(Text(f"and {hidden:,} more", "dim"))
-
-
-def _widths(rows: list[list[str]], numeric: tuple[int, ...], room: int) -> list[int] | None:
-    """Long text wraps until the table fits; None where it can't and stay readable."""
-    from rich.cells import cell_len
-
-    widths = [min(room, max(map(cell_len, column))) for column in zip(*rows, strict=False)]
-    wrappable = [at for at in range(len(widths)) if at not in numeric]
-    for _ in range(sum(widths) + _GAP * (len(widths) - 1) - room):
-        widest = max(wrappable, key=widths.__getitem__, default=None)
-        if widest is None or widths[widest] <= _NARROWEST_PROSE:
-            return None
-        widths[widest] -= 1
-    return widths
-
-
-def _print_stacked(header: list[str], rows: list[list[str]], console: "Console") -> None:
-    """Print a table that is too wide as a list: each row's cells go beside its first one."""
-    from rich.cells import cell_len
-    from rich.table import Table as Grid
-    from rich.text import Text
-
-    words = [sum(len(cell.split()) for cell in column) for column in zip(*rows, strict=False)]
-    most = max(words[1:], default=0)
-    prose = words.index(most, 1) if most > _WORDS_OF_PROSE * len(rows) else 0
-    margin = min(console.width // 3, max((cell_len(row[0]) for row in rows), default=0))
-    grid = Grid.grid(padding=(0, _GAP, 0, 0))
-    grid.add_column(style="cyan", width=margin, overflow="fold")
+def _beside(
+    pairs: Iterable[tuple[Text, RenderableType]], margin: int | None = None
+) -> RenderableType:
+    grid = rich.table.Table.grid(padding=(0, _GAP))
+    grid.add_column(min_width=9, max_width=margin, overflow="fold")
     grid.add_column(overflow="fold")
+    for pair in pairs:
+        grid.add_row(*pair)
+    return grid
+
+
+def _table(table: Table, width: int) -> RenderableType:
+    """Long text wraps. Where that would leave it too narrow to read, the table becomes a list."""
+    rows = table.rows[: table.short]
+    widths = [max(map(cell_len, column)) for column in zip(table.columns, *rows, strict=False)]
+    least = [w if at in table.numeric else min(w, _NARROWEST_PROSE) for at, w in enumerate(widths)]
+    if sum(least) + _GAP * (len(least) - 1) > width:
+        pairs = ((_line(row[0], "cyan"), _labelled(table.columns, row)) for row in rows)
+        return _beside(pairs, width // 3)
+    grid = rich.table.Table(
+        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
+    )
+    for at, name in enumerate(table.columns):
+        if at in table.numeric:
+            grid.add_column(_line(name), justify="right", no_wrap=True)
+        else:
+            grid.add_column(_line(name), overflow="fold")
     for row in rows:
-        lines = [Text(row[prose])] if prose else []
-        lines.append(Text())
-        for at, (name, cell) in enumerate(zip(header, row, strict=False)):
-            if at in (0, prose) or not cell:
-                continue
-            pair = Text.assemble((f"{name}: ", "dim"), cell)
-            if lines[-1] and lines[-1].cell_len + pair.cell_len > console.width - margin - 2 * _GAP:
-                lines.append(Text())
-            lines[-1].append(" " * _GAP if lines[-1] else "").append(pair)
-        grid.add_row(Text(row[0]), Text("\n").join(lines))
-    console.print(grid)
+        grid.add_row(*map(_line, row))
+    return grid
+
+
+def _labelled(columns: list[str], row: list[str]) -> RenderableType:
+    """A row's cells after the first: each long one on its own, and then the short ones."""
+    cells = [(name, cell) for name, cell in zip(columns[1:], row[1:], strict=False) if cell]
+    long = [_line(cell) for _, cell in cells if len(cell) > _NARROWEST_PROSE]
+    short = [_line(f"{name}: {cell}") for name, cell in cells if len(cell) <= _NARROWEST_PROSE]
+    return Group(*long, Columns(short, padding=(0, _GAP)))

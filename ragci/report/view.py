@@ -1,34 +1,48 @@
 """A result put into words. Every format renders this, so their wording agrees.
 
 All strings are plain text, and may hold anything that a user typed: each renderer escapes them.
+Only the page draws `Chart`, `Losses`, `Changes`, `Questions` and `Form`, so what matters in one
+also stands in a table or a paragraph.
 """
 
-from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 from ragci.record import Record
-from ragci.text.wording import number
+from ragci.report.questions import QuestionChange
 
 Tone: TypeAlias = Literal["plain", "good", "warning", "bad"]
 Ending: TypeAlias = Literal["ok", "regression", "untrustworthy", "error"]
 
+CURRENT = "current settings"
+"""The name of the series that has the same colour in every chart."""
 
-class Paragraph(Record, frozen=True, tag=True):
-    text: str
-    tone: Tone = "plain"
+
+class _Block(Record, frozen=True, kw_only=True, tag=True):
     text_only: bool = False
-    """HTML leaves it out."""
+    """The page leaves it out, because another block shows the same facts there."""
     detail: bool = False
     """The terminal leaves it out, so that a report fits one screen."""
 
 
-class Commands(Record, frozen=True, tag=True):
+class Paragraph(_Block, frozen=True):
+    text: str
+    tone: Tone = "plain"
+
+
+class Commands(_Block, frozen=True):
     """Lines to copy into a shell."""
 
     lines: list[str]
 
 
-class Table(Record, frozen=True, tag=True):
+class Tally(_Block, frozen=True):
+    """A sentence with counts by label. Only the page draws the counts."""
+
+    text: str
+    counts: list[tuple[str, int]]
+
+
+class Table(_Block, frozen=True):
     title: str
     columns: list[str]
     rows: list[list[str]]
@@ -36,16 +50,25 @@ class Table(Record, frozen=True, tag=True):
     """The columns that are aligned to the right and never wrapped."""
     short: int | None = None
     """A terminal or Markdown shows this many rows, and counts the rest."""
-    text_only: bool = False
-    """HTML leaves it out, because another block shows the same facts there."""
-    detail: bool = False
-    """The terminal leaves it out, so that a report fits one screen."""
     left_out: int = 0
     """How many more rows there are than it holds."""
     aside: bool = False
     """Markdown folds it away."""
-    ranges: list[tuple[float, float, float] | None] = []
-    """For each row a low end, a mean and a high end from 0 to 1, which HTML draws beside it."""
+
+
+class Entry(Record, frozen=True):
+    summary: str
+    fields: list[tuple[str, str]]
+
+
+class Entries(_Block, frozen=True):
+    """A long list whose items open to show labelled text."""
+
+    title: str
+    entries: list[Entry]
+    short: int = 0
+    """How many a terminal or Markdown shows. With 0, only the page shows the list."""
+    left_out: int = 0
 
 
 class Point(Record, frozen=True):
@@ -56,19 +79,13 @@ class Point(Record, frozen=True):
     label: str = ""
 
 
-CURRENT = "current settings"
-"""The name of the series that has the same colour in every chart."""
-
-
 class Series(Record, frozen=True):
     name: str
     points: list[Point]
     joined: bool = False
 
 
-class Chart(Record, frozen=True, tag=True):
-    """Only HTML draws it, so what matters in it also stands in a table or a paragraph."""
-
+class Chart(_Block, frozen=True):
     title: str
     x_label: str
     y_label: str
@@ -76,29 +93,6 @@ class Chart(Record, frozen=True, tag=True):
     log_x: bool = False
     marks: list[tuple[float, str]] = []
     """Places on the x axis where something happened, each with what."""
-
-
-class Entry(Record, frozen=True):
-    summary: str
-    fields: list[tuple[str, str]]
-
-
-class Entries(Record, frozen=True, tag=True):
-    """A long list whose items open to show labelled text."""
-
-    title: str
-    entries: list[Entry]
-    short: int = 0
-    """How many a terminal or Markdown shows. With 0, only HTML shows the list."""
-    text_only: bool = False
-    left_out: int = 0
-
-
-class Tally(Record, frozen=True, tag=True):
-    """A sentence with counts by label. Only HTML draws the counts."""
-
-    text: str
-    counts: list[tuple[str, int]]
 
 
 class Loss(Record, frozen=True):
@@ -109,8 +103,8 @@ class Loss(Record, frozen=True):
     """Which questions a click on it lists, such as `document=faq.md`."""
 
 
-class Losses(Record, frozen=True, tag=True):
-    """Only HTML draws these: how many questions each stage or part loses."""
+class Losses(_Block, frozen=True):
+    """How many questions each stage or part loses."""
 
     title: str
     rows: list[Loss]
@@ -133,8 +127,8 @@ class Change(Record, frozen=True):
     """Changes in one unit share an axis. Empty for a share."""
 
 
-class Changes(Record, frozen=True, tag=True):
-    """Only HTML draws these: tested ones as intervals around zero, others as two dots."""
+class Changes(_Block, frozen=True):
+    """Tested ones are drawn as intervals around zero, and others as two dots."""
 
     title: str
     rows: list[Change]
@@ -149,59 +143,17 @@ class RunFile(Record, frozen=True):
     """Its chunks were read from the corpus, at the places that a baseline keeps."""
 
 
-class QuestionRow(Record, frozen=True, array_like=True, gc=False):
-    """One question of a list. `page.js` names these fields in this order."""
+class Questions(_Block, frozen=True):
+    """Every question. It holds no chunks: the page reads those itself."""
 
-    id: str
-    question: str
-    change: str
-    """`worse`, `unscored`, `better`, `added` or `same`."""
-    metric: str
-    before: float | None
-    after: float | None
-    ranks_before: tuple[int | None, ...]
-    ranks_after: tuple[int | None, ...]
-    cause: str
-    detail: str
-    explanations: dict[str, str]
-    documents: tuple[str, ...]
-    strata: dict[str, str]
-    asked_with: str
-
-    @property
-    def score_change(self) -> str:
-        text = f"{self.metric} {number(self.before)} -> {number(self.after)}"
-        ranks = rank_change(self.ranks_before, self.ranks_after)
-        has_ranks = self.ranks_before or self.ranks_after
-        return f"{text}, rank {ranks}" if has_ranks else text
-
-    @property
-    def reason(self) -> str:
-        return ": ".join(filter(None, (self.cause, self.detail)))
-
-
-def rank_change(before: Sequence[int | None], after: Sequence[int | None]) -> str:
-    return f"{_ranks(before)} -> {_ranks(after)}"
-
-
-def _ranks(ranks: Sequence[int | None]) -> str:
-    listed = ",".join(str(rank or "-") for rank in ranks[:5]) or "-"
-    return f"{listed}…" if len(ranks) > 5 else listed
-
-
-class Questions(Record, frozen=True, tag=True):
-    """Every question. It holds no chunks: only HTML shows those, and reads them itself."""
-
-    rows: list[QuestionRow]
+    rows: list[QuestionChange]
     after: RunFile
     before: RunFile | None = None
     """None where one run is shown alone."""
     sides: tuple[str, str] = ("Baseline", "Now")
-    marks_words: bool = False
-    """Whether to highlight the words of an answer that no source holds."""
 
 
-class Form(Record, frozen=True, tag=True):
+class Form(_Block, frozen=True):
     """A page on which someone decides on each item. It takes the place of the HTML report."""
 
     title: str
@@ -246,8 +198,7 @@ class View(Record, frozen=True):
     checks: list[Check] = []
     """Besides the one for the result as a whole."""
     figures: list[Figure] = []
-    """Without any, the metrics report lists the numbers in `result`."""
-    # A command leaves the rest alone: `commands.outcome` fills it in from the outcome.
+    # A command leaves the rest alone: `report.outcome` fills it in.
     command: str = ""
     status: Ending = "ok"
     result: Any = None

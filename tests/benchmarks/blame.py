@@ -11,7 +11,7 @@ import numpy as np
 from ragci.adapters.builtin import Bm25Index
 from ragci.adapters.replies import to_retrieval
 from ragci.engine.dataset import make_dataset
-from ragci.gate.blame_search import Reverts, choose_sample, sample_size
+from ragci.explain.blame_search import Reverts, sample_size
 from ragci.io.corpus import FolderCorpus, RowCorpus, file_names
 from ragci.metrics.catalog import builtin_scorers
 from ragci.model.golden_file import read_golden
@@ -60,10 +60,8 @@ def measure(golden, corpus):
                 return scores({k: v for k, v in changes.items() if k not in keys})[at]
 
             size = len(paired.after)
-            sample = choose_sample(
-                paired.after - paired.before, sample_size(size, len(changes), 2), seed
-            )
-            blame = Reverts(paired, *sample, reverted, rule).blame(list(changes))
+            sample = sample_size(size, len(changes), 2)
+            blame = Reverts(paired, sample, reverted, rule).blame(list(changes))
             truth = (
                 paired.after - scores({k: v for k, v in changes.items() if k != culprit})
             ).mean()

@@ -208,7 +208,7 @@ def test_a_dry_run_asks_nothing_and_a_saved_run_is_not_asked_again():
 def test_a_run_ends_with_the_causes_that_need_no_call():
     done = ragci("run")
     assert calls().total() == 1 + len(HOWS)
-    assert "7 of 11 questions fail: 4 didn't get the document;" in done.text
+    assert "7 of 11 questions fail. 4 of the 7 didn't get the document;" in done.text
     assert "ragci explain" in done.out.splitlines()[-1]
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ragci.gate.blame_search import Reverts, choose_sample, sample_size
+from ragci.explain.blame_search import Reverts, sample_size
 from ragci.stats.rule import Paired, Rule
 from tests.hosts.repository import git
 from tests.support import numbered_cases, ragci, write, write_jsonl
@@ -196,8 +196,8 @@ def test_it_finds_a_culprit_among_settings_that_reshuffle_more_than_it_breaks():
             return 1.0 * (latent + sum(moves[key] for key in moves if key not in reverted) > 0)[at]
 
         paired = Paired(scores(keys), scores([]))
-        sample = choose_sample(paired.after - paired.before, sample_size(470, count, 2), seed)
-        result = Reverts(paired, *sample, scores, Rule(0.05, 0.02, 200, seed)).blame(keys)
+        size = sample_size(470, count, 2)
+        result = Reverts(paired, size, scores, Rule(0.05, 0.02, 200, seed)).blame(keys)
         (planted,) = [effect for effect in result.settings if effect.key == "b"]
         found += result.settings[0] is planted
         covered += planted.ci_low <= (paired.after - scores(["b"])).mean() <= planted.ci_high

@@ -5,11 +5,12 @@ from hypothesis import strategies as st
 from ragci.contract import Chunk, Document, RetrievalTrace, Step
 from ragci.engine.dataset import make_dataset
 from ragci.engine.scoring import Scoring
-from ragci.gate.causes import Cause, find_cause
+from ragci.gate.causes import find_cause
 from ragci.metrics.catalog import builtin_scorers
 from ragci.metrics.retrieval import MEASURES
 from ragci.model.case import Case, Passage
 from ragci.model.trace import Trace
+from ragci.report.questions import Cause
 from tests.report.projects import (
     DOCUMENTS,
     dictate,

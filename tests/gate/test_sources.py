@@ -9,7 +9,8 @@ import msgspec
 import pytest
 
 from ragci.engine.provenance import content_digest, list_documents
-from ragci.gate.sources import FileChange, changed_lines, changed_sources
+from ragci.gate.records import SettingChange
+from ragci.gate.sources import changed_lines, changed_sources
 from ragci.io.files import Root
 from tests.hosts.repository import git
 from tests.support import ragci, scripted_project, write
@@ -66,6 +67,12 @@ def test_the_files_that_the_pipeline_read_are_listed_with_their_changed_lines():
     }
 
 
+def test_an_edited_adapter_is_listed_once():
+    application()
+    write("rag.py", f"{APPLICATION}\nLIMIT = 3")
+    assert changed() == ["file rag.py"]
+
+
 @pytest.mark.parametrize(
     "added",
     [
@@ -89,7 +96,8 @@ def test_many_lines_or_a_secret_are_not_shown(added):
     def lines(text):
         after = write("settings.toml", SETTINGS + text).read_bytes()
         digests = map(content_digest, (SETTINGS.encode(), after))
-        return changed_lines(Root(), FileChange("settings.toml", *digests), None, None)
+        shown = changed_lines(Root(), SettingChange("settings.toml", *digests), None, None)
+        return shown and (shown.before, shown.after)
 
     assert lines(added) is None
     assert lines('sort_key = "date"') == ("(no such line)", 'sort_key = "date"')

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from operator import attrgetter
 from pathlib import Path
@@ -14,14 +14,14 @@ from ragci.contract import Chunk
 from ragci.errors import InputError
 from ragci.metrics.answers import unsupported_spans
 from ragci.metrics.catalog import parse_cut
-from ragci.metrics.retrieval import Cut, within_budget
+from ragci.metrics.retrieval import ALL, Cut, within_budget
 from ragci.model.case import PAGE, Target
 from ragci.model.run_file import holds_run, read_observations
-from ragci.model.trace import Item, Match, Observation, Piece, item_of
+from ragci.model.trace import Match, Observation, Piece, item_of
+from ragci.report.questions import PAGE_FIELDS, QuestionChange
 from ragci.report.summary import case_context
-from ragci.report.view import QuestionRow, Questions
+from ragci.report.view import Questions
 from ragci.text.answers import thinking_spans, without_thinking
-from ragci.text.locate import Span
 from ragci.text.wording import number
 
 _SMALLEST_TRACE_BYTES, _BATCH = 200, 2000
@@ -67,19 +67,23 @@ def _length(text: str) -> int:
     return len(text.encode("utf-16-le")) // 2
 
 
-def row_batches(block: Questions) -> Iterator[list[QuestionRow]]:
-    """The rows with their scores as they are written, a few at a time to save memory."""
+def row_batches(block: Questions) -> Iterator[list[list[object]]]:
+    """The rows as the page shows them, a few at a time to save memory."""
+
+    def shown(row: QuestionChange) -> list[object]:
+        cause = row.cause.label if row.cause else ""
+        written = {"before": number(row.before), "after": number(row.after), "cause": cause}
+        return [written.get(name, getattr(row, name)) for name in PAGE_FIELDS]
+
     for at in range(0, len(block.rows), _BATCH):
-        yield [
-            replace(row, before=number(row.before), after=number(row.after))
-            for row in block.rows[at : at + _BATCH]
-        ]
+        yield [*map(shown, block.rows[at : at + _BATCH])]
 
 
 def trace_data(block: Questions, max_bytes: int) -> dict[str, object]:
     """Each question's chunks. Past `max_bytes`, the least harmed questions lose theirs."""
-    metrics = {row.id: row.metric for row in block.rows[: max_bytes // _SMALLEST_TRACE_BYTES]}
-    wanted: dict[str, dict[str, object]] = {question_id: {} for question_id in metrics}
+    cuts = {row.id: row.metric for row in block.rows[: max_bytes // _SMALLEST_TRACE_BYTES]}
+    wanted: dict[str, dict[str, object]] = {question_id: {} for question_id in cuts}
+    marks = any("word_support" in row.explanations for row in block.rows)
     sizes, documents = Counter[str](), dict[str | None, int]()
     absent, size = {}, 0
     for side, file in (("after", block.after), ("before", block.before)):
@@ -89,11 +93,10 @@ def trace_data(block: Questions, max_bytes: int) -> dict[str, object]:
             if not holds_run(Path(file.path), file.id):
                 raise InputError(f"{file.path} holds another run.")
             for seen in read_observations(Path(file.path), wanted):
-                question_id = seen.question.case.id
-                trace = _trace(seen, parse_cut(metrics[question_id]), documents, block.marks_words)
-                wanted[question_id][side] = trace
+                id_ = seen.question.case.id
+                wanted[id_][side] = trace = _trace(seen, parse_cut(cuts[id_]), documents, marks)
                 added = len(msgspec.json.encode(trace, enc_hook=attrgetter("text")))
-                sizes[question_id] += added
+                sizes[id_] += added
                 size += added
                 while size > max_bytes:
                     size -= sizes[wanted.popitem()[0]]
@@ -107,95 +110,73 @@ def _trace(
     seen: Observation, cut: Cut | None, documents: dict[str | None, int], marks: bool
 ) -> object:
     """`documents` numbers the documents' ids. With `marks`, unsupported words are highlighted."""
-    item = item_of(seen)
-    trace, question = seen.trace, seen.question
-    match = seen.match or Match()
-    pieces = match.pieces
-    counted, last = _counted(match, cut) if cut and seen.match else (pieces, None)
-    chunks = trace.retrieval.all_chunks if trace.retrieval else []
-    # A whole document is no passage to highlight.
-    marked = [
-        piece
-        for piece in pieces
-        if not question.targets[piece.target].options[piece.option].passage.is_whole_document
-    ]
-    references = question.case.reference_answer, *question.case.accepted_answers
-    holding = {piece.rank for piece in pieces}
-    return _present(
-        passages=[
-            [
-                _passage(option, [p for p in counted if (p.target, p.option) == (at, n)])
-                for n, option in enumerate(target.options)
-            ]
-            for at, target in enumerate(question.targets)
-        ],
-        chunks=[
-            (
-                rank,
-                documents.setdefault(chunk.doc_id, len(documents)),
-                int(rank in holding),
-                *_excerpt(chunk, [piece for piece in marked if piece.rank == rank]),
+    trace, case, targets = seen.trace, seen.question.case, seen.question.targets
+    match, chunks = seen.match or Match(), trace.retrieval.all_chunks if trace.retrieval else []
+    counted, last = match.pieces, cut.size if cut else ALL
+    if cut and cut.in_chars:
+        counted = tuple(within_budget(match, cut.size))
+        last = bisect_left(list(accumulate(match.chunk_chars)), cut.size) + 1
+    passages = [
+        [
+            _passage(
+                option, [p for p in counted if (p.target, p.option) == (at, n) and p.rank <= last]
             )
-            for rank, chunk in enumerate(chunks, 1)
-            if rank <= _MOST_CHUNKS or rank in holding
-        ],
-        cut={"last": last, "label": _cut_off(cut)} if cut and last is not None else None,
-        count=len(chunks) if trace.retrieval else None,
-        **(_answer(item, marks) if item else {}),
-        reference=" / ".join(filter(None, references)) or None,
-        declined=trace.answer.declined or None if trace.answer else None,
-        context=case_context(question.case) or None,
-        error=trace.error,
-    )
-
-
-def _answer(item: Item, marks: bool) -> dict[str, object]:
-    """A model's thinking stands apart, so that it can't push the answer out of the excerpt."""
-    said = without_thinking(item.answer)
-    thinking = "".join(item.answer[start:end] for start, end in thinking_spans(item.answer))
-    has_marks = marks and item.context is not None
-    return {
-        "answer": TextSlice(said, 0, _ANSWER_CHARS),
-        "thinking": TextSlice(thinking, 0, _ANSWER_CHARS) if thinking else None,
-        "unsupported": unsupported_spans(replace(item, answer=said)) if has_marks else None,
+            for n, option in enumerate(target.options)
+        ]
+        for at, target in enumerate(targets)
+    ]
+    shown = []
+    for rank, chunk in enumerate(chunks, 1):
+        held = [piece for piece in match.pieces if piece.rank == rank]
+        # A whole document is no passage to highlight.
+        marked = [
+            p for p in held if not targets[p.target].options[p.option].passage.is_whole_document
+        ]
+        if held or rank <= _MOST_CHUNKS:
+            document = documents.setdefault(chunk.doc_id, len(documents))
+            shown.append((rank, document, int(bool(held)), *_excerpt(chunk, marked)))
+    fields: dict[str, object] = {
+        "cut": {"last": last, "label": cut.in_words()} if cut and last < len(chunks) else None,
+        "reference": " / ".join(filter(None, (case.reference_answer, *case.accepted_answers))),
+        "context": case_context(case),
+        "error": trace.error,
     }
-
-
-def _counted(match: Match, cut: Cut) -> tuple[Sequence[Piece], int]:
-    """The pieces that the metric sees, and the last rank."""
-    if cut.in_chars:
-        whole_chunks = bisect_left(list(accumulate(match.chunk_chars)), cut.size)
-        return within_budget(match, cut.size), whole_chunks + 1
-    return [piece for piece in match.pieces if piece.rank <= cut.size], cut.size
-
-
-def _cut_off(cut: Cut) -> str:
-    return f"{cut.size:,} characters" if cut.in_chars else f"k={cut.size}"
+    if item := item_of(seen):
+        # A model's thinking stands apart, so that it can't push the answer out of the excerpt.
+        said = without_thinking(item.answer)
+        thinking = "".join(item.answer[start:end] for start, end in thinking_spans(item.answer))
+        fields["answer"], fields["declined"] = TextSlice(said, 0, _ANSWER_CHARS), item.declined
+        fields["thinking"] = thinking and TextSlice(thinking, 0, _ANSWER_CHARS)
+        if marks and item.context is not None:
+            fields["unsupported"] = unsupported_spans(replace(item, answer=said))
+    count = len(chunks) if trace.retrieval else None
+    return {"passages": passages, "chunks": shown, "count": count} | _present(fields)
 
 
 def _passage(target: Target, pieces: Sequence[Piece]) -> dict[str, object]:
-    passage, doc_id = target.passage, target.doc_id
+    passage = target.passage
     start = target.places[0].start if target.places else passage.char_start
-    return _present(
-        doc=doc_id,
-        whole=passage.is_whole_document or None,
-        page=passage.extra.get(PAGE),
-        text=TextSlice(passage.text or "", 0, _MARKED_CHARS, doc_id, start),
-        pieces=[(piece.start, piece.end) for piece in pieces],
-    )
+    text = TextSlice(passage.text or "", 0, _MARKED_CHARS, target.doc_id, start)
+    where = {
+        "doc": target.doc_id,
+        "whole": passage.is_whole_document,
+        "page": passage.extra.get(PAGE),
+    }
+    return {"text": text, "pieces": [(p.start, p.end) for p in pieces]} | _present(where)
 
 
-def _excerpt(chunk: Chunk, pieces: Sequence[Piece]) -> tuple[TextSlice, list[Span]]:
+def _excerpt(chunk: Chunk, pieces: Sequence[Piece]) -> tuple[TextSlice, list[tuple[int, int]]]:
     """A long chunk is cut down to the stretch around its marks."""
     spans = sorted((p.chunk_offset, p.chunk_offset + p.end - p.start) for p in pieces)
     start, end = 0, _PLAIN_CHARS
     if spans:
         start = max(0, spans[0][0] - _LEAD_CHARS)
         end = min(max(span[1] for span in spans) + _LEAD_CHARS, start + _MARKED_CHARS)
+    # An ellipsis stands before an excerpt that doesn't start its chunk.
     shift = (start > 0) - start
     moved = [(first + shift, min(last, end) + shift) for first, last in spans if first < end]
     return TextSlice(chunk.text, start, end, chunk.doc_id, chunk.char_start), moved
 
 
-def _present(**fields: object) -> dict[str, object]:
-    return {name: value for name, value in fields.items() if value is not None}
+def _present(fields: Mapping[str, object]) -> dict[str, object]:
+    return {name: value for name, value in fields.items() if value}
