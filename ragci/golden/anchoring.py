@@ -62,6 +62,13 @@ def anchor(cases: Sequence[Case], corpus: Corpus | None, fresh: bool) -> Anchori
     return Anchoring(list(map(placer.anchored, cases)), placer.renamed)
 
 
+def moved_to(passage: Passage, to: Suggestion) -> Passage:
+    """The passage at this place, with its grade and the user's own fields."""
+    extra = {k: v for k, v in passage.extra.items() if k not in (MARK, RENAMED_FROM)}
+    place = to.doc_id, to.char_start, to.char_end, to.text
+    return Passage(*place, passage.grade, extra, passage.alternatives)
+
+
 class _Placer:
     """Reads the corpus once, again if some passage has moved, and again if one is nowhere."""
 
@@ -239,10 +246,9 @@ def _approximate(old: Passage, quote: str, near: Sequence[Near]) -> Placed | Non
     if len({(other.doc_id, letters(other.text)) for other in close}) > 1:
         return None
     start, end = (best.start, best.end) if len(close) == 1 else (None, None)
-    extra = old.extra | {MARK: "approximate", "similarity": best.similarity, "quoted": quote}
-    return Placed(
-        Passage(best.doc_id, start, end, best.text, old.grade, extra), "approximate", len(close)
-    )
+    new = moved_to(old, Suggestion(best.doc_id, best.similarity, start, end, best.text))
+    extra = new.extra | {MARK: "approximate", "similarity": best.similarity, "quoted": quote}
+    return Placed(replace(new, extra=extra), "approximate", len(close))
 
 
 def _homes_by_answer(

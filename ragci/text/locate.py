@@ -15,7 +15,7 @@ Wanted = tuple[str, str | None]
 """A quote, and the document that should hold it."""
 
 _PROBE_LETTERS = 48
-_MOST_PIECES, _SHORTLIST, _WORTH_SHOWING = 48, 6, 0.55
+_MOST_PIECES, _SHORTLIST, _WORTH_SHOWING = 48, 4, 0.55
 # Comparing takes time by the square of the length.
 _LONGEST_QUOTE = 30_000
 
