@@ -116,18 +116,17 @@ def _lenient_values(path: Path, text: str, line: int, on_error: OnError) -> _Val
 
 def _items(where: str, value: Any, lists: Sequence[str]) -> Iterable[tuple[str, Any]]:
     """What `_streamed_items` finds, in a value that is read already."""
-    for keys in (place.split(".")[::2] for place in lists):
-        if _list_at(value, keys[0]) is not None and value.keys().isdisjoint(_IDS):
-            value = [value]
-            for key in keys:
-                value = [item for holder in value for item in _list_at(holder, key) or ()]
+    if lists and isinstance(value, dict) and value.keys().isdisjoint(_IDS):
+        for place in lists:
+            if isinstance(value.get(place.partition(".")[0]), list):
+                value = [value]
+                for key in place.split(".")[::2]:
+                    inner = [holder.get(key) for holder in value if isinstance(holder, dict)]
+                    value = [item for items in inner if isinstance(items, list) for item in items]
+                break
     if not isinstance(value, list):
         return [(where, value)]
     return ((f"{where}:item {number}", item) for number, item in enumerate(value, 1))
-
-
-def _list_at(value: Any, key: str) -> list[Any] | None:
-    return value[key] if isinstance(value, dict) and isinstance(value.get(key), list) else None
 
 
 def _is_one_large_value(path: Path) -> bool:

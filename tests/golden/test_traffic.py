@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from ragci.golden.duplicates import QuestionIndex, QuestionWords
 from ragci.golden.records import suggested
 from ragci.golden.store import GoldenStore
-from ragci.golden.traffic import Asked
-from ragci.golden.traffic.exchanges import QuestionIndex, QuestionWords, masked
+from ragci.golden.traffic import Asked, masked
 from ragci.golden.traffic.sampling import sample_of
 from ragci.io.files import Root
 from ragci.model.case import Turn
@@ -148,7 +148,7 @@ def test_a_log_beside_a_sheet_stays_out_of_the_set():
 
 
 def test_a_sample_prefers_what_the_golden_set_does_not_cover():
-    questions = [Asked(f"Q{n}?", (), 9 - n, poor=n == 0) for n in range(5)]
+    questions = [Asked(f"Q{n}?", (), 9 - n, rating=n) for n in range(5)]
     chosen = sample_of(questions, 3, lambda cases: [case.question == "Q4?" for case in cases])
     assert [asked.question for asked in chosen] == ["Q0?", "Q4?", "Q1?"]
 

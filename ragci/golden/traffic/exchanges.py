@@ -1,297 +1,180 @@
-"""Joins the spans of each trace into an exchange, masks personal data, and counts equal questions.
+"""Joins the spans of each trace into what was asked, and counts equal questions.
 
-A trace's spans may lie anywhere in an export, so all of this is done in a temporary database.
+A trace's spans may lie anywhere in an export of any size, so each step sorts on disk.
 """
 
-import re
 import sqlite3
-from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from functools import reduce
 from itertools import groupby
-from operator import itemgetter
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
-from msgspec.structs import replace
-from rapidfuzz.distance import OSA
 
+from ragci.golden.duplicates import QuestionWords
 from ragci.golden.traffic import payloads
-from ragci.golden.traffic.spans import Kind, RawSpan
-from ragci.io.secrets import mask_keys
-from ragci.model.case import Passage, Turn
-from ragci.record import SparseRecord, fingerprint
-from ragci.text.tokens import words
+from ragci.golden.traffic.spans import Span
+from ragci.model.case import Case, Passage, Turn
+from ragci.record import fingerprint
 
-_MOST_TURNS = 20
-_PROMPT_CHARS = 200
-
-_LATIN = "0-9A-Za-zÀ-ɏ"
-_EMAIL = re.compile(
-    rf"(?<![{_LATIN}_.+%-])[{_LATIN}_.+%'-]{{1,64}}(?:@|%40)(?:[{_LATIN}-]+\.)+[A-Za-z]{{2,}}"
-)
-_NUMBER = re.compile(
-    rf"(?<![{_LATIN}+#$€£/_])(?<![{_LATIN}][-.,])\(?[+＋]?"
-    rf"\d(?:[ \u00a0]?[-–./()]{{0,2}}[ \u00a0]?\d){{6,}}(?![{_LATIN}])"
-)
-_OTHER_NUMBER = re.compile(
-    r"""(\d{4}[-./]\d\d?[-./]\d\d?|\d\d?[-./]\d\d?[-./]\d{4})(\D.*)?  # a date
-    | \d{1,3}(\.\d{1,3}){3} | \d+\.\d+ | [1-9]\d{0,2}((\.\d{3})+|(\s000)+)  # an address, an amount
-    | (19|20)\d\d(\D+(19|20)\d\d)+  # years
-    """,
-    re.VERBOSE,
-)
-_SAYS_PHONE = re.compile(r"(?i)(phone|\btel|\bcall|mobile|\bcell|\bfax|whatsapp|\bsms)\D{0,20}$")
-_SAYS_OTHER = re.compile(
-    r"(?i)\b(order|invoice|ticket|booking|ref(erence)?|tracking|serial|isbn|id|error|code|account)"
-    r"(\W+(number|no|nr|is))*\W*$"
-)
+_MOST_TURNS, _PROMPT_CHARS = 20, 200
 _T = TypeVar("_T")
-_FILLER = re.compile(
-    r"\b(?:please|pls|plz|kindly|thanks|thank you|thx|hi there|hi|hello|hey|quick question|exactly"
-    r"|(?:can|could) you tell me|the|an|is|are|do|does|bitte|hallo|danke|merci|bonjour|por favor"
-    r"|hola|gracias)\b|\ba(?= \w)|['’]s\b",
-    re.IGNORECASE,
-)
-_SHORTEST_MISSPELT = 5
 
 
-class Exchange(SparseRecord, frozen=True):
-    """What one span, or one whole trace, says of a question and its answer."""
+class Asked(msgspec.Struct, array_like=True):
+    """One question. With its near-duplicates counted in, it is as its worst-rated trace had it."""
 
-    turns: tuple[Turn, ...] = ()
-    """The last is the question."""
+    question: str
+    history: tuple[Turn, ...]
+    count: int
+    rating: float = 1.0
     answer: str = ""
-    chunks: tuple[Passage, ...] = ()
-    ratings: dict[str, float] = {}
-    session: str = ""
-    kind: Kind = "step"
+    retrieved: tuple[Passage, ...] = ()
+    """Unlike the rest, these are not masked."""
     trace: str = ""
-    is_root: bool = False
-    times: int = 1
-
-
-class Counted(NamedTuple):
-    """One question, by its worst-rated exchange."""
-
-    exchange: Exchange
-    times: int
-    is_poor: bool
-    is_inferred: bool
+    scores: list[tuple[str, float]] = []
+    when: tuple[str, float, int] = ("", 0, 0)
+    """Its session, its time, and its place in the files."""
+    is_inferred: bool = False
     """Its history was pieced together from its session."""
+    wording: QuestionWords = QuestionWords((), ())
+
+    @property
+    def poor(self) -> bool:
+        return self.rating < 0.5
+
+    def case(self) -> Case:
+        origin = {"origin": "production", "asked": self.count, "trace": self.trace}
+        origin |= {"rated": "poorly" if self.poor else ""}
+        id_ = f"p-{fingerprint(*self.wording)[:12]}"
+        provenance = {name: value for name, value in origin.items() if value != ""}
+        return Case(id_, self.question, history=self.history, provenance=provenance)
 
 
-_encode, _decode = msgspec.msgpack.encode, msgspec.msgpack.Decoder(Exchange).decode
+def questions_of(
+    spans: Iterable[Span], clean: Callable[[str], str], seed: int, skip: Callable[[str, str], None]
+) -> Iterator[Asked]:
+    """Poorly rated ones first, then the most asked. `clean` is applied to users' words."""
+    scales: dict[str, tuple[float, float]] = {}
+
+    def traces() -> Iterator[Asked]:
+        in_order = _sorted(spans, Span, lambda span: (span.trace, not span.is_root, span.start))
+        for _, members in groupby(in_order, lambda span: span.trace):
+            trace = list(members)
+            for name, value in (pair for span in trace for pair in span.ratings.items()):
+                low, high = scales.get(name, (value, value))
+                scales[name] = min(low, value), max(high, value)
+            with suppress(RecursionError):
+                if asked := _joined(trace, clean):
+                    yield asked
+                    continue
+            skip(trace[0].where, "it has no question")
+
+    def rated(asked: Asked) -> Asked:
+        shares = (_share(score, *scales[name]) for name, score in asked.scores)
+        asked.rating = min(shares, default=1.0)
+        return asked
+
+    def rank(asked: Asked) -> tuple[bool, int, str]:
+        return not asked.poor, -asked.count, fingerprint(seed, *map(" ".join, asked.wording))
+
+    in_sessions = _sorted(traces(), Asked, lambda asked: asked.when)
+    return _sorted(_counted(map(rated, _with_history(in_sessions))), Asked, rank)
 
 
-class Exchanges:
-    """`pick` takes the question from a span's input, and `clean` is applied to users' words."""
-
-    def __init__(self, pick: Callable[[Any], Any], clean: Callable[[str], str], seed: int) -> None:
-        self._pick, self._clean, self._seed = pick, clean, seed
-        self._scales: dict[str, tuple[float, float]] = {}
-        # SQLite keeps a database with no name in a file that it deletes at once.
-        self._database = sqlite3.connect("")
-        self._database.executescript("""
-            PRAGMA journal_mode = OFF;
-            CREATE TABLE spans (trace, is_root, start, place, exchange);
-            CREATE TABLE traces (session, start, place, exchange);
-            CREATE TABLE questions (wording, follows, is_inferred, rating, draw, times, exchange);
-        """)
-
-    def close(self) -> None:
-        self._database.close()
-
-    def add(self, where: str, span: RawSpan) -> None:
-        exchange = Exchange(
-            ratings=span.ratings,
-            session=str(span.session),
-            kind=span.kind,
-            is_root=span.is_root,
-            times=span.times,
-        )
-        if span.kind not in ("other", "indexing"):
-            given = span.input if span.kind == "model" else self._pick(span.input)
-            output, is_search = payloads.decoded(span.output), span.kind == "retriever"
-            has_chunks = is_search or span.is_root
-            exchange = replace(
-                exchange,
-                turns=tuple(payloads.conversation(given)[-_MOST_TURNS - 1 :]),
-                answer="" if is_search else payloads.answer(output),
-                chunks=tuple(payloads.chunks(output, not is_search)) if has_chunks else (),
-            )
-        for name, value in span.ratings.items():
-            low, high = self._scales.get(name, (value, value))
-            self._scales[name] = min(low, value), max(high, value)
-        row = str(span.trace or where), span.is_root, span.start, where, _encode(exchange)
-        self._database.execute("INSERT INTO spans VALUES (?, ?, ?, ?, ?)", row)
-
-    def questions(self, skip: Callable[[str], None]) -> Iterator[Counted]:
-        """Poorly rated ones first, then the most asked. `skip` is told of a trace with none."""
-        run = self._database.execute
-        run("CREATE INDEX by_trace ON spans (trace, is_root DESC, start)")
-        spans = run(
-            "SELECT trace, start, place, rowid, exchange FROM spans "
-            "ORDER BY trace, is_root DESC, start"
-        )
-        for trace, rows in groupby(spans, itemgetter(0)):
-            _, starts, places, order, stored = zip(*rows, strict=True)
-            if whole := _joined(list(map(_decode, stored))):
-                turns = tuple(Turn(turn.role, self._clean(turn.content)) for turn in whole.turns)
-                named = "" if trace == places[0] else trace
-                whole = replace(whole, trace=named, turns=turns, answer=self._clean(whole.answer))
-                run(
-                    "INSERT INTO traces VALUES (?, ?, ?, ?)",
-                    (whole.session, starts[0], min(order), _encode(whole)),
-                )
-            else:
-                skip(places[0])
-        run("DROP TABLE spans")
-        run("CREATE INDEX by_session ON traces (session, start, place)")
-        traces = run("SELECT exchange FROM traces ORDER BY session, start, place")
-        for exchange, is_inferred in _with_history(_decode(stored) for (stored,) in traces):
-            words, follows = map(" ".join, QuestionWords.of(exchange.turns))
-            draw = fingerprint(self._seed, words, follows)
-            row = (
-                words,
-                follows,
-                is_inferred,
-                self._rating(exchange),
-                draw,
-                exchange.times,
-                _encode(exchange),
-            )
-            run("INSERT INTO questions VALUES (?, ?, ?, ?, ?, ?, ?)", row)
-        # What someone asked with no history stands alone in the middle of a session too.
-        run("""UPDATE questions SET follows = '' WHERE is_inferred
-               AND wording IN (SELECT wording FROM questions WHERE follows = '')""")
-        ranked = run("""
-            SELECT row, times, worst < 0.5, is_inferred FROM (
-                SELECT rowid AS row, draw, is_inferred, sum(times) AS times,
-                       min(rating + is_inferred / 1e3) AS worst
-                FROM questions GROUP BY wording, follows
-            ) ORDER BY worst >= 0.5, times DESC, draw""")
-        for row, times, is_poor, is_inferred in ranked:
-            (stored,) = run("SELECT exchange FROM questions WHERE rowid = ?", (row,)).fetchone()
-            yield Counted(_decode(stored), times, bool(is_poor), bool(is_inferred))
-
-    def _rating(self, exchange: Exchange) -> float:
-        """From 0 to 1, on the smallest usual scale that holds all ratings of the same name."""
-        shares = [1.0]
-        for name, value in exchange.ratings.items():
-            low, high = self._scales[name]
-            high = next((top for top in (1, 5, 10, 100) if high <= top), high)
-            low = min(low, 1 if high == 5 else 0)
-            shares.append((value - low) / (high - low))
-        return min(shares)
+def _sorted(
+    records: Iterable[_T], kind: type[_T], key: Callable[[_T], tuple[Any, Any, Any]]
+) -> Iterator[_T]:
+    """A stable sort in bounded memory. SQLite keeps a database with no name in a temporary file."""
+    rows = ((*key(record), msgspec.json.encode(record)) for record in records)
+    with closing(sqlite3.connect("")) as database:
+        database.executescript("PRAGMA journal_mode = OFF; CREATE TABLE records (a, b, c, json)")
+        database.executemany("INSERT INTO records VALUES (?, ?, ?, ?)", rows)
+        database.execute("CREATE INDEX by_key ON records (a, b, c)")
+        for (json,) in database.execute("SELECT json FROM records ORDER BY a, b, c"):
+            yield msgspec.json.decode(json, type=kind)
 
 
-def _joined(spans: Sequence[Exchange]) -> Exchange | None:
+def _joined(spans: Sequence[Span], clean: Callable[[str], str]) -> Asked | None:
     """The spans come root first, then by time. The outermost step has the user's own words."""
-    step, search, call = (
-        next((span for span in spans if span.kind == kind and span.turns), None)
-        for kind in ("step", "retriever", "model")
-    )
-    found = [span for span in spans if span.kind == "retriever" and span.chunks] or spans
-    chunks = {(c.doc_id, c.text): c for span in found for c in span.chunks}
-    asked = step or call or search
+
+    def first_asked(kind: str) -> tuple[Span | None, list[Turn]]:
+        talks = ((span, payloads.conversation(span.input)) for span in spans if span.kind == kind)
+        return next((pair for pair in talks if pair[1]), (None, []))
+
+    (step, said), (_, query), (_, prompt) = map(first_asked, ("step", "retriever", "model"))
     # Building an index is traced too, and its steps take documents' text as their input.
-    is_indexing = spans[0].kind == "indexing" or not (
-        call or (step and (step.is_root or not spans[0].is_root))
-    )
-    if asked is None or (is_indexing and not search):
+    is_outermost = step is not None and (step.is_root or not spans[0].is_root)
+    if not query and (spans[0].kind == "indexing" or not (prompt or is_outermost)):
         return None
-    if asked is call and search and _is_prompt(asked.turns[-1].content, search):
-        asked = search
-    *history, question = asked.turns
-    if not history and call and question.content in call.turns[-1].content:
-        history = list(call.turns[:-1])
-    replies = [span.answer for span in spans if span.kind == "model" and span.answer]
-    answer = (step.answer if step else "") or "".join(replies[-1:])
-    ratings = sorted((pair for span in spans for pair in span.ratings.items()), reverse=True)
+    found = [c for span in spans if span.kind == "retriever" for c in payloads.chunks(span.output)]
+    found = found or [c for s in spans if s.is_root for c in payloads.chunks(s.output, True)]
+    if not said:
+        said = prompt or query
+        if query and _is_filled_in(said[-1].content, query[-1].content, found):
+            said = query
+    if len(said) == 1 and prompt and said[0].content in prompt[-1].content:
+        said = [*prompt[:-1], *said]
+    replying = [step, *(span for span in reversed(spans) if span.kind == "model")]
+    answers = (payloads.answer(span.output) for span in replying if span)
     session = next((span.session for span in spans if span.session), "")
-    turns, offered = (*history, question), tuple(chunks.values())[:9]
-    return Exchange(turns, answer, offered, dict(ratings), session, times=asked.times)
+    return Asked(
+        clean(said[-1].content),
+        tuple(Turn(turn.role, clean(turn.content)) for turn in said[-_MOST_TURNS - 1 : -1]),
+        spans[0].times,
+        answer=clean(next(filter(None, answers), "")),
+        retrieved=tuple({(c.doc_id, c.text): c for c in found}.values())[: payloads.MOST_CHUNKS],
+        trace="" if spans[0].trace == spans[0].where else spans[0].trace,
+        scores=[pair for span in spans for pair in span.ratings.items()],
+        when=(session, spans[0].start, min(span.number for span in spans)),
+    )
 
 
-def _is_prompt(message: str, search: Exchange) -> bool:
-    """Whether a model's last message is a template with the question and its context filled in."""
-    query = search.turns[-1].content
-    holds_a_chunk = any(chunk.text and chunk.text[:50] in message for chunk in search.chunks)
+def _is_filled_in(message: str, query: str, chunks: Iterable[Passage]) -> bool:
+    """Whether a model's last message is a template that holds the question and its context."""
+    holds_a_chunk = any(chunk.text and chunk.text[:50] in message for chunk in chunks)
     is_wrapped = query in message and "\n" in message.replace(query, "")
     return holds_a_chunk or is_wrapped or len(message) > len(query) + _PROMPT_CHARS
 
 
-def _with_history(exchanges: Iterable[Exchange]) -> Iterator[tuple[Exchange, bool]]:
-    """One with no history of its own gets the earlier turns of its session, and is marked True."""
-    for session, members in groupby(exchanges, lambda exchange: exchange.session):
-        earlier: deque[Turn] = deque(maxlen=_MOST_TURNS)
-        for member in members:
-            is_inferred = bool(session and earlier) and len(member.turns) == 1
-            member = replace(member, turns=(*earlier, *member.turns)) if is_inferred else member
-            yield member, is_inferred
-            reply = [Turn("assistant", member.answer)] if member.answer else []
-            earlier = deque([*member.turns, *reply], _MOST_TURNS)
+def _with_history(questions: Iterable[Asked]) -> Iterator[Asked]:
+    """One with no history of its own gets the earlier turns of its session."""
+    for session, members in groupby(questions, lambda asked: asked.when[0]):
+        earlier: list[Turn] = []
+        for asked in members:
+            if session and earlier and not asked.history:
+                asked.history, asked.is_inferred = tuple(earlier[-_MOST_TURNS:]), True
+            earlier = [*asked.history, Turn("user", asked.question)]
+            asked.wording = QuestionWords.of(earlier)
+            earlier += [Turn("assistant", asked.answer)] if asked.answer else []
+            yield asked
 
 
-def masked(text: str) -> str:
-    """Without keys, e-mail addresses and phone numbers."""
-    text = mask_keys(text)
-    text = _EMAIL.sub("[email]", text) if "@" in text or "%40" in text else text
-    return _NUMBER.sub(lambda found: "[phone]" if _is_phone(found) else found[0], text)
+def _share(score: float, lowest: float, highest: float) -> float:
+    """From 0 to 1, on the smallest usual scale that holds all scores of the same name."""
+    top = next((top for top in (1, 5, 10, 100) if highest <= top), highest)
+    bottom = min(lowest, 1 if top == 5 else 0)
+    return (score - bottom) / (top - bottom)
 
 
-def _is_phone(found: re.Match[str]) -> bool:
-    number, before = found[0], found.string[max(0, found.start() - 40) : found.start()]
-    if "+" in number or "＋" in number:
-        return True
-    if _OTHER_NUMBER.fullmatch(number) or _SAYS_OTHER.search(before):
-        return False
-    is_long = sum(map(str.isdigit, number)) >= 9
-    return bool(is_long or _SAYS_PHONE.search(before) or re.fullmatch(r"\d{3}-\d{3}[1-9]", number))
+def _counted(questions: Iterable[Asked]) -> Iterator[Asked]:
+    """The worst-rated of each wording, with the count of all."""
+    alone = None
 
+    def order(asked: Asked) -> tuple[str, bool, str]:
+        question, follows = map(" ".join, asked.wording)
+        return question, bool(follows) and not asked.is_inferred, follows
 
-class QuestionWords(NamedTuple):
-    question: tuple[str, ...]
-    follows: tuple[str, ...]
-    """The user's turn before it: "And for children?" means something else after another."""
+    def wording(asked: Asked) -> QuestionWords:
+        """What someone asked with no history stands alone in the middle of a session too."""
+        nonlocal alone
+        alone = alone if asked.wording.follows else asked.wording
+        is_alone = alone and asked.is_inferred and asked.wording.question == alone.question
+        return alone if alone and is_alone else asked.wording
 
-    @classmethod
-    def of(cls, turns: Sequence[Turn]) -> "QuestionWords":
-        *_, follows, question = "", *(turn.content for turn in turns if turn.role == "user")
-        return cls(_words(question), _words(follows))
+    def worse(one: Asked, other: Asked) -> Asked:
+        one.count = other.count = one.count + other.count
+        return other if other.rating < one.rating else one
 
-
-def _words(text: str) -> tuple[str, ...]:
-    text = re.sub(r"(?<=[a-zA-Z])(?:\+\+|#)", lambda found: f"x{len(found[0])}", text)
-    telling = words(re.sub("['’]", "", _FILLER.sub(" ", text)))
-    return tuple(telling or words(text) or text.split())
-
-
-class QuestionIndex(Generic[_T]):
-    """A mapping in which near-duplicates are one key.
-
-    A merge loses a question, so the rule is strict. One other word, such as "disable" for "enable",
-    makes another question; letter case, punctuation, courtesies and slips of one letter don't.
-    """
-
-    def __init__(self) -> None:
-        self._by_initials: dict[str, list[tuple[list[str], _T]]] = defaultdict(list)
-
-    def add(self, wording: QuestionWords, value: _T) -> None:
-        initials, tokens = _indexed(wording)
-        self._by_initials[initials].append((tokens, value))
-
-    def find(self, wording: QuestionWords) -> _T | None:
-        initials, tokens = _indexed(wording)
-        alike = self._by_initials.get(initials, ())
-        return next((value for other, value in alike if all(map(_is_same, tokens, other))), None)
-
-
-def _indexed(wording: QuestionWords) -> tuple[str, list[str]]:
-    tokens = [*wording.follows, "", *wording.question]
-    return " ".join(word[0] if word.isalpha() else word for word in tokens), tokens
-
-
-def _is_same(one: str, other: str) -> bool:
-    is_long = max(len(one), len(other)) >= _SHORTEST_MISSPELT
-    return one == other or (is_long and OSA.distance(one, other, score_cutoff=1) <= 1)
+    return (reduce(worse, alike) for _, alike in groupby(_sorted(questions, Asked, order), wording))

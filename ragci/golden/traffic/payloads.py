@@ -37,7 +37,7 @@ _DOC_ID = (
 )
 _PRINTED_OBJECT = re.compile(r"<[\w.]+[( ].*>|[A-Z]\w+\(\w+=.*\)|page_content=.*", re.DOTALL)
 """What a tracer writes for an object that it can't serialise."""
-_MOST_CHUNKS, _MOST_CHUNK_CHARS = 9, 4000
+MOST_CHUNKS, _MOST_CHUNK_CHARS = 9, 4000
 
 
 def decoded(value: Any) -> Any:
@@ -51,9 +51,12 @@ def decoded(value: Any) -> Any:
 
 
 def _named(value: Any, names: Sequence[str]) -> Iterator[Any]:
-    return (
-        (value[name] for name in names if value.get(name)) if isinstance(value, dict) else iter(())
-    )
+    """An object's values under these names, where they aren't empty."""
+    return filter(None, map(value.get, names) if isinstance(value, dict) else ())
+
+
+def first_of(fields: dict[str, Any], names: Sequence[str]) -> Any:
+    return next(filter(None, map(fields.get, names)), None)
 
 
 def _text(content: Any) -> str:
@@ -62,7 +65,7 @@ def _text(content: Any) -> str:
         return "\n".join(filter(None, map(_text, content)))
     if isinstance(content, dict):
         is_text = content.get("type", "text") in ("text", "input_text", "output_text")
-        return _text(next(_named(content, ("text", "content")), "")) if is_text else ""
+        return _text(first_of(content, ("text", "content"))) if is_text else ""
     return content.strip() if isinstance(content, str) else ""
 
 
@@ -72,14 +75,12 @@ def _message(value: Any) -> Turn | None:
     if isinstance(value, list) and len(value) == 2:
         role, content = value
     elif isinstance(value, dict):
-        fields = next(
-            (part for part in _named(value, ("kwargs", "data")) if isinstance(part, dict)), {}
-        )
-        fields = value | fields
+        inner = first_of(value, ("kwargs", "data"))
+        fields = value | inner if isinstance(inner, dict) else value
         role = fields.get("role") or fields.get("type")
         if role == "constructor" and isinstance(fields.get("id"), list):
             role = "".join(map(str, fields["id"][-1:])).removesuffix("Message")
-        content = next(_named(fields, ("content", "parts", "text", "blocks")), "")
+        content = first_of(fields, ("content", "parts", "text", "blocks"))
     if not isinstance(role, str) or (role := role.lower()) not in (*_ROLES, *_OTHER_ROLES):
         return None
     return Turn(_ROLES[role], _text(content)) if role in _ROLES else Turn(role, "")
@@ -135,7 +136,7 @@ def chunks(value: Any, in_answer: bool = False) -> list[Passage]:
     if not isinstance(value := decoded(value), list) or in_answer:
         names = _CHUNKS[:8] if in_answer else _CHUNKS
         return next(filter(None, map(chunks, _named(value, names))), [])
-    return list(filter(None, map(_chunk, value[:_MOST_CHUNKS])))
+    return list(filter(None, map(_chunk, value[:MOST_CHUNKS])))
 
 
 def _chunk(value: Any) -> Passage | None:

@@ -57,15 +57,14 @@ def import_traffic(
             "They have no labels, so they don't gate until `ragci golden pool` gives some."
         )
     asked = sum(question.count for question in sample)
-    left = traffic.left + sum(question.count for question in traffic.questions) - asked
     return ImportResult(
         sources=traffic.sources,
-        rows=asked + traffic.known + left + traffic.skipped_in_all,
+        rows=traffic.asked + traffic.skipped_in_all,
         added=len(cases) if keys.accept_all else 0,
         present=traffic.known,
         to_review=0 if keys.accept_all else len(cases),
         duplicates=asked - len(cases),
-        not_sampled=left,
+        not_sampled=traffic.asked - traffic.known - asked,
         skipped=traffic.skipped,
         questions=len(golden.cases),
         with_passages=sum(bool(case.required_passages) for case in known.values()),

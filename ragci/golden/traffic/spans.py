@@ -1,54 +1,70 @@
-"""Turns the rows of each vendor's export into one kind of span. `EXPORTS` lists them."""
+"""Reads a row of any vendor's export as spans. The vendors differ mostly in their names."""
 
 import math
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any
 
-from ragci.golden.traffic.payloads import decoded
+import msgspec
+
+from ragci.golden.traffic.payloads import decoded, first_of
 from ragci.io.rows import Row
 
-Kind: TypeAlias = Literal["retriever", "model", "step", "indexing", "other"]
+EXPORTS = {
+    "mlflow": ("info.traceid", "traceid|requestid trace|tracemetadata|requesttime|timestampms"),
+    "otlp": ("context.traceid", "traceid spanid attributes|starttimeunixnano"),
+    "langsmith": ("rootrun", "inputs|inputspreview runtype|dottedorder|parentrunids|starttime"),
+    "langfuse": (
+        "id timestamp input sessionid|userid|observations|projectid|scores",
+        "traceid input observationtype",
+        "traceid|subject.kind name value",
+    ),
+}
+"""The signs of each export. A row shows one if it has all of its fields; `a|b` is either."""
 ROWS_AT = (
     "resourceSpans.item.scopeSpans.item.spans.item",
     "resource_spans.item.scope_spans.item.spans.item",
     "batches.item.scopeSpans.item.spans.item",
     *(f"{name}.item" for name in ("data", "items", "runs", "traces", "observations", "spans")),
 )
-_KINDS: dict[str, Kind] = {
+_KINDS = {
+    **dict.fromkeys(("span", "chain", "agent"), "step"),
     **dict.fromkeys(("retriever", "retrieval"), "retriever"),
     **dict.fromkeys(("llm", "generation", "chat", "chat_model"), "model"),
     **dict.fromkeys(("text_completion", "generate_content"), "model"),
     **dict.fromkeys(("tool", "execute_tool", "embedding", "embeddings", "reranker"), "other"),
     **dict.fromkeys(("guardrail", "evaluator", "prompt", "parser", "event"), "other"),
 }
-_LANGFUSE_TYPES = (*_KINDS, "span", "chain", "agent")
+_INDEXING = re.compile(r"(?i)splitter|node.?parser|parse_nodes|ingest|from_documents")
+_SEARCH = re.compile(r"(?i)retriev|search")
+
+# A span's own fields are spelt as `_plain_names` does, and its attributes as they are.
+_KIND = (
+    *("runtype", "openinference.span.kind", "gen_ai.operation.name", "langfuse.observation.type"),
+    *("mlflow.spanType", "spankind", "type"),
+)
+_PARENT = ("parentspanid", "parentid", "parentobservationid", "parentrunid")
 _SESSION = (
     *("session.id", "gen_ai.conversation.id", "mlflow.trace.session"),
     *("session_id", "thread_id", "conversation_id"),
 )
-_INDEXING = re.compile(r"splitter|node.?parser|parse_nodes|ingest|from_documents", re.IGNORECASE)
-_OTLP_KIND = (
-    *("openinference.span.kind", "gen_ai.operation.name"),
-    *("langfuse.observation.type", "mlflow.spanType"),
+_MESSAGES = ("llm.input_messages", "gen_ai.input.messages", "gen_ai.prompt")
+_REPLIES = ("llm.output_messages", "gen_ai.output.messages", "gen_ai.completion")
+_INPUT = (
+    *("gen_ai.retrieval.query.text", "input.value", "langfuse.observation.input"),
+    *("mlflow.spanInputs", "input", "inputs", "inputspreview", "request", "requestpreview"),
 )
-_OTLP_MESSAGES = ("llm.input_messages", "gen_ai.input.messages", "gen_ai.prompt")
-_OTLP_REPLIES = ("llm.output_messages", "gen_ai.output.messages", "gen_ai.completion")
-_OTLP_INPUT = (
-    *("gen_ai.retrieval.query.text", "input.value"),
-    *("langfuse.observation.input", "mlflow.spanInputs"),
-)
-_OTLP_OUTPUT = (
+_OUTPUT = (
     *("retrieval.documents", "gen_ai.retrieval.documents", "output.value"),
     *("langfuse.observation.output", "mlflow.spanOutputs"),
+    *("output", "outputs", "outputspreview", "response", "responsepreview"),
 )
-_SEARCH = re.compile(r"retriev|search", re.IGNORECASE)
-_RATING = re.compile(r"feedback|(?<![a-z])rating|thumb|helpful|user.?score", re.IGNORECASE)
-_LOW_IS_GOOD = re.compile(r"halluc|toxic|harm|error|latency|cost|token|count", re.IGNORECASE)
-_WORDS = {
+
+_RATING = re.compile(r"(?i)feedback|(?<![a-z])rating|thumb|helpful|user.?score")
+_LOW_IS_GOOD = re.compile(r"(?i)halluc|toxic|harm|error|latency|cost|token|count")
+_VERDICTS = {
     **dict.fromkeys(("down", "thumbsdown", "negative", "bad", "dislike", "unhelpful", "👎"), 0.0),
     **dict.fromkeys(("false", "no", "fail", "incorrect", "nothelpful"), 0.0),
     **dict.fromkeys(("up", "thumbsup", "positive", "good", "like", "helpful", "👍"), 1.0),
@@ -56,85 +72,116 @@ _WORDS = {
 }
 
 
-class RawSpan(NamedTuple):
+class Span(msgspec.Struct, array_like=True):
     trace: str
     is_root: bool = False
     start: float = 0
-    kind: Kind = "other"
+    kind: str = "other"
+    """`step`, `retriever`, `model`, `indexing` or `other`."""
     session: str = ""
     ratings: dict[str, float] = {}
     input: Any = None
     output: Any = None
     times: int = 1
     """A log may have counted its repeats already."""
+    where: str = ""
+    number: int = 0
+    """Its row's place among all that were read."""
 
 
-class Export(NamedTuple):
-    name: str
-    fits: Callable[[Row], bool]
-    """Whether a row is from this export, going by its `plain_names`."""
-    spans: Callable[[Row], Iterator[RawSpan]]
+def export_of(row: Row) -> str | None:
+    fields = _plain_names(row)
+    names = set(fields)
+    for outer in ("context", "info", "subject"):
+        names.update(f"{outer}.{inner}" for inner in _plain_names(fields.get(outer)))
+    if str(fields.get("type")).lower() in _KINDS:
+        names.add("observationtype")
+    for export, signs in EXPORTS.items():
+        if any(all(names & set(either.split("|")) for either in sign.split()) for sign in signs):
+            # Langfuse's data sets name the traces that they were made from.
+            return None if "expectedoutput" in names else export
+    return None
 
 
-def _kind(declared: object, name: object) -> Kind:
-    kind = _KINDS.get(str(declared).lower(), "step")
-    return "indexing" if kind == "step" and _INDEXING.search(str(name)) else kind
-
-
-def plain_names(row: Row) -> Row:
-    """Langfuse writes `traceId` in one export and `trace_id` in another."""
-    return {str(key).replace("_", "").replace(" ", "").lower(): v for key, v in row.items()}
-
-
-def _is_otlp(fields: Row) -> bool:
-    is_span = {"traceid", "spanid"} <= fields.keys() and not fields.keys().isdisjoint(
-        ("attributes", "starttimeunixnano")
+def spans_of(row: Row, export: str) -> Iterator[Span]:
+    """The row's own span, and those that stand inside it."""
+    fields = _plain_names(row)
+    if export == "langfuse" and "input" not in fields and "value" in fields:
+        subject = _plain_names(fields.get("subject"))
+        trace = subject.get("id" if subject.get("kind") == "trace" else "traceid")
+        if trace := trace or fields.get("traceid"):
+            yield Span(str(trace), ratings=ratings_of({}, _scores({"scores": [row]})))
+        return
+    for wrapper in filter(fields.__contains__, ("rootrun", "trace", "info", "data", "context")):
+        fields |= _plain_names(fields[wrapper])
+    attributes = _attributes_of(row, fields)
+    metadata = _object(fields.get("tags")) | _object(_object(fields.get("extra")).get("metadata"))
+    metadata |= _object(first_of(fields | attributes, ("metadata", "tracemetadata")))
+    described = metadata | attributes
+    # LangSmith's own `session_id` is its project, and no conversation.
+    session = fields.get("sessionid" if export == "langfuse" else "threadid")
+    parents = decoded(fields.get("parentrunids")) or [first_of(fields, _PARENT)]
+    trace = first_of(fields, ("traceid", "context.traceid", "requestid")) or parents[0]
+    is_root = not parents[0] and str(fields.get("isroot")).lower() != "false"
+    span = Span(
+        str(trace or fields.get("id") or ""),
+        is_root or fields.get("isrootobservation") is True,
+        int(fields.get("starttimeunixnano") or 0) / 1e9
+        or time_of(first_of(fields, ("starttime", "timestamp", "requesttime"))),
+        session=str(session or session_of(described)),
+        ratings=ratings_of(described | row if export == "langfuse" else described, _scores(fields)),
     )
-    # The OpenTelemetry console and Phoenix's tables put the ids under `context`.
-    return is_span or "context.traceid" in fields or "trace_id" in _object(fields.get("context"))
+    if mlflows_spans := _objects(fields.get("spans")):
+        # They have in full what the trace may have only as a preview.
+        span.is_root = False
+    else:
+        _add_content(span, fields | attributes, export)
+    yield span
+    for child in mlflows_spans or _objects(first_of(fields, ("observations", "childruns"))):
+        for inner in spans_of(child, export):
+            inner.trace, inner.is_root = span.trace, inner.is_root and bool(mlflows_spans)
+            yield inner
 
 
-def _otlp(row: Row) -> Iterator[RawSpan]:
-    fields, scores = plain_names(row), {}
-    attributes = _attributes(row.get("attributes")) | _prefixed(row, "attributes.")
-    for event in _objects(row.get("events")):
-        told = _attributes(event.get("attributes"))
-        if name := told.get("gen_ai.evaluation.name"):
-            score = [told.get(f"gen_ai.evaluation.score.{part}") for part in ("value", "label")]
-            scores[name] = score[0] if score[0] is not None else score[1]
-        elif _RATING.search(name := str(event.get("name"))):
-            scores |= {f"{name} {k}": v for k, v in told.items() if k.endswith(("score", "value"))}
-        attributes = told | attributes
-    attributes = _object(attributes.get("metadata")) | attributes
-
-    def first(*names: str) -> Any:
-        found = (attributes.get(name) or _numbered(attributes, f"{name}.") for name in names)
-        return decoded(next(filter(None, found), None))
-
-    declared = first(*_OTLP_KIND) or fields.get("spankind")
-    kind = _kind(declared, row.get("name")) if declared or not first(*_OTLP_MESSAGES) else "model"
-    if any(key.startswith("gen_ai.retrieval.") for key in attributes):
-        kind = "retriever"
-    # OpenInference gives a chain's span only the first of its messages.
-    inputs = (*_OTLP_MESSAGES, *_OTLP_INPUT) if kind == "model" else (*_OTLP_INPUT, *_OTLP_MESSAGES)
-    outputs = (
-        (*_OTLP_REPLIES, *_OTLP_OUTPUT) if kind == "model" else (*_OTLP_OUTPUT, *_OTLP_REPLIES)
-    )
-    context = _object(row.get("context")) | _prefixed(row, "context.")
-    yield RawSpan(
-        fields.get("traceid") or context["trace_id"],
-        not (fields.get("parentspanid") or fields.get("parentid")),
-        int(fields.get("starttimeunixnano") or 0) / 1e9 or time_of(fields.get("starttime")),
-        kind,
-        session_of(attributes),
-        ratings_of(attributes, scores),
-        first(*inputs),
-        first(*outputs),
-    )
+def _add_content(span: Span, fields: Row, export: str) -> None:
+    declared, name = decoded(first_of(fields, _KIND)), str(fields.get("name"))
+    span.kind = _KINDS.get(str(declared).lower(), "step")
+    if not declared and first_of(fields, _MESSAGES):
+        span.kind = "model"
+    if first_of(fields, ("gen_ai.retrieval.query.text", "gen_ai.retrieval.documents")):
+        span.kind = "retriever"
+    if span.kind == "step" and _INDEXING.search(name):
+        span.kind = "indexing"
+    # Langfuse's spans have no kind unless their author gave them one.
+    is_search = export == "langfuse" and span.kind == "step" and declared and _SEARCH.search(name)
+    if is_search and (not span.is_root or _objects(fields.get("output"))):
+        span.kind = "retriever"
+    if span.kind == "model":
+        span.input = first_of(fields, _MESSAGES + _INPUT)
+        span.output = first_of(fields, _REPLIES + _OUTPUT)
+    elif span.kind in ("step", "retriever"):
+        # OpenInference gives a chain's span only the first of its messages.
+        span.input = first_of(fields, _INPUT + _MESSAGES)
+        span.output = first_of(fields, _OUTPUT + _REPLIES)
 
 
-def _prefixed(row: Row, prefix: str) -> Row:
-    return {key.removeprefix(prefix): v for key, v in row.items() if key.startswith(prefix)}
+def _attributes_of(row: Row, fields: Row) -> Row:
+    """With those of its events. From `NAME.0.message.role` and its like, `NAME` is a list."""
+    # Phoenix's tables have a column for each.
+    attributes = _attributes(fields.get("attributes")) or {
+        key.removeprefix("attributes."): row[key] for key in row if key.startswith("attributes.")
+    }
+    for event in _objects(fields.get("events")):
+        attributes = _attributes(event.get("attributes")) | attributes
+    lists: dict[str, dict[int, Row]] = {}
+    for found in filter(None, map(_numbered, attributes)):
+        item = lists.setdefault(found[1], {}).setdefault(int(found[2]), {})
+        item.setdefault(found[3], attributes[found[0]])
+    return {name: [items[n] for n in sorted(items)] for name, items in lists.items()} | attributes
+
+
+_numbered = lru_cache(4096)(re.compile(r"(.+?)\.(\d+)\b.*?([^.]*)").fullmatch)
+_is_rating = lru_cache(4096)(_RATING.search)
 
 
 def _attributes(pairs: Any) -> Row:
@@ -145,151 +192,53 @@ def _attributes(pairs: Any) -> Row:
 
 def _any_value(value: Row | None) -> Any:
     for kind, inner in (value or {}).items():
-        if kind.startswith("array"):
-            return [_any_value(item) for item in inner.get("values", ())]
-        return _attributes(inner.get("values")) if kind.startswith("kvlist") else inner
+        if not isinstance(inner, dict):
+            return inner
+        values = inner.get("values", ())
+        return list(map(_any_value, values)) if kind.startswith("array") else _attributes(values)
     return None
 
 
-def _numbered(attributes: Row, prefix: str) -> list[Row]:
-    """From `PREFIX.0.message.role` and its like, a list of objects with fields such as `role`."""
-    items: dict[int, Row] = defaultdict(dict)
-    for key, value in attributes.items():
-        if key.startswith(prefix) and (path := key[len(prefix) :].split("."))[0].isdecimal():
-            items[int(path[0])].setdefault(path[-1], value)
-    return [items[number] for number in sorted(items)]
-
-
-def _is_mlflow(fields: Row) -> bool:
-    return "trace_id" in _object(fields.get("info")) or (
-        not fields.keys().isdisjoint(("traceid", "requestid"))
-        and not fields.keys().isdisjoint(("trace", "tracemetadata", "requesttime", "timestampms"))
-    )
-
-
-def _mlflow(row: Row) -> Iterator[RawSpan]:
-    """A `Trace` as JSON, or a row of the table that `search_traces` returns."""
-    whole = _object(row.get("trace")) or row
-    info = row | _object(whole.get("info"))
-    trace = info.get("trace_id") or info["request_id"]
-    scores = {
-        assessment.get("assessment_name"): _object(assessment.get("feedback")).get("value")
-        for assessment in _objects(info.get("assessments"))
-        if assessment.get("valid") is not False
-    }
-    metadata = _object(info.get("tags")) | _object(info.get("trace_metadata"))
-    spans = _objects(_object(whole.get("data")).get("spans") or row.get("spans"))
-    yield RawSpan(
-        trace,
-        not spans,
-        time_of(info.get("request_time")),
-        "other" if spans else "step",
-        session_of(metadata),
-        ratings_of(metadata, scores),
-        info.get("request") or info.get("request_preview"),
-        info.get("response") or info.get("response_preview"),
-    )
-    for span in spans:
-        yield from (each._replace(trace=trace) for each in _otlp(span))
-
-
-def _is_langfuse(fields: Row) -> bool:
-    is_observation = str(fields.get("type")).lower() in _LANGFUSE_TYPES and "input" in fields
-    is_score = {"name", "value"} <= fields.keys()
-    is_trace = {"id", "timestamp", "input"} <= fields.keys() and not fields.keys().isdisjoint(
-        ("sessionid", "userid", "observations", "projectid", "scores")
-    )
-    has_trace = "traceid" in fields or "kind" in _object(fields.get("subject"))
-    return is_trace or (has_trace and (is_observation or is_score))
-
-
-def _langfuse(row: Row) -> Iterator[RawSpan]:
-    fields = plain_names(row)
-    if "input" not in fields and "value" in fields:
-        subject = plain_names(_object(fields.get("subject")))
-        trace = subject.get("id") if subject.get("kind") == "trace" else subject.get("traceid")
-        if trace := trace or fields.get("traceid"):
-            yield RawSpan(trace, ratings=ratings_of({}, _scores([row])))
-        return
-    trace, metadata = fields.get("traceid") or fields.get("id", ""), _object(fields.get("metadata"))
-    is_root = not fields.get("parentobservationid") or fields.get("isrootobservation") is True
-    kind = _kind(fields.get("type"), fields.get("name"))
-    is_search = "type" in fields and _SEARCH.search(str(fields.get("name")))
-    if kind == "step" and is_search and (not is_root or _objects(fields.get("output"))):
-        kind = "retriever"
-    yield RawSpan(
-        trace,
-        is_root,
-        time_of(fields.get("starttime") or fields.get("timestamp")),
-        kind,
-        fields.get("sessionid") or session_of(metadata),
-        ratings_of(metadata | row, _scores(decoded(fields.get("scores")))),
-        fields.get("input"),
-        fields.get("output"),
-    )
-    for child in _objects(fields.get("observations")):
-        yield from (span._replace(trace=trace, is_root=False) for span in _langfuse(child))
-
-
-def _scores(scores: Any) -> Row:
-    """Before version 3, a categorical score has a word, and a number that means nothing."""
-    if isinstance(scores, dict):
-        return scores
-    values = {}
-    for score in map(plain_names, _objects(scores)):
+def _scores(fields: Row) -> Iterator[tuple[Any, Any]]:
+    """Each name and value, from wherever OpenTelemetry, MLflow, Langfuse or LangSmith puts them."""
+    for event in _objects(fields.get("events")):
+        told = _attributes(event.get("attributes"))
+        if name := told.get("gen_ai.evaluation.name"):
+            label = told.get("gen_ai.evaluation.score.label")
+            yield name, told.get("gen_ai.evaluation.score.value", label)
+        elif _is_rating(name := str(event.get("name"))):
+            yield from ((f"{name} {k}", told[k]) for k in told if k.endswith(("score", "value")))
+    for assessment in _objects(fields.get("assessments")):
+        if assessment.get("valid") is not False:
+            yield assessment.get("assessment_name"), assessment.get("feedback")
+    for score in map(_plain_names, _objects(fields.get("scores"))):
+        # Before version 3, a categorical score has a word, and a number that means nothing.
         word = score.get("stringvalue") if score.get("datatype") == "CATEGORICAL" else None
-        values[str(score.get("name"))] = word or score.get("value")
-    return values
+        yield score.get("name"), word or score.get("value")
+    yield from _object(first_of(fields, ("feedbackstats", "scores"))).items()
 
 
-def _is_langsmith(fields: Row) -> bool:
-    has_inputs = "inputs" in fields or "inputspreview" in fields
-    is_run = not fields.keys().isdisjoint(("runtype", "dottedorder", "parentrunids", "starttime"))
-    return (has_inputs and is_run) or "rootrun" in fields
+def _plain_names(row: Any) -> Row:
+    """Langfuse writes `traceId` in one export and `trace_id` in another."""
+    return {_plain(key): value for key, value in _object(row).items()}
 
 
-def _langsmith(row: Row) -> Iterator[RawSpan]:
-    """A run, or a trace with its root run."""
-    run = _object(row.get("root_run")) or row
-    parents = [run["parent_run_id"]] if run.get("parent_run_id") else []
-    parents = decoded(run.get("parent_run_ids")) or parents
-    trace = run.get("trace_id") or next(iter(parents), run.get("id")) or ""
-    metadata = _object(_object(run.get("extra")).get("metadata")) | _object(run.get("metadata"))
-    stats = _object(run.get("feedback_stats"))
-    yield RawSpan(
-        trace,
-        not parents and str(run.get("is_root")).lower() != "false",
-        time_of(run.get("start_time")),
-        _kind(run.get("run_type"), run.get("name")),
-        # The run's own `session_id` is its project, and no conversation.
-        run.get("thread_id") or session_of(metadata),
-        ratings_of(metadata, {name: _object(each).get("avg") for name, each in stats.items()}),
-        run.get("inputs") or run.get("inputs_preview"),
-        run.get("outputs") or run.get("outputs_preview"),
-    )
-    for child in _objects(run.get("child_runs")):
-        yield from (span._replace(trace=trace, is_root=False) for span in _langsmith(child))
-
-
-EXPORTS = (
-    Export("mlflow", _is_mlflow, _mlflow),
-    Export("otlp", _is_otlp, _otlp),
-    Export("langsmith", _is_langsmith, _langsmith),
-    Export("langfuse", _is_langfuse, _langfuse),
-)
+@lru_cache(4096)
+def _plain(name: str) -> str:
+    return name.replace("_", "").replace(" ", "").lower()
 
 
 def _object(value: Any) -> Row:
-    return value if isinstance(value := decoded(value), dict) else {}
+    return value if value and isinstance(value := decoded(value), dict) else {}
 
 
 def _objects(value: Any) -> list[Row]:
-    items = value if isinstance(value := decoded(value), list) else []
-    return [item for item in items if isinstance(item, dict)]
+    is_list = value and isinstance(value := decoded(value), list)
+    return [item for item in value if isinstance(item, dict)] if is_list else []
 
 
 def session_of(fields: Row) -> str:
-    return next((str(fields[name]) for name in _SESSION if fields.get(name)), "")
+    return str(first_of(fields, _SESSION) or "")
 
 
 def time_of(value: Any) -> float:
@@ -303,24 +252,20 @@ def time_of(value: Any) -> float:
     return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
 
 
-def ratings_of(fields: Row, scores: Mapping[Any, Any]) -> dict[str, float]:
-    """The scores, and the fields that are named like a rating, where higher is better."""
-    given = {name: value for name, value in fields.items() if _is_rating(name)} | dict(scores)
-    numbers = {str(name): _number(value) for name, value in given.items()}
-    return {n: v for n, v in numbers.items() if math.isfinite(v) and not _LOW_IS_GOOD.search(n)}
-
-
-@lru_cache(4096)
-def _is_rating(name: str) -> bool:
-    return _RATING.search(name) is not None
+def ratings_of(fields: Row, scores: Iterable[tuple[Any, Any]] = ()) -> dict[str, float]:
+    """The fields that are named like a rating, and the scores, where higher is better."""
+    given = [*((name, fields[name]) for name in filter(_is_rating, fields)), *scores]
+    numbers = ((str(name), _number(value)) for name, value in given)
+    return {n: v for n, v in numbers if math.isfinite(v) and not _LOW_IS_GOOD.search(n)}
 
 
 def _number(value: Any) -> float:
     if isinstance(value := decoded(value), list):
         return min(map(_number, value), default=math.nan)
     if isinstance(value, dict):
-        return _number(value.get("score", value.get("value", value.get("rating"))))
+        names = filter(value.__contains__, ("avg", "score", "value", "rating"))
+        return _number(value.get(next(names, None)))
     try:
         return float(value)
     except (TypeError, ValueError, OverflowError):
-        return _WORDS.get(re.sub(r"[\s_-]", "", str(value).lower()), math.nan)
+        return _VERDICTS.get(re.sub(r"[\s_-]", "", str(value).lower()), math.nan)
