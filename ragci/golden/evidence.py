@@ -8,8 +8,8 @@ import math
 import re
 from array import array
 from collections.abc import Iterable, Iterator, Set
-from itertools import compress, pairwise
-from typing import NamedTuple, TypeAlias
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,16 +20,12 @@ from ragci.model.case import Place
 from ragci.text.folding import Span
 from ragci.text.tokens import chunk_spans, sentence_spans
 
-Integers: TypeAlias = NDArray[np.int64]
-Words: TypeAlias = dict[int, set[str]]
-"""By a sentence's number: which of a claim's words it holds."""
-
+Array: TypeAlias = NDArray[Any]
 _APART = 1 << 32
 _MOST_HOLDERS, _SAMPLED_SENTENCES = 200, 5000
-_SHORTEST_SENTENCE, _LONGEST_SENTENCE = 20, 300
+_SHORTEST_SENTENCE, _LONGEST_SENTENCE, _STEM_LETTERS = 20, 300, 6
 _RUN, _AROUND = 3, 3
 _PAIR_WEIGHT, _QUESTION_WEIGHT, _AROUND_WEIGHT = 0.5, 0.4, 0.7
-_STEM_LETTERS = 6
 _NUMBER_WORDS = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
     "fifteen sixteen seventeen eighteen nineteen twenty"
@@ -62,110 +58,78 @@ class EvidenceIndex:
         self, corpus: Iterable[Document], claims: Iterable[Claim], named: Set[str] | None = None
     ) -> None:
         self._analyzer = Analyzer("en")
-        self._digits = {
-            stem: str(number)
-            for number, word in enumerate(_NUMBER_WORDS.split())
-            for stem in self._analyzer.terms(word)
-        }
-        wanted = {term for claim in claims for text in claim for term in self._terms(text)}
+        spelt = enumerate(map(self._analyzer.terms, _NUMBER_WORDS.split()))
+        self._digits = {stem: str(number) for number, stems in spelt for stem in stems}
+        wanted = {term for claim in claims for text in _texts(claim) for term in self._terms(text)}
         self._numbers = {term: number for number, term in enumerate(wanted)}
         self._homes: list[str] = []
         self._ranges: dict[str, range] = {}
         spans, keys, sampled = array("q"), array("q"), 0
-        # Empty sentences around each document keep a run from reaching into the next.
-        gap = _RUN + _AROUND
         for document in corpus:
-            is_needed = named is None or document.doc_id in named
-            if not is_needed and sampled > _SAMPLED_SENTENCES:
-                continue
-            spans.extend([0, 0] * gap)
-            self._homes += [""] * gap
-            first = len(self._homes)
-            for start, end in short_sentences(document.text):
-                held = wanted.intersection(self._terms(document.text[start:end]))
-                keys.extend([self._numbers[term] * _APART + len(self._homes) for term in held])
-                spans.extend((start, end))
-                self._homes.append(document.doc_id)
-            self._ranges[document.doc_id] = range(first, len(self._homes))
-            sampled += len(self._homes) - first
-        self._spans = np.array([*spans, *[0, 0] * gap]).reshape(-1, 2)
+            if named is None or document.doc_id in named or sampled <= _SAMPLED_SENTENCES:
+                # Empty sentences before each document keep a run from reaching into the next.
+                spans.extend([0, 0] * (_RUN + _AROUND))
+                self._homes += [""] * (_RUN + _AROUND)
+                first = len(self._homes)
+                for start, end in short_sentences(document.text):
+                    held = wanted.intersection(self._terms(document.text[start:end]))
+                    keys.extend([self._numbers[term] * _APART + len(self._homes) for term in held])
+                    spans.extend((start, end))
+                    self._homes.append(document.doc_id)
+                self._ranges[document.doc_id] = range(first, len(self._homes))
+                sampled += len(self._homes) - first
+        self._spans = np.array(spans).reshape(-1, 2)
         # One sorted array of word and sentence, so that one search serves all of a claim's words.
         self._keys = np.sort(np.array([*keys, len(wanted) * _APART], np.int64))
-        self._counts = np.bincount(self._keys // _APART).tolist()
-        self._size = max(100, sampled)
+        counts = np.bincount(self._keys // _APART).clip(1)
+        self._rarity = 1 - np.log(counts) / math.log(max(100, sampled) + 1)
 
     def _terms(self, text: str) -> list[str]:
         """Word stems, and each pair of neighbours."""
         stems = [
-            self._digits.get(term, term[:_STEM_LETTERS])
-            if term.isalpha()
-            else term.lstrip("0") or "0"
-            for term in self._analyzer.terms(text)
+            self._digits.get(t, t[:_STEM_LETTERS]) if t.isalpha() else t.lstrip("0") or "0"
+            for t in self._analyzer.terms(text)
         ]
         return [*stems, *map(" ".join, pairwise(stems))]
 
-    def _weights(self, text: str) -> dict[str, float]:
-        """From 1 for a word that one sentence has at most, to 0 for one that all have."""
-        return {
-            term: (1 - math.log(max(1, self._count(term)), self._size + 1))
-            * (_PAIR_WEIGHT if " " in term else 1)
-            for term in self._terms(text)
-        }
-
-    def _count(self, term: str) -> int:
-        return int(self._counts[self._numbers[term]]) if term in self._numbers else 0
-
     def find(self, claim: Claim, within: Place | None, most: int) -> list[Evidence]:
         """The best places first. None overlaps another."""
-        asked = self._weights(claim.question)
-        stated = _LIST_NUMBER.sub("", claim.answer)
-        # A question that is answered by yes or no states the fact itself.
-        answer = asked if _YES_OR_NO.fullmatch(claim.answer) else self._weights(stated)
-        weights = {term: weight * _QUESTION_WEIGHT for term, weight in asked.items()} | answer
-        terms = [term for term in weights if self._count(term)]
-        origins = np.array([self._numbers[term] * _APART for term in terms], np.int64)[:, None]
-        sentences = self._sentences(within)
+        asked, stated = (dict.fromkeys(self._terms(text)) for text in _texts(claim))
+        terms, sentences = list(asked | stated), self._sentences(within)
+        numbers = np.array([self._numbers[term] for term in terms], np.int64)
+        weights = _Weights(terms, self._rarity[numbers], asked.keys(), stated.keys())
+        origins = numbers[:, None] * _APART
+
+        def has(starts: Array, ends: Array) -> Array:
+            """For each term and each range of sentences, whether one of them holds the term."""
+            following = self._keys.searchsorted(origins + np.maximum(starts, sentences.start))
+            return np.array(self._keys[following] < origins + np.minimum(ends, sentences.stop))
+
         starts = self._likely_starts(origins, sentences)
-        vector = np.array([weights[term] for term in terms])
-        near = vector @ self._has(origins, starts, starts + _RUN, sentences)
-        wide = vector @ self._has(origins, starts - _AROUND, starts + _RUN + _AROUND, sentences)
-        scores = (near + _AROUND_WEIGHT * wide).round(9)
+        near, wide = has(starts, starts + _RUN), has(starts - _AROUND, starts + _RUN + _AROUND)
+        scores = (weights.search @ near + _AROUND_WEIGHT * weights.search @ wide).round(9)
         found: list[Evidence] = []
         while len(found) < most and scores.any():
             at = int(starts[scores.argmax()])
             scores[abs(starts - at) < _RUN] = 0
-            around = np.arange(at - _AROUND, at + _RUN + _AROUND)
-            has = self._has(origins, around, around + 1, range(len(self._spans))).T.tolist()
-            words = {n: set(compress(terms, row)) for n, row in enumerate(has, at - _AROUND)}
-            run = range(max(at, sentences.start), min(at + _RUN, sentences.stop))
-            run = _trimmed(words, run, weights, _added(answer, asked))
-            support, fits = _judged(words, run, asked, answer, len(sentences), within is not None)
+            run = np.arange(max(at, sentences.start), min(at + _RUN, sentences.stop))
+            run = run[weights.needed(has(run, run + 1))]
+            margins = np.array([0, _AROUND])
+            held, around = has(run[0] - margins, run[-1] + 1 + margins).T
+            support, fits = weights.judge(held, around, len(sentences), within is not None)
             start, end = int(self._spans[run[0], 0]), int(self._spans[run[-1], 1])
             found.append(Evidence(Place(self._homes[run[0]], start, end), support, fits))
         return found
 
-    def _likely_starts(self, origins: Integers, sentences: range) -> Integers:
+    def _likely_starts(self, origins: Array, sentences: range) -> Array:
         """The runs that hold the rarest words. A common word would cost the whole corpus."""
-        firsts, lasts = self._keys.searchsorted(
-            origins + np.array([sentences.start, sentences.stop])
-        ).T
+        bounds = self._keys.searchsorted(origins + np.array([sentences.start, sentences.stop]))
         holders: set[int] = set()
-        for term in np.argsort(lasts - firsts, kind="stable").tolist():
-            count = lasts[term] - firsts[term]
-            if holders and len(holders) + count > _MOST_HOLDERS:
+        for first, last in sorted(bounds.tolist(), key=lambda pair: pair[1] - pair[0]):
+            if holders and len(holders) + last - first > _MOST_HOLDERS:
                 break
-            keys = self._keys[firsts[term] : firsts[term] + min(count, _MOST_HOLDERS)]
-            holders.update((keys % _APART).tolist())
+            holders.update((self._keys[first:last][:_MOST_HOLDERS] % _APART).tolist())
         return np.unique(np.array(list(holders), np.int64)[:, None] - np.arange(_RUN))
-
-    def _has(
-        self, origins: Integers, starts: Integers, ends: Integers, sentences: range
-    ) -> NDArray[np.bool_]:
-        """For each word and each range of sentences, whether one of them holds the word."""
-        following = self._keys[
-            self._keys.searchsorted(origins + np.maximum(starts, sentences.start))
-        ]
-        return np.less(following, origins + np.minimum(ends, sentences.stop))
 
     def _sentences(self, within: Place | None) -> range:
         if within is None:
@@ -176,55 +140,55 @@ class EvidenceIndex:
         return in_document[first:last]
 
 
-def _held(words: Words, run: range, terms: dict[str, float]) -> float:
-    there = set().union(*(words.get(sentence, ()) for sentence in run))
-    return sum([weight for term, weight in terms.items() if term in there])
+class _Weights:
+    """What each term of a claim is worth to each part of it. A term that it lacks is worth 0."""
+
+    def __init__(self, terms: list[str], rarity: Array, asked: Set[str], stated: Set[str]) -> None:
+        facts = [(t in asked, t in stated, " " not in t, t.isdigit()) for t in terms]
+        in_question, in_answer, is_word, is_number = np.array(facts, bool).reshape(-1, 4).T
+        rarity = rarity * np.where(is_word, 1, _PAIR_WEIGHT)
+        self.search = rarity * np.where(in_answer, 1, _QUESTION_WEIGHT)
+        self._answer, self._topic = rarity * in_answer, rarity * (in_question & is_word)
+        self._stated = self._answer * is_word
+        added = self._stated * ~in_question
+        self._added = added if added.any() else self._stated
+        self._numbers = self._added * is_number
+
+    def needed(self, has: Array) -> slice:
+        """The sentences of a run, without those at its ends that add next to nothing."""
+        wanted, first, last = np.array([self.search, self._added]), 0, has.shape[1]
+        least = 0.9 * wanted @ has.any(1)
+        while last - first > 1:
+            head = wanted @ has[:, first : last - 1].any(1)
+            tail = wanted @ has[:, first + 1 : last].any(1)
+            if ((tail if tail[0] > head[0] else head) < least).any():
+                break
+            first, last = (first + 1, last) if tail[0] > head[0] else (first, last - 1)
+        return slice(first, last)
+
+    def judge(
+        self, held: Array, around: Array, searched: int, is_named: bool
+    ) -> tuple[float, bool]:
+        """A run's support for the answer, and whether that is enough to propose it."""
+        length, amount = self._added.sum(), self._answer @ held
+        support = self._added @ held / (length or 1)
+        is_on_topic = is_named or self._topic @ around >= 0.2 * self._topic.sum()
+        holds_most = support >= (0.35 if is_named else 0.5)
+        # No few sentences hold most of a long answer. Chance grows with it, and with the search.
+        by_chance = 0.13 * math.log(1 + searched) * math.sqrt(min(length, _LONGEST_ANSWER))
+        # An answer may repeat its question, and add little but filler.
+        is_restated = self._stated @ held >= 0.4 * self._stated.sum()
+        holds_much = is_restated or holds_most or (amount >= by_chance and length > _SHORT_ANSWER)
+        fits = (holds_much and amount >= _TOO_MUCH_FOR_CHANCE) or (holds_most and is_on_topic)
+        lacks_number = length <= _SHORT_ANSWER and self._numbers.any() and not self._numbers @ held
+        return round(float(support), 2), bool(fits and support > 0 and not lacks_number)
 
 
-def _trimmed(words: Words, run: range, *wanted: dict[str, float]) -> range:
-    """Without the sentences at its ends that add next to nothing."""
-    needed = [(terms, 0.9 * _held(words, run, terms)) for terms in wanted]
-    while len(run) > 1:
-        shorter = max(run[:-1], run[1:], key=lambda part: _held(words, part, wanted[0]))
-        if any(_held(words, shorter, terms) < least for terms, least in needed):
-            break
-        run = shorter
-    return run
-
-
-def _judged(
-    words: Words,
-    run: range,
-    asked: dict[str, float],
-    answer: dict[str, float],
-    searched: int,
-    is_named: bool,
-) -> tuple[float, bool]:
-    """The run's support for the answer, and whether that is enough to propose it."""
-    added, topic = _added(answer, asked), _added(asked, {})
-    length, held = sum(added.values()), _held(words, run, answer)
-    support = _held(words, run, added) / (length or 1)
-    around = range(run.start - _AROUND, run.stop + _AROUND)
-    is_on_topic = is_named or _held(words, around, topic) >= 0.2 * sum(topic.values())
-    holds_most = support >= (0.35 if is_named else 0.5)
-    # No few sentences hold most of a long answer. Chance grows with it, and with the search.
-    by_chance = 0.13 * math.log(1 + searched) * math.sqrt(min(length, _LONGEST_ANSWER))
-    stated = _added(answer, {})
-    # An answer may repeat its question, and add little but filler.
-    is_restated = _held(words, run, stated) >= 0.4 * sum(stated.values())
-    holds_much = held >= _TOO_MUCH_FOR_CHANCE and (
-        is_restated or (held >= by_chance and length > _SHORT_ANSWER) or holds_most
-    )
-    numbers = {term: weight for term, weight in added.items() if term.isdigit()}
-    lacks_the_number = length <= _SHORT_ANSWER and numbers and not _held(words, run, numbers)
-    fits = (holds_much or (holds_most and is_on_topic)) and support > 0 and not lacks_the_number
-    return round(support, 2), fits
-
-
-def _added(answer: dict[str, float], asked: dict[str, float]) -> dict[str, float]:
-    """The single words that only the answer has, or all of them if it adds none."""
-    words = {term: weight for term, weight in answer.items() if " " not in term}
-    return {term: weight for term, weight in words.items() if term not in asked} or words
+def _texts(claim: Claim) -> tuple[str, str]:
+    """What is asked and what is stated. A yes-or-no question states the fact itself."""
+    if _YES_OR_NO.fullmatch(claim.answer):
+        return claim.question, claim.question
+    return claim.question, _LIST_NUMBER.sub("", claim.answer)
 
 
 def short_sentences(text: str) -> Iterator[Span]:

@@ -4,7 +4,6 @@ Each draft is checked, and batches are written until there are `golden.count` th
 """
 
 import heapq
-import math
 import re
 import threading
 import unicodedata
@@ -12,156 +11,33 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import islice, zip_longest
-from typing import Any, Literal, NamedTuple, TypeAlias
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 from ragci.adapters.builtin import Bm25Index
 from ragci.config.packaged import packaged_config
-from ragci.config.settings import Mix, Settings
 from ragci.contract import Document
 from ragci.engine.project import Project
 from ragci.engine.runs import estimate_cost
 from ragci.errors import InputError, UntrustworthyError, did_you_mean
-from ragci.golden.check import Wording
-from ragci.golden.records import GENERATED, Candidate, Drop, Generated, origin_of
-from ragci.golden.store import GoldenSet, GoldenStore, command_line, golden_store, required_corpus
+from ragci.golden.duplicates import QuestionIndex, QuestionWords
+from ragci.golden.records import GENERATED, Candidate, origin_of
+from ragci.golden.store import command_line, golden_store, required_corpus
 from ragci.io.pool import concurrently
-from ragci.llm.calls import (
-    BOOLEAN,
-    QUOTING_RULE,
-    TEXT,
-    Message,
-    Prompt,
-    Purpose,
-    numbered,
-    object_of,
-    tagged,
-)
-from ragci.llm.model import BudgetSpent, Forecast, Model
+from ragci.judges.rater import quoted_in
+from ragci.llm import calls
+from ragci.llm.calls import QUOTING_RULE, Message, Prompt, Purpose, object_of, tagged
+from ragci.llm.model import BudgetSpent
 from ragci.model.case import Case, Passage
-from ragci.model.protocols import Console, Corpus
-from ragci.record import fingerprint
+from ragci.record import Record, fingerprint
 from ragci.report.outcome import Outcome, planned
 from ragci.report.view import Block, Commands, Paragraph, Table, View
-from ragci.text.folding import FoldedText, fold
-from ragci.text.locate import copies
+from ragci.text.folding import fold
 from ragci.text.tokens import chunk_spans, words
 from ragci.text.wording import count, shortened
 
-Kind: TypeAlias = Literal["single", "multi_hop", "unanswerable"]
-_PASSAGE_CHARS, _FEWEST_WORDS = 700, 6
-# A word that more passages share than this says nothing about which two belong together.
-_MOST_HOLDERS = 20
-
-_PASSAGES_A_QUESTION = 3
-_MOST_DROPS_IN_A_ROW = 20
-_SMALLEST_BATCH = 10
-
-
-class Excerpt(NamedTuple):
-    doc_id: str
-    start: int
-    text: str
-    stratum: str | None
-
-
-class Draft(NamedTuple):
-    """A question still to be written: its kind, and the passages to write it from."""
-
-    kind: Kind
-    excerpts: tuple[Excerpt, ...]
-
-    @property
-    def id(self) -> str:
-        return f"gen-{fingerprint(self.excerpts[0].text)[:10]}"
-
-
-def sample(corpus: Iterable[Document], field: str | None, most: int, seed: int) -> list[Excerpt]:
-    """Up to `most` passages, spread evenly over strata and over the documents of each."""
-    kept: dict[str | None, list[tuple[int, int, Excerpt]]] = defaultdict(list)
-    fields: set[str] = set()
-    for document in corpus:
-        fields.update(document.metadata)
-        stratum = _stratum(document, field)
-        drawn = [(int(fingerprint(seed, e.text), 16), e) for e in _excerpts(document, stratum)]
-        for turn, (draw, excerpt) in enumerate(sorted(drawn)[:most]):
-            push = heapq.heappush if len(kept[stratum]) < most else heapq.heappushpop
-            push(kept[stratum], (-turn, -draw, excerpt))
-    if field is not None and field not in fields:
-        raise InputError(
-            f"golden.stratify_by: no document has the metadata {field!r}."
-            f"{did_you_mean(field, fields)}"
-        )
-    queues = [
-        sorted(kept[s], reverse=True) for s in sorted(kept, key=lambda s: fingerprint(seed, s))
-    ]
-    in_turns = (entry[2] for turn in zip_longest(*queues) for entry in turn if entry)
-    distinct: dict[str, Excerpt] = {}
-    for excerpt in in_turns:
-        distinct.setdefault(excerpt.text, excerpt)
-    return list(distinct.values())[:most]
-
-
-def plan_drafts(excerpts: Sequence[Excerpt], mix: Mix) -> Iterator[Draft]:
-    """One draft for each passage, ordered so that stopping early keeps the shares of `mix`."""
-    shares: dict[Kind, float] = {
-        "single": 1 - mix.multi_hop - mix.unanswerable,
-        "multi_hop": mix.multi_hop,
-        "unanswerable": mix.unanswerable,
-    }
-    if shares["single"] < -1e-9:
-        raise InputError("golden.mix: multi_hop and unanswerable add up to more than 1.")
-    partners, planned = _Partners(excerpts), Counter[Kind]()
-    for at, excerpt in enumerate(excerpts):
-        owed = {kind: share * (at + 1) - planned[kind] for kind, share in shares.items()}
-        kind = max(owed, key=owed.__getitem__)
-        partner = partners.of(at) if kind == "multi_hop" else None
-        kind = "single" if kind == "multi_hop" and partner is None else kind
-        planned[kind] += 1
-        yield Draft(kind, (excerpt,) if partner is None else (excerpt, partner))
-
-
-def _stratum(document: Document, field: str | None) -> str | None:
-    if field is not None:
-        value = document.metadata.get(field)
-        return None if value is None else str(value)
-    folder, slash, _ = document.doc_id.partition("/")
-    return folder if slash and not folder.endswith(":") else None
-
-
-def _excerpts(document: Document, stratum: str | None) -> Iterator[Excerpt]:
-    for start, end in chunk_spans(document.text, _PASSAGE_CHARS):
-        text = document.text[start:end]
-        if sum(not word.isdigit() for word in words(text)) >= _FEWEST_WORDS:
-            yield Excerpt(document.doc_id, start, text, stratum)
-
-
-class _Partners:
-    """Finds the passage that shares the rarest words with another."""
-
-    def __init__(self, excerpts: Sequence[Excerpt]) -> None:
-        self._excerpts = excerpts
-        self._holders: dict[str, list[int]] = defaultdict(list)
-        for at, excerpt in enumerate(excerpts):
-            for word in set(words(excerpt.text)):
-                self._holders[word].append(at)
-
-    def of(self, at: int) -> Excerpt | None:
-        excerpt, shared = self._excerpts[at], defaultdict[int, float](float)
-        for word in sorted(set(words(excerpt.text))):
-            if len(holders := self._holders[word]) <= _MOST_HOLDERS:
-                for other in holders:
-                    shared[other] += math.log1p(len(self._excerpts) / len(holders))
-        # One chunk could hold two neighbours, so a question on both needs no second hop.
-        apart = [
-            other
-            for other in shared
-            if self._excerpts[other].doc_id != excerpt.doc_id
-            or abs(self._excerpts[other].start - excerpt.start) > 2 * _PASSAGE_CHARS
-        ]
-        return self._excerpts[max(apart, key=shared.__getitem__)] if apart else None
-
-
-_NAME = "golden gen"
+_PASSAGE_CHARS, _FEWEST_WORDS, _SHORTEST_QUOTE_BYTES, _SEARCHED = 700, 6, 10, 5
+_PASSAGES_A_QUESTION, _MOST_DROPS_IN_A_ROW, _SMALLEST_BATCH = 3, 20, 10
 _SYSTEM = f"""\
 You write test questions for a search system. Reply in JSON.
 
@@ -171,7 +47,7 @@ one or two whole sentences, copied letter for letter. If the passage holds nothi
 about, leave `question` empty.
 
 {QUOTING_RULE}"""
-_REQUESTS: dict[Kind, str] = {
+_REQUESTS = {
     "single": "Quote a fact from this passage, ask a question that the quote answers, and answer "
     "it briefly.",
     "multi_hop": "Quote a fact from each passage, ask one question that takes both to answer, and "
@@ -179,114 +55,12 @@ _REQUESTS: dict[Kind, str] = {
     "unanswerable": "Ask a plausible, specific question on this passage's subject that neither it "
     "nor the rest of its document is likely to answer.",
 }
-_QUOTES: dict[Kind, tuple[str, ...]] = {
-    "single": ("quote",),
-    "multi_hop": ("quote_1", "quote_2"),
-    "unanswerable": (),
-}
-_SHORTEST_QUOTE_BYTES, _CHUNKS_TO_CHECK = 10, 5
-
-
-class Dropped(NamedTuple):
-    reason: str
-    question: str = ""
-
-
-class _Unfit(Exception):
-    """Why a question is unfit. The model is told, and gets one more try."""
-
-
-class QuestionWriter:
-    def __init__(self, model: Model, corpus: Corpus, stratum_name: str) -> None:
-        self._model, self._stratum_name = model, stratum_name
-        self._index = cache(lambda: Bm25Index(corpus, packaged_config("adapter/builtin")["index"]))
-        self._searching = threading.Lock()
-
-    def forecast(self, draft: Draft) -> Forecast:
-        return self._model.forecast(_prompt(draft), Purpose(_NAME, question=draft.id))
-
-    def write(self, draft: Draft) -> Case | Dropped:
-        prompt, purpose = _prompt(draft), Purpose(_NAME, question=draft.id)
-        for _ in range(2):
-            call = self._model.ask(prompt, purpose)
-            if call.verdict is None:
-                return Dropped(str(call.error))
-            if not (question := " ".join(call.verdict["question"].split())):
-                return Dropped("the model found nothing to ask about")
-            try:
-                case = self._case(draft, question, call.verdict)
-            except _Unfit as unfit:
-                dropped = Dropped(str(unfit), question)
-                retry = Message("user", f"That won't do: {unfit}. Try again.")
-                messages = (*prompt.messages, Message("assistant", call.reply), retry)
-                prompt = Prompt(prompt.system, messages, prompt.schema)
-            else:
-                return self._if_unanswered(case, purpose) if case.unanswerable else case
-        return dropped
-
-    def _case(self, draft: Draft, question: str, reply: dict[str, Any]) -> Case:
-        first = draft.excerpts[0]
-        pairs = zip(draft.excerpts, _QUOTES[draft.kind], strict=False)
-        passages = tuple(_passage(excerpt, reply[field]) for excerpt, field in pairs)
-        if needs_its_passage(question):
-            raise _Unfit("the question makes no sense without the passage")
-        if all(in_another_script(question, excerpt.text) for excerpt in draft.excerpts):
-            raise _Unfit("the question is not in the passage's language")
-        if passages and not reply["answer"].strip():
-            raise _Unfit("the answer is empty")
-        stratum = {} if first.stratum is None else {self._stratum_name: first.stratum}
-        return Case(
-            draft.id,
-            question,
-            passages,
-            reply["answer"].strip() if passages else None,
-            unanswerable=draft.kind == "unanswerable",
-            strata={"kind": draft.kind, **stratum},
-            multi_hop=draft.kind == "multi_hop",
-            provenance={"origin": GENERATED, "model": self._model.name, "document": first.doc_id},
-        )
-
-    def _if_unanswered(self, case: Case, purpose: Purpose) -> Case | Dropped:
-        """Drop an unanswerable question if a passage that the model didn't see answers it."""
-        with self._searching:
-            chunks = [chunk.text for chunk in self._index().search(case.question, _CHUNKS_TO_CHECK)]
-        if not chunks:
-            return case
-        request = f"{numbered('chunk', chunks)}\n{tagged('question', case.question)}"
-        system = f"Say in JSON whether the chunks answer the question.\n\n{QUOTING_RULE}"
-        prompt = Prompt(system, (Message("user", request),), object_of(answered=BOOLEAN))
-        call = self._model.ask(prompt, purpose)
-        if call.verdict is None or call.verdict["answered"]:
-            reason = call.error or "it was to be unanswerable, but the corpus answers it"
-            return Dropped(reason, case.question)
-        return case
-
-
-def _prompt(draft: Draft) -> Prompt:
-    shown = [f"{tagged('document', e.doc_id)}\n{tagged('passage', e.text)}" for e in draft.excerpts]
-    quotes = _QUOTES[draft.kind]
-    fields = [*quotes, "question", *(["answer"] if quotes else [])]
-    request = Message("user", "\n\n".join([_REQUESTS[draft.kind], *shown]))
-    return Prompt(_SYSTEM, (request,), object_of(**dict.fromkeys(fields, TEXT)))
-
-
-def _passage(excerpt: Excerpt, quote: str) -> Passage:
-    text = FoldedText(excerpt.text)
-    found = copies(text, quote.strip()) or copies(text, quote.strip().strip("\"'“”«»….").strip())
-    if not found:
-        raise _Unfit("the quote is not in the passage")
-    start, end = found[0]
-    if len(fold(excerpt.text[start:end]).encode()) < _SHORTEST_QUOTE_BYTES:
-        raise _Unfit("the quote is too short to answer anything")
-    at = excerpt.start
-    return Passage(excerpt.doc_id, at + start, at + end, excerpt.text[start:end])
-
-
+_QUOTES = {"single": ["quote"], "multi_hop": ["quote_1", "quote_2"], "unanswerable": []}
 _TEXT = (
     r"(?:the|this|that|these|both) (?:(?:given|provided|above|following|first|second|two) )?"
     r"(?:text|passage|excerpt|paragraph|snippet|chunk|document|article|context|section)s?"
 )
-_NEEDS_THE_PASSAGE = re.compile(
+NEEDS_ITS_PASSAGE = re.compile(
     "|".join(
         [
             rf"\b(?:according to|based on|as per) {_TEXT}\b(?! (?:of|on|about)\b)",
@@ -307,130 +81,186 @@ _NEEDS_THE_PASSAGE = re.compile(
     ),
     re.IGNORECASE,
 )
+"""A question that points to a text which its asker can't see."""
 
 
-def needs_its_passage(question: str) -> bool:
-    """Whether the question points to a text that its asker can't see, as in "the passage"."""
-    return _NEEDS_THE_PASSAGE.search(question) is not None
+class Drop(Record, frozen=True):
+    """Passages that gave no candidate, for one reason."""
+
+    reason: str
+    passages: int
+    example: str
 
 
-def in_another_script(question: str, passage: str) -> bool:
-    """The question has no letter of the script in which most of the passage is written."""
-    main = _scripts(passage).most_common(1)
-    return bool(main) and main[0][0] not in _scripts(question)
+class Generated(Record, frozen=True):
+    """The result of `golden gen`."""
+
+    written: int
+    kinds: dict[str, int]
+    earlier: int
+    """Generated questions that were already accepted or waiting."""
+    dropped: list[Drop]
+    stopped: str | None
+    """Why it ended short of `golden.count`."""
+    to_review: int
+    questions: int
+    """In the golden set now."""
 
 
-def _scripts(text: str) -> Counter[str]:
-    scripts = Counter[str]()
-    for letter in filter(str.isalpha, text):
-        name = unicodedata.name(letter, "").partition(" ")[0]
-        # Bytes weigh scripts about evenly. Japanese mixes three.
-        scripts["CJK" if name in ("HIRAGANA", "KATAKANA") else name] += len(letter.encode())
-    return scripts
+OUTPUT = Generated
 
 
-class Generation:
+class _Draft(NamedTuple):
+    """A question still to be written. An excerpt's `extra` holds its stratum."""
+
+    id: str
+    kind: str
+    excerpts: list[Passage]
+
+    @property
+    def request(self) -> tuple[Prompt, Purpose]:
+        parts, quotes = [_REQUESTS[self.kind]], _QUOTES[self.kind]
+        for each in self.excerpts:
+            parts.append(
+                f"{tagged('document', each.doc_id or '')}\n{tagged('passage', str(each.text))}"
+            )
+        fields = [*quotes, "question", "answer"] if quotes else ["question"]
+        schema = object_of(**dict.fromkeys(fields, calls.TEXT))
+        prompt = Prompt(_SYSTEM, (Message("user", "\n\n".join(parts)),), schema)
+        return prompt, Purpose("golden gen", question=self.id)
+
+
+class _Generation:
     """One `golden gen`. It saves after each batch, and counts what earlier ones wrote."""
 
-    def __init__(self, store: GoldenStore, corpus: Corpus, model: Model, settings: Settings):
-        self._store, self._settings, keys = store, settings, settings.golden
-        golden = store.read()
-        known = golden.known
-        generated = [id_ for id_, case in known.items() if origin_of(case) == GENERATED]
+    def __init__(self, project: Project) -> None:
+        self._project, self._store, self.model = project, golden_store(project), project.model()
+        golden, wanted = self._store.read(), project.settings.golden.count
+        generated = [id_ for id_, case in golden.known.items() if origin_of(case) == GENERATED]
         rejected = sum(map(golden.is_rejected, generated))
         self._earlier = len(generated) - rejected
-        self._missing = max(0, keys.count - self._earlier)
-        self._most_passages = _PASSAGES_A_QUESTION * keys.count + rejected
-        self._excerpts = sample(corpus, keys.stratify_by, self._most_passages, settings.seed)
-        if not self._excerpts:
-            raise InputError("corpus.path: its documents hold too little text to ask about.")
-        self._drafts = [d for d in plan_drafts(self._excerpts, keys.mix) if d.id not in known]
-        self._writer = QuestionWriter(model, corpus, keys.stratify_by or "folder")
-        self._wordings = [Wording.of(case.question) for case in known.values()]
-        self._kinds = Counter[str]()
-        self._dropped: dict[str, list[str]] = defaultdict(list)
+        self.missing = max(0, wanted - self._earlier)
+        corpus, most = (
+            required_corpus(project, "golden gen"),
+            _PASSAGES_A_QUESTION * wanted + rejected,
+        )
+        excerpts, known = _sample(project, corpus, most), golden.known
+        self.drafts = (draft for draft in _drafts(project, excerpts) if draft.id not in known)
+        self._exhausted = f"The corpus has {len(excerpts):,} passages, each good for one question."
+        if len(excerpts) == most:
+            self._exhausted = f"Stopped after {most:,} passages. Another seed tries others."
+        self._asked = QuestionIndex[bool](loose=True)
+        for case in known.values():
+            self._asked.add(QuestionWords.of(case.question), True)
+        self._index, self._searching = cache(lambda: _index_of(corpus)), threading.Lock()
+        self._kinds, self._dropped = Counter[str](), defaultdict[str, list[str]](list)
         self._drops_in_a_row = 0
-        self._error: UntrustworthyError | None = None
+        self.failure: str | None = None
 
-    @property
-    def failed(self) -> bool:
-        return self._must_stop or not self._kinds.total() + self._earlier
-
-    @property
-    def _must_stop(self) -> bool:
-        return self._error is not None or self._drops_in_a_row >= _MOST_DROPS_IN_A_ROW
-
-    def forecasts(self) -> list[Forecast]:
-        return [self._writer.forecast(draft) for draft in self._drafts[: self._missing]]
-
-    def run(self, console: Console) -> Generated:
-        concurrency, drafts = self._settings.runner.concurrency, iter(self._drafts)
-        size = max(_SMALLEST_BATCH, 2 * concurrency)
-        with console.progress("Candidates", self._missing) as advance:
-            while not self._must_stop and (batch := list(islice(drafts, min(size, self._missing)))):
-                written: dict[Draft, Case | Dropped | None] = {}
+    def run(self) -> Generated:
+        workers = self._project.settings.runner.concurrency
+        size = max(_SMALLEST_BATCH, 2 * workers)
+        with self._project.console.progress("Candidates", self.missing) as advance:
+            while not self.failure and (
+                batch := list(islice(self.drafts, min(size, self.missing)))
+            ):
+                written = {}
                 try:
-                    written.update(concurrently(self._write, batch, concurrency))
+                    for draft, reply in concurrently(self._write, batch, workers):
+                        written[draft.id] = reply
                 except UntrustworthyError as error:
-                    self._error = error
+                    self.failure = str(error)
                 finally:
                     with self._store.editing() as golden:
-                        for _ in self._keep(filter(None, map(written.get, batch)), golden):
-                            advance()
+                        for case, flaw in filter(None, (written.get(each.id) for each in batch)):
+                            if self._is_kept(case, flaw) and case.id not in golden.cases:
+                                golden.candidates.setdefault(case.id, Candidate(case))
+                                advance()
         with self._store.editing() as golden:
-            for candidate in golden.waiting if self._settings.golden.accept_all else ():
+            for candidate in golden.waiting if self._project.settings.golden.accept_all else ():
                 if origin_of(candidate.case) == GENERATED and not candidate.doubts:
                     golden.accept(candidate.case)
-        drops = [
-            Drop(reason, len(questions), questions[0])
-            for reason, questions in self._dropped.items()
-        ]
+        drops = [Drop(reason, len(asked), asked[0]) for reason, asked in self._dropped.items()]
         return Generated(
             written=self._kinds.total(),
             kinds=dict(self._kinds),
             earlier=self._earlier,
             dropped=sorted(drops, key=lambda drop: -drop.passages),
-            stopped=self._why_short() if self._missing else None,
+            stopped=self.failure or (self._exhausted if self.missing else None),
             to_review=len(golden.waiting),
             questions=len(golden.cases),
         )
 
-    def _write(self, draft: Draft) -> Case | Dropped | None:
+    def _is_kept(self, case: Case, flaw: str | None) -> bool:
+        """Count the question as written or as dropped."""
+        wording = QuestionWords.of(case.question)
+        if flaw or self._asked.find(wording):
+            self._dropped[flaw or "it repeats another question"].append(case.question)
+            self._drops_in_a_row += 1
+            if self._drops_in_a_row >= _MOST_DROPS_IN_A_ROW:
+                self.failure = f"Stopped after {self._drops_in_a_row} passages in a row gave no "
+                self.failure += "candidate. Try another llm.model."
+            return False
+        self._asked.add(wording, True)
+        self._kinds[case.strata["kind"]] += 1
+        self.missing, self._drops_in_a_row = self.missing - 1, 0
+        return True
+
+    def _write(self, draft: _Draft) -> tuple[Case, str | None] | None:
+        """The question, and why it is unfit. The model is told why, and gets one more try."""
+        prompt, purpose = draft.request
         try:
-            return self._writer.write(draft)
+            for _ in range(2):
+                call = self.model.ask(prompt, purpose)
+                if call.verdict is None or not call.verdict["question"].strip():
+                    return Case(draft.id, ""), call.error or "the model found nothing to ask about"
+                case = self._case(draft, call.verdict)
+                if not (flaw := _flaw(draft, case)):
+                    return case, self._answered(case, purpose) if case.unanswerable else None
+                retry = Message("user", f"That won't do: {flaw}. Try again.")
+                messages = *prompt.messages, Message("assistant", call.reply), retry
+                prompt = Prompt(prompt.system, messages, prompt.schema)
         except BudgetSpent as refusal:
             # Held back, so that the calls that were paid for still give their candidates.
-            self._error = self._error or refusal
+            self.failure = str(refusal)
             return None
+        return case, flaw
 
-    def _keep(self, written: Iterable[Case | Dropped], golden: GoldenSet) -> Iterable[Case]:
-        """Add the new questions as candidates, and yield each."""
-        for case in written:
-            wording = Wording.of(case.question)
-            if isinstance(case, Dropped) or any(map(wording.resembles, self._wordings)):
-                reason = case.reason if isinstance(case, Dropped) else "it repeats another question"
-                self._dropped[reason].append(case.question)
-                self._drops_in_a_row += 1
-                continue
-            self._wordings.append(wording)
-            self._kinds[case.strata["kind"]] += 1
-            self._missing, self._drops_in_a_row = self._missing - 1, 0
-            if case.id not in golden.cases:
-                golden.candidates.setdefault(case.id, Candidate(case))
-            yield case
-
-    def _why_short(self) -> str:
-        if self._must_stop:
-            gave_up = f"Stopped after {self._drops_in_a_row} passages in a row gave no candidate."
-            return str(self._error or f"{gave_up} Try another llm.model.")
-        if (passages := len(self._excerpts)) < self._most_passages:
-            return f"The corpus has {passages:,} passages, and each gives one question at most."
-        return (
-            f"Stopped after {_PASSAGES_A_QUESTION} passages a question. Another seed tries others."
+    def _case(self, draft: _Draft, reply: dict[str, Any]) -> Case:
+        first, quotes = draft.excerpts[0], (reply[field].strip() for field in _QUOTES[draft.kind])
+        passages = [
+            quoted_in(excerpt, quote) or quoted_in(excerpt, quote.strip("\"'“”«»…."))
+            for excerpt, quote in zip(draft.excerpts, quotes, strict=False)
+        ]
+        return Case(
+            draft.id,
+            " ".join(reply["question"].split()),
+            tuple(filter(None, passages)),
+            reply.get("answer", "").strip() or None,
+            unanswerable=draft.kind == "unanswerable",
+            strata={"kind": draft.kind, **first.extra},
+            multi_hop=draft.kind == "multi_hop",
+            provenance={"origin": GENERATED, "model": self.model.name, "document": first.doc_id},
         )
 
+    def _answered(self, case: Case, purpose: Purpose) -> str | None:
+        """An unanswerable question is unfit if a passage that the model didn't see answers it."""
+        with self._searching:
+            chunks = [chunk.text for chunk in self._index().search(case.question, _SEARCHED)]
+        if not chunks:
+            return None
+        request = f"{calls.numbered('chunk', chunks)}\n{tagged('question', case.question)}"
+        system = f"Say in JSON whether the chunks answer the question.\n\n{QUOTING_RULE}"
+        prompt = Prompt(system, (Message("user", request),), object_of(answered=calls.BOOLEAN))
+        call = self.model.ask(prompt, purpose)
+        if call.verdict and call.verdict["answered"]:
+            return "it was to be unanswerable, but the corpus answers it"
+        return call.error
 
-def generation_view(result: Generated, golden: str, next_step: str) -> View:
+
+def execute(project: Project) -> Outcome:
+    generation = _Generation(project)
+    result = generation.run()
     title = f"Wrote {count(result.written, 'model-generated candidate')}"
     if result.kinds:
         title += ": " + ", ".join(f"{many:,} {kind}" for kind, many in result.kinds.items())
@@ -440,31 +270,107 @@ def generation_view(result: Generated, golden: str, next_step: str) -> View:
     if result.dropped:
         rows = [[f"{d.passages:,}", d.reason, shortened(d.example, 80)] for d in result.dropped]
         blocks.append(Table("Dropped", ["Passages", "Why", "Such as"], rows, (0,), 10))
-    waiting = f"; {result.to_review:,} more wait for review" if result.to_review else ""
-    blocks.append(Paragraph(f"{golden} has {count(result.questions, 'question')}{waiting}."))
+    text = f"{project.settings.golden.path} has {count(result.questions, 'question')}"
+    blocks.append(Paragraph(f"{text}; {result.to_review:,} more wait for review."))
     if result.questions or result.to_review:
-        blocks += [Paragraph("Next:"), Commands([next_step])]
-    return View(title, "warning" if result.stopped else "good", blocks)
-
-
-OUTPUT = Generated
-
-
-def execute(project: Project) -> Outcome:
-    generation = _generation(project)
-    result = generation.run(project.console)
-    step = command_line(project, "golden review" if result.to_review else "golden check")
-    view = generation_view(result, project.settings.golden.path, step)
-    return Outcome(result, view, "untrustworthy" if generation.failed else "ok")
+        step = command_line(project, "golden review" if result.to_review else "golden check")
+        blocks += [Paragraph("Next:"), Commands([step])]
+    view = View(title, "warning" if result.stopped else "good", blocks)
+    has_failed = generation.failure or not result.written + result.earlier
+    return Outcome(result, view, "untrustworthy" if has_failed else "ok")
 
 
 def plan(project: Project) -> Outcome:
-    calls = _generation(project).forecasts()
+    generation = _Generation(project)
+    drafts = list(islice(generation.drafts, generation.missing))
+    cost = estimate_cost(project, [generation.model.forecast(*draft.request) for draft in drafts])
     more = Paragraph("Retries, dropped candidates and checks of unanswerable questions add calls.")
-    title = f"{count(len(calls), 'candidate')} would be written"
-    return planned(title, [more], estimate_cost(project, calls), candidates=len(calls))
+    title = f"{count(len(drafts), 'candidate')} would be written"
+    return planned(title, [more], cost, candidates=len(drafts))
 
 
-def _generation(project: Project) -> Generation:
-    corpus = required_corpus(project, "golden gen")
-    return Generation(golden_store(project), corpus, project.model(), project.settings)
+def _sample(project: Project, corpus: Iterable[Document], most: int) -> list[Passage]:
+    """Up to `most` passages, spread evenly over strata and over the documents of each."""
+    field, seed = project.settings.golden.stratify_by, project.settings.seed
+    kept: dict[str | None, list[tuple[int, str, Passage]]] = defaultdict(list)
+    fields: set[str] = set()
+    for document in corpus:
+        fields.update(document.metadata)
+        folder = re.match(r"[^/]*[^/:](?=/)", document.doc_id)
+        value = document.metadata.get(field) if field else folder and folder[0]
+        stratum = None if value is None else str(value)
+        tags, drawn = {} if stratum is None else {field or "folder": stratum}, {}
+        for start, end in chunk_spans(document.text, _PASSAGE_CHARS):
+            text = document.text[start:end]
+            if sum(not word.isdigit() for word in words(text)) >= _FEWEST_WORDS:
+                drawn[fingerprint(seed, text)] = Passage(document.doc_id, start, end, text, 1, tags)
+        # Each document's first draw comes before any document's second.
+        kept[stratum] += [(turn, key, drawn[key]) for turn, key in enumerate(sorted(drawn)[:most])]
+        if len(kept[stratum]) > 2 * most:
+            kept[stratum] = heapq.nsmallest(most, kept[stratum], key=itemgetter(0, 1))
+    if field is not None and field not in fields:
+        hint = did_you_mean(field, fields)
+        raise InputError(f"golden.stratify_by: no document has the metadata {field!r}.{hint}")
+    queues = [
+        sorted(kept[s], key=itemgetter(0, 1))
+        for s in sorted(kept, key=lambda s: fingerprint(seed, s))
+    ]
+    distinct = {entry[1]: entry[2] for turn in zip_longest(*queues) for entry in turn if entry}
+    if not distinct:
+        raise InputError("corpus.path: its documents hold too little text to ask about.")
+    return list(distinct.values())[:most]
+
+
+def _drafts(project: Project, excerpts: Sequence[Passage]) -> Iterator[_Draft]:
+    """One for each passage, ordered so that stopping early keeps the shares of `golden.mix`."""
+    mix, planned = project.settings.golden.mix, Counter[str]()
+    single = 1 - mix.multi_hop - mix.unanswerable
+    if single < -1e-9:
+        raise InputError("golden.mix: multi_hop and unanswerable add up to more than 1.")
+    shares = {"single": single, "multi_hop": mix.multi_hop, "unanswerable": mix.unanswerable}
+    index = _index_of(Document(str(at), str(each.text)) for at, each in enumerate(excerpts))
+    for at, excerpt in enumerate(excerpts, 1):
+        kind = max(shares, key=lambda name: shares[name] * at - planned[name])
+        hits = index.search(str(excerpt.text), 2 * _SEARCHED) if kind == "multi_hop" else []
+        alike = (excerpts[int(hit.doc_id or 0)] for hit in hits)
+        partners = [other for other in alike if _are_apart(excerpt, other)][:1]
+        kind = "single" if kind == "multi_hop" and not partners else kind
+        planned[kind] += 1
+        yield _Draft(f"gen-{fingerprint(excerpt.text)[:10]}", kind, [excerpt, *partners])
+
+
+def _are_apart(one: Passage, other: Passage) -> bool:
+    """One chunk could hold two neighbours, so a question on both needs no second hop."""
+    distance = abs((one.char_start or 0) - (other.char_start or 0))
+    return one.doc_id != other.doc_id or distance > 2 * _PASSAGE_CHARS
+
+
+def _index_of(documents: Iterable[Document]) -> Bm25Index:
+    return Bm25Index(documents, packaged_config("adapter/builtin")["index"])
+
+
+def _flaw(draft: _Draft, case: Case) -> str | None:
+    sizes = [len(fold(str(passage.text)).encode()) for passage in case.required_passages]
+    is_foreign = all(in_another_script(case.question, str(each.text)) for each in draft.excerpts)
+    flaws = {
+        "the quote is not in the passage": len(sizes) < len(_QUOTES[draft.kind]),
+        "the quote is too short to answer anything": any(n < _SHORTEST_QUOTE_BYTES for n in sizes),
+        "the question makes no sense without the passage": NEEDS_ITS_PASSAGE.search(case.question),
+        "the question is not in the passage's language": is_foreign,
+        "the answer is empty": not (case.reference_answer or case.unanswerable),
+    }
+    return next((flaw for flaw, applies in flaws.items() if applies), None)
+
+
+def in_another_script(question: str, passage: str) -> bool:
+    """The question has no letter of the script in which most of the passage is written."""
+    return any(main not in _scripts(question) for main, _ in _scripts(passage).most_common(1))
+
+
+def _scripts(text: str) -> Counter[str]:
+    scripts = Counter[str]()
+    for letter in filter(str.isalpha, text):
+        name = unicodedata.name(letter, "").partition(" ")[0]
+        # Bytes weigh scripts about evenly. Japanese mixes three.
+        scripts["CJK" if name in ("HIRAGANA", "KATAKANA") else name] += len(letter.encode())
+    return scripts

@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from ragci.golden.gen import in_another_script, needs_its_passage
+from ragci.golden.gen import NEEDS_ITS_PASSAGE, in_another_script
 from tests.golden.support import GOLDEN, assert_anchored, cases, golden
 from tests.llm.server import APIS
 from tests.support import ragci, write
@@ -103,7 +103,7 @@ def test_at_the_cap_it_keeps_what_it_has_and_resumes(server):
     ],
 )
 def test_questions_that_need_their_passage(question, unfit):
-    assert needs_its_passage(question) is unfit
+    assert bool(NEEDS_ITS_PASSAGE.search(question)) is unfit
 
 
 def test_the_script_must_be_the_passages():
