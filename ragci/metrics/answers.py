@@ -10,7 +10,6 @@ from typing import Literal, NamedTuple
 from ragci.config.settings import MetricsSettings
 from ragci.metrics.terms import (
     NO,
-    Term,
     Vocabulary,
     asks_what_is_not,
     content_terms,
@@ -18,12 +17,12 @@ from ragci.metrics.terms import (
     says_yes,
     stance_of,
 )
-from ragci.metrics.values import Notation, Value, asks_for_a_version, find_values, notation_of
+from ragci.metrics.values import VERSION_WORD, Notation, Term, Value, find_values, notation_of
 from ragci.model.run import Explained, Metric, Score, Unscored
 from ragci.model.trace import Item, Observation, item_of
 from ragci.record import fingerprint
 from ragci.text.answers import as_said, blanked, spans_aside, without_thinking
-from ragci.text.locate import Span
+from ragci.text.folding import Span
 from ragci.text.tokens import sentence_spans
 from ragci.text.wording import some
 
@@ -123,73 +122,69 @@ def answer_recall(item: Item, declines: Declines) -> float | None:
     """The share of the best-matching reference that the answer holds."""
     if item.unanswerable or not item.references:
         return None
-    answer = as_said(item.answer, " ".join(item.references), addresses=False)
-    notation = _notation(item, answer)
-    said, asked = Vocabulary.of([answer], notation), Vocabulary.of([item.question], notation)
-    if NO in said.words and declines.of(item) and not any(map(declines, item.references)):
-        # `I have no information` is not the answer `no`.
-        said.words.discard(NO)
-    reply = _Reply(answer, item.question, notation, said, asked)
-    best = 0.0
+    reply, best = _Reply(item, declines), 0.0
     for reference in item.references:
-        if (best := max(best, _recall(as_said(reference, reference), reply))) == 1:
-            break
+        if best < 1:
+            best = max(best, reply.recall(as_said(reference, reference)))
     return best
 
 
-class _Reply(NamedTuple):
-    answer: str
-    question: str
-    notation: Notation
-    said: Vocabulary
-    asked: Vocabulary
+class _Reply:
+    """An answer and its question, read once for all the references."""
 
+    def __init__(self, item: Item, declines: Declines) -> None:
+        self._answer = as_said(item.answer, " ".join(item.references), addresses=False)
+        self._question, self._notation = item.question, _notation(item, self._answer)
+        self._said = Vocabulary.of([self._answer], self._notation)
+        self._asked = Vocabulary.of([item.question], self._notation)
+        if NO in self._said.words and declines.of(item) and not any(map(declines, item.references)):
+            # `I have no information` is not the answer `no`.
+            self._said.words.discard(NO)
 
-def _recall(reference: str, reply: _Reply) -> float:
-    answer, question, notation, said, asked = reply
-    if not (wanted := content_terms(reference, notation)):
-        return float(plain(reference) in plain(answer))
-    agreed = None
-    if (expects_yes := says_yes(reference)) is not None and says_yes(answer) is not None:
-        if says_yes(answer) != expects_yes:
+    def recall(self, reference: str) -> float:
+        if not (wanted := content_terms(reference, self._notation)):
+            return float(plain(reference) in plain(self._answer))
+        verdicts = says_yes(reference), says_yes(self._answer)
+        if set(verdicts) == {True, False}:
             return 0.0
-        agreed = wanted[0]
-    if asks_for_a_version(question):
-        wanted = [t._replace(key=t.key.as_version()) if type(t.key) is Value else t for t in wanted]
-    # Repeating the question answers nothing.
-    new = [term for term in wanted if isinstance(term.key, Value) or not asked.has(term.key)]
-    weights = {t.key: _FIGURE_WEIGHT if isinstance(t.key, Value) else 1 for t in new or wanted}
-    held = [term for term in new or wanted if term is agreed or said.has(term.key)]
-    if len(weights) > 1 and all(term.key == NO and term is not agreed for term in held):
-        # It negates something, but not what the reference does.
-        return 0.0
-    if held and (disputed := _disputed(reference, reply)):
-        ends = [end for _, end in sentence_spans(reference)]
-        lost = {bisect_right(ends, term.start) for term in disputed}
-        held = [term for term in held if bisect_right(ends, term.start) not in lost]
-    return sum(weights[key] for key in {term.key for term in held}) / sum(weights.values())
+        agreed = None if None in verdicts else wanted[0]
+        if VERSION_WORD.search(self._question):
+            wanted = [
+                t._replace(key=t.key.as_version()) if type(t.key) is Value else t for t in wanted
+            ]
+        # Repeating the question answers nothing.
+        wanted = [t for t in wanted if type(t.key) is Value or not self._asked.has(t.key)] or wanted
+        weights = {t.key: _FIGURE_WEIGHT if type(t.key) is Value else 1 for t in wanted}
+        held = [term for term in wanted if term is agreed or self._said.has(term.key)]
+        if len(weights) > 1 and all(term.key == NO and term is not agreed for term in held):
+            # It negates something, but not what the reference does.
+            return 0.0
+        if held and (has_negation(reference) or has_negation(self._answer)):
+            ends = [end for _, end in sentence_spans(reference)]
+            lost = {bisect_right(ends, term.start) for term in self._disputed(reference)}
+            held = [term for term in held if bisect_right(ends, term.start) not in lost]
+        return sum(weights[key] for key in {term.key for term in held}) / sum(weights.values())
 
-
-def _disputed(reference: str, reply: _Reply) -> list[Term]:
-    """The reference's terms that it affirms and the answer only denies, or the reverse."""
-    if not has_negation(reference) and not has_negation(reply.answer):
-        return []
-    ours, theirs = stance_of(reference, reply.notation), stance_of(reply.answer, reply.notation)
-    affirmed, denied, not_denied = (Vocabulary(term.key for term in side) for side in theirs)
-    also_affirmed, also_denied, _ = (Vocabulary(term.key for term in side) for side in ours)
-    disputed = [
-        term
-        for term in ours.affirmed
-        if term.role == "content" and denied.has(term.key)
-        if not not_denied.has(term.key) and not also_denied.has(term.key)
-    ]
-    if asks_what_is_not(reply.question):
-        # `What do they lack?` is rightly answered `They have no tentacles`.
-        disputed = [term for term in disputed if reply.asked.has(term.key)]
-    # An answer that negates anything may well say the same in other words.
-    if not has_negation(reply.answer) and says_yes(reply.answer) is not False:
-        disputed += [t for t in ours.denied if affirmed.has(t.key) and not also_affirmed.has(t.key)]
-    return disputed
+    def _disputed(self, reference: str) -> list[Term]:
+        """The reference's terms that it affirms and the answer only denies, or the reverse."""
+        ours, theirs = (stance_of(text, self._notation) for text in (reference, self._answer))
+        affirmed, denied, not_denied = (Vocabulary(term.key for term in side) for side in theirs)
+        also_affirmed, also_denied, _ = (Vocabulary(term.key for term in side) for side in ours)
+        disputed = [
+            term
+            for term in ours.affirmed
+            if term.role == "content" and denied.has(term.key)
+            if not not_denied.has(term.key) and not also_denied.has(term.key)
+        ]
+        if asks_what_is_not(self._question):
+            # `What do they lack?` is rightly answered `They have no tentacles`.
+            disputed = [term for term in disputed if self._asked.has(term.key)]
+        # An answer that negates anything may well say the same in other words.
+        if not has_negation(self._answer) and says_yes(self._answer) is not False:
+            disputed += [
+                t for t in ours.denied if affirmed.has(t.key) and not also_affirmed.has(t.key)
+            ]
+        return disputed
 
 
 def _notation(item: Item, answer: str) -> Notation:
@@ -203,31 +198,26 @@ def word_support(item: Item, declines: Declines) -> float | Explained | None:
         return None
     if declines.of(item):
         return answered(item, declines)
-    said = _said_terms(item)
-    if not (total := len({term.key for term in said})):
-        return 0.0
-    if not (missing := _unsupported(item, said)):
-        return 1.0
+    said, missing = _said_and_unsupported(item)
+    if not missing:
+        return float(bool(said))
     words = dict.fromkeys(item.answer[start:end] for start, end in _joined(missing))
-    share = 1 - len({term.key for term in missing}) / total
+    share = 1 - len({term.key for term in missing}) / len({term.key for term in said})
     return Explained(share, f"Not in the retrieved text: {some([*words], _MOST_NAMED)}")
 
 
 def unsupported_spans(item: Item) -> list[Span]:
     """Where the answer has words that `word_support` found in no source."""
-    return _joined(_unsupported(item, _said_terms(item)))
+    return _joined(_said_and_unsupported(item)[1])
 
 
-def _said_terms(item: Item) -> list[Term]:
+def _said_and_unsupported(item: Item) -> tuple[list[Term], list[Term]]:
     """With their offsets in the answer as it was written."""
     answer = blanked(item.answer, spans_aside(item.answer, addresses=False))
-    return content_terms(answer, _notation(item, answer))
-
-
-def _unsupported(item: Item, said: Sequence[Term]) -> list[Term]:
+    said = content_terms(answer, _notation(item, answer))
     texts = [*(item.context or ()), item.question, *(turn.content for turn in item.history)]
     sources = Vocabulary.of(texts, _notation(item, item.said))
-    return [term for term in said if not sources.has(term.key, key_is_answer=True)]
+    return said, [term for term in said if not sources.has(term.key, key_is_answer=True)]
 
 
 def _joined(found: Sequence[Term]) -> list[Span]:
@@ -255,13 +245,14 @@ def _has(answer: str, phrase: str) -> bool:
     if without_thinking(f"{phrase} ").strip() == phrase.strip():
         answer = without_thinking(answer) if _MARK_OR_ADDRESS.search(text) else as_said(answer)
     notation = notation_of(answer)
-    for value, start, end, *_ in find_values(text, notation):
-        if (start, end) == (0, len(text)) and re.search(r"\d", text):
+    for value, start, end, _ in find_values(text, notation)[:1] if re.search(r"\d", text) else ():
+        if isinstance(value, Value) and (start, end) == (0, len(text)):
             # `30 days` is not in `30 seats`, though `$30` is in `30`.
             needs_unit = value.units and re.search(r"[^\W\d]", text)
-            found = find_values(answer, notation)
-            values = [v for f in found for v in (f.value, *f.parts) if v.units or not needs_unit]
-            if Vocabulary(values).has(value):
+            found = (term.key for term in find_values(answer, notation))
+            if Vocabulary(v for v in found if type(v) is Value and (v.units or not needs_unit)).has(
+                value
+            ):
                 return True
     before = r"(?<!\d)(?<!\d[.,])" if text[:1].isdigit() else ""
     after = r"(?![.,]?\d)" if text[-1:].isdigit() else ""

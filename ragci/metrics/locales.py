@@ -3,9 +3,15 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator
 from functools import cache, lru_cache
-from typing import Any
+from itertools import chain
+from typing import Any, Literal
+
+Kind = Literal["scale", "unit", "month", "short month", "period", "language"]
+"""A scale is a power of ten, a unit is CLDR's name or a currency's ISO code, and a period is `am`,
+`pm`, or `hour` for a word such as `Uhr`."""
+_Entry = tuple[Kind, str, object]
 
 # The built-in adapter's languages, by the first word of their letters' Unicode names.
 _LOCALES = {
@@ -25,8 +31,8 @@ _LOCALES = {
     "HEBREW": "yi",
 }
 _KINDS_OF_UNIT = re.compile(
-    r"duration|length|mass|digital|area|volume|speed|temperature|power|energy|frequency|electric"
-    r"|concentr-percent|angle-degree"
+    r"(?!.*-person$)(?:duration|length|mass|digital|area|volume|speed|temperature|power|energy"
+    r"|frequency|electric|concentr-percent|angle-degree)"
 )
 _DEGREES = ("angle-degree", "temperature-celsius", "temperature-fahrenheit")
 _TRADED = ("USD", "EUR", "GBP", "JPY", "CNY", "INR", "CHF")
@@ -36,92 +42,68 @@ _ENGLISH_SCALES = {"hundred": 2, "lakh": 5, "mn": 6, "crore": 7, "bn": 9}
 _ENGLISH_WORDS = ("in", "to", "a", "at", "as", "st", "se", "so")
 
 
-class Lexicon:
-    """What each word may mean in some languages. Keys are as `key_of` gives them."""
-
-    def __init__(self, codes: Iterable[str]) -> None:
-        from babel import Locale
-
-        self.scales: dict[str, set[int]] = defaultdict(set)
-        """Powers of ten."""
-        self.units: dict[str, set[str]] = defaultdict(set)
-        """CLDR's names of units, and ISO's codes of currencies."""
-        self.months: dict[str, set[int]] = defaultdict(set)
-        self.short_months: dict[str, set[int]] = defaultdict(set)
-        self.periods: dict[str, set[str]] = defaultdict(set)
-        """`am`, `pm`, or `hour` for a word such as `Uhr`."""
-        self.languages: dict[str, set[str]] = defaultdict(set)
-        for code in codes:
-            self._code, locale = code, Locale.parse(code)
-            self._add_scales(locale)
-            self._add_units(locale)
-            self._add_currencies(locale)
-            self._add_calendar(locale)
-
-    def _add(self, table: dict[str, set[Any]], word: str, *meanings: object) -> None:
-        key = key_of(word)
-        # Among so many languages, two Latin letters are a common word of one of them.
-        is_vague = len(key) < 3 and key.isascii() and not self._code.startswith("en")
-        if key and key not in _ENGLISH_WORDS and (table is self.scales or not is_vague):
-            table[key].update(meanings)
-            self.languages[key].add(self._code)
-
-    def _add_scales(self, locale: Any) -> None:
-        for width in ("long", "short"):
-            for patterns in locale.compact_decimal_formats.get(width, {}).values():
-                for magnitude, form in patterns.items():
-                    # `00 Millionen` stands for 10000000.
-                    if zeros := form.pattern.count("0"):
-                        word = form.pattern.partition(";")[0].replace("0", "")
-                        self._add(self.scales, word, len(magnitude) - zeros)
-        if self._code == "en":
-            for word, power in _ENGLISH_SCALES.items():
-                self._add(self.scales, word, power)
-
-    def _add_units(self, locale: Any) -> None:
-        # Babel formats a unit, but has no public list of their names.
-        for unit, widths in locale._data["unit_patterns"].items():
-            if not _KINDS_OF_UNIT.match(unit) or unit.endswith("-person"):
-                continue
-            units = _DEGREES if unit == "angle-degree" else (unit,)
-            for forms in (widths.get("long", {}), widths.get("short", {})):
-                for form, pattern in forms.items():
-                    if form != "per" and pattern.startswith("{0}"):
-                        self._add(self.units, pattern[3:], *units)
-
-    def _add_currencies(self, locale: Any) -> None:
-        from babel.core import get_global
-        from babel.numbers import get_currency_name, get_territory_currencies
-
-        territory = get_global("likely_subtags").get(locale.language, "").rpartition("_")[2]
-        for code in (*_TRADED, *get_territory_currencies(territory)):
-            self._add(self.units, locale.currency_symbols.get(code, code), code)
-            for name in {get_currency_name(code, count, locale) for count in (1, 2, 5)}:
-                # People write `dollars` for `US dollars`.
-                *words, last = re.split(r"[\s-]", name)
-                for word in (code, name, last, *(word for word in words if len(word) > 3)):
-                    self._add(self.units, word, code)
-        for code, symbol in locale.currency_symbols.items():
-            if unicodedata.category(symbol[-1]) == "Sc":
-                self._add(self.units, symbol[-1], code)
-
-    def _add_calendar(self, locale: Any) -> None:
-        for context in ("format", "stand-alone"):
-            for table, width in ((self.months, "wide"), (self.short_months, "abbreviated")):
-                for number, name in locale.months[context][width].items():
-                    self._add(table, re.sub(r"^(de |d’)", "", name), number)
-        for period in ("am", "pm"):
-            self._add(
-                self.periods, locale.day_periods["format"]["abbreviated"].get(period, ""), period
-            )
-        for word in re.findall(r"'(\w+)'$", locale.datetime_skeletons["H"].pattern):
-            self._add(self.periods, word, "hour")
-
-
 @cache
-def lexicon(script: str) -> Lexicon:
-    """English's, or that of all other languages of a script. Only a script that occurs is read."""
-    return Lexicon(_LOCALES.get(script, "").split())
+def lexicon(script: str) -> dict[tuple[Kind, str], set[Any]]:
+    """What each `key_of` a word may mean: in English, or in all other languages of a script."""
+    from babel import Locale
+
+    meanings: dict[tuple[Kind, str], set[Any]] = defaultdict(set)
+    for code in _LOCALES.get(script, "").split():
+        locale = Locale.parse(code)
+        for kind, word, meaning in chain(_scales(locale), _units(locale), _calendar(locale)):
+            key = key_of(word)
+            # Among so many languages, two Latin letters are a common word of one of them.
+            is_vague = len(key) < 3 and key.isascii() and script != "English" and kind != "scale"
+            if key and key not in _ENGLISH_WORDS and not is_vague:
+                meanings[kind, key].add(meaning)
+                meanings["language", key].add(code)
+    return dict(meanings)
+
+
+def _scales(locale: Any) -> Iterator[_Entry]:
+    for width in ("long", "short"):
+        for patterns in locale.compact_decimal_formats.get(width, {}).values():
+            for magnitude, form in patterns.items():
+                # `00 Millionen` stands for 10000000.
+                if zeros := form.pattern.count("0"):
+                    word = form.pattern.partition(";")[0].replace("0", "")
+                    yield "scale", word, len(magnitude) - zeros
+    if locale.language == "en":
+        yield from (("scale", word, power) for word, power in _ENGLISH_SCALES.items())
+
+
+def _units(locale: Any) -> Iterator[_Entry]:
+    from babel.core import get_global
+    from babel.numbers import get_currency_name, get_territory_currencies
+
+    # Babel formats a unit, but has no public list of their names.
+    for unit, widths in locale._data["unit_patterns"].items():
+        for width in ("long", "short") if _KINDS_OF_UNIT.match(unit) else ():
+            for form, pattern in widths.get(width, {}).items():
+                if form != "per" and pattern.startswith("{0}"):
+                    units = _DEGREES if unit == "angle-degree" else (unit,)
+                    yield from (("unit", pattern[3:], each) for each in units)
+    territory = get_global("likely_subtags").get(locale.language, "").rpartition("_")[2]
+    for code in (*_TRADED, *get_territory_currencies(territory)):
+        for name in {get_currency_name(code, count, locale) for count in (1, 2, 5)}:
+            # People write `dollars` for `US dollars`.
+            *words, last = re.split(r"[\s-]", name)
+            names = code, locale.currency_symbols.get(code, code), name, last
+            yield from (("unit", w, code) for w in (*names, *(w for w in words if len(w) > 3)))
+    for code, symbol in locale.currency_symbols.items():
+        if unicodedata.category(symbol[-1]) == "Sc":
+            yield "unit", symbol[-1], code
+
+
+def _calendar(locale: Any) -> Iterator[_Entry]:
+    for widths in locale.months.values():
+        for number, name in widths["wide"].items():
+            yield "month", re.sub(r"^(de |d’)", "", name), number
+            yield "short month", re.sub(r"^(de |d’)", "", widths["abbreviated"][number]), number
+    for period in ("am", "pm"):
+        yield "period", locale.day_periods["format"]["abbreviated"].get(period, ""), period
+    for word in re.findall(r"'(\w+)'$", locale.datetime_skeletons["H"].pattern):
+        yield "period", word, "hour"
 
 
 @cache

@@ -3,14 +3,16 @@
 import re
 import threading
 import unicodedata
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
-from functools import cache, lru_cache
-from typing import Any, Literal, NamedTuple
+from functools import cache, lru_cache, partial
+from operator import attrgetter
+from typing import Any, NamedTuple
 
+from ragci.metrics import values
 from ragci.metrics.locales import folded, script_of
-from ragci.metrics.values import LETTERS, SYLLABLES, WORD, Notation, Value, find_values, plain_signs
+from ragci.metrics.values import LETTERS, SYLLABLES, WORD, Notation, Term, Value
 
 _STOP_WORDS = frozenset(
     """a an the this that these those i me my we us our you your he him his she her it its they them
@@ -74,15 +76,6 @@ _ABSENCE = re.compile(
 _MOST_DENIED = 3
 
 
-class Term(NamedTuple):
-    key: str | Value
-    """A word's stem, or a value."""
-    start: int
-    end: int
-    role: Literal["content", "stop word", "part"]
-    """A part, such as a date's year, can be found in a text, but is never looked for."""
-
-
 class Vocabulary:
     """Some terms, for looking up those of another text."""
 
@@ -131,18 +124,14 @@ def content_terms(text: str, notation: Notation = "unknown") -> list[Term]:
 @lru_cache(maxsize=64)
 def terms(text: str, notation: Notation = "unknown") -> tuple[Term, ...]:
     """In the order of the text. The numbers of a list are no terms."""
-    text = _LIST_NUMBER.sub(lambda number: " " * len(number[0]), plain_signs(text))
-    found, in_a_value = [], set[int]()
-    for value, start, end, parts, is_certain in find_values(text, notation):
-        found.append(Term(value, start, end, "content" if is_certain else "part"))
-        found += [Term(part, start, end, "part") for part in parts]
-        in_a_value.update(range(start, end) if is_certain else ())
-    if not found:
+    text = _LIST_NUMBER.sub(lambda number: " " * len(number[0]), values.plain_signs(text))
+    if not (found := values.find_values(text, notation)):
         return tuple(_words(text))
+    in_a_value = {at for term in found if term.role == "content" for at in range(*term[1:3])}
     for word in _words(text):
         is_part = word.start in in_a_value or word.end - 1 in in_a_value
         found.append(word._replace(role="part") if is_part else word)
-    return tuple(sorted(found, key=lambda term: term.start))
+    return tuple(sorted(found, key=attrgetter("start")))
 
 
 def _words(text: str) -> Iterator[Term]:
@@ -168,28 +157,25 @@ class Stance(NamedTuple):
 
 def stance_of(text: str, notation: Notation) -> Stance:
     """A negation denies the next few content words of its clause."""
-    every, text = terms(text, notation), plain_signs(text)
-    if not _NEGATION.search(text):
-        return Stance(list(every), [], list(every))
-    ends = [end.end() for end in _CLAUSE_END.finditer(text)]
+    every, text = terms(text, notation), values.plain_signs(text)
+    clause_of = partial(bisect_right, [end.end() for end in _CLAUSE_END.finditer(text)])
+    is_portuguese = bool(_PORTUGUESE.search(text.lower()))
     clauses: dict[int, list[Term]] = defaultdict(list)
     for term in every:
-        clauses[bisect_right(ends, term.start)].append(term)
-    denied, is_portuguese = [], bool(_PORTUGUESE.search(text.lower()))
-    affirming = dict(clauses)
+        clauses[clause_of(term.start)].append(term)
+    negated, denied = set(), set[Term]()
     for negation in _NEGATION.finditer(text):
         start, end = negation.span()
-        affirming.pop(number := bisect_right(ends, start), None)
-        if _denies(negation, is_portuguese):
-            clause = clauses[number]
-            if negation["follows"] or _REJECTS.match(text, end):
-                at = bisect_right(clause, start - 1, key=lambda term: term.start)
-                denied += _first_words(text, clause[max(0, at - 20) : at][::-1])
-            else:
-                at = bisect_right(clause, end - 1, key=lambda term: term.start)
-                denied += _first_words(text, clause[at : at + 20])
-    affirmed, is_denied = [term for each in affirming.values() for term in each], set(denied)
-    return Stance(affirmed, denied, [term for term in every if term not in is_denied])
+        negated.add(clause_of(start))
+        clause, looks_back = (
+            clauses[clause_of(start)],
+            negation["follows"] or _REJECTS.match(text, end),
+        )
+        at = bisect_left(clause, start if looks_back else end, key=attrgetter("start"))
+        nearby = clause[max(0, at - 20) : at][::-1] if looks_back else clause[at : at + 20]
+        denied.update(_first_words(text, nearby) if _denies(negation, is_portuguese) else ())
+    affirmed = [term for term in every if clause_of(term.start) not in negated]
+    return Stance(affirmed, list(denied), [term for term in every if term not in denied])
 
 
 def _denies(negation: re.Match[str], is_portuguese: bool) -> bool:
@@ -240,7 +226,7 @@ def asks_what_is_not(question: str) -> bool:
 
 
 def has_negation(text: str) -> bool:
-    return bool(_NEGATION.search(plain_signs(text)))
+    return bool(_NEGATION.search(values.plain_signs(text)))
 
 
 @lru_cache(maxsize=100_000)

@@ -2,13 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator
 from decimal import Decimal
 from functools import cache, lru_cache
-from itertools import islice
 from typing import Any, Literal, NamedTuple
 
-from ragci.metrics.locales import Lexicon, key_of, lexicon, number_words, script_of
+from ragci.metrics.locales import Kind, key_of, lexicon, number_words, script_of
 
 Notation = Literal["english", "decimal comma", "unknown"]
 
@@ -28,6 +27,7 @@ _DECIMAL_COMMA = re.compile(
     r"|[а-яα-ωäöåøßéèçñãąłčřşğı]"
 )
 _HAN_DIGIT, _HAN_SCALE = "[〇零一二两三四五六七八九]", "[十百千]"
+_HAN_POWERS, _AND = {"十": 1, "百": 2, "千": 3}, re.compile(" (?:and )?")
 # Without one of these after it, a numeral is more often a part of a word, as 四 is in 四川.
 _COUNTER = re.compile("[个個次名位人种種岁歲元件条條项項年月日倍分场場座家本张張台回つ]")
 _DIGITS = re.compile(
@@ -40,12 +40,15 @@ _SIGN_AND_CURRENCY = re.compile(
 )
 _TOKEN = re.compile(rf"(?:[ /-]|(?<=\b\w)\. ?)?(?:{WORD}|[{SYLLABLES}{LETTERS}%°$£¥\u20a0-\u20c0])")
 _BEFORE_A_UNIT = re.compile(r"\.?(?: de(?= )| d'| of(?= )| di(?= ))?")
-_VERSION_WORD = re.compile(
+VERSION_WORD = re.compile(
     r"\b(?:versi|versã|verz|wersj|верси|release|sürüm)|版本|バージョン|버전", re.I
 )
 _LIKE_A_VERSION = re.compile(r"[1-9]\d*\.(?!0\Z)\d\d?")
-_NAME_BEFORE = re.compile(r"\b(?:[vV]|[a-z]?[A-Z][\w.+#]*(?<!ly) )\Z")
-_NOT_A_NAME = re.compile(r"(?:About|Around|Only|Just|At|By|From|To|Over|Under|The|A|It's) ")
+# As in `version 3.10`, `v3.10` and `Python 3.10`.
+_BEFORE_A_VERSION = re.compile(
+    rf"(?:(?i:{VERSION_WORD.pattern})\S*\s*|\b[vV]|\b(?!(?:About|Around|Only|Just|At|By|From|To"
+    r"|Over|Under|The|A) )[a-z]?[A-Z][\w.+#]*(?<!ly) )\Z"
+)
 
 _SMALL = r"(?:\d\d?|[一二三四五六七八九十]{1,3})"
 _DAY = r"(?P<day>\d\d?)(?!\d|[.,:]\d)(?:st|nd|rd|th|er|º)?"
@@ -88,14 +91,13 @@ class Value(NamedTuple):
         return Value(versions) if versions and not self.units else self
 
 
-class Found(NamedTuple):
-    value: Value
+class Term(NamedTuple):
+    key: str | Value
+    """A word's stem, or a value."""
     start: int
     end: int
-    parts: tuple[Value, ...] = ()
-    """What else it says, such as a date's year."""
-    is_certain: bool = True
-    """False for what is as likely a word, such as `one`."""
+    role: Literal["content", "stop word", "part"] = "content"
+    """A part, such as a date's year, can be found in a text, but is never looked for."""
 
 
 def plain_signs(text: str) -> str:
@@ -110,11 +112,7 @@ def notation_of(text: str) -> Notation:
     return "decimal comma" if _DECIMAL_COMMA.search(text.lower()) else "unknown"
 
 
-def asks_for_a_version(question: str) -> bool:
-    return bool(_VERSION_WORD.search(question))
-
-
-def find_values(text: str, notation: Notation = "unknown") -> list[Found]:
+def find_values(text: str, notation: Notation = "unknown") -> list[Term]:
     """`notation` says how to read `1.577` where the text itself doesn't show its language."""
     return list(_Reader(plain_signs(text), notation).values())
 
@@ -138,21 +136,18 @@ class _Reader:
         self._is_english = shown == "english"
         self._notation = notation if shown == "unknown" else shown
 
-    def values(self) -> Iterator[Found]:
+    def values(self) -> Iterator[Term]:
+        """Each value, and then its parts."""
         at = 0
         for number in _number_pattern().finditer(self._text):
-            if number.start() < at:
-                continue
-            if (hour := _NAMED_HOURS.get(number[0].lower())) is not None:
-                found = Found(_value([("time", hour, 0)]), *number.span())
-            else:
+            if number.start() >= at:
                 found = self._date(number.start(), at) or self._time(number) or self._figure(number)
-            yield from self._in_other_words(at, found.start)
-            yield found
-            at = found.end
+                yield from self._in_other_words(at, found[0].start)
+                yield from found
+                at = found[0].end
         yield from self._in_other_words(at, len(self._text))
 
-    def _date(self, start: int, earliest: int) -> Found | None:
+    def _date(self, start: int, earliest: int) -> list[Term]:
         matches = [pattern.match(self._text, start) for pattern in _DATES]
         if before := _WORD_BEFORE.search(self._text, max(earliest, start - _NEARBY), start):
             matches.append(_MONTH_FIRST.match(self._text, before.start()))
@@ -167,197 +162,179 @@ class _Reader:
                 order = {f"{day}/{month}"} if max(month, day or 0) <= 12 else set()
             dates = {(m, d) for m, d in dates if 1 <= m <= 12 and (d is None or 1 <= d <= 31)}
             if dates and match.end() > start:
-                parts = [_value(("date", year, m, None) for m, _ in dates)]
-                parts += [_value(("date", None, m, d) for m, d in dates)]
-                parts += [_value(("date", None, m, None) for m, _ in dates)]
-                parts += [_value([Decimal(number)]) for number in (year, day) if number]
-                value = _value((("date", year, m, d) for m, d in dates), order)
-                return Found(value, *match.span(), tuple(parts))
-        return None
+                return _with_parts(
+                    Term(_value((("date", year, m, d) for m, d in dates), order), *match.span()),
+                    [("date", year, m, None) for m, _ in dates],
+                    [("date", None, m, d) for m, d in dates],
+                    [("date", None, m, None) for m, _ in dates],
+                    *([Decimal(number)] for number in (year, day) if number),
+                )
+        return []
 
     def _months(self, name: str, year: int | None) -> set[int]:
         key = "sep" if name.lower() == "sept" else key_of(name)
         # In `5 may be` and `5 ago` there is no month.
         is_doubtful = name.islower() and not year
-        for words in self._lexicons(name):
-            if key in words.months and not (is_doubtful and key == "may"):
-                return words.months[key]
-            if key in words.short_months and not is_doubtful:
-                return words.short_months[key]
-        return set()
+        kinds: list[Kind] = ["month"] if is_doubtful else ["month", "short month"]
+        found = (words.get((kind, key)) for words in self._lexicons(name) for kind in kinds)
+        return set() if is_doubtful and key == "may" else next(filter(None, found), set())
 
-    def _time(self, number: re.Match[str]) -> Found | None:
-        start = number.start()
-        if match := _TIME.match(self._text, start):
-            fields, end = match.groupdict(), match.end()
-            hour, minute = _whole(fields["hour"]) or 0, fields["minute"] or fields["minutes"]
-        elif number["words"]:
-            fields, end, minute = {}, number.end(), None
-            hour = number_words("en").get(key_of(number[0]), 0)
-        else:
-            return None
-        periods, end = self._phrase(end, lambda words: words.periods)
-        if not periods and (fields.get("hours") or fields.get("mark") == ":"):
-            for first in range(max(0, start - 3), start):
-                before, last = self._phrase(first, lambda words: words.periods)
-                if (
-                    before
-                    and not self._text[last:start].strip()
-                    and not self._text[first].isascii()
-                ):
+    def _time(self, number: re.Match[str]) -> list[Term]:
+        (start, end), name = number.span(), number[0].lower()
+        if name in _NAMED_HOURS:
+            return [Term(_value([("time", _NAMED_HOURS[name], 0)]), start, end)]
+        match = _TIME.match(self._text, start)
+        if not match and not number["words"]:
+            return []
+        written, mark, minute, hours_word, more = match.groups("") if match else (name, *[""] * 4)
+        hour, minute = _whole(written) or 0, minute or more
+        periods, end = self._phrase(match.end() if match else end, "period")
+        # Chinese and Korean put the period first.
+        for first in range(max(0, start - 3), start) if hours_word or mark == ":" else ():
+            if not periods and not self._text[first].isascii():
+                before, last = self._phrase(first, "period")
+                if before and not self._text[last:start].strip():
                     periods, start = before, first
         # 3点 is also three points.
-        has_hours = fields.get("hours") and (minute or hour > 12 or "点" not in fields["hours"])
-        if hour > 24 or not (periods or has_hours or fields.get("mark") in (":", "h", " h ")):
-            return None
-        if periods & {"am", "pm"} and hour <= 12:
+        has_hours = hours_word and (minute or hour > 12 or "点" not in hours_word)
+        if hour > 24 or not (periods or has_hours or mark not in ("", ".")):
+            return []
+        hours = {hour % 24}
+        if hour <= 12 and periods & {"am", "pm"}:
             hours = {hour % 12 + (12 if "pm" in periods else 0)}
-        else:
-            is_either = hour <= 12 and not periods and not number[0].startswith("0")
-            hours = {hour % 24, (hour + 12) % 24} if is_either else {hour % 24}
+        elif hour <= 12 and not periods and not name.startswith("0"):
+            hours.add((hour + 12) % 24)
         minutes = 30 if minute == "半" else _whole(minute) or 0
-        value = _value(("time", hour, minutes) for hour in hours)
-        return Found(value, start, end, (_value([Decimal(hour)]), _value([Decimal(minutes)])))
+        time = Term(_value(("time", hour, minutes) for hour in hours), start, end)
+        return _with_parts(time, [Decimal(hour)], [Decimal(minutes)])
 
-    def _figure(self, number: re.Match[str]) -> Found:
-        text = self._text
-        written = (number["digits"] and _DIGITS.match(text, number.start())) or number
+    def _figure(self, number: re.Match[str]) -> list[Term]:
+        text, notation = self._text, self._notation
+        match = (number["digits"] and _DIGITS.match(text, number.start())) or number
         sign, units, start = self._sign_and_currency(number.start())
-        scales, end = self._scales(written.end(), bool(units), is_spelt=bool(number["words"]))
-        notation = self._notation
-        if number["digits"] and (suffix := _SUFFIX.match(text, written.end())):
+        scales, end = self._scales(match.end(), bool(units), is_spelt=bool(number["words"]))
+        if number["digits"] and (suffix := _SUFFIX.match(text, match.end())):
             scales, end = [], suffix.end()
         elif not units:
             units, end = self._unit(end, bool(scales))
             # Those who put the currency last write `12.500 €`.
             if notation == "unknown" and _has_currency(units):
                 notation = "decimal comma"
-        if number["digits"]:
-            amounts = _amounts(written[0], notation)
-        else:
-            amounts = {Decimal((_whole(written[0]) or 0) if written[0] else 1)}
+        written = match[0]
+        amounts = _amounts(
+            written if number["digits"] else str(_whole(written or "1") or 0), notation
+        )
         readings: set[Hashable] = {sign * total for n in amounts for total in _totals(n, scales)}
         if "duration-hour" in units:
             readings.update(("time", hour, 0) for hour in amounts if 12 < hour < 24)
-        if not scales and sign > 0 and ("." in written[0] or not amounts):
-            readings.add(re.sub(r"(\.0)+$", "", written[0]))
+        if not scales and sign > 0 and ("." in written or not amounts):
+            readings.add(re.sub(r"(\.0)+$", "", written))
         unscaled = [sign * n for n in amounts] if scales and number["han"] is None else []
         value = _value(readings, units, unscaled)
         # With no unit, 3.10 and 3.20 are more often versions than decimals.
-        if _LIKE_A_VERSION.fullmatch(written[0]) and (
-            written[0].endswith((".10", ".20")) or self._follows_a_name(start)
+        if _LIKE_A_VERSION.fullmatch(written) and (
+            written.endswith((".10", ".20"))
+            or _BEFORE_A_VERSION.search(text, start - _NEARBY, start)
         ):
             value = value.as_version()
+        # `one` is as likely a word, unless it counts something or is the whole text.
+        is_word = written.lower() == "one" or (number["han"] is not None and end - start < 2)
+        if is_word and not (units or scales[1:] or _COUNTER.match(text, end)):
+            is_alone = len(text.strip(" .。")) == end - start
+            return [Term(value, start, end, "content" if is_alone else "part")]
         # In a table, `12 500` may be two cells.
-        cells = written[0].split() if number["digits"] and " " in written[0] and not units else []
-        parts = tuple(_value(_amounts(cell, notation)) for cell in cells)
-        is_word = written[0].lower() == "one" or (number["han"] is not None and end - start < 2)
-        is_counted = units or scales[1:] or _COUNTER.match(text, end)
-        is_certain = not is_word or bool(is_counted) or len(text.strip(" .。")) == end - start
-        return Found(value, start, end, parts, is_certain)
+        cells = written.split() if number["digits"] and " " in written and not units else []
+        return _with_parts(Term(value, start, end), *(_amounts(cell, notation) for cell in cells))
 
     def _sign_and_currency(self, at: int) -> tuple[int, set[str], int]:
         """Of the number that starts there, and where they start."""
-        prefix = _SIGN_AND_CURRENCY.search(self._text, max(0, at - _NEARBY), at)
+        prefix = _SIGN_AND_CURRENCY.search(self._text, at - _NEARBY, at)
         if not prefix or not prefix[0]:
             return 1, set(), at
-        named = prefix["symbol"] or prefix["code"] or ""
-        currency = lexicon("English").units.get(key_of(named), set(prefix["symbol"] or ""))
+        named = key_of(prefix["symbol"] or prefix["code"] or "")
+        currency = lexicon("English").get(("unit", named), set(prefix["symbol"] or ""))
         if prefix["code"] and not _has_currency(currency):
             return 1, set(), at
         return -1 if prefix["sign"] or prefix["inner"] else 1, currency, prefix.start()
-
-    def _follows_a_name(self, start: int) -> bool:
-        """As in `version 3.10`, `v3.10` and `Python 3.10`."""
-        before = self._text[max(0, start - _NEARBY) : start]
-        if _VERSION_WORD.search(" ".join(before.split()[-1:])):
-            return True
-        name = _NAME_BEFORE.search(before)
-        return bool(name and not _NOT_A_NAME.fullmatch(name[0]))
 
     def _scales(self, at: int, is_money: bool, is_spelt: bool) -> tuple[list[Any], int]:
         """What follows a number, as in `two hundred and five`: sets of powers, and numbers."""
         text, found = self._text, list[Any]()
         while len(found) < _MOST_DIGITS:
-            if re.match(_HAN_SCALE, letter := text[at : at + 1]):
-                powers, end = {len(str(_whole(letter))) - 1}, at + 1
+            if text[at : at + 1] in _HAN_POWERS:
+                powers, end = {_HAN_POWERS[text[at]]}, at + 1
             else:
-                powers, end = self._phrase(at, lambda words: words.scales, endings=2)
+                powers, end = self._phrase(at, "scale")
             word = key_of(text[at:end])
-            # `5m` is five metres, `5 miles` and `5千米` are no thousands.
-            units, unit_end = self._unit(at, False)
-            if len(word) < 3 and word.isascii() and word not in ("k", "bn", "mn"):
-                is_scale = is_money or _has_currency(self._unit(end, True)[0])
-            else:
-                is_scale = not units or unit_end < end or (unit_end == end and word in ("k", "mil"))
-            if not powers or not is_scale:
+            if not powers or not self._is_a_scale(word, at, end, is_money):
                 break
             found.append(powers)
             at = end
-            following = re.compile(r" (?:and )?" if is_spelt else "").match(text, at)
-            more = following and _number_pattern().match(text, following.end())
-            if more and more[0] and (more["words"] if is_spelt else not word.isascii()):
+            gap = _AND.match(text, at) if is_spelt else None
+            more = _number_pattern().match(text, gap.end() if gap else at)
+            if more and (more["words"] if is_spelt else not word.isascii()):
                 digits = _DIGITS.match(text, more.start()) or more
                 if (whole := _whole(digits[0])) is not None:
                     found.append(whole)
                     at = digits.end()
         return found, at
 
+    def _is_a_scale(self, word: str, start: int, end: int, is_money: bool) -> bool:
+        """`5m` is five metres, and `5 miles` and `5千米` are no thousands."""
+        if len(word) < 3 and word.isascii() and word not in ("k", "bn", "mn"):
+            return is_money or _has_currency(self._unit(end, True)[0])
+        unit_end = self._unit(start, False)[1]
+        return unit_end < end or (unit_end == end and word in ("k", "mil"))
+
     def _unit(self, at: int, after_a_scale: bool) -> tuple[set[str], int]:
         link = _BEFORE_A_UNIT.match(self._text, at) if after_a_scale else None
-        units, end = self._phrase(link.end() if link else at, lambda words: words.units)
+        units, end = self._phrase(link.end() if link else at, "unit")
         return units, end if units else at
 
-    def _in_other_words(self, start: int, end: int) -> Iterator[Found]:
+    def _in_other_words(self, start: int, end: int) -> Iterator[Term]:
         """Figures such as `drei Millionen`. The word after the number tells its language."""
         if self._is_english or (self._notation == "english" and self._text.isascii()):
             return
         tokens = list(re.compile(WORD).finditer(self._text, start, end))
-        for at, token in enumerate(tokens):
-            if not at or token.start() < start:
-                continue
+        for at, token in enumerate(tokens[1:], 1):
             words, key = lexicon(script_of(token[0])), key_of(token[0])
-            if key not in words.units and key not in words.scales:
-                continue
-            for first in tokens[max(0, at - 3) : at]:
+            is_counted = ("unit", key) in words or ("scale", key) in words
+            for first in tokens[max(0, at - 3) : at] if is_counted else ():
                 spelt = key_of(self._text[first.start() : token.start()])
-                numbers = {number_words(code).get(spelt) for code in words.languages[key]} - {None}
+                numbers = {number_words(code).get(spelt) for code in words["language", key]} - {
+                    None
+                }
                 if numbers and first.start() >= start:
                     scaled, last = self._scales(token.start() - 1, False, is_spelt=False)
                     units, start = self._unit(last, bool(scaled))
                     totals = (t for n in numbers for t in _totals(Decimal(n or 0), scaled))
-                    yield Found(_value(totals, units), first.start(), start)
-                    break
+                    yield Term(_value(totals, units), first.start(), start)
 
-    def _phrase(
-        self, at: int, table: Callable[[Lexicon], Mapping[str, set[Any]]], endings: int = 0
-    ) -> tuple[set[Any], int]:
-        """What the longest phrase from `at` means, and where it ends.
-
-        A long word may have up to `endings` more letters, for a case that CLDR lacks.
-        """
-        tokens = list(islice(self._tokens(at), _LONGEST_PHRASE))
-        if not tokens:
+    def _phrase(self, at: int, kind: Kind) -> tuple[set[Any], int]:
+        """What the longest phrase from `at` means, and where it ends."""
+        ends = [at]
+        while len(ends) <= _LONGEST_PHRASE and (token := _TOKEN.match(self._text, ends[-1])):
+            ends.append(token.end())
+        if len(ends) == 1:
             return set(), at
-        forms = [(key_of(self._text[at : token.end()]), token.end()) for token in tokens[::-1]]
+        forms = [(key_of(self._text[at:end]), end) for end in ends[:0:-1]]
         word, end = forms[-1]
-        forms += [(word[:-n], end) for n in range(1, endings + 1) if len(word) - n > 5]
-        tables = [table(words) for words in self._lexicons(tokens[0][0].lstrip(" ./-"))]
-        found = ((known[key], end) for key, end in forms for known in tables if key in known)
+        # A long scale may have one or two more letters, for a case that CLDR lacks.
+        forms += [(word[:-n], end) for n in (1, 2) if kind == "scale" and len(word) - n > 5]
+        lexicons = list(self._lexicons(self._text[at:end].lstrip(" ./-")))
+        found = ((w[kind, key], end) for key, end in forms for w in lexicons if (kind, key) in w)
         return next(found, (set(), at))
 
-    def _tokens(self, at: int) -> Iterator[re.Match[str]]:
-        while token := _TOKEN.match(self._text, at):
-            yield token
-            at = token.end()
-
-    def _lexicons(self, word: str) -> Iterator[Lexicon]:
+    def _lexicons(self, word: str) -> Iterator[dict[tuple[Kind, str], set[Any]]]:
         """English comes first, where `billion` is not the French one."""
-        if word:
-            yield lexicon("English")
-        is_english = self._is_english or (len(word) > 3 and word in lexicon("English").units)
+        yield lexicon("English")
+        is_english = self._is_english or (len(word) > 3 and ("unit", word) in lexicon("English"))
         if word[:1].isalpha() and not (is_english and word.isascii()):
             yield lexicon(script_of(word))
+
+
+def _with_parts(whole: Term, *parts: Iterable[Hashable]) -> list[Term]:
+    return [whole, *(Term(_value(readings), whole.start, whole.end, "part") for readings in parts)]
 
 
 def _value(

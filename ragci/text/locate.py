@@ -1,6 +1,7 @@
 """Finds a quote in a document, many quotes in a corpus, and what is closest to those it lacks."""
 
-from collections import Counter, defaultdict
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
@@ -115,15 +116,15 @@ def nearest(corpus: Iterable[Document], wanted: Collection[Wanted]) -> dict[Want
     leads: dict[tuple[Wanted, bool], list[tuple[int, int, str, FoldedText]]] = defaultdict(list)
     for document in corpus if wanted else ():
         text = FoldedText(document.text)
-        votes: dict[tuple[Wanted, int], dict[int, int]] = defaultdict(dict)
+        hits: dict[Wanted, list[tuple[int, int]]] = defaultdict(list)
         for (key, at), found_at in needles.found_in(text):
-            votes[key, (found_at - at) // (10 + len(quotes[key]) // 2)][at] = found_at - at
-        for (key, _), starts in votes.items():
-            if len(starts) >= len(pieces[key]) // 8:
-                [(start, _)] = Counter(starts.values()).most_common(1)
-                best = leads[key, document.doc_id == key[1]]
-                best.append((len(starts), start, document.doc_id, text))
-                best[:] = sorted(best, key=lambda lead: -lead[0])[:_SHORTLIST]
+            hits[key].append((found_at - at, at))
+        for key in (key for key in hits if len(hits[key]) >= len(pieces[key]) // 8):
+            best = leads[key, document.doc_id == key[1]]
+            for votes, start in _starts(hits[key], quotes[key]):
+                if votes >= len(pieces[key]) // 8:
+                    best.append((votes, start, document.doc_id, text))
+            best[:] = sorted(best, key=lambda lead: -lead[0])[:_SHORTLIST]
     found: dict[Wanted, list[Near]] = {key: [] for key in wanted}
     for key, kept in found.items():
         fitted = [_fitted(quotes[key], *lead[1:]) for lead in leads[key, True] + leads[key, False]]
@@ -139,6 +140,19 @@ def _pieces(quote: str) -> list[tuple[int, str]]:
     pieces = [(at, quote[at : at + size]) for at in starts if len(quote) <= _LONGEST_QUOTE]
     # A row of zeros would match every position of every other.
     return [(at, piece) for at, piece in pieces if len(set(piece)) > 2]
+
+
+def _starts(hits: list[tuple[int, int]], quote: str) -> list[tuple[int, int]]:
+    """The likeliest starts that lie apart, each after the number of pieces that vote for it."""
+    hits.sort()
+    slack, voted, best = 10 + len(quote) // 6, [], list[tuple[int, int]]()
+    for start in {start for start, _ in hits}:
+        near = hits[bisect_left(hits, (start, 0)) : bisect_left(hits, (start + slack + 1, 0))]
+        voted.append((len({at for _, at in near}), near[len(near) // 2][0]))
+    for votes, start in sorted(voted, key=lambda lead: (-lead[0], lead[1])):
+        if len(best) < _SHORTLIST and all(abs(start - s) > len(quote) // 2 for _, s in best):
+            best.append((votes, start))
+    return best
 
 
 def _fitted(quote: str, start: int, doc_id: str, document: FoldedText) -> Near:
