@@ -13,7 +13,7 @@ from ragci.engine.runs import source_of_run
 from ragci.engine.scoring import summarise
 from ragci.errors import InputError, UntrustworthyError
 from ragci.gate import baseline
-from ragci.gate.against import MergeBaseError, MergeBaseRunner
+from ragci.gate.against import MergeBase, MergeBaseError
 from ragci.gate.baseline_change import compare_baselines, what_changed
 from ragci.gate.checks import IF_STALE
 from ragci.gate.comparable import with_rule_of
@@ -69,7 +69,7 @@ def execute(project: Project) -> Outcome:
         replaced = baseline_in(project, replaced_text)
     if target and settings.gate.against:
         with suppress(MergeBaseError):
-            replaced = MergeBaseRunner(project, source).run(target.base).recording
+            replaced = MergeBase(project, source, target.base).recording
     stored = source.run()
     run, words = stored.run, MetricWords(stored.run.info.metrics, settings)
     old = Rescorer(project, run, source.dataset, source.scoring)(replaced) if replaced else None
@@ -184,7 +184,7 @@ def _sign(project: Project, acceptance: Acceptance) -> list[str]:
     files = [path, acceptance_path(path).as_posix()]
     write_acceptance(project.root / files[-1], acceptance)
     let_git_see(project.root, files)
-    if hidden := git.ignored(project.root, files):
+    if hidden := [name for name in files if git.ignored_files(project.root, [project.root.folder / name])]:
         project.console.warn(
             f"A rule outside .ragci/ has git ignore {' and '.join(hidden)}. "
             "Add with `git add --force`."

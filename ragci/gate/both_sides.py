@@ -1,26 +1,42 @@
 """The gate under `gate.against`, where a run of the merge base stands in for the baseline."""
 
 import dataclasses
-from collections.abc import Iterator
+import os
+import random
+import secrets
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import takewhile
+from pathlib import Path, PurePosixPath
+from statistics import median
+from typing import Any
 
 from msgspec.structs import replace
 
 from ragci.engine.dataset import make_dataset
+from ragci.engine.provenance import PROGRAM_SUFFIXES
 from ragci.engine.runs import LiveRun, SavedRun
 from ragci.errors import UntrustworthyError
-from ragci.gate.against import MergeBaseRun, MergeBaseRunner
-from ragci.gate.comparable import named_metrics
+from ragci.gate.against import MergeBase, other_side
+from ragci.gate.checks import answers_lost
+from ragci.gate.comparable import answer_guards, named_metrics
 from ragci.gate.finding import Finding
+from ragci.gate.merge_base import latencies
 from ragci.gate.pairing import Pairing
 from ragci.gate.reference import Reference
+from ragci.gate.shared_index import INSTEAD
 from ragci.gate.target import TargetBranch
 from ragci.gate.verdict import findings_of
 from ragci.io import git
 from ragci.model.run import LATENCY, Result, Run
+from ragci.record import fingerprint
 from ragci.stats.rule import Verdict
-from ragci.text.wording import count
+from ragci.text.wording import count, some
+
+_PROSE = (".md", ".rst", ".txt", ".adoc")
+_TIMING_ROUNDS, _TIMING_SECONDS, _SLOW_MS = 3, 30, 100
 
 
 class BothSides:
@@ -31,11 +47,8 @@ class BothSides:
         self._project = reference.project
 
     @cached_property
-    def merge_base(self) -> MergeBaseRun:
-        return self._run_of(self._target.base)
-
-    def _run_of(self, commit: str) -> MergeBaseRun:
-        return MergeBaseRunner(self._project, self._source).run(commit)
+    def merge_base(self) -> MergeBase:
+        return MergeBase(self._project, self._source, self._target.base)
 
     def reference(self) -> Reference:
         """With the merge base's run: as the baseline, or as what an acceptance has replaced."""
@@ -54,7 +67,7 @@ class BothSides:
         if not acceptance.merge_base or not git.commit_of(project.root, acceptance.merge_base):
             return True
         try:
-            then, now = self._run_of(acceptance.merge_base), self.merge_base
+            then, now = MergeBase(project, self._source, acceptance.merge_base), self.merge_base
         except UntrustworthyError:
             return True
         since = Pairing(then.recording.run, now.recording.run, project.settings)
@@ -62,52 +75,153 @@ class BothSides:
 
     def settled(self, reference: Reference, run: Run) -> tuple[Reference, Run]:
         """With what the two runs leave untested, and any gated latency timed side by side."""
-        reference = reference.noting(*self.merge_base.findings(run))
-        if not any(metric.timed for metric in named_metrics(run.info, self._project.settings)):
+        reference = reference.noting(*self._findings(run))
+        is_timed = any(metric.timed for metric in named_metrics(run.info, self._project.settings))
+        if not is_timed or not isinstance(self._source, LiveRun):
             return reference, run
-        baseline, run = self.merge_base.timed_beside(run)
+        before, run = self._timed_side_by_side(self._source, run)
+        baseline = dataclasses.replace(self.merge_base.recording, run=before)
         return dataclasses.replace(reference, baseline=baseline), run
 
     def check_removed(self, pairing: Pairing) -> Iterator[Finding]:
-        """A branch can't hide a break by deleting the questions that show it.
+        """A branch can't hide a break by deleting or relabelling the questions that show it.
 
-        Both sides are asked those too, and what is red only with them is reported.
+        Both sides are asked those as they were, and what is red only with them is reported.
         """
-        source, removed = self._source, self.merge_base.reply.removed
-        if not removed or not isinstance(source, LiveRun):
+        source, edited = self._source, self.merge_base.reply.edited
+        if not edited or not isinstance(source, LiveRun):
             return
         cases = [
             replace(case, id=f"{case.id} (as it was)") if case.id in source.dataset.by_id else case
-            for case in removed
+            for case in edited
         ]
         dataset = make_dataset(cases, source.dataset.corpus)
         # A question whose passage is gone from the corpus has good reason to go too.
         if not (questions := [question for question in dataset.questions if not question.stale]):
             return
-        before = MergeBaseRunner(self._project, source, questions).ask(self._target.base)[0].run
-        baseline = Run(
-            pairing.baseline.info, [*pairing.baseline.results, *map(_untimed, before.results)]
-        )
+        # A relabelled question stands in for the branch's version, so that it counts once.
+        told = {fingerprint(q.case.question, q.case.context) for q in questions}
+        twins = {
+            q.case.id
+            for q in source.questions
+            if fingerprint(q.case.question, q.case.context) in told
+        }
+
+        def joined(run: Run, results: Iterable[Result]) -> Run:
+            # These weren't timed side by side, so their latencies don't compare.
+            untimed = (_with_latency(result, None) for result in results)
+            return Run(run.info, [*(r for r in run.results if r.id not in twins), *untimed])
+
+        before = MergeBase(self._project, source, self._target.base, questions).recording.run
         configuration = dataclasses.replace(source.configuration, dataset=dataset)
 
         def asked(_: object = None) -> Pairing:
             after = (result for _, result in source.evaluator.evaluate(configuration, questions))
-            run = Run(pairing.run.info, [*pairing.run.results, *after])
-            return Pairing(baseline, run, pairing.settings)
+            baseline = joined(pairing.baseline, before.results)
+            return Pairing(baseline, joined(pairing.run, after), pairing.settings)
 
         known = {finding.kind for finding in findings_of(pairing) if finding.is_red}
-        hidden = [f for f in findings_of(asked(), asked) if f.is_red and f.kind not in known]
-        if hidden:
+        if hidden := [f for f in findings_of(asked(), asked) if f.is_red and f.kind not in known]:
             yield Finding(
                 "removed_questions",
                 hidden[0].severity,
-                f"This branch takes {count(len(questions), 'question')} out of the gate, and "
-                f"doesn't pass when those are asked too. {hidden[0].message}",
+                f"This branch removes or edits {count(len(questions), 'question')}, and doesn't "
+                f"pass when those are asked as they were. {hidden[0].message}",
                 "Put them back to see what broke, and mend that.",
                 questions=tuple(question.case.id for question in questions),
             )
 
+    def _timed_side_by_side(self, source: LiveRun, run: Run) -> tuple[Run, Run]:
+        """Both runs with latencies that compare, even on a machine whose load comes and goes.
 
-def _untimed(result: Result) -> Result:
-    """These questions weren't timed side by side, so their latencies don't compare."""
-    return replace(result, scores={k: v for k, v in result.scores.items() if k != LATENCY})
+        Each question goes to one side and at once to the other, in random order. Noise only ever
+        adds time, so a question's latency is the least of a few rounds.
+        """
+        settings, baseline = self._project.settings, self.merge_base.recording.run
+        was = {r.id: r.scores[LATENCY] for r in baseline.results if LATENCY in r.scores}
+        if not (ids := [r.id for r in run.results if LATENCY in r.scores and r.id in was]):
+            return baseline, run
+        # Quick calls would only queue for Python's global lock.
+        size = settings.runner.concurrency if median(was.values()) > _SLOW_MS else 1
+        blocks = [ids[at : at + size] for at in range(0, len(ids), size)]
+        before, after, order = dict[str, float](), dict[str, float](), random.Random(settings.seed)
+        with other_side(self.merge_base.job) as request:
+            sides: list[Any] = [(request, before), (partial(latencies, source), after)]
+            deadline = time.monotonic() + _TIMING_SECONDS
+            for _ in takewhile(lambda _: time.monotonic() < deadline, range(_TIMING_ROUNDS)):
+                with self._project.console.progress("Timing both sides", len(blocks)) as advance:
+                    for block in blocks:
+                        for timed, least in order.sample(sides, 2):
+                            least |= {
+                                i: min(ms, least.get(i, ms)) for i, ms in timed(block).items()
+                            }
+                        advance()
+        job, both = secrets.token_hex(8), before.keys() & after.keys()
+
+        def with_times(old: Run, times: dict[str, float]) -> Run:
+            results = [_with_latency(r, times[r.id]) if r.id in both else r for r in old.results]
+            return Run(replace(old.info, job=job), results)
+
+        return with_times(baseline, before), with_times(run, after)
+
+    def _findings(self, run: Run) -> Iterator[Finding]:
+        """How the two sides came about, and what that leaves untested."""
+        project, base, reply = self._project, self.merge_base, self.merge_base.reply
+        how = "from the cache" if base.was_cached else "just now"
+        message = f"The baseline is a run of the merge base, {base.commit[:8]}, {how}."
+        yield Finding("merge_base", "note", message)
+        if reply.shared:
+            message = f"Both sides got their chunks from {some(reply.shared, 3)}"
+            message += ", which is part of neither commit."
+            if untested := self._untested_files(run):
+                message += f" So a drop that comes from {some(untested, 3)} would not show."
+            advice = f"{INSTEAD} Or have the adapter's build_index make the index anew on each run."
+            yield Finding("shared_index", "untrusted" if untested else "warn", message, advice)
+        named = [m for m in named_metrics(run.info, project.settings) if m.needs == "answer"]
+        if reply.gates_answers and not (named or answer_guards(run.info)):
+            yield answers_lost("The merge base gates answers")
+        if reply.withheld:
+            message = f"The command line sets {some(reply.withheld, 5)} for this branch only. "
+            message += "The merge base ran as it was committed."
+            advice = "To give both sides a setting, commit it to ragci.yaml on the target."
+            yield Finding("branch_only_overrides", "warn", message, advice)
+        if edited := [case.id for case in reply.edited]:
+            message = f"This branch edits or removes {count(len(edited), 'question')}, and both "
+            message += f"sides ran on its golden set: {some(edited)}."
+            yield Finding("questions_edited", "warn", message)
+        redefined = [
+            m.name
+            for m in run.info.metrics
+            if reply.definitions.get(m.name, m.definition) != m.definition
+        ]
+        if reply.steps != base.job.steps and not project.is_typed("metrics.steps"):
+            redefined.append("retrieval metrics (metrics.steps)")
+        if redefined:
+            message = f"This branch changes the definition of {some(redefined)}, and both sides "
+            yield Finding("metrics_edited", "warn", f"{message}were scored by the new one.")
+
+    def _untested_files(self, run: Run) -> list[str]:
+        """A change that went into a shared index or service shows on both sides, or on neither."""
+        root, settings = self._project.root, self._project.settings
+        baseline = self.merge_base.recording.run
+        new = (os.path.relpath(file, root.folder) for file in git.working_tree(root)[2])
+        changed = git.changed_since(root, self.merge_base.commit) - {settings.golden.path}
+        changed |= {Path(name).as_posix() for name in new if name.endswith(PROGRAM_SUFFIXES)}
+        chunks = {result.id: result.digests.get("chunks") for result in baseline.results}
+        if any(chunks.get(r.id) != r.digests.get("chunks") for r in run.results):
+            changed -= {*baseline.info.files, *run.info.files, "ragci.yaml", "ragci.yml"}
+        stems = {PurePosixPath(doc_id).stem for r in run.results for doc_id in r.documents}
+        corpus = (root.folder / (settings.corpus.path or os.devnull)).resolve()
+
+        def matters(name: str) -> bool:
+            """Prose does only if it is a document."""
+            is_prose = name.endswith(_PROSE) and "requirements" not in name
+            in_corpus = Path(os.path.normpath(root.folder / name)).is_relative_to(corpus)
+            return not is_prose or in_corpus or PurePosixPath(name).stem in stems
+
+        return sorted(name for name in changed if matters(name) and not name.startswith(".ragci/"))
+
+
+def _with_latency(result: Result, ms: float | None) -> Result:
+    scores = {name: score for name, score in result.scores.items() if name != LATENCY}
+    return replace(result, scores=scores if ms is None else scores | {LATENCY: ms})

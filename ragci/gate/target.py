@@ -116,6 +116,11 @@ class TargetBranch:
     @cached_property
     def has_pipeline(self) -> bool:
         """Whether ragci is set up on the target. A config that can't be read counts as one."""
+        root = self.project.root
+        # A branch that moves the project to another folder doesn't add the gate.
+        for name in git.changed_since(root, self.base):
+            if Path(name).name in ("ragci.yaml", "ragci.yml") and not (root / name).exists():
+                return True
         with suppress(InputError):
             return self.configured(self.tip, with_overrides=False).has_pipeline or (
                 self._golden_at_base is not None

@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
@@ -19,7 +20,7 @@ _USUAL_TARGETS = ("main", "master", "trunk", "develop")
 _ABSENT = re.compile(
     "not a git repository|does not exist|but not in|outside repository|valid object name", re.I
 )
-_LFS_POINTER = re.compile(rb"version https://git-lfs\S+\s+(?:ext-.*\s+)*oid sha256:([0-9a-f]{64})")
+LFS_POINTER = re.compile(rb"version https://git-lfs\S+\s+(?:ext-.*\s+)*oid sha256:([0-9a-f]{64})")
 
 
 class GitError(UntrustworthyError):
@@ -34,11 +35,28 @@ class FileCommit(NamedTuple):
     """The file's name in that commit, from the project's folder."""
 
 
+def run(
+    root: Root, *arguments: str, given: str = "", variables: Mapping[str, str] | None = None
+) -> bytes:
+    if (git := shutil.which("git")) is None:
+        raise GitError("This needs git, which is not installed.")
+    done = subprocess.run(
+        [git, "--no-optional-locks", "-c", "log.showSignature=false", *arguments],
+        cwd=root.folder,
+        env={**os.environ, "LANGUAGE": "en", "GIT_TERMINAL_PROMPT": "0", **(variables or {})},
+        input=given.encode(errors="replace"),
+        capture_output=True,
+    )
+    if done.returncode:
+        said = " ".join(_text(done.stderr).removeprefix("fatal: ").split())
+        raise GitError(said and f"git says: {said}")
+    return done.stdout
+
+
 def head(root: Root) -> tuple[str | None, bool]:
     """The current commit, and whether tracked files differ from it. None outside a checkout."""
-    if (commit := commit_of(root, "HEAD")) is None:
-        return None, False
-    return commit, bool(_git(root, "status", "--porcelain", "--untracked-files=no"))
+    commit = commit_of(root, "HEAD")
+    return commit, bool(commit and _git(root, "status", "--porcelain", "--untracked-files=no"))
 
 
 def problem(root: Root) -> str | None:
@@ -53,40 +71,36 @@ def problem(root: Root) -> str | None:
 
 def working_tree(root: Root) -> tuple[str | None, list[Path], list[Path]]:
     """The current commit, the tracked files that differ from it, and the untracked ones."""
-    if (found := _git(root, "rev-parse", "--show-toplevel", "HEAD")) is None:
-        return None, [], []
-    top, _, commit = found.strip().rpartition("\n")
-    status = _git(root, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
-    files = [(line[0] == "?", Path(top, line[3:])) for line in (status or "").split("\0") if line]
-    return commit, [f for new, f in files if not new], [f for new, f in files if new]
+    top, _, commit = _git(root, "rev-parse", "--show-toplevel", "HEAD").rpartition("\n")
+    status = "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all"
+    files = {Path(top, line[3:]): line[0] == "?" for line in (_names(root, *status) if top else ())}
+    return commit or None, [f for f in files if not files[f]], [f for f in files if files[f]]
 
 
 def commit_of(root: Root, ref: str) -> str | None:
     arguments = "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}"
-    if ref == "HEAD":
-        return _line(root, *arguments)
-    return (_found(root, *arguments) or b"").decode().strip() or None
+    found = _git(root, *arguments) if ref == "HEAD" else _text(_found(root, *arguments) or b"")
+    return found.strip() or None
 
 
 def merge_base(root: Root, *commits: str) -> str | None:
     """The latest ancestor that HEAD shares with any of the commits."""
-    return _line(root, "merge-base", "HEAD", *commits)
+    return _git(root, "merge-base", "HEAD", *commits) or None
 
 
 def is_shallow(root: Root) -> bool:
-    return _line(root, "rev-parse", "--is-shallow-repository") == "true"
+    return _git(root, "rev-parse", "--is-shallow-repository") == "true"
 
 
 def top_folder(root: Root) -> Path:
-    return Path(_line(root, "rev-parse", "--show-toplevel") or root.folder).resolve()
+    return Path(_git(root, "rev-parse", "--show-toplevel") or root.folder).resolve()
 
 
 def likely_targets(root: Root) -> list[str]:
     """The branches that the current one may be merged into: those with a usual name, if any."""
     listing = "--format=%(HEAD)%(refname)\t%(symref)\t%(upstream)"
-    rows = (_git(root, "for-each-ref", listing, "refs/heads", "refs/remotes") or "").splitlines()
     names, usual, current = {}, set(_USUAL_TARGETS), None
-    for row in rows:
+    for row in _git(root, "for-each-ref", listing, "refs/heads", "refs/remotes").splitlines():
         ref, default, upstream = row[1:].split("\t")
         if default:
             usual.add(_branch_name(default))
@@ -108,25 +122,22 @@ def file_at(root: Root, ref: str, name: str | Path) -> str | None:
     return None if content is None else _text(through_lfs(root, name, content))
 
 
-def is_lfs_pointer(content: bytes) -> bool:
-    return _LFS_POINTER.match(content) is not None
-
-
 def through_lfs(root: Root, name: str | Path, content: bytes) -> bytes:
     """The content, or what it stands for if it is a Git LFS pointer.
 
     Images for CI often lack git-lfs, so its store and the working tree are tried first.
     """
-    if (pointer := _LFS_POINTER.match(content)) is None:
+    if (pointer := LFS_POINTER.match(content)) is None:
         return content
     oid = pointer[1].decode()
-    store = root.folder / (_line(root, "rev-parse", "--git-common-dir") or ".git") / "lfs/objects"
+    store = root.folder / (_git(root, "rev-parse", "--git-common-dir") or ".git") / "lfs/objects"
     for file in (root.folder / name, store / oid[:2] / oid[2:4] / oid):
         if file.is_file() and sha256(found := file.read_bytes()).hexdigest() == oid:
             return found
-    fetched = _run(root, "lfs", "smudge", "--", str(name), given=content.decode(errors="replace"))
-    if fetched is not None and sha256(fetched).hexdigest() == oid:
-        return fetched
+    with suppress(GitError):
+        found = run(root, "lfs", "smudge", "--", str(name), given=_text(content))
+        if sha256(found).hexdigest() == oid:
+            return found
     raise GitError(
         f"{name} is kept in Git LFS, and the version that is needed isn't here. Install git-lfs, "
         "such as with `apt-get install git-lfs`, so that it can be fetched."
@@ -135,82 +146,72 @@ def through_lfs(root: Root, name: str | Path, content: bytes) -> bytes:
 
 def content_at(root: Root, commit: str, name: str) -> bytes | None:
     """The file's bytes as a checkout would write them. An empty `commit` is the index."""
-    blob = f"{commit}:./{_relative(root, name)}"
-    return _run(root, "cat-file", "--filters", "--end-of-options", blob)
+    with suppress(GitError):
+        blob = f"{commit}:./{_relative(root, name)}"
+        return run(root, "cat-file", "--filters", "--end-of-options", blob)
+    return None
 
 
 def recent_versions(root: Root, name: str) -> Iterator[str]:
     """The index, and then the latest commits of any branch that changed the file."""
     yield ""
-    log = _git(root, "--literal-pathspecs", "log", "--all", "-30", "--format=%H", "--", name)
-    yield from (log or "").split()
+    yield from _git(root, "log", "--all", "-30", "--format=%H", "--", f":(literal){name}").split()
 
 
 def changed_since(root: Root, commit: str) -> set[str]:
     """The tracked files that now differ from a commit's, from the project's folder."""
-    top = top_folder(root)
-    options = "--name-only", "-z", "--no-renames", "--end-of-options"
-    names = _git(Root(top), "diff", *options, commit, "--") or ""
-    return {_relative(root, top / name) for name in names.split("\0") if name}
+    top, options = top_folder(root), ("--name-only", "-z", "--no-renames", "--end-of-options")
+    return {_relative(root, top / n) for n in _names(Root(top), "diff", *options, commit, "--")}
 
 
 def ignored_files(root: Root, files: Iterable[Path]) -> set[Path]:
-    names = _git(root, "check-ignore", "-z", "--stdin", given="".join(f"{f}\0" for f in files))
-    return {Path(name) for name in (names or "").split("\0") if name}
+    given = "".join(f"{file}\0" for file in files)
+    return set(map(Path, _names(root, "check-ignore", "-z", "--stdin", given=given)))
 
 
 def has_path(root: Root, commit: str, name: str | Path) -> bool:
-    return _git(root, "cat-file", "-e", f"{commit}:./{_relative(root, name)}") is not None
+    return bool(_git(root, "cat-file", "-t", f"{commit}:./{_relative(root, name)}"))
 
 
 def words_at(root: Root, commit: str, words: Iterable[str], *patterns: str) -> set[str]:
     """Those of the words that occur in the commit's files with such names, in any folder."""
-    wanted = [part for word in words for part in ("-e", word)]
-    files = [f":/{pattern}" for pattern in patterns]
-    options = ("-IFhow", "--no-line-number", "--no-column", "--no-color")
-    return set((_git(root, "grep", *options, *wanted, commit, "--", *files) or "").split())
+    options = ["-IFhow", "--no-line-number", "--no-column", "--no-color"]
+    options += [part for word in words for part in ("-e", word)]
+    return set(_git(root, "grep", *options, commit, "--", *(f":/{p}" for p in patterns)).split())
 
 
 def commits_changing(root: Root, span: str, name: str) -> list[str]:
     """Those in a range of commits that changed the file, the newest first."""
-    return (_git(root, "log", "--format=%H", "--end-of-options", span, "--", name) or "").split()
+    return _git(root, "log", "--format=%H", "--end-of-options", span, "--", name).split()
 
 
 def default_branches(root: Root) -> list[str]:
     """The remote's default branch, or the likely names where git doesn't know it."""
     if known := _git(root, "symbolic-ref", "--quiet", "--short", "refs/remotes/origin/HEAD"):
-        return [known.strip().removeprefix("origin/")]
-    local = (_git(root, "branch", "--format=%(refname:short)") or "").split()
+        return [known.removeprefix("origin/")]
+    local = _git(root, "branch", "--format=%(refname:short)").split()
     return sorted({"main", "master", *(local if len(local) == 1 else ())})
 
 
 def changes_of(root: Root, name: str | Path) -> Iterator[FileCommit]:
     """The commits that changed a file, the newest first, back through the file's earlier names."""
-    start, path = "HEAD", _relative(root, name)
+    start, path, top = "HEAD", _relative(root, name), top_folder(root)
     while log := _git(root, "log", "--topo-order", "--format=%H %cI %s", start, "--", path):
-        for line in log.rstrip("\n").split("\n"):
+        for line in log.split("\n"):
             commit, date, subject = f"{line} ".split(" ", 2)
             yield FileCommit(commit, date, subject.strip(), path)
         renames = ("diff-tree", "-r", "-z", "-M", "--diff-filter=R", "--name-status")
-        top = top_folder(root)
-        pairs = re.findall(r"R\d+\0([^\0]+)\0([^\0]+)", _git(Root(top), *renames, commit) or "")
+        pairs = re.findall(r"R\d+\0([^\0]+)\0([^\0]+)", _git(Root(top), *renames, commit))
         was = {_relative(root, top / new): old for old, new in pairs}
         if path not in was:
             return
         start, path = f"{commit}^", _relative(root, top / was[path])
 
 
-def ignored(root: Root, names: Iterable[str]) -> list[str]:
-    return [name for name in names if _git(root, "check-ignore", "--", name)]
-
-
-def untracked(top: Root) -> tuple[list[str], set[str]]:
+def untracked(top: Root) -> tuple[list[str], list[str]]:
     """All that git doesn't track, a whole folder as one entry; and the files it doesn't ignore."""
-    entries, new = (
-        [*filter(None, (_git(top, "ls-files", "-z", "--others", option) or "").split("\0"))]
-        for option in ("--directory", "--exclude-standard")
-    )
-    return entries, set(new)
+    others = "ls-files", "-z", "--others"
+    return _names(top, *others, "--directory"), _names(top, *others, "--exclude-standard")
 
 
 def _branch_name(ref: str) -> str:
@@ -221,25 +222,15 @@ def _relative(root: Root, name: str | Path) -> str:
     return Path(os.path.relpath(root.folder / name, root.folder)).as_posix()
 
 
-def _line(root: Root, *arguments: str) -> str | None:
-    return (_git(root, *arguments) or "").strip() or None
+def _git(root: Root, *arguments: str, given: str = "") -> str:
+    """Empty after any failure."""
+    with suppress(GitError):
+        return _text(run(root, *arguments, given=given)).rstrip("\n")
+    return ""
 
 
-def _git(root: Root, *arguments: str, given: str = "") -> str | None:
-    output = _run(root, *arguments, given=given)
-    return None if output is None else _text(output)
-
-
-def _text(output: bytes) -> str:
-    return output.decode("utf-8-sig", "replace").replace("\r\n", "\n")
-
-
-def _run(root: Root, *arguments: str, given: str = "") -> bytes | None:
-    """None after any failure."""
-    try:
-        return run(root, *arguments, given=given)
-    except GitError:
-        return None
+def _names(root: Root, *arguments: str, given: str = "") -> list[str]:
+    return [name for name in _git(root, *arguments, given=given).split("\0") if name]
 
 
 def _found(root: Root, *arguments: str) -> bytes | None:
@@ -252,20 +243,5 @@ def _found(root: Root, *arguments: str) -> bytes | None:
         return None
 
 
-def run(
-    root: Root, *arguments: str, given: str = "", variables: Mapping[str, str] | None = None
-) -> bytes:
-    if (git := shutil.which("git")) is None:
-        raise GitError("This needs git, which is not installed.")
-    done = subprocess.run(
-        [git, "--no-optional-locks", "-c", "log.showSignature=false", *arguments],
-        cwd=root.folder,
-        env={**os.environ, "LANGUAGE": "en", "GIT_TERMINAL_PROMPT": "0", **(variables or {})},
-        input=given.encode(errors="replace"),
-        capture_output=True,
-        check=False,
-    )
-    if done.returncode:
-        said = " ".join(_text(done.stderr).removeprefix("fatal: ").split())
-        raise GitError(said and f"git says: {said}")
-    return done.stdout
+def _text(output: bytes) -> str:
+    return output.decode("utf-8-sig", "replace").replace("\r\n", "\n")

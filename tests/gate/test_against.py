@@ -382,3 +382,26 @@ def test_a_branch_cannot_turn_the_answers_off():
     git("branch", "--force", "main")
     write("ragci.yaml", "adapter: {file: rag.py}\nrunner: {answers: false}\n")
     assert gate("format=json").json["findings"][0]["kind"] == "answers_lost"
+
+
+@pytest.mark.slow
+def test_relabelling_the_questions_that_a_branch_breaks_hides_nothing():
+    cases = numbered_cases(30)
+    for case in cases[:10]:
+        case["required_passages"] = [{"doc_id": "other"}]
+    write_jsonl("tests/golden.jsonl", cases)
+    assert gate().code == 0
+    rank(broken=10)
+    done = gate("format=json")
+    assert (done.code, done.json["findings"][0]["kind"]) == (1, "removed_questions")
+
+
+@pytest.mark.slow
+def test_a_moved_project_is_no_first_gate(monkeypatch):
+    monkeypatch.chdir("..")
+    git("mv", "evals", "checks")
+    commit()
+    monkeypatch.chdir("checks")
+    assert gate().code == 2
+    assert ragci("accept", "gate.against=main", "reason=Moved").code == 0
+    assert gate().code == 0
