@@ -7,7 +7,7 @@ Documents and sentences are chosen by a hash of their text, so that other edits 
 
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import cycle, islice, zip_longest
 from posixpath import dirname, splitext
@@ -18,20 +18,18 @@ from ragci.engine.dataset import Dataset
 from ragci.engine.evaluator import Configuration, Evaluator
 from ragci.engine.journal import Recorder
 from ragci.engine.provenance import document_checksums, list_documents
+from ragci.metrics.locating import Locator
 from ragci.model.case import Case
 from ragci.model.run import DocumentList, Probe, RunInfo
-from ragci.model.trace import Trace
 from ragci.record import fingerprint
 from ragci.text.folding import BLANK, letters, letters_as_written, without_markup
 from ragci.text.tokens import chunk_spans, sentence_spans
 from ragci.text.wording import count
 
-PART_CHARS, MOST_TRIES = 8_000, 8
-_FEWEST_TRIES = 3
-_SENTENCE_CHARS, _PASSAGE_CHARS = 300, 600
+_PART_CHARS, _SENTENCE_CHARS, _PASSAGE_CHARS = 8_000, 300, 600
+_FEWEST_TRIES, _MOST_TRIES, _MOST_INPUTS, _PILOT = 3, 8, 4, 8
 # In bytes of letters, which weigh scripts about evenly.
 _TELLING_BYTES, _FEWEST_BYTES = 40, 12
-_MOST_INPUTS, _PILOT = 4, 8
 
 
 class _Sentence(NamedTuple):
@@ -54,19 +52,44 @@ class _Part:
     is_a_copy: bool = False
     """Each of its sentences also stands in another document."""
     missed: dict[str, None] = field(default_factory=dict)
-    tries: int = 0
-    answered: int = 0
+    answered: set[int] = field(default_factory=set)
     found_elsewhere: set[int] = field(default_factory=set)
     """The tries whose sentence came back, but not as this part's."""
-    reached_by: str | None = None
-    chars: int = 0
+    tries: int = 0
+    reached: Probe | None = None
+
+    def hear(self, id_: str, chunks: Sequence[Chunk], locator: Locator) -> None:
+        """Take the reply to this try. A copy serves as well, so removing duplicates is no loss."""
+        is_reached = any(self._holds(chunk, locator) for chunk in chunks)
+        sentence = self.questions[self.tries - 1][1]
+        if not is_reached and any(sentence in letters(chunk.text) for chunk in chunks):
+            # One sentence may be a quotation, or a footer that is worded a little differently.
+            self.found_elsewhere.add(self.tries)
+            is_reached = self.is_a_copy or 2 * len(self.found_elsewhere) > len(self.questions)
+        self.missed[id_] = None
+        if is_reached:
+            chars = sum(len(chunk.text) for chunk in chunks)
+            self.reached = Probe(id_, self.doc_id, True, self.tries, self._line, chars=chars)
 
     def as_probe(self) -> Probe:
-        line = self.text.count("\n", 0, self.start) + 1
-        if self.reached_by:
-            return Probe(self.reached_by, self.doc_id, True, self.tries, line, chars=self.chars)
-        failed = 2 * self.answered <= self.tries
-        return Probe("", self.doc_id, False, self.tries, line, tuple(self.missed), failed)
+        missed, failed = tuple(self.missed), 2 * len(self.answered) <= self.tries
+        return self.reached or Probe("", self.doc_id, False, self.tries, self._line, missed, failed)
+
+    @property
+    def _line(self) -> int:
+        return self.text.count("\n", 0, self.start) + 1
+
+    def _holds(self, chunk: Chunk, locator: Locator) -> bool:
+        located = locator.locate(chunk)
+        if not located.placements:
+            # A summary, or text that is cleaned past recognition: only the id can tell.
+            return located.doc_id == self.doc_id
+        spans = ((place.spans[0][0], place.spans[-1][1]) for place in located.placements)
+        return all(place.doc_id == self.doc_id for place in located.placements) and any(
+            2 * (min(end, self.end) - max(start, self.start))
+            >= min(end - start, self.end - self.start)
+            for start, end in spans
+        )
 
 
 def planned_probes(configuration: Configuration) -> int:
@@ -87,18 +110,44 @@ def probe(
     recorder: Recorder | None = None,
 ) -> tuple[Probe, ...]:
     """`baseline` only steers the choice among more documents than `gate.probes`."""
-    if not (parts := _chosen_parts(configuration, baseline)):
+    parts, console = _chosen_parts(configuration, baseline), configuration.project.console
+    if not parts or not (locator := configuration.dataset.locator):
         return ()
-    prober, console = _Prober(evaluator, configuration, recorder), configuration.project.console
+    inputs_of, errors = _inputs_by_document(configuration.dataset), list[str]()
+
+    def ask(waiting: list[_Part], turn: int) -> None:
+        """Each part's question of this try, with the inputs whose turn it is."""
+        cases, askers = dict[str, Case](), defaultdict(list)
+        for part in (part for part in waiting if not part.reached):
+            question = part.questions[part.tries - 1][0]
+            for inputs in inputs_of(part.doc_id)[turn : turn + 1]:
+                id_ = f"probe-{fingerprint(letters_as_written(question), inputs)[:10]}"
+                cases.setdefault(id_, Case(id_, question, inputs=inputs))
+                askers[id_].append(part)
+        for case, trace in evaluator.ask(configuration, cases.values(), recorder=recorder):
+            if not (found := trace.whole_retrieval):
+                errors.append(trace.error or "the reply has no chunks")
+            for part in askers[case.id]:
+                part.answered.update([part.tries] if found and turn == 0 else [])
+                part.hear(
+                    case.id.removeprefix("probe-"), found.all_chunks if found else [], locator
+                )
+
     with console.progress("Probes", len(parts)) as advance:
-        for batch in (parts[:_PILOT], parts[_PILOT:]):
-            for _ in prober.settle(batch):
-                advance()
-            if not prober.has_had_chunks:
-                break
+        for waiting in (parts[:_PILOT], parts[_PILOT:]):
+            # A pipeline that gives no chunks for the first few isn't asked any further.
+            while waiting and (not errors or any(p.answered or p.reached for p in parts)):
+                for part in waiting:
+                    part.tries += 1
+                for turn in range(_MOST_INPUTS):
+                    ask(waiting, turn)
+                unsettled = [p for p in waiting if not p.reached and p.tries < len(p.questions)]
+                for _ in range(len(waiting) - len(unsettled)):
+                    advance()
+                waiting = unsettled
     probes = sorted(map(_Part.as_probe, parts), key=lambda probe: (probe.doc_id, probe.line))
     if failed := sum(probe.failed for probe in probes):
-        console.warn(f"{count(failed, 'part')} of the corpus couldn't be probed: {prober.error}")
+        console.warn(f"{count(failed, 'part')} of the corpus couldn't be probed: {errors[0]}")
     return tuple(probes)
 
 
@@ -110,102 +159,22 @@ def added_documents(old: DocumentList | None, new: DocumentList | None) -> tuple
     return has.keys() - had.keys(), is_complete
 
 
-class _Prober:
-    def __init__(
-        self, evaluator: Evaluator, configuration: Configuration, recorder: Recorder | None
-    ) -> None:
-        self._evaluator, self._configuration, self._recorder = evaluator, configuration, recorder
-        self._inputs = _Inputs(configuration.dataset)
-        self.has_had_chunks, self.error = False, ""
+def _inputs_by_document(dataset: Dataset) -> Callable[[str], list[dict[str, Any]]]:
+    """A pipeline may filter by a case's inputs, such as a tenant, so probes borrow those.
 
-    def settle(self, parts: Sequence[_Part]) -> Iterator[_Part]:
-        """Each part, once it was reached or has had all its tries."""
-        while parts:
-            for part in parts:
-                part.tries += 1
-            for turn in range(_MOST_INPUTS):
-                self._ask([part for part in parts if not part.reached_by], turn)
-            unsettled = []
-            for part in parts:
-                if part.reached_by or part.tries == len(part.questions) or not self.has_had_chunks:
-                    yield part
-                else:
-                    unsettled.append(part)
-            parts = unsettled
-
-    def _ask(self, parts: Iterable[_Part], turn: int) -> None:
-        """Each part's next question, with the inputs whose turn it is."""
-        asked: dict[str, tuple[Case, list[_Part]]] = {}
-        for part in parts:
-            question = part.questions[part.tries - 1][0]
-            for inputs in self._inputs.of(part.doc_id)[turn : turn + 1]:
-                id_ = f"probe-{fingerprint(letters_as_written(question), inputs)[:10]}"
-                asked.setdefault(id_, (Case(id_, question, inputs=inputs), []))[1].append(part)
-        cases = [case for case, _ in asked.values()]
-        for case, trace in self._evaluator.ask(self._configuration, cases, recorder=self._recorder):
-            chunks = self._chunks_of(trace)
-            for part in asked[case.id][1]:
-                part.answered += chunks is not None and turn == 0
-                if self._reaches(part, chunks or []):
-                    part.reached_by = case.id.removeprefix("probe-")
-                    part.chars = sum(len(chunk.text) for chunk in chunks or ())
-                else:
-                    part.missed[case.id.removeprefix("probe-")] = None
-
-    def _chunks_of(self, trace: Trace) -> list[Chunk] | None:
-        if trace.whole_retrieval is None:
-            self.error = self.error or trace.error or "the reply has no chunks"
-            return None
-        self.has_had_chunks = True
-        return trace.whole_retrieval.all_chunks
-
-    def _reaches(self, part: _Part, chunks: Sequence[Chunk]) -> bool:
-        """A copy of the part serves as well, so that removing duplicates loses nothing."""
-        if any(self._is_from(part, chunk) for chunk in chunks):
-            return True
-        sentence = part.questions[part.tries - 1][1]
-        if not any(sentence in letters(chunk.text) for chunk in chunks):
-            return False
-        # One sentence may be a quotation, or a footer that is worded a little differently.
-        part.found_elsewhere.add(part.tries)
-        return part.is_a_copy or 2 * len(part.found_elsewhere) > len(part.questions)
-
-    def _is_from(self, part: _Part, chunk: Chunk) -> bool:
-        locator = self._configuration.dataset.locator
-        assert locator is not None
-        located = locator.locate(chunk)
-        if not located.placements:
-            # A summary, or text that is cleaned past recognition: only the id can tell.
-            return located.doc_id == part.doc_id
-        if any(placement.doc_id != part.doc_id for placement in located.placements):
-            return False
-        spans = ((place.spans[0][0], place.spans[-1][1]) for place in located.placements)
-        return any(
-            2 * (min(end, part.end) - max(start, part.start))
-            >= min(end - start, part.end - part.start)
-            for start, end in spans
-        )
-
-
-class _Inputs:
-    """A pipeline may filter by a case's inputs, such as a tenant, so probes borrow those."""
-
-    def __init__(self, dataset: Dataset) -> None:
-        self._by_key: dict[str, dict[str, Any]] = {}
-        self._by_document: dict[str, list[str]] = defaultdict(list)
-        uses = Counter[str]()
-        if any(question.case.inputs for question in dataset.questions):
-            for question in dataset.questions:
-                self._by_key[key := fingerprint(question.case.inputs)] = question.case.inputs
-                uses[key] += 1
-                for doc_id in question.documents:
-                    self._by_document[doc_id].append(key)
-        self._commonest = sorted(uses, key=lambda key: (-uses[key], key))[:_MOST_INPUTS]
-
-    def of(self, doc_id: str) -> list[dict[str, Any]]:
-        """Those of the questions about this document come first."""
-        keys = dict.fromkeys([*self._by_document.get(doc_id, ()), *self._commonest])
-        return [self._by_key[key] for key in keys] or [{}]
+    Those of the questions about a document come first, and then the commonest.
+    """
+    questions = dataset.questions if any(q.case.inputs for q in dataset.questions) else []
+    keys = [fingerprint(question.case.inputs) for question in questions]
+    inputs, by_document = {}, defaultdict(list)
+    for key, question in zip(keys, questions, strict=True):
+        inputs[key] = question.case.inputs
+        for doc_id in question.documents:
+            by_document[doc_id].append(key)
+    commonest = [key for key, _ in Counter(sorted(keys)).most_common(_MOST_INPUTS)]
+    return lambda doc_id: (
+        [inputs[k] for k in dict.fromkeys(by_document[doc_id] + commonest)] or [{}]
+    )
 
 
 def _chosen_parts(configuration: Configuration, baseline: RunInfo | None) -> list[_Part]:
@@ -266,7 +235,7 @@ def _documents(dataset: Dataset) -> Iterable[Document]:
 def _parts_of(document: Document) -> list[_Part]:
     """Those that have words to ask with, in the order of their sentences' lowest hashes."""
     text, parts = without_markup(document.text).replace(BLANK, " "), []
-    for start, end in chunk_spans(text, PART_CHARS):
+    for start, end in chunk_spans(text, _PART_CHARS):
         spans = [(start + a, start + b) for a, b in sentence_spans(text[start:end])]
         sentences = _sentences(text, spans) or _sentences(text, [(start, end)])
         if sentences:
@@ -292,10 +261,10 @@ def _questions_for(part: _Part, sentences: list[_Sentence]) -> list[tuple[str, s
     """
     sentences = list({sentence.letters: sentence for sentence in sentences}.values())
     sentences.sort(key=lambda sentence: len(sentence.letters.encode()) < _TELLING_BYTES)
-    spans = [(sentence, sentence.end) for sentence in sentences[:MOST_TRIES]]
+    spans = [(sentence, sentence.end) for sentence in sentences[:_MOST_TRIES]]
     for sentence in sentences[:2]:
         passage = next(chunk_spans(part.text[sentence.start : part.end], _PASSAGE_CHARS))
-        spans.insert(min(len(spans), _FEWEST_TRIES), (sentence, sentence.start + passage[1]))
+        spans.insert(_FEWEST_TRIES, (sentence, sentence.start + passage[1]))
     questions = {" ".join(part.text[s.start : end].split()): s.letters for s, end in spans}
-    tries = min(max(len(questions), _FEWEST_TRIES), MOST_TRIES)
+    tries = min(max(len(questions), _FEWEST_TRIES), _MOST_TRIES)
     return list(islice(cycle(questions.items()), tries))

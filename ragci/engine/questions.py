@@ -1,8 +1,8 @@
 """Makes cases ready to score: finds their passages, and gives each its key and group."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from functools import cache
+from collections.abc import Hashable, Sequence
+from functools import partial
 from unicodedata import normalize
 
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from ragci.text.aligning import stands_alone
 from ragci.text.folding import fold, letters
 from ragci.text.locate import copies, holds
 
+Places = tuple[Place, ...]
 _MOST_BRANCHES = 5
 
 
@@ -24,21 +25,27 @@ class _StaleError(Exception):
 
 
 def prepare_questions(cases: Sequence[Case], scan: CorpusScan | None) -> list[Question]:
-    place = _PassageLocator(scan).target if scan else _as_given
-    found: list[tuple[Target, ...]] = []
-    stale: dict[str, str] = {}
+    place = partial(_in_corpus, scan, {}) if scan else _as_given
+    targets, stale = [], {}
     for case in cases:
-        targets = []
+        found = []
         for passage in relevant_passages(case):
-            try:
-                targets.append(_with_alternatives(passage, place))
-            except _StaleError as error:
-                stale[case.id] = str(error)
-                targets.append(Target(passage))
-        found.append(_each_once(targets))
+            options, error = [], None
+            for option in passage.options:
+                if passage.alternatives:
+                    option = replace(option, grade=passage.grade, alternatives=())
+                try:
+                    options.append(place(option))
+                except _StaleError as raised:
+                    error = error or str(raised)
+            # A passage is stale only if all its alternatives are too.
+            if not options:
+                stale[case.id], options = error, [Target(passage)]
+            found.append(replace(options[0], alternatives=tuple(options[1:])))
+        targets.append(_each_once(found))
     return [
-        Question(case, question_key(case), group, targets, stale.get(case.id))
-        for case, targets, group in zip(cases, found, group_names(cases, found), strict=True)
+        Question(case, question_key(case), group, found, stale.get(case.id))
+        for case, found, group in zip(cases, targets, _groups(cases, targets), strict=True)
     ]
 
 
@@ -53,21 +60,6 @@ def question_key(case: Case) -> str:
         for p in relevant_passages(case)
     )
     return fingerprint(fold(case.question), passages)[:12]
-
-
-def _with_alternatives(passage: Passage, place: Callable[[Passage], Target]) -> Target:
-    """It is stale only if all its alternatives are too."""
-    if not passage.alternatives:
-        return place(passage)
-    options, errors = [], []
-    for option in passage.options:
-        try:
-            options.append(place(replace(option, grade=passage.grade, alternatives=())))
-        except _StaleError as error:
-            errors.append(error)
-    if not options:
-        raise errors[0]
-    return replace(options[0], alternatives=tuple(options[1:]))
 
 
 def _each_once(targets: list[Target]) -> tuple[Target, ...]:
@@ -106,53 +98,40 @@ def _as_given(passage: Passage) -> Target:
     return Target(passage, (Place(passage.doc_id, passage.char_start, passage.char_end),))
 
 
-class _PassageLocator:
-    def __init__(self, scan: CorpusScan) -> None:
-        self._scan = scan
-        self._places = cache(self._every_place)
-
-    def target(self, passage: Passage) -> Target:
-        if passage.doc_id in self._scan.renamed:
-            passage = replace(passage, doc_id=self._scan.renamed[passage.doc_id])
-        texts, doc_id, quote = self._scan.texts, passage.doc_id, passage.text
-        start, end = passage.char_start, passage.char_end
-        if doc_id is not None and doc_id not in texts:
-            namesakes = self._scan.names.namesakes(doc_id)
-            near = f", which has {namesakes[0]!r}" if namesakes else ""
-            raise _StaleError(f"the document {doc_id!r} is not in the corpus{near}")
-        if doc_id is not None:
-            text = texts[doc_id].text
-            if start is None or end is None:
-                if quote is None:
-                    return Target(passage, (Place(doc_id, 0, len(text)),))
-            elif holds(text, start, end, text[start:end] if quote is None else quote):
-                place = Place(doc_id, start, end)
-                return self._at(passage, (place,))
-        if not (places := self._places(doc_id, quote or "")):
-            raise _StaleError(f"the passage is no longer in {doc_id or 'the corpus'}")
-        if start is not None:
-            places = (min(places, key=lambda place: abs(place.start - start)),)
-        return self._at(passage, places)
-
-    def _at(self, passage: Passage, places: tuple[Place, ...]) -> Target:
-        """With its text as it stands today, and its page if it is in a PDF."""
-        first = places[0]
-        passage = replace(
-            passage, text=self._scan.texts[first.doc_id].text[first.start : first.end]
-        )
-        if page := page_at(self._scan.page_starts.get(first.doc_id, ()), first.start):
-            passage = replace(passage, extra=passage.extra | {PAGE: page})
-        return Target(passage, places)
-
-    def _every_place(self, doc_id: str | None, quote: str) -> tuple[Place, ...]:
-        homes = [doc_id] if doc_id is not None else self._scan.homes.get(quote, [])
-        texts = self._scan.texts
-        return tuple(Place(home, *span) for home in homes for span in copies(texts[home], quote))
+def _in_corpus(scan: CorpusScan, known: dict[Hashable, Places], passage: Passage) -> Target:
+    """With its text as it stands today, and its page if it is in a PDF. `known` is a cache."""
+    if passage.doc_id in scan.renamed:
+        passage = replace(passage, doc_id=scan.renamed[passage.doc_id])
+    doc_id, quote, start, end = passage.doc_id, passage.text, passage.char_start, passage.char_end
+    if doc_id is not None and doc_id not in scan.texts:
+        near = "".join(f", which has {name!r}" for name in scan.names.namesakes(doc_id)[:1])
+        raise _StaleError(f"the document {doc_id!r} is not in the corpus{near}")
+    places: Places = ()
+    if doc_id is not None:
+        text = scan.texts[doc_id].text
+        if start is None or end is None:
+            if quote is None:
+                return Target(passage, (Place(doc_id, 0, len(text)),))
+        elif holds(text, start, end, text[start:end] if quote is None else quote):
+            places = (Place(doc_id, start, end),)
+    if not places and (doc_id, quote) not in known:
+        homes = [doc_id] if doc_id is not None else scan.homes.get(quote or "", [])
+        spans = ((home, span) for home in homes for span in copies(scan.texts[home], quote or ""))
+        known[doc_id, quote] = tuple(Place(home, *span) for home, span in spans)
+    if not (places := places or known[doc_id, quote]):
+        raise _StaleError(f"the passage is no longer in {doc_id or 'the corpus'}")
+    if start is not None:
+        places = (min(places, key=lambda place: abs(place.start - start)),)
+    home, first = places[0].doc_id, places[0]
+    passage = replace(passage, text=scan.texts[home].text[first.start : first.end])
+    if page := page_at(scan.page_starts.get(home, ()), first.start):
+        passage = replace(passage, extra=passage.extra | {PAGE: page})
+    return Target(passage, places)
 
 
-def group_names(cases: Sequence[Case], targets: Sequence[Sequence[Target]]) -> list[str | None]:
+def _groups(cases: Sequence[Case], targets: Sequence[Sequence[Target]]) -> list[str | None]:
     """`group` where it is given. Otherwise one conversation, or one passage, makes a group."""
-    links = conversation_links(cases)
+    links = _conversation_links(cases)
     spans: dict[str, list[tuple[int, int, int]]] = defaultdict(list)
     for at, (case, case_targets) in enumerate(zip(cases, targets, strict=True)):
         if case.group:
@@ -183,7 +162,7 @@ def group_names(cases: Sequence[Case], targets: Sequence[Sequence[Target]]) -> l
     return [case.group or names.get(n) for case, n in zip(cases, numbers, strict=True)]
 
 
-def conversation_links(cases: Sequence[Case]) -> list[list[Hashable]]:
+def _conversation_links(cases: Sequence[Case]) -> list[list[Hashable]]:
     """For each case, keys that it shares with the earlier and later turns of its conversation.
 
     An earlier turn is a case whose questions so far begin this one's history.

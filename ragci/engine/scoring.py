@@ -1,19 +1,19 @@
 """From observations to results, and from results to means with their intervals and denominators."""
 
 import dataclasses
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean, variance
-from typing import TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
 from ragci.io.pool import concurrently
-from ragci.io.secrets import redact
+from ragci.io.secrets import excerpt
 from ragci.metrics.digests import chunk_chars_of, digests_of, is_unlabelled, sizes_of
 from ragci.metrics.retrieval import found_ranks
 from ragci.model.case import Case
@@ -33,19 +33,10 @@ from ragci.model.run import (
 )
 from ragci.model.trace import Observation
 from ragci.record import fingerprint
-from ragci.stats.resampling import (
-    TOLERANCE,
-    Floats,
-    Integers,
-    amount_interval,
-    clusters,
-    share_interval,
-)
-from ragci.text.wording import shortened
+from ragci.stats.resampling import TOLERANCE, amount_interval, clusters, share_interval
 
-_Value = TypeVar("_Value")
-
-_BRIEF_CHARS = 90
+# A stratum with more values than this is an id, not a way to slice.
+_MOST_VALUES = 200
 
 
 @dataclass(frozen=True)
@@ -87,94 +78,80 @@ class Scoring:
     def results(self, observations: Iterable[Observation]) -> Iterator[Result]:
         return (result for _, result in self.scored(observations))
 
-    def mean_of(self, trials: Sequence[Result]) -> Result:
-        """One question's result from its trials. It has a score only where none of them failed."""
-        unscored = {name: why for trial in trials for name, why in trial.unscored.items()}
-        scores = _by_name(trial.scores for trial in trials)
-        amounts = {metric.name for metric in self.metrics if metric.lower_is_better}
-        typical = sorted(trials, key=lambda trial: trial.scores.get(self.primary, 0))[
-            len(trials) // 2
-        ]
-        return replace(
-            typical,
-            scores={name: fmean(each) for name, each in scores.items() if name not in unscored},
-            unscored=unscored,
-            forbidden=next((t.forbidden for t in trials if t.forbidden), typical.forbidden),
-            trials={
-                name: tuple(round(score, 12) for score in each)
-                for name, each in scores.items()
-                if len(set(each)) > 1 or name in unscored
-                if name not in amounts or name == self.primary
-            },
-            digests={
-                name: each[0] if len(set(each)) == 1 else fingerprint(sorted(set(each)))[:8]
-                for name, each in _by_name(trial.digests for trial in trials).items()
-                if len(each) == len(trials) or not unscored
-            },
-            sizes={n: round(fmean(each)) for n, each in _by_name(t.sizes for t in trials).items()},
-        )
-
-    def _result(self, observation: Observation) -> Result:
-        if observation.others:
-            trials = replace(observation, others=()), *observation.others
-            return self.mean_of([*map(self._result, trials)])
-        question, match = observation.question, observation.match
-        values: dict[str, float] = {}
-        unscored: dict[str, Unscored] = {}
-        explanations: dict[str, str] = {}
-        for name, score in self._scores(observation).items():
-            if type(score) is float:
-                values[name] = COMMON_SCORES.get(score, score)
-            elif isinstance(score, Unscored):
+    def _result(self, seen: Observation) -> Result:
+        if seen.others:
+            return self._mean_of([*map(self._result, (replace(seen, others=()), *seen.others))])
+        question, case, match = seen.question, seen.question.case, seen.match
+        values, unscored, explanations = {}, {}, {}
+        for name, score in self._scores(seen):
+            if isinstance(score, Unscored):
                 unscored[name] = score
             elif isinstance(score, Explained):
                 values[name], explanations[name] = score.value, score.explanation
             else:
-                values[name] = score
+                values[name] = COMMON_SCORES.get(score, score)
         return Result(
-            question.case.id,
+            case.id,
             question.key,
-            question.case.question,
+            case.question,
             question.group,
             question.documents,
-            strata_of(question.case),
+            strata_of(case),
             tuple(found_ranks(question.targets, match, self.threshold)) if match else (),
             values,
             unscored,
             explanations,
-            digests_of(observation),
-            sizes_of(observation),
+            digests_of(seen),
+            sizes_of(seen),
             match.chunk_text if match else None,
-            forbidden=observation.forbidden,
-            chunk_chars=chunk_chars_of(observation),
+            forbidden=seen.forbidden,
+            chunk_chars=chunk_chars_of(seen),
             near_miss=bool(match and match.near_miss),
-            asked_with=_asked_with(question.case),
+            asked_with=_asked_with(case) if case.history or case.inputs else "",
         )
 
-    def _scores(self, observation: Observation) -> Mapping[str, Score]:
-        if error := observation.trace.error:
-            has_passages = bool(observation.question.targets)
-            applicable = [m.name for m in self.metrics if has_passages or m.needs != "passages"]
-            return dict.fromkeys(applicable, Unscored("pipeline", error))
-        scores: dict[str, Score] = {}
-        for scorer in (*self.scorers, *self.judges):
-            scores.update(scorer.score(observation))
-        return scores
+    def _scores(self, seen: Observation) -> Iterable[tuple[str, Score]]:
+        if error := seen.trace.error:
+            applicable = (m for m in self.metrics if seen.question.targets or m.needs != "passages")
+            return [(metric.name, Unscored("pipeline", error)) for metric in applicable]
+        scorers = (*self.scorers, *self.judges)
+        return [score for scorer in scorers for score in scorer.score(seen).items()]
 
+    def _mean_of(self, trials: Sequence[Result]) -> Result:
+        """One question's result from its trials. It has a score only where none of them failed."""
 
-def _by_name(mappings: Iterable[Mapping[str, _Value]]) -> dict[str, list[_Value]]:
-    values: dict[str, list[_Value]] = {}
-    for name, value in (item for mapping in mappings for item in mapping.items()):
-        values.setdefault(name, []).append(value)
-    return values
+        def by_name(field: str) -> Iterable[tuple[str, list[Any]]]:
+            values = defaultdict(list)
+            for name, value in (item for t in trials for item in getattr(t, field).items()):
+                values[name].append(value)
+            return values.items()
+
+        unscored = {name: each[-1] for name, each in by_name("unscored")}
+        amounts = {metric.name for metric in self.metrics[1:] if metric.lower_is_better}
+        ranked = sorted(trials, key=lambda trial: trial.scores.get(self.primary, 0))
+        typical = ranked[len(trials) // 2]
+        return replace(
+            typical,
+            scores={name: fmean(each) for name, each in by_name("scores") if name not in unscored},
+            unscored=unscored,
+            forbidden=next((t.forbidden for t in trials if t.forbidden), typical.forbidden),
+            trials={
+                name: tuple(round(score, 12) for score in each)
+                for name, each in by_name("scores")
+                if name not in amounts and (len(set(each)) > 1 or name in unscored)
+            },
+            digests={
+                name: each[0] if len(set(each)) == 1 else fingerprint(sorted(set(each)))[:8]
+                for name, each in by_name("digests")
+                if len(each) == len(trials) or not unscored
+            },
+            sizes={name: round(fmean(each)) for name, each in by_name("sizes")},
+        )
 
 
 def _asked_with(case: Case) -> str:
-    if not case.history and not case.inputs:
-        return ""
     earlier = [f"after “{turn.content}”" for turn in case.history if turn.role == "user"][-1:]
-    parts = [*earlier, *(f"{name}={value}" for name, value in case.inputs.items())]
-    return shortened(redact(" ".join("; ".join(parts).split())), _BRIEF_CHARS)
+    return excerpt("; ".join([*earlier, *(f"{k}={v}" for k, v in case.inputs.items())]), 90)
 
 
 def strata_of(case: Case) -> dict[str, str]:
@@ -215,42 +192,31 @@ def flips_anyway(old: Result, new: Result, metric: str, baseline_repeats: int) -
     return min(before) <= max(after) + TOLERANCE and min(after) <= max(before) + TOLERANCE
 
 
-# A stratum with more values than this is an id, not a way to slice.
-MOST_VALUES = 200
-
-
 def summarise(run: Run, cluster: str, max_missing: float) -> Summary:
     results, primary = run.results, run.info.primary
-    groups = clusters(results, cluster)
-    slices, warnings = _slices(results)
-    overall: dict[str, Estimate] = {}
-    by_slice: dict[str, dict[str, Estimate]] = {name: {} for name in slices}
+    groups, (slices, warnings) = clusters(results, cluster), _slices(results)
+    overall, by_slice = {}, {name: dict[str, Estimate]() for name in slices}
     for metric in run.info.metrics:
         scores = np.array([result.scores.get(metric.name, np.nan) for result in results])
-        unscored = np.array([metric.name in result.unscored for result in results])
-        tried = any(
-            r.unscored[metric.name].kind != "pipeline" for r in results if metric.name in r.unscored
-        )
-        if np.isnan(scores).all() and metric.name != primary and not tried:
-            continue
-        overall[metric.name] = estimate(metric, scores, groups, int(unscored.sum()))
-        for name, members in slices.items():
-            by_slice[name][metric.name] = estimate(
-                metric, scores[members], groups[members], int(unscored[members].sum())
-            )
-    problems = problems_in(
-        (result.id, why) for result in results for why in result.unscored.values()
-    )
+        reasons = [result.unscored.get(metric.name) for result in results]
+        # A metric that applies to no question is left out, and a failed call doesn't tell.
+        was_tried = any(why and why.kind != "pipeline" for why in reasons)
+        if metric.name == primary or was_tried or not np.isnan(scores).all():
+            columns = scores, groups, np.array([why is not None for why in reasons])
+            overall[metric.name] = _estimate(metric, *columns)
+            for name, members in slices.items():
+                by_slice[name][metric.name] = _estimate(metric, *(c[members] for c in columns))
+    problems = problems_in((r.id, why) for r in results for why in r.unscored.values())
     unlabelled = sum(map(is_unlabelled, results))
     # Without questions, the probes are all that the run has.
     failures = [bool(r.unscored) for r in results] or [probe.failed for probe in run.info.probes]
+    has_scores = overall[primary].n > 0 or unlabelled == len(results)
     return Summary(
         run_id=run.info.id,
         primary=primary,
         questions=len(results),
         failed=len({id_ for p in problems if p.kind == "pipeline" for id_ in p.ids}),
-        trustworthy=(overall[primary].n > 0 or (unlabelled == len(results)))
-        and sum(failures) <= max_missing * len(failures) + 1e-9,
+        trustworthy=has_scores and sum(failures) <= max_missing * len(failures) + 1e-9,
         metrics=overall,
         slices=by_slice,
         problems=problems,
@@ -260,26 +226,21 @@ def summarise(run: Run, cluster: str, max_missing: float) -> Summary:
     )
 
 
-def estimate(metric: Metric, scores: Floats, groups: Integers, unscored: int = 0) -> Estimate:
-    """NaN marks a question that has no score."""
-    scored = ~np.isnan(scores)
-    if not scored.any():
-        return Estimate(None, None, None, 0, unscored)
+def _estimate(metric: Metric, scores: Any, groups: Any, unscored: Any) -> Estimate:
+    """From arrays with a value for each question. NaN marks one that has no score."""
+    if not (scored := ~np.isnan(scores)).any():
+        return Estimate(None, None, None, 0, int(unscored.sum()))
     method = amount_interval if metric.lower_is_better else share_interval
     low, high = method(scores[scored], groups[scored]) or (None, None)
-    return Estimate(float(scores[scored].mean()), low, high, int(scored.sum()), unscored)
+    return Estimate(float(scores[scored].mean()), low, high, int(scored.sum()), int(unscored.sum()))
 
 
 def _slices(results: Sequence[Result]) -> tuple[dict[str, list[int]], list[str]]:
-    members: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    """The places of each slice's questions, and a warning for each stratum that is left out."""
+    members = defaultdict(list)
     for at, result in enumerate(results):
-        for name, value in result.strata.items():
-            members[name][value].append(at)
-    slices: dict[str, list[int]] = {}
-    warnings = []
-    for name, values in sorted(members.items()):
-        if len(values) > MOST_VALUES:
-            warnings.append(f"The stratum {name!r} has {len(values):,} values, too many to show.")
-        else:
-            slices |= {f"{name}={value}": values[value] for value in sorted(values)}
-    return slices, warnings
+        for stratum in result.strata.items():
+            members[stratum].append(at)
+    ids = {n: k for n, k in Counter(name for name, _ in members).items() if k > _MOST_VALUES}
+    slices = {f"{n}={v}": places for (n, v), places in sorted(members.items()) if n not in ids}
+    return slices, [f"The stratum {n!r} has {ids[n]:,} values, too many to show." for n in ids]
