@@ -12,7 +12,7 @@ import re
 import secrets
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from hashlib import blake2b
@@ -66,6 +66,7 @@ def describe_run(
     if commit is None and (problem := git.problem(project.root)):
         project.console.warn(f"The run can't name its commit. {problem}")
     job = next((names for names in _JOB_VARIABLES if os.environ.get(names[0])), None)
+    versions = {"ragci": __version__, "python": platform.python_version(), "numpy": np.__version__}
     return RunInfo(
         id=f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
         created_at=now.isoformat(timespec="seconds"),
@@ -73,11 +74,7 @@ def describe_run(
         metrics=metrics,
         config=project.recorded,
         fingerprints=fingerprints,
-        versions={
-            "ragci": __version__,
-            "python": platform.python_version(),
-            "numpy": np.__version__,
-        },
+        versions=versions,
         commit=commit,
         dirty=dirty,
         job=fingerprint([os.environ.get(name) for name in job]) if job else None,
@@ -96,10 +93,10 @@ def resume_signature(project: Project, adapters: Iterable[Node], work: object) -
     named = {file for adapter in adapters for file in named_files(root, adapter)}
     folders = {root.folder, *(f.parent for f in named if f.name.endswith(_SOURCE_SUFFIXES))}
     commit, changed, untracked = git.working_tree(root)
+    for folder in folders - {root.folder} if commit else folders:
+        untracked += _files_under(folder)
     files = {*named, *filter(Path.is_file, project.build.imported().values()), *changed}
     files |= {file for file in untracked if file.name.endswith(_SOURCE_SUFFIXES)}
-    for folder in folders - {root.folder} if commit else folders:
-        files.update(file for file in files_under(folder) if file.name.endswith(_SOURCE_SUFFIXES))
     # What these say of the pipeline is in `work`, and a higher cap on cost must not lose it.
     inputs = [root.folder / name for name in ("ragci.yaml", "ragci.yml", settings.golden.path)]
     files -= {f for f in files - named if f in inputs or f.is_relative_to(root.folder / STATE_DIR)}
@@ -134,86 +131,73 @@ def named_files(root: Root, adapter: Node) -> list[Path]:
     return [path.resolve() for path in paths if os.path.isfile(path)]  # noqa: PTH113 (long text)
 
 
-def files_under(top: Path, skipped: Path | None = None) -> Iterator[Path]:
-    """Leaves out hidden folders, installed packages and the folder `skipped`."""
-    for folder, folders, files in islice(os.walk(top), _MOST_FOLDERS):
-        if "pyvenv.cfg" in files or (Path(folder) == skipped != top):
-            folders.clear()
-            continue
-        caches = ("node_modules", "__pycache__")
-        folders[:] = sorted(name for name in folders if name[0] != "." and name not in caches)
-        yield from (Path(folder, name) for name in files)
-
-
 def with_sources(info: RunInfo, configuration: Configuration) -> RunInfo:
     """For the end of a run, when the pipeline has read all that it needs."""
-    project, scan = configuration.project, configuration.dataset.scan
-    here, repository = project.root.folder, project.root.repository
-    names = (
-        Path(os.path.relpath(file, here)).as_posix()
-        for file in _pipeline_files(project)
-        if file.is_relative_to(repository)
+    root, scan = configuration.project.root, configuration.dataset.scan
+    names = dict.fromkeys(
+        Path(os.path.relpath(file, root.folder)).as_posix()
+        for file in _pipeline_files(configuration.project)
+        if file.is_relative_to(root.repository)
         if file.is_file() and file.stat().st_size <= _MOST_BYTES
     )
-    kept = sorted(islice(filter(str.isprintable, dict.fromkeys(names)), _MOST_FILES))
-    files = {name: (file_digest(here / name) or "")[:DIGITS] for name in kept}
-    return replace(
-        info, files=files, documents=scan and list_documents(scan.doc_ids, scan.checksums)
-    )
+    kept = sorted(islice(filter(str.isprintable, names), _MOST_FILES))
+    files = {name: (file_digest(root.folder / name) or "")[:DIGITS] for name in kept}
+    documents = scan and list_documents(scan.doc_ids, scan.checksums)
+    return replace(info, files=files, documents=documents)
 
 
 def is_unchanged(root: Root, info: RunInfo) -> bool:
     """Whether the run's source files are still as they were."""
     adapter = {str(info.config["adapter"].get("file")): info.fingerprints.get("adapter.file", "")}
-    return all(
-        (file_digest(root / name) or "").startswith(digest)
-        for name, digest in (info.files | adapter).items()
-    )
+    digests = (info.files | adapter).items()
+    return all((file_digest(root / name) or "").startswith(digest) for name, digest in digests)
 
 
 def _pipeline_files(project: Project) -> Iterator[Path]:
     """What the settings name, what Python imported, and what that code read."""
-    root, adapter = project.root, project.settings.adapter
-    corpus = (root.folder / (project.settings.corpus.path or STATE_DIR)).resolve()
-    yield from (named := named_files(root, adapter))
+    root, settings = project.root, project.settings
+    yield from (named := named_files(root, settings.adapter))
     yield from sorted(file.resolve() for file in project.build.imported().values())
-    yield from _data_files(project, corpus)
-    if "command" not in adapter:
-        return
+    paths = STATE_DIR, settings.golden.path, settings.corpus.path or STATE_DIR
+    elsewhere = {(root.folder / path).resolve() for path in paths} - {root.folder}
+    read = {
+        file
+        for file in project.build.reads.inputs()
+        if file.is_relative_to(root.repository) and not file.name.startswith(".env")
+        if _INSTALLED.isdisjoint(file.relative_to(root.repository).parts)
+        if not any(map(file.is_relative_to, elsewhere))
+    }
+    read -= git.ignored_files(root, read) if read else set()
+    # Files in crowded folders come last, so that documents can't push a settings file out.
+    crowds = Counter(file.parent for file in read)
+    yield from sorted(read, key=lambda file: (crowds[file.parent], file))
     # What another process reads can't be seen, so the code and templates beside its program count.
     folders = {f.parent for f in named if f.name.endswith(PROGRAM_SUFFIXES)} or {root.folder}
-    for folder in sorted(folders):
-        for file in sorted(files_under(folder, skipped=corpus)):
+    for folder in sorted(folders) if "command" in settings.adapter else ():
+        for file in sorted(_files_under(folder, elsewhere)):
             name = file.relative_to(folder).as_posix().lower()
-            wanted = _TEMPLATE.search(name) or name.endswith(PROGRAM_SUFFIXES)
-            if wanted and not _TEST.search(name):
+            if (name.endswith(PROGRAM_SUFFIXES) or _TEMPLATE.search(name)) and not _TEST.search(
+                name
+            ):
                 yield file
 
 
-def _data_files(project: Project, corpus: Path) -> list[Path]:
-    """Files in crowded folders come last, so that documents can't push a settings file out."""
-    root, repository = project.root, project.root.repository
-    elsewhere = [root.folder / STATE_DIR, (root.folder / project.settings.golden.path).resolve()]
-    if corpus != root.folder:
-        elsewhere.append(corpus)
-    files = {
-        file
-        for file in project.build.reads.inputs()
-        if file.is_relative_to(repository) and not file.name.startswith(".env")
-        if _INSTALLED.isdisjoint(file.relative_to(repository).parts)
-        if not any(map(file.is_relative_to, elsewhere))
-    }
-    if files:
-        files -= git.ignored_files(root, files)
-    crowds = Counter(file.parent for file in files)
-    return sorted(files, key=lambda file: (crowds[file.parent], file))
+def _files_under(top: Path, skipped: Collection[Path] = ()) -> Iterator[Path]:
+    """Leaves out hidden folders, installed packages and the folders in `skipped`."""
+    for folder, folders, files in islice(os.walk(top), _MOST_FOLDERS):
+        folders[:] = sorted(name for name in folders if name[0] != "." and name not in _INSTALLED)
+        if "pyvenv.cfg" in files or (Path(folder) in skipped and Path(folder) != top):
+            folders.clear()
+        else:
+            yield from (Path(folder, name) for name in files)
 
 
 def list_documents(doc_ids: Sequence[str], checksums: Iterable[int]) -> DocumentList:
-    pairs = ((doc_id, f"{n:08x}") for doc_id, n in zip(doc_ids, checksums, strict=True))
-    if len(doc_ids) <= _MOST_CHECKSUMS:
-        return DocumentList(len(doc_ids), dict(pairs))
-    return DocumentList(len(doc_ids), table=tuple(map(_to_bytes, _table(pairs))))
+    pairs = zip(doc_ids, checksums, strict=True)
+    listed = DocumentList(len(doc_ids), {doc_id: f"{checksum:08x}" for doc_id, checksum in pairs})
+    if listed.count <= _MOST_CHECKSUMS:
+        return listed
+    return DocumentList(listed.count, table=tuple(map(_to_bytes, _cells(listed))))
 
 
 def document_checksums(
@@ -223,13 +207,24 @@ def document_checksums(
     if not (old.table or new.table):
         return old.checksums, new.checksums, True
     cells = [b - a for a, b in zip(_cells(old), _cells(new), strict=True)]
-    before, after = _read_difference(cells)
+    before, after = dict[str, str](), dict[str, str]()
+    # Take out the documents that are alone in a cell, which leaves others alone in theirs.
+    for at in [*range(len(cells))] * len(cells):
+        cell = cells[at]
+        number, places = _entry(content := _to_bytes(abs(cell))[_ROWS:])
+        if number == abs(cell) and at in places:
+            text = content.decode(errors="replace")
+            (after if cell > 0 else before)[text[8:]] = text[:8]
+            for place in places:
+                cells[place] -= cell
     return before, after, not any(cells)
 
 
-def _table(pairs: Iterable[tuple[str, str]]) -> list[int]:
+def _cells(documents: DocumentList) -> list[int]:
+    if len(documents.table) == _ROWS * _COLUMNS:
+        return [int.from_bytes(cell, "little") for cell in documents.table]
     cells = [0] * (_ROWS * _COLUMNS)
-    for doc_id, checksum in pairs:
+    for doc_id, checksum in documents.checksums.items():
         number, places = _entry(checksum.encode() + doc_id.encode(errors="replace")[-_NAME_BYTES:])
         for place in places:
             cells[place] += number
@@ -241,27 +236,6 @@ def _entry(content: bytes) -> tuple[int, list[int]]:
     digest = blake2b(content, digest_size=_ROWS).digest()
     places = [row * _COLUMNS + byte % _COLUMNS for row, byte in enumerate(digest)]
     return int.from_bytes(digest + content, "little"), places
-
-
-def _read_difference(cells: list[int]) -> tuple[dict[str, str], dict[str, str]]:
-    """Take out the documents that are alone in a cell, which leaves others alone in theirs."""
-    before: dict[str, str] = {}
-    after: dict[str, str] = {}
-    for _ in cells:
-        for at, cell in enumerate(cells):
-            content = _to_bytes(abs(cell))[_ROWS:]
-            number, places = _entry(content)
-            if number == abs(cell) and at in places:
-                text = content.decode(errors="replace")
-                (after if cell > 0 else before)[text[8:]] = text[:8]
-                for place in places:
-                    cells[place] -= cell
-    return before, after
-
-
-def _cells(documents: DocumentList) -> list[int]:
-    stored = [int.from_bytes(cell, "little") for cell in documents.table]
-    return stored if len(stored) == _ROWS * _COLUMNS else _table(documents.checksums.items())
 
 
 def _to_bytes(number: int) -> bytes:

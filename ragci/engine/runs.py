@@ -16,6 +16,7 @@ from ragci.engine.dataset import Dataset, make_dataset
 from ragci.engine.evaluator import Configuration, Evaluator
 from ragci.engine.journal import UNFINISHED, Recorder
 from ragci.engine.loading import load_configuration, load_scoring
+from ragci.engine.parameters import takes
 from ragci.engine.probes import probe
 from ragci.engine.project import Project
 from ragci.engine.provenance import describe_run, file_digest, resume_signature, with_sources
@@ -57,7 +58,8 @@ class LiveRun:
         project, fingerprints = self._project, dict(self.dataset.fingerprints)
         if code := file_digest(project.root / str(project.settings.adapter.get("file"))):
             fingerprints["adapter.file"] = code
-        return describe_run(project, self.metrics, fingerprints)
+        unread = () if takes(self.configuration.pipeline, "top_k") else ("adapter.query.top_k",)
+        return replace(describe_run(project, self.metrics, fingerprints), unread=unread)
 
     def ask_again(self, ids: Iterable[str]) -> list[Result]:
         """A second asking, which is not saved."""

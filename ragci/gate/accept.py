@@ -184,7 +184,7 @@ def _sign(project: Project, acceptance: Acceptance) -> list[str]:
     files = [path, acceptance_path(path).as_posix()]
     write_acceptance(project.root / files[-1], acceptance)
     let_git_see(project.root, files)
-    if hidden := [name for name in files if git.ignored_files(project.root, [project.root.folder / name])]:
+    if hidden := [name for name in files if git.ignored_files(project.root, [name])]:
         project.console.warn(
             f"A rule outside .ragci/ has git ignore {' and '.join(hidden)}. "
             "Add with `git add --force`."

@@ -100,7 +100,7 @@ def changed_settings(
     baseline: RunInfo, run: RunInfo, gate_config: Mapping[str, Any], root: Root | None = None
 ) -> list[SettingChange]:
     """The pipeline's settings come from the run, and the rule's from `gate_config`."""
-    before = dict(flatten(baseline.config))
+    before = {key: value for key, value in flatten(baseline.config) if key not in baseline.unread}
     after = {key: value for key, value in flatten(run.config) if _is_of_the_pipeline(key)}
     after |= {key: value for key, value in flatten(gate_config) if role_of(key) in OF_THE_RULE}
     # The CI templates turn this on themselves, and it only makes the gate stricter.
@@ -110,7 +110,7 @@ def changed_settings(
     open_ended = ("adapter.", "gate.limits.") if gate_config else ("adapter.",)
     keys = [key for key in after if key in before or key.startswith(open_ended)]
     keys += [key for key in before if key.startswith(open_ended) and key not in after]
-    changes = [SettingChange(key, before.get(key), after.get(key)) for key in keys]
+    changes = [SettingChange(k, before.get(k), after.get(k)) for k in keys if k not in run.unread]
     changes += [
         SettingChange(f"{name} contents", digest[:8], run.fingerprints[name][:8])
         for name, digest in baseline.fingerprints.items()

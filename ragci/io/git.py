@@ -164,7 +164,7 @@ def changed_since(root: Root, commit: str) -> set[str]:
     return {_relative(root, top / n) for n in _names(Root(top), "diff", *options, commit, "--")}
 
 
-def ignored_files(root: Root, files: Iterable[Path]) -> set[Path]:
+def ignored_files(root: Root, files: Iterable[Path | str]) -> set[Path]:
     given = "".join(f"{file}\0" for file in files)
     return set(map(Path, _names(root, "check-ignore", "-z", "--stdin", given=given)))
 

@@ -187,6 +187,8 @@ class RunInfo(Record, frozen=True):
     origin: Origin | None = None
     """None where a baseline is its own origin."""
     probes: tuple[Probe, ...] = ()
+    unread: tuple[str, ...] = ()
+    """Keys of `config` that have a default, and that the adapter never reads."""
 
     @property
     def first(self) -> Origin:

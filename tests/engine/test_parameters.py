@@ -140,3 +140,12 @@ def test_a_parameter_may_feed_another_and_an_idle_top_k_is_not_reported(deaf_pro
     done = ragci("run", "adapter.index.n=2")
     assert done.code == 0
     assert "top_k" not in done.text
+
+
+def test_a_top_k_that_was_never_read_has_no_value_in_the_baseline(deaf_project):
+    ragci("baseline")
+    write("ragci.yaml", "adapter: {file: rag.py, query: {top_k: 5}}")
+    assert ragci("gate", "format=json").json["changed_settings"] == []
+    write("rag.py", "def retrieve(query, config): return [{'doc_id': 'd1'}][: config['top_k']]")
+    changes = ragci("gate", "format=json").json["changed_settings"]
+    assert {"key": "adapter.query.top_k", "before": None, "after": 5} in changes
