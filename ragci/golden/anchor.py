@@ -8,7 +8,7 @@ from ragci.engine.recordings import stored_baseline
 from ragci.errors import RagciError
 from ragci.golden import import_command as golden_import
 from ragci.golden.importing import anchor_again
-from ragci.golden.store import golden_store, other_source, required_corpus
+from ragci.golden.store import other_source, required_corpus
 from ragci.report.outcome import Outcome
 
 OUTPUT = golden_import.OUTPUT
@@ -17,9 +17,8 @@ OUTPUT = golden_import.OUTPUT
 def execute(project: Project, save: bool = True) -> Outcome:
     if other_source(project) is not None:
         return golden_import.execute(project, save)
-    store, corpus = golden_store(project), required_corpus(project, "golden anchor")
-    model = golden_import.proposing_model(project, save)
-    result = anchor_again(store, corpus, project.settings, save, model, _checksums(project))
+    corpus = required_corpus(project, "golden anchor")
+    result = anchor_again(project, corpus, save, _checksums(project))
     return golden_import.import_outcome(project, result, save)
 
 

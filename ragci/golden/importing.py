@@ -1,264 +1,312 @@
-"""Imports a source into a golden set, or anchors the set again, and says what happened."""
+"""Imports a source into a golden set, or anchors the set again."""
 
 import re
-import secrets
-import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from ragci.config.settings import Settings
-from ragci.contract import Document
-from ragci.engine.questions import question_key
+from ragci.engine.project import Project
+from ragci.engine.questions import prepare_questions, question_key
 from ragci.engine.renames import fingerprinted_by_baseline, page_labels, with_fingerprints
-from ragci.errors import InputError
-from ragci.golden.adding import add_sources, result_of
-from ragci.golden.anchoring import anchor
+from ragci.errors import InputError, did_you_mean
+from ragci.golden import traffic
+from ragci.golden.anchoring import Anchoring, anchor
 from ragci.golden.catalog import Catalog
+from ragci.golden.merging import FIELDS, PASSAGES, changes, labels_of, merge
+from ragci.golden.pairing import Match, sort_rows
 from ragci.golden.records import (
-    GENERATED,
-    UPDATE,
+    AUTO_GROUP,
+    MARK,
+    Candidate,
     ImportResult,
+    Remark,
     Source,
     has_proposal,
     origin_of,
 )
-from ragci.golden.sources.reading import read_sources
-from ragci.golden.store import GoldenSet, GoldenStore
-from ragci.golden.traffic import traffic_sign
-from ragci.golden.traffic.sampling import Uncovered, import_traffic
-from ragci.io.corpus import FolderCorpus, file_names, open_corpus
-from ragci.io.documents import READERS
-from ragci.io.files import Root
-from ragci.io.rows import suffix_of, write_rows
+from ragci.golden.sources import reading
+from ragci.golden.store import GoldenSet, golden_store
+from ragci.golden.traffic.sampling import import_traffic
 from ragci.model.case import Case
-from ragci.model.golden_file import read_golden
+from ragci.model.golden_file import OPTIONAL_FIELDS, case_to_row, read_golden
 from ragci.model.protocols import Corpus
 from ragci.record import fingerprint
+from ragci.text.folding import fold
+from ragci.text.wording import count, some
 
-if TYPE_CHECKING:
-    from ragci.llm.model import Model
-
-_PLAIN_NAME = re.compile(r"\w[\w (),.'&+-]{0,59}")
-_KEEP_DOCUMENTS = "The source has documents. To keep them, add corpus.path=tests/corpus.jsonl."
-_UNCHECKED = "With no corpus.path the quotes are unchecked. Runs compare them with chunks' text."
+_NO_ROW = re.compile("no question|no labels|no document is relevant")
 
 
-def import_source(
-    root: Root,
-    settings: Settings,
-    warn: Callable[[str], None],
-    save: bool,
-    hold_all: bool = False,
-    model: "Model | None" = None,
-    is_sampled: bool = False,
-    uncovered: Uncovered | None = None,
-) -> ImportResult:
-    """Cases whose passages are all placed join the set, unless `hold_all` sends them to review.
-
-    With `is_sampled`, the user asked for a number of questions, so a bare list of them is traffic.
-    """
-    path = root / (settings.golden.source or "")
-    named = settings.corpus.path
-    existing = (
-        open_corpus(settings.corpus, warn, root, save)
-        if named and not _is_vacant(root / named)
-        else None
-    )
-    if sign := traffic_sign(path, settings, is_sampled):
+def import_source(project: Project, save: bool, hold_all: bool = False) -> ImportResult:
+    """Cases whose passages are all placed join the set, unless `hold_all` sends them to review."""
+    root, settings, store = project.root, project.settings, golden_store(project)
+    keys, path = settings.golden, root / (settings.golden.source or "")
+    if keys.format not in (formats := ["auto", *reading.NAMES, *traffic.FORMATS]):
+        hint = did_you_mean(keys.format, formats)
+        raise InputError(f"golden.format must be one of {', '.join(formats)}.{hint}")
+    corpus = None if reading.is_vacant(root / (settings.corpus.path or "")) else project.corpus()
+    # Someone who asks for a number of questions takes a bare list of them for traffic.
+    if sign := traffic.traffic_sign(path, settings, project.is_typed("golden.count")):
         if hold_all:
-            settings = replace(settings, golden=replace(settings.golden, accept_all=False))
-        store = GoldenStore(root, settings.golden.path)
-        return import_traffic(path, sign, store, existing, settings, save, uncovered)
-    is_traffic = partial(traffic_sign, settings=settings)
-    sources = read_sources(path, settings.golden, warn, root, Catalog(existing), is_traffic)
+            settings = replace(settings, golden=replace(keys, accept_all=False))
+        uncovered = partial(_lands_uncovered, project) if save and not hold_all else None
+        return import_traffic(path, sign, store, corpus, settings, save, uncovered)
+    is_traffic, warn = partial(traffic.traffic_sign, settings=settings), project.console.warn
+    sources = reading.read_sources(path, keys, warn, root, Catalog(corpus), is_traffic)
     if not any(source.cases for source in sources):
-        first = next((s for source in sources for s in source.skipped), None)
-        why = f" {first.where}: {first.reason}." if first else ""
-        raise InputError(f"No row of {path} gives a question.{why}")
-    with GoldenStore(root, settings.golden.path).editing(save) as golden:
-        corpus, written = _corpus(root, settings, sources, existing, warn, save)
-        result = add_sources(golden, sources, corpus, hold_all, settings.golden.prune)
-        result = _completed(golden, corpus, settings, model, result)
-    return replace(result, documents_written=written)
+        why = [f" {row.where}: {row.reason}." for source in sources for row in source.skipped]
+        raise InputError(f"No row of {path} gives a question.{''.join(why[:1])}")
+    with store.editing(save) as golden:
+        corpus, written = reading.corpus_for(project, sources, corpus, save)
+        update = _Update(project, golden, corpus, ImportResult(documents_written=written))
+        update.take_in(sources, hold_all)
+        return update.finish(save)
 
 
-def _corpus(
-    root: Root,
-    settings: Settings,
-    sources: list[Source],
-    existing: Corpus | None,
-    warn: Callable[[str], None],
-    save: bool,
-) -> tuple[Corpus | None, int]:
-    """The corpus to anchor in, and how many of the sources' own documents were written to it."""
-    carried = [source.documents for source in sources if source.documents is not None]
-    if settings.corpus.path is None:
-        passages = [p for s in sources for _, case in s.cases for p in case.required_passages]
-        if carried or any(passage.text for passage in passages):
-            sources[-1].notes.append(_KEEP_DOCUMENTS if carried else _UNCHECKED)
-        return _Joined(carried) if carried and any(p.doc_id for p in passages) else None, 0
-    path, origin, written = root / settings.corpus.path, root / (settings.golden.source or ""), 0
-    if _is_vacant(path) and not carried and origin.is_dir():
-        names = [name for name in file_names(origin) if Path(name).suffix.lower() in READERS]
-        carried = [FolderCorpus(origin, names, warn)] if names else []
-    if _is_vacant(path) and carried:
-        if not save:
-            return _Joined(carried), sum(1 for _ in _Joined(carried))
-        written = _write_corpus(path, _Joined(carried))
-    if carried and path.is_dir():
-        files = set(file_names(path))
-        for source in sources:
-            source.cases = [(where, _in_folder(case, files)) for where, case in source.cases]
-    return existing or open_corpus(settings.corpus, warn, root, save), written
+def _lands_uncovered(project: Project, cases: Sequence[Case]) -> list[bool]:
+    # Only traffic needs the pipeline, which is slow to import.
+    from ragci.golden.coverage import lands_uncovered
 
-
-def _in_folder(case: Case, files: set[str]) -> Case:
-    passages = [
-        replace(p, doc_id=_file_name(p.doc_id)) if p.doc_id and _file_name(p.doc_id) in files else p
-        for p in case.required_passages
-    ]
-    return replace(case, required_passages=tuple(passages))
-
-
-class _Joined:
-    """Several sources' documents. Of two with one id, the first is kept."""
-
-    def __init__(self, parts: Sequence[Corpus]) -> None:
-        self._parts = parts
-
-    def __iter__(self) -> Iterator[Document]:
-        seen = set()
-        for document in chain(*self._parts):
-            if document.doc_id not in seen:
-                seen.add(document.doc_id)
-                yield document
-
-
-def _is_vacant(path: Path) -> bool:
-    return not path.exists() or (path.is_dir() and not any(path.iterdir()))
-
-
-def _file_name(doc_id: str) -> str:
-    """What a document is called, and so its id, in a folder that ragci wrote."""
-    if _PLAIN_NAME.fullmatch(doc_id):
-        return doc_id if doc_id.endswith((".txt", ".md")) else f"{doc_id}.txt"
-    return f"{re.sub(r'[^A-Za-z0-9]+', '_', doc_id)[:50]}-{fingerprint(doc_id)[:8]}.txt"
-
-
-def _write_corpus(path: Path, documents: Iterable[Document]) -> int:
-    """JSONL where the name says so, else a folder: whole or not at all. Returns the count."""
-    count = 0
-
-    def counted() -> Iterator[Document]:
-        nonlocal count
-        for document in documents:
-            count += 1
-            yield document
-
-    if suffix_of(path) in (".jsonl", ".json", ".ndjson"):
-        write_rows(path, counted())
-    else:
-        _write_folder(path.resolve(), counted())
-    return count
-
-
-def _write_folder(path: Path, documents: Iterable[Document]) -> None:
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
-    draft.mkdir(parents=True)
-    try:
-        for document in documents:
-            with (draft / _file_name(document.doc_id)).open("xb") as file:
-                file.write(document.text.encode())
-        if path.exists():
-            path.rmdir()
-        draft.rename(path)
-    except FileExistsError as error:
-        raise InputError(
-            f"Two documents would both be named {Path(error.filename).name}. "
-            "Give corpus.path a name that ends in .jsonl."
-        ) from error
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+    return lands_uncovered(project, cases)
 
 
 def anchor_again(
-    store: GoldenStore,
-    corpus: Corpus,
-    settings: Settings,
-    save: bool,
-    model: "Model | None",
-    checksums: Mapping[str, str],
+    project: Project, corpus: Corpus, save: bool, checksums: Mapping[str, str]
 ) -> ImportResult:
     """Find every passage in today's documents. A stale case stays in the set until review.
 
     `checksums` are of the documents as the baseline saw them.
     """
-    with store.editing(save) as golden:
+    with (store := golden_store(project)).editing(save) as golden:
         if not golden.known:
             read_golden(store.path)  # Says what to do about a missing or empty set.
+        update = _Update(project, golden, corpus, ImportResult())
         cases = fingerprinted_by_baseline(list(golden.cases.values()), corpus, checksums)
-        golden.cases = {case.id: case for case in cases}
-        return _completed(golden, corpus, settings, model, _follow(golden, corpus))
+        cases += [each.case for each in golden.waiting if each.case.id not in golden.cases]
+        for placed in update.place(cases, fresh=False).values():
+            golden.settle(placed)
+        update.ids = [each.case.id for each in golden.waiting if each.doubts]
+        return update.finish(save)
 
 
-def _completed(
-    golden: GoldenSet,
-    corpus: Corpus | None,
-    settings: Settings,
-    model: "Model | None",
-    result: ImportResult,
-) -> ImportResult:
-    """Propose passages if that was asked for, and see to the page labels that remain."""
-    if settings.golden.propose:
-        from ragci.golden.proposing import propose
+class _Update:
+    """One command's changes to a golden set, and its account of them."""
 
-        if corpus is None:
+    def __init__(
+        self, project: Project, golden: GoldenSet, corpus: Corpus | None, result: ImportResult
+    ) -> None:
+        self._project, self._golden, self._corpus, self._result = project, golden, corpus, result
+        self._accepted, self._known = dict(golden.cases), golden.known
+        self.ids: list[str] = []
+        """A case's id for each row that is to be counted."""
+
+    def _report(self, **fields: object) -> None:
+        self._result = replace(self._result, **fields)
+
+    def place(self, cases: Sequence[Case], fresh: bool) -> dict[str, Candidate]:
+        anchoring = anchor(cases, self._corpus, fresh)
+        hows = Counter(placed.how for each in anchoring.cases for placed in each.placed.values())
+        remarks = list(_remarks(anchoring))
+        self._report(passages=dict(hows.most_common()), remarks=remarks, renamed=anchoring.renamed)
+        return {each.before.id: each.candidate for each in anchoring.cases}
+
+    def take_in(self, sources: Sequence[Source], hold_all: bool) -> None:
+        golden, known = self._golden, self._known
+        _join_strata(sources, known)
+        rows = sort_rows(sources, known)
+        # Review decides what becomes of the accepted cases of a source that it was given.
+        matches = [m for m in rows.known if not golden.is_rejected(m.id)]
+        matches = [m for m in matches if not (hold_all and m.id in golden.cases)]
+        fields = {source.name: _fields_of(source) for source in sources}
+        wanted, own = dict(rows.new), {match.id: match for match in matches if match.is_own}
+        for id_, row, source, is_own in matches:
+            case = wanted.get(id_, known[id_])
+            if is_own:
+                wanted[id_], kept = merge(case, row, source, fields[source.name])
+                self._result.kept.extend(kept)
+            else:
+                wanted[id_] = _filled(case, row)
+        unsure = [case for id_, case in wanted.items() if self._is_unsure(case, own.get(id_))]
+        placed = self.place(unsure, fresh=True)
+        exported = {id_ for source in sources for id_ in source.exported} - known.keys()
+        for id_, candidate in _regrouped(placed, known, exported).items():
+            old, match = golden.cases.get(id_), own.get(id_)
+            if old and candidate.doubts and labels_of(old) != labels_of(candidate.case):
+                # The set keeps the passages that work until review has placed the new ones.
+                if match:
+                    others = fields[match.source.name] - {PASSAGES}
+                    golden.cases[id_], _ = merge(old, match.row, match.source, others)
+                queued = golden.candidates.get(id_, candidate)
+                if not queued.rejected or labels_of(queued.case) != labels_of(candidate.case):
+                    golden.candidates[id_] = replace(candidate, is_update=True)
+            else:
+                golden.revise(candidate.case, ends_update=match is not None)
+                golden.settle(candidate, hold_all)
+        for id_ in [id_ for id_ in wanted if id_ not in placed]:
+            golden.revise(wanted[id_], ends_update=id_ in own)
+        now, self.ids = golden.known, [*rows.new, *(match.id for match in rows.known)]
+        made = [each for id_ in wanted if id_ in known for each in changes(known[id_], now[id_])]
+        self._report(
+            sources=list(map(reading.summary, sources)),
+            rows=sum(len(source.cases) + len(source.skipped) for source in sources),
+            updated=list(dict.fromkeys(change.id for change in made)),
+            changes=made,
+            merged=rows.merged,
+            skipped=rows.skipped,
+            notes=[note for source in sources for note in source.notes],
+        )
+        left = [now[id_] for id_, match in own.items() if PASSAGES not in fields[match.source.name]]
+        if left := [c for c in left if c.relevant and not c.reviewed_at and not has_proposal(c)]:
+            self._result.notes.append(
+                f"{count(len(left), 'question')} kept passages that this import didn't give. To "
+                "drop them, add golden.columns.quote=none."
+            )
+        self._list_gone([id_ for id_ in rows.gone if not golden.is_rejected(id_)], sources)
+
+    def _is_unsure(self, case: Case, match: Match | None) -> bool:
+        """Whether its passages have yet to be looked for in the corpus."""
+        old, queued = self._known.get(case.id), self._golden.candidates.get(case.id)
+        if old is None or case.required_passages != old.required_passages:
+            return True
+        if self._corpus is None:
+            return False
+        if case.id not in self._accepted:
+            return bool(queued and queued.doubts)
+        # It may first have been imported with no corpus.
+        is_source = match and match.source.format not in ("ragci", "sheet") and not case.reviewed_at
+        unplaced = (p.char_start is None and MARK not in p.extra for p in case.relevant)
+        return bool(is_source) and any(unplaced)
+
+    def _list_gone(self, ids: list[str], sources: Sequence[Source]) -> None:
+        self._report(gone=[Remark(id_, "gone", self._known[id_].question) for id_ in ids])
+        if not (ids and self._project.settings.golden.prune):
+            return
+        # A row that was skipped for a slip in one cell has not been deleted.
+        unread = [r.where for each in sources for r in each.skipped if not _NO_ROW.search(r.reason)]
+        if unread:
+            self._result.notes.append(f"Nothing was removed: {some(unread, 3)} could not be read.")
+            return
+        for id_ in ids:
+            self._golden.cases.pop(id_, None)
+            self._golden.candidates.pop(id_, None)
+        self._report(removed=len(ids))
+
+    def _propose(self, save: bool) -> None:
+        from ragci.golden.proposing import queue_proposals
+
+        project, golden, settings = self._project, self._golden, self._project.settings
+        if self._corpus is None:
             raise InputError("golden.propose needs the documents. Set corpus.path.")
-        result = propose(golden, corpus, settings, model, result)
-    if corpus is not None:
-        golden.cases = {c.id: c for c in with_fingerprints(list(golden.cases.values()), corpus)}
-    waiting = {c.case.id for c in golden.waiting if has_proposal(c.case) and not c.doubts}
-    waiting &= golden.cases.keys()
-    unquoted = [
-        case
-        for case in golden.cases.values()
-        if case.id not in waiting and not case.unanswerable
-        if all(passage.is_whole_document for passage in case.required_passages)
-    ]
-    return replace(
-        result,
-        to_review=result.to_review + len(waiting),
-        proposals_waiting=len(waiting),
-        with_passages=sum(bool(case.required_passages) for case in golden.known.values()),
-        page_labels=sum(bool(page_labels(case)) for case in unquoted),
-        without_passage=sum(bool(c.reference_answer or c.accepted_answers) for c in unquoted),
-    )
-
-
-def _follow(golden: GoldenSet, corpus: Corpus) -> ImportResult:
-    waiting = {c.case.id: c for c in golden.waiting if c.case.id not in golden.cases}
-    cases = [*golden.cases.values(), *(candidate.case for candidate in waiting.values())]
-    anchoring = anchor(cases, corpus, fresh=False)
-    before, relabelled, to_review = len(golden.cases), [], 0
-    for anchored in anchoring.cases:
-        candidate = anchored.candidate
-        case, queued = candidate.case, golden.candidates.get(candidate.case.id)
-        if case.id in golden.cases:
-            golden.cases[case.id] = case
-            relabelled += [case.id] if question_key(case) != question_key(anchored.before) else []
-        if queued and UPDATE in queued.case.extra:
-            to_review += 1
-            continue
-        to_review += bool(candidate.doubts)
-        needs_a_person = case.id in waiting and origin_of(case) == GENERATED
-        if queued and queued.doubts and not candidate.doubts and not needs_a_person:
+        if settings.golden.propose == "model" and not save:
+            project.console.note("A dry run calls no model, so these proposals go by words alone.")
+        model = project.model() if settings.golden.propose == "model" and save else None
+        workers = settings.runner.concurrency
+        self._result.remarks.extend(queue_proposals(golden, self._corpus, model, workers))
+        self._report(proposed=len(proposals := golden.proposals))
+        for case in proposals if settings.golden.accept_all else ():
             golden.accept(case)
-        elif candidate.doubts or case.id in waiting:
-            golden.candidates[case.id] = candidate
-    result = result_of(golden, anchoring, to_review)
-    return replace(result, added=len(golden.cases) - before, relabelled=relabelled)
+
+    def finish(self, save: bool) -> ImportResult:
+        """Propose passages if that was asked for, and count what the set now holds."""
+        golden, before = self._golden, self._accepted
+        if self._project.settings.golden.propose:
+            self._propose(save)
+        if self._corpus is not None:
+            cases = with_fingerprints(list(golden.cases.values()), self._corpus)
+            golden.cases = {case.id: case for case in cases}
+        now = golden.cases
+        queued = {each.case.id for each in golden.waiting if each.doubts or each.case.id not in now}
+        present = [i for i in self.ids if i not in queued and (i in before or i not in now)]
+        proposed = {case.id for case in golden.proposals} & now.keys()
+        changed = [id_ for id_ in before if now.get(id_, before[id_]) != before[id_]]
+        unquoted = [c for c in now.values() if c.id not in proposed and not c.unanswerable]
+        unquoted = [c for c in unquoted if all(p.is_whole_document for p in c.required_passages)]
+        return replace(
+            self._result,
+            added=len(now.keys() - before.keys()),
+            present=len(present),
+            to_review=sum(id_ in queued for id_ in self.ids) + len(proposed),
+            questions=len(now),
+            relabelled=[i for i in changed if question_key(before[i]) != question_key(now[i])],
+            proposals_waiting=len(proposed),
+            with_passages=sum(bool(case.required_passages) for case in golden.known.values()),
+            page_labels=sum(bool(page_labels(case)) for case in unquoted),
+            without_passage=sum(bool(c.reference_answer or c.accepted_answers) for c in unquoted),
+        )
+
+
+def _fields_of(source: Source) -> set[str]:
+    """The fields that the source speaks of: a column that is missing empties nothing."""
+    given = {name for _, case in source.cases for name in case_to_row(case)}
+    given |= {"strata", "unanswerable", "multi_hop", *source.emptied}
+    return set(FIELDS) if source.exported else given | (source.columns.keys() & OPTIONAL_FIELDS)
+
+
+def _filled(ours: Case, theirs: Case) -> Case:
+    """Give a case that came from another source the passages or answer that it lacks."""
+    passages = ours.required_passages or (() if ours.unanswerable else theirs.required_passages)
+    answer = ours.reference_answer or theirs.reference_answer
+    return replace(ours, required_passages=passages, reference_answer=answer)
+
+
+def _regrouped(
+    placed: dict[str, Candidate], known: Mapping[str, Case], restored: set[str]
+) -> dict[str, Candidate]:
+    """Imported questions whose passages overlap get one `group`, named after the passage."""
+    cases, regrouped = dict(known) | {id_: each.case for id_, each in placed.items()}, dict(placed)
+    moved = {i for i in placed if i not in known or labels_of(known[i]) != labels_of(cases[i])}
+    ungrouped = [replace(case, group=None) for case in cases.values()] if moved else []
+    overlapping = defaultdict(list)
+    for question in prepare_questions(ungrouped, None):
+        overlapping[question.group, question.group or question.case.id].append(question.case.id)
+    for ids in overlapping.values():
+        texts = [fold(p.text) for id_ in ids for p in cases[id_].relevant if p.text]
+        name = f"{AUTO_GROUP}{fingerprint(min(texts))[:8]}" if texts else None
+        # An older member decides. Where it has no group, runs go on joining them by overlap.
+        name = next((cases[id_].group for id_ in ids if id_ not in moved), name)
+        for case in [cases[id_] for id_ in ids if id_ in moved and id_ not in restored]:
+            if origin_of(case) == "imported" and (case.group or AUTO_GROUP).startswith(AUTO_GROUP):
+                regrouped[case.id] = replace(placed[case.id], case=replace(case, group=name))
+    return regrouped
+
+
+def _join_strata(sources: Sequence[Source], known: Mapping[str, Case]) -> None:
+    """Give values that differ only in letter case or spacing one spelling, and say so."""
+
+    def tags(case: Case) -> list[tuple[str, str]]:
+        return [(name, value) for name, value in case.strata.items() if isinstance(value, str)]
+
+    stored = Counter(tag for case in known.values() for tag in tags(case))
+    given = Counter(tag for source in sources for _, case in source.cases for tag in tags(case))
+    usual: dict[tuple[str, str], str] = {}
+    # A spelling that the set has is kept, since baselines hold it.
+    for (name, value), _ in [*stored.most_common(), *given.most_common()]:
+        usual.setdefault((name, fold(value.casefold())), value)
+    for source in sources:
+        joined: dict[str, None] = {}
+        for _, case in source.cases if stored or not source.exported else ():
+            for name, value in [tag for tag in tags(case) if tag not in stored]:
+                case.strata[name] = spelling = usual[name, fold(value.casefold())]
+                joined |= {f"{name}={value!r} as {spelling!r}": None} if spelling != value else {}
+        if joined:
+            names = some(list(joined), 5)
+            source.notes.append(f"Joined strata that differ only in case or spacing: {names}.")
+
+
+def _remarks(anchoring: Anchoring) -> Iterator[Remark]:
+    for anchored in anchoring.cases:
+        for at, placed in anchored.placed.items():
+            old, new = anchored.before.required_passages[at], placed.passage
+            if placed.how == "unplaced":
+                detail = placed.reason
+            elif placed.how == "repeated":
+                detail = f"the quote occurs {placed.copies} times in {new.doc_id or 'the corpus'}"
+            elif placed.how == "approximate":
+                detail = f"{min(new.extra['similarity'], 0.99):.0%} like a passage of {new.doc_id}"
+            elif placed.how == "moved" and anchoring.renamed.get(old.doc_id or "") != new.doc_id:
+                detail = f"the quote is in {new.doc_id}, not in {old.doc_id}"
+            else:
+                continue
+            yield Remark(anchored.before.id, placed.how, detail)

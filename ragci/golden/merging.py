@@ -4,8 +4,8 @@ An imported case remembers a short hash of each field of its row. That tells a c
 source, which is taken, from a change to the golden set, which is kept.
 """
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -17,56 +17,36 @@ from ragci.golden.records import (
     is_proposed,
     with_provenance,
 )
-from ragci.model.case import PAGE, RENAMED_FROM, Case, Passage
-from ragci.model.golden_file import OPTIONAL_FIELDS, case_from_row, case_to_row, passage_to_row
+from ragci.golden.sources.roles import leaf
+from ragci.model.case import PAGE, Case, Passage
+from ragci.model.golden_file import OPTIONAL_FIELDS, case_from_row, case_to_row
 from ragci.record import fingerprint
 from ragci.text.folding import fold
 from ragci.text.names import bare_name
 
+PASSAGES = "required_passages"
 _FIRST_FIELDS = (
-    *("question", "required_passages", "reference_answer", "strata", "source_fields", "history"),
-    *("inputs", "accepted_answers", "must_contain", "must_not_contain", "unanswerable", "group"),
-    "multi_hop",
+    *("question", PASSAGES, "reference_answer", "strata", "source_fields", "history", "inputs"),
+    *("accepted_answers", "must_contain", "must_not_contain", "unanswerable", "group", "multi_hop"),
 )
 FIELDS = tuple(dict.fromkeys([*_FIRST_FIELDS, *OPTIONAL_FIELDS]))
 """Stored hashes are in this order, so a new field goes at the end."""
 _DIGITS = 6
 
 
-class Merged(NamedTuple):
-    case: Case
-    kept: list[Change]
-    """Where the source changed a field that review had changed too."""
-
-
-def labels_of(case: Case) -> list[tuple[str, float, str]]:
+def labels_of(case: Case) -> tuple[tuple[str, float, str], ...]:
     """Its passages as a source would give them: the same before and after anchoring."""
-    return sorted(
-        (
-            "\n".join([_label(passage), *sorted(map(_label, passage.alternatives))]),
-            float(passage.grade),
-            "" if passage.text else str(passage.extra.get(PAGE)),
-        )
-        for passage in case.required_passages
-    )
+    labels = []
+    for passage in case.required_passages:
+        options = "\n".join([_label(passage), *sorted(map(_label, passage.alternatives))])
+        page = "" if passage.text else str(passage.extra.get(PAGE))
+        labels.append((options, float(passage.grade), page))
+    return tuple(sorted(labels))
 
 
 def _label(passage: Passage) -> str:
     quote = passage.extra.get("quoted") or passage.text
-    name = passage.extra.get(RENAMED_FROM) or passage.doc_id
-    return fold(str(quote)) if quote else f"\0{bare_name(str(name))}"
-
-
-def row_hashes(case: Case) -> str:
-    return _joined(_hashes(case))
-
-
-def _joined(hashes: dict[str, str]) -> str:
-    return ".".join(hashes.values()).rstrip(".")
-
-
-def _split(stored: str) -> dict[str, str]:
-    return dict.fromkeys(FIELDS, "") | dict(zip(FIELDS, stored.split("."), strict=False))
+    return fold(str(quote)) if quote else f"\0{bare_name(str(passage.first_doc_id))}"
 
 
 def short_hash(value: object) -> str:
@@ -75,63 +55,59 @@ def short_hash(value: object) -> str:
 
 def _hashes(case: Case) -> dict[str, str]:
     row = case_to_row(case)
-    hashes = {name: short_hash(row.get(name)) for name in FIELDS}
     # The first half outlasts anchoring. The second shows that a source moved a quote.
-    places = [(p.doc_id, p.char_start) for p in case.required_passages]
-    hashes["required_passages"] = short_hash(labels_of(case)) + short_hash(places)
-    return hashes | ({"group": ""} if str(case.group).startswith(AUTO_GROUP) else {})
+    places = [(passage.doc_id, passage.char_start) for passage in case.required_passages]
+    hashes = {name: short_hash(row.get(name)) for name in FIELDS}
+    hashes[PASSAGES] = short_hash(labels_of(case)) + short_hash(places)
+    return hashes | {"group": ""} if str(case.group).startswith(AUTO_GROUP) else hashes
 
 
-def imported_rows(case: Case) -> list[str | None]:
-    """The hashes of the case itself, and of the rows that it has taken in."""
-    provenance = Provenance.of(case)
-    return [row_hashes(case), provenance.row, (provenance.sheet or "").partition(":")[2]]
+def row_hashes(case: Case) -> str:
+    return ".".join(_hashes(case).values()).rstrip(".")
 
 
-def _base_of(
-    ours: Case, theirs: Case, source: Source
-) -> tuple[str | None, Callable[[str], Provenance]]:
-    """The hashes of the row as it was last taken in, and how the case is to remember the next."""
-    provenance = Provenance.of(ours)
-    if exported := source.exported.get(theirs.id):
-        stamp, _, edited = (provenance.sheet or "").partition(":")
-        base = edited if stamp == short_hash(exported) else exported
-        return base, lambda hashes: Provenance(sheet=f"{short_hash(exported)}:{hashes}")
+def merge(
+    ours: Case, theirs: Case, source: Source, fields: Collection[str]
+) -> tuple[Case, list[Change]]:
+    """The case with the row's changes to `fields`, and the changes that review stands against."""
+    last, exported = Provenance.of(ours), source.exported.get(theirs.id)
     # What the case remembers of another source says nothing about a row typed into an export.
-    if source.format == "ragci" or (source.format == "sheet" and provenance.format != "sheet"):
-        row = provenance.row if source.format == "ragci" and Provenance.of(theirs).row else None
-        return row, lambda hashes: Provenance(row=hashes if row else None)
-    return provenance.row, lambda hashes: replace(Provenance.of(theirs), row=hashes)
+    is_foreign = source.format == "ragci" or source.format == "sheet" != last.format
+    stored = last.row if not is_foreign or Provenance.of(theirs).format == last.format else ""
+    if exported:
+        stamp, _, edited = last.sheet.partition(":")
+        stored = edited if stamp == short_hash(exported) else exported
+    base = _assumed_base(ours, theirs, source) if not stored else dict.fromkeys(FIELDS, "")
+    base |= zip(FIELDS, stored.split(".") if stored else (), strict=False)
 
-
-def merge(ours: Case, theirs: Case, source: Source, filled: set[str]) -> Merged:
-    """`filled` names the fields that some row has: a column that is missing empties nothing."""
-    stored, remembering = _base_of(ours, theirs, source)
-    now, new = _hashes(ours), _hashes(theirs)
-    base = _assumed_base(ours, theirs, source) if stored is None else _split(stored)
-    row, given, kept, taken = case_to_row(ours), case_to_row(theirs), [], dict(base)
-    for name in FIELDS:
-        if new[name] == base[name] or not (new[name] or name in filled):
-            continue
+    now, new, kept = _hashes(ours), _hashes(theirs), []
+    row, given = case_to_row(ours), case_to_row(theirs)
+    for name in [name for name in FIELDS if name in fields and new[name] != base[name]]:
         is_edited = now[name][:_DIGITS] != base[name][:_DIGITS]
         if name == "strata" and is_edited:
-            added = {k: v for k, v in ours.strata.items() if k not in source.headings}
-            row[name] = added | theirs.strata
+            columns = {
+                leaf(c) for each in (source.left_out, *source.columns.values()) for c in each
+            }
+            row[name] = {k: v for k, v in ours.strata.items() if k not in columns} | theirs.strata
         elif is_edited and ours.reviewed_at and name != "source_fields":
             if now[name][:_DIGITS] != new[name][:_DIGITS]:
-                kept.append(Change(ours.id, name, shown(given, name), shown(row, name)))
+                kept.append(Change(ours.id, name, shown(given.get(name)), shown(row.get(name))))
                 continue
-        elif name == "required_passages":
-            row[name] = list(map(passage_to_row, _with_known_places(theirs, ours, is_edited)))
+        elif name == PASSAGES:
+            row[name] = list(map(case_to_row, _with_known_places(theirs, ours, is_edited)))
         else:
             row[name] = given.get(name)
-        taken[name] = new[name]
+        base[name] = new[name]
         if not row.get(name):
             row.pop(name, None)
-    case = case_from_row("", row)
-    if case != ours or stored not in (None, _joined(taken)):
-        case = with_provenance(case, remembering(_joined(taken)))
-    return Merged(case, kept)
+
+    case, taken = case_from_row("", row), ".".join(base.values()).rstrip(".")
+    if taken == stored or (not stored and (is_foreign or case == ours)):
+        return case, kept
+    if exported:
+        return with_provenance(case, Provenance(sheet=f"{short_hash(exported)}:{taken}")), kept
+    origin = Provenance() if is_foreign else Provenance.of(theirs)
+    return with_provenance(case, replace(origin, row=taken)), kept
 
 
 def _assumed_base(ours: Case, theirs: Case, source: Source) -> dict[str, str]:
@@ -142,32 +118,8 @@ def _assumed_base(ours: Case, theirs: Case, source: Source) -> dict[str, str]:
     base["question"] = short_hash(ours.edited_from or ours.question)
     has_quotes = [any(p.text for p in case.required_passages) for case in (ours, theirs)]
     if labels_of(ours) == labels_of(theirs) or has_quotes == [True, False]:
-        base["required_passages"] = new["required_passages"]
+        base[PASSAGES] = new[PASSAGES]
     return base | {name: now[name] for name in source.emptied & now.keys() if not ours.reviewed_at}
-
-
-def fill(ours: Case, theirs: Case) -> Case:
-    """Give a case that came from another source the passages or answer that it lacks."""
-    return replace(
-        ours,
-        required_passages=ours.required_passages
-        or (() if ours.unanswerable else theirs.required_passages),
-        reference_answer=ours.reference_answer or theirs.reference_answer,
-    )
-
-
-def with_passages_of(old: Case, new: Case) -> Case:
-    """The new case with the old passages and their old hash, so that an import tries again."""
-    field, before, after = "required_passages", Provenance.of(old), Provenance.of(new)
-    case = replace(new, required_passages=old.required_passages, group=old.group)
-    if after.sheet and after.sheet != before.sheet:
-        stamp, _, hashes = after.sheet.partition(":")
-        hashes = _joined(_split(hashes) | {field: _hashes(old)[field]})
-        return with_provenance(case, Provenance(sheet=f"{stamp}:{hashes}"))
-    if after.row and after.row != before.row:
-        earlier = _split(before.row or row_hashes(old))[field]
-        return with_provenance(case, Provenance(row=_joined(_split(after.row) | {field: earlier})))
-    return case
 
 
 def _with_known_places(theirs: Case, ours: Case, is_edited: bool) -> Iterator[Passage]:
@@ -175,19 +127,17 @@ def _with_known_places(theirs: Case, ours: Case, is_edited: bool) -> Iterator[Pa
 
     Where the case was edited since the last import, it keeps the alternatives that it was given.
     """
-    known = {_label(p): p for each in ours.required_passages for p in (each, *each.alternatives)}
+    known = {_label(option): option for each in ours.required_passages for option in each.options}
     proposed = list(filter(is_proposed, ours.required_passages))
 
     def placed(new: Passage) -> Passage:
-        old = known.get(_label(new))
-        if old and old.text and new.doc_id in (None, old.doc_id) and new.char_start is None:
-            return replace(old, grade=new.grade, alternatives=())
-        return new
+        old = known.get(_label(new), new)
+        is_same = old.text and new.doc_id in (None, old.doc_id) and new.char_start is None
+        return replace(old if is_same else new, grade=new.grade, alternatives=())
 
     for new in theirs.required_passages:
-        others = {_label(other): placed(other) for other in new.alternatives}
-        if is_edited and (old := known.get(_label(new))):
-            others = {_label(other): other for other in old.alternatives} | others
+        earlier = known.get(_label(new), new).alternatives if is_edited else ()
+        others = {_label(other): placed(other) for other in (*earlier, *new.alternatives)}
         same = [p for p in proposed if bare_name(str(p.doc_id)) == bare_name(str(new.doc_id))]
         if same and new.is_whole_document and PAGE not in new.extra and not new.alternatives:
             yield from (replace(passage, grade=new.grade) for passage in same)
@@ -195,33 +145,25 @@ def _with_known_places(theirs: Case, ours: Case, is_edited: bool) -> Iterator[Pa
             yield replace(placed(new), alternatives=tuple(others.values()))
 
 
-def changes(before: Case, after: Case) -> list[Change]:
+def changes(before: Case, after: Case) -> Iterator[Change]:
     rows = case_to_row(before), case_to_row(after)
-    texts = [(name, shown(rows[0], name), shown(rows[1], name)) for name in FIELDS]
-    return [
-        Change(before.id, name, old, new)
-        for name, old, new in texts
-        if (old != new or (name == "required_passages" and _homes(before) != _homes(after)))
-        and not (name == "group" and f"{new or old}".startswith(AUTO_GROUP))
+    homes = [
+        [(p.doc_id, p.grade, p.extra.get(PAGE)) for p in case.required_passages]
+        for case in (before, after)
     ]
+    for name in FIELDS:
+        old, new = (shown(row.get(name)) for row in rows)
+        is_derived = name == "group" and (new or old).startswith(AUTO_GROUP)
+        if (old != new and not is_derived) or (name == PASSAGES and homes[0] != homes[1]):
+            yield Change(before.id, name, old, new)
 
 
-def _homes(case: Case) -> list[tuple[object, ...]]:
-    return [(p.doc_id, p.grade, p.extra.get(PAGE)) for p in case.required_passages]
-
-
-def shown(row: dict[str, Any], name: str) -> str:
-    """A field in a few words."""
-    value = row.get(name) or ""
-    if isinstance(value, dict):
-        return ", ".join(f"{key}={inner}" for key, inner in value.items())
-    if not isinstance(value, list | tuple):
-        return str(value)
-    return " | ".join(map(_shown_item, value))
-
-
-def _shown_item(item: Any) -> str:
-    if not isinstance(item, dict):
-        return str(item)
-    options = [item, *item.get("alternatives", ())]
-    return " OR ".join(str(o.get("text") or o.get("doc_id") or o.get("content")) for o in options)
+def shown(value: Any) -> str:
+    """A field of a golden file's row, in a few words."""
+    if isinstance(value, list | tuple):
+        return " | ".join(map(shown, value))
+    if not isinstance(value, dict):
+        return str(value or "")
+    if text := value.get("text") or value.get("doc_id") or value.get("content"):
+        return " OR ".join([str(text), *map(shown, value.get("alternatives", ()))])
+    return ", ".join(f"{key}={inner}" for key, inner in value.items())

@@ -5,14 +5,11 @@ from typing import TypeAlias
 
 from msgspec.structs import replace
 
-from ragci.config.settings import Settings
-from ragci.engine.questions import question_key
 from ragci.golden.evidence import Claim, Evidence, EvidenceIndex
 from ragci.golden.records import (
     MARK,
     PROPOSED,
     Candidate,
-    ImportResult,
     Remark,
     Suggested,
     has_proposal,
@@ -46,29 +43,6 @@ _Searches: TypeAlias = dict[Place | None, list[Evidence]]
 
 class _NoQuoteError(Exception):
     """The model gave no quote that can be used."""
-
-
-def propose(
-    golden: GoldenSet, corpus: Corpus, settings: Settings, model: Model | None, done: ImportResult
-) -> ImportResult:
-    """Queue the proposals, or accept them, and add that to the result of the import so far."""
-    remarks = queue_proposals(golden, corpus, model, settings.runner.concurrency)
-    proposals = [c.case for c in golden.waiting if has_proposal(c.case) and not c.doubts]
-    result = replace(done, proposed=len(proposals), remarks=[*done.remarks, *remarks])
-    if not settings.golden.accept_all:
-        return result
-    before = dict(golden.cases)
-    for case in proposals:
-        golden.accept(case)
-    new = len(golden.cases) - len(before)
-    edited = [c.id for c in proposals if question_key(before.get(c.id, c)) != question_key(c)]
-    return replace(
-        result,
-        added=result.added + new,
-        to_review=max(0, result.to_review - new),
-        questions=len(golden.cases),
-        relabelled=list(dict.fromkeys([*result.relabelled, *edited])),
-    )
 
 
 def queue_proposals(

@@ -8,15 +8,18 @@ import msgspec
 from msgspec.structs import replace
 
 from ragci.errors import InputError
+from ragci.io.rows import Row, with_known_spelling
 from ragci.model.case import Case, Passage
+from ragci.model.golden_file import case_from_row
 from ragci.model.protocols import Corpus
 from ragci.record import Record, SparseRecord
 
 GENERATED = "model-generated"
 AUTO_GROUP = "passage-"
 """How the name of a group starts that an import made of overlapping passages."""
-UPDATE = "updates_accepted_case"
-"""The field that marks a candidate as a newer version of the accepted case with its id."""
+MARK = "anchor"
+"""The field of a passage that says `approximate`, `repeated` or `proposed`."""
+PROPOSED = "proposed"
 
 
 class Suggestion(SparseRecord, frozen=True):
@@ -104,16 +107,6 @@ class Change(Record, frozen=True):
     after: str
 
 
-class Exported(Record, frozen=True):
-    """The result of `golden export`."""
-
-    file: str
-    questions: int
-    columns: list[str]
-    to_review: int
-    """Candidates, which the sheet leaves out."""
-
-
 class ImportResult(Record, frozen=True, kw_only=True):
     """The result of `golden import` and `golden anchor`.
 
@@ -134,7 +127,7 @@ class ImportResult(Record, frozen=True, kw_only=True):
     """Cases whose rows the source no longer has, each with its question."""
     removed: int = 0
     """How many of those `golden.prune` took out."""
-    to_review: int
+    to_review: int = 0
     merged: int = 0
     """Rows that gave one more passage to a question above them."""
     duplicates: int = 0
@@ -142,12 +135,12 @@ class ImportResult(Record, frozen=True, kw_only=True):
     not_sampled: int = 0
     """Traces whose questions `golden.count` left out."""
     skipped: list[Skipped] = []
-    questions: int
+    questions: int = 0
     """In the golden set now."""
-    passages: dict[str, int]
+    passages: dict[str, int] = {}
     """By how they were placed."""
-    remarks: list[Remark]
-    renamed: dict[str, str]
+    remarks: list[Remark] = []
+    renamed: dict[str, str] = {}
     relabelled: list[str] = []
     """Cases that a baseline will take for edited."""
     proposed: int = 0
@@ -162,29 +155,6 @@ class ImportResult(Record, frozen=True, kw_only=True):
     """Cases of the set, and of those that wait, that have a passage or a document."""
     documents_written: int = 0
     notes: list[str] = []
-
-
-class Drop(Record, frozen=True):
-    """Passages that gave no candidate, for one reason."""
-
-    reason: str
-    passages: int
-    example: str
-
-
-class Generated(Record, frozen=True, kw_only=True):
-    """The result of `golden gen`."""
-
-    written: int
-    kinds: dict[str, int]
-    earlier: int
-    """Generated questions that were already accepted or waiting."""
-    dropped: list[Drop]
-    stopped: str | None
-    """Why it ended short of `golden.count`."""
-    to_review: int
-    questions: int
-    """In the golden set now."""
 
 
 class BadRowError(Exception):
@@ -205,8 +175,6 @@ class Source:
     columns: dict[str, list[str]] = field(default_factory=dict)
     """By role."""
     left_out: list[str] = field(default_factory=list)
-    headings: set[str] = field(default_factory=set)
-    """The name of every column, as a stratum would have it."""
     emptied: set[str] = field(default_factory=set)
     """The fields of a case whose column was named as `none`."""
     folder: str = "."
@@ -214,14 +182,28 @@ class Source:
     exported: dict[str, str] = field(default_factory=dict)
     """In a sheet that ragci wrote: by id, the hashes of each row as it was written."""
 
-    def add(self, where: str, make: Callable[..., Case], *arguments: object) -> None:
+    def add(self, where: str, make: Callable[..., Row], *arguments: object) -> None:
+        """`make` gives a row of a golden file, which may lack its id."""
         try:
-            self.cases.append((where, make(*arguments)))
+            self.cases.append((where, _case_of(make(*arguments))))
         except (BadRowError, InputError) as error:
-            self.skip(where, str(error).removeprefix(f"{where}: ").rstrip("."))
+            self.skip(where, str(error).strip(": ."))
 
     def skip(self, where: str, reason: str) -> None:
         self.skipped.append(Skipped(where, reason))
+
+
+def _case_of(row: Row) -> Case:
+    try:
+        # The golden file must be able to hold it.
+        row = with_known_spelling(msgspec.json.decode(msgspec.json.encode(row)), ("id", "question"))
+    except (ValueError, TypeError, RecursionError, OverflowError):
+        raise BadRowError("it holds a value that JSON can't store") from None
+    if not row.get("question"):
+        raise BadRowError("it has no question")
+    if row.get("id") in (None, ""):
+        return replace(case_from_row("", row | {"id": "?"}), id="")
+    return case_from_row("", row)
 
 
 class Provenance(SparseRecord, frozen=True):
@@ -231,16 +213,16 @@ class Provenance(SparseRecord, frozen=True):
     format: str | None = None
     file: str | None = None
     folder: str | None = None
-    row: str | None = None
+    row: str = ""
     """A short hash of each field of the row that it was imported from."""
-    sheet: str | None = None
+    sheet: str = ""
     """A stamp of an exported sheet, a colon, and the hashes of the case's edited row in it."""
 
     @classmethod
     def of(cls, case: Case) -> "Provenance":
         stored = {"sheet": case.extra.get("sheet_row")} | provenance_of(case)
-        names = [name for name in cls.__struct_fields__ if isinstance(stored.get(name), str)]
-        return cls(**{name: stored[name] for name in names})
+        texts = {name: value for name, value in stored.items() if isinstance(value, str)}
+        return msgspec.convert(texts, cls)
 
 
 def provenance_of(case: Case) -> dict[str, Any]:
@@ -256,31 +238,6 @@ def with_provenance(case: Case, changes: Provenance) -> Case:
 
 def origin_of(case: Case) -> str | None:
     return Provenance.of(case).origin
-
-
-MARK = "anchor"
-"""The field of a passage that says `approximate`, `repeated` or `proposed`."""
-PROPOSED = "proposed"
-_SUGGESTED = "suggested"
-
-
-def suggested(case: Case) -> Suggested:
-    try:
-        return msgspec.convert(case.extra.get(_SUGGESTED, {}), Suggested)
-    except msgspec.ValidationError:
-        return Suggested()
-
-
-def with_suggestions(case: Case, suggestions: Suggested) -> Case:
-    stored: Any = msgspec.json.decode(msgspec.json.encode(suggestions))
-    return replace(case, extra=case.extra | {_SUGGESTED: stored})
-
-
-def without_suggestions(case: Case) -> Case:
-    # A field of that name that the user wrote is left alone.
-    if not suggested(case).note:
-        return case
-    return replace(case, extra={name: v for name, v in case.extra.items() if name != _SUGGESTED})
 
 
 def is_proposed(passage: Passage) -> bool:

@@ -73,7 +73,7 @@ OUTPUT = Reviewed
 def execute(project: Project, save: bool = True) -> Outcome:
     settings, golden, warn = project.settings, project.settings.golden, project.console.warn
     if source := other_source(project):
-        for row in import_source(project.root, settings, warn, save, hold_all=True).skipped:
+        for row in import_source(project, save, hold_all=True).skipped:
             warn(f"Skipped {row.where}: {row.reason}.")
     review, whole_set = Review(project), golden.source is not None and source is None
     files = [project.root / name for name in settings.review.files]

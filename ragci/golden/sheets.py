@@ -6,49 +6,65 @@ of a value that a cell would alter. Such a value is used only while its cell is 
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ragci.engine.project import Project
 from ragci.errors import InputError
-from ragci.golden.merging import imported_rows, row_hashes, short_hash
-from ragci.golden.records import BadRowError, Exported, Source
-from ragci.golden.sources.cells import (
-    any_of,
-    case_of,
-    flag_of,
-    items_of,
-    options_of,
-    pages_of,
-    parsed,
-    turns_of,
-)
+from ragci.golden.merging import PASSAGES, row_hashes, short_hash
+from ragci.golden.records import BadRowError, Provenance, Source
+from ragci.golden.sources import cells
+from ragci.golden.sources.cases import FLAG_FIELDS, LIST_FIELDS
 from ragci.golden.sources.nesting import Rows
-from ragci.golden.store import GoldenStore, command_line, golden_store
-from ragci.io.files import Root
+from ragci.golden.store import command_line, golden_store
 from ragci.io.rows import Row, table_rows
 from ragci.io.tables import as_cell, column_name, unguarded, write_table
 from ragci.model.case import PAGE, Case
-from ragci.model.golden_file import OPTIONAL_FIELDS, as_turns, case_to_row, read_golden
+from ragci.model.golden_file import as_turns, case_to_row, read_golden
+from ragci.record import Record
 from ragci.report.outcome import Outcome
 from ragci.report.view import Block, Commands, Paragraph, View
 from ragci.text.names import is_file_name
 from ragci.text.wording import count, some
 
+REST, VERSION = "ragci", 1
+_CHECK, _NOTHING = "#", "-"
+
+
+class Exported(Record, frozen=True):
+    """The result of `golden export`."""
+
+    file: str
+    questions: int
+    columns: list[str]
+    to_review: int
+    """Candidates, which the sheet leaves out."""
+
+
 OUTPUT = Exported
-REST = "ragci"
-VERSION = 1
-_CHECK = "#"
-_PLAIN = Case("", "")
-_OR, _NOTHING = "\nOR\n", "-"
 
 
 class _Column(NamedTuple):
     field: str
     show: Callable[[Any], str] = str
     read: Callable[[str], Any] = str
+
+    def take(self, part: Row) -> str:
+        """The field as a cell. It leaves `part` if the cell alone can give it back."""
+        cell = as_cell(self.show(part[self.field])) if self.field in part else ""
+        with suppress(BadRowError):
+            if cell and self.field != "id" and self.read(cell) == part[self.field]:
+                del part[self.field]
+        return cell
+
+    def apply(self, part: Row, cell: str) -> None:
+        if self.field not in part or as_cell(self.show(part[self.field])) != cell:
+            part.pop(self.field, None)
+            part |= {self.field: self.read(cell)} if cell else {}
 
 
 def _json(value: object) -> str:
@@ -65,212 +81,137 @@ def _lines(items: object) -> str:
     return "\n".join(map(str, items if isinstance(items, list) else [items or ""]))
 
 
+def _option(text: object, inline: bool = False) -> str:
+    """A passage's own `OR` must not read as the start of an alternative."""
+    return " or ".join(cells.options_of(as_cell(str(text)), inline))
+
+
 _COLUMNS = {
     "id": _Column("id"),
     "question": _Column("question"),
     "answer": _Column("reference_answer"),
-    **{
-        name: _Column(name, _lines, lambda cell: items_of(cell, "list"))
-        for name in OPTIONAL_FIELDS
-        if getattr(_PLAIN, name) == ()
-    },
-    "history": _Column("history", _transcript, turns_of),
-    "inputs": _Column("inputs", _json, parsed),
-    **{
-        name: _Column(name, lambda _: "yes", partial(flag_of, column=name))
-        for name in Case.__struct_fields__
-        if getattr(_PLAIN, name) is False
-    },
+    "history": _Column("history", _transcript, cells.turns_of),
+    **{name: _Column(name, _lines, partial(cells.items_of, column=name)) for name in LIST_FIELDS},
+    "inputs": _Column("inputs", _json, cells.parsed),
+    **{f: _Column(f, lambda _: "yes", partial(cells.flag_of, column=f)) for f in FLAG_FIELDS},
     "group": _Column("group"),
 }
 _OF_A_PASSAGE = {
-    "document": _Column("doc_id"),
-    "page": _Column(PAGE, str, lambda cell: next(iter(pages_of(cell)), cell)),
-    "quote": _Column("text"),
+    "document": _Column("doc_id", partial(_option, inline=True)),
+    "page": _Column(PAGE, _option, lambda cell: next(iter(cells.pages_of(cell)), cell)),
+    "quote": _Column("text", _option),
 }
 _PASSAGE_HEADING = re.compile(r"(document|page|quote)(?:_?(\d{1,5}))?")
-_ALWAYS = ("id", "question", "answer", "document", "quote")
-
-
-def sheet_of(cases: Sequence[Case]) -> list[list[str]]:
-    """A header, and a row for each case."""
-    rows = [_cells(case) for case in cases]
-    used = dict.fromkeys(heading for row in rows for heading in row)
-    most = max((len(case.required_passages) for case in cases), default=0)
-    passages = [_heading(name, at) for at in range(max(1, most)) for name in _OF_A_PASSAGE]
-    known = [*list(_COLUMNS)[:3], *passages, *list(_COLUMNS)[3:]]
-    header = [name for name in known if name in used or name in _ALWAYS]
-    header += [*(name for name in used if name not in {*known, REST}), REST]
-    if len(set(map(column_name, header))) < len(header):
-        raise InputError("Two strata's names differ only in case or spacing. Rename one.")
-    return [header, *([row.get(name, "") for name in header] for row in rows)]
 
 
 def _heading(name: str, at: int) -> str:
     return f"{name}_{at + 1}" if at else name
 
 
-def _stratum_heading(name: str) -> str:
-    is_plain = (
-        re.fullmatch(r"[^\W\d]\w*", name) and name == column_name(name) and name[:8] != "stratum_"
-    )
-    is_free = name not in (*_COLUMNS, REST) and not _PASSAGE_HEADING.fullmatch(name)
-    return name if is_plain and is_free else f"stratum {as_cell(name)}"
-
-
-def _places(row: Row) -> Iterator[tuple[str, Row, _Column]]:
-    """Each heading, with the part of a golden file's row that it shows.
-
-    `quote_2/1` is the first alternative to the second quote, which shares that quote's cell.
-    """
-    yield from ((heading, row, column) for heading, column in _COLUMNS.items())
-    for at, passage in enumerate(row.get("required_passages", ())):
-        for option, part in enumerate([passage, *passage.get("alternatives", ())]):
-            for name, column in _OF_A_PASSAGE.items():
-                yield _heading(name, at) + (f"/{option}" if option else ""), part, column
-    for name in list(row.get("strata", ())):
-        yield _stratum_heading(name), row["strata"], _Column(name, _label)
-
-
-def _label(value: object) -> str:
-    return value if isinstance(value, str) else _json(value)
-
-
-def _cells(case: Case) -> dict[str, str]:
-    rest, cells = json.loads(_json(case_to_row(case))), {}
-    for passage in rest.get("required_passages", ()):
-        for part in (passage, *passage.get("alternatives", ())):
-            if part.keys() - {"doc_id", "text", "grade", "alternatives"}:
-                part[_CHECK] = _check(part)
-    for heading, part, column in _places(rest):
-        if column.field in part:
-            cells[heading] = cell = _shown(column, part[column.field])
-            is_exact = cell and _read(column, cell) == part[column.field]
-            if is_exact and heading != "id" and not heading.startswith("stratum "):
-                del part[column.field]
-    for at, passage in enumerate(case.required_passages):
-        for heading in (_heading(name, at) for name in _OF_A_PASSAGE if passage.alternatives):
-            others = [f"{heading}/{option + 1}" for option in range(len(passage.alternatives))]
-            if any(parts := [cells.pop(name, "") for name in (heading, *others)]):
-                cells[heading] = _OR.join(part or _NOTHING for part in parts)
-    return cells | {REST: _json({"version": VERSION, "row": row_hashes(case), "rest": rest})}
-
-
-def _shown(column: _Column, value: object) -> str:
-    cell = as_cell(column.show(value))
-    # A passage's own line `OR` must not read as the start of an alternative.
-    return " or ".join(options_of(cell, inline=False)) if column in _OF_A_PASSAGE.values() else cell
-
-
-def _has_inline_or(heading: str, cells: dict[str, str]) -> bool:
-    """`a.md OR b.md` names two documents, but a quote may well have the word."""
-    parts = options_of(cells.get(heading, ""), inline=True)
-    return heading.startswith("document") and all(map(is_file_name, parts))
-
-
-def _split_options(cells: dict[str, str], passages: list[Row]) -> None:
-    """Give each alternative in a passage's cells a heading, and a place in the passage."""
-    for at, passage in enumerate(passages):
-        headings = [_heading(name, at) for name in _OF_A_PASSAGE]
-        options = {
-            heading: options_of(cells.get(heading, ""), _has_inline_or(heading, cells))
-            for heading in headings
-        }
-        most = max(map(len, options.values()))
-        others = passage.pop("alternatives", [])[: most - 1]
-        if most == 1:
-            continue
-        passage["alternatives"] = others + [{} for _ in range(most - 1 - len(others))]
-        for heading, parts in options.items():
-            # One document beside several quotes is the first one's. The others are looked for.
-            for option, part in enumerate(parts):
-                name = f"{heading}/{option}" if option else heading
-                cells[name] = "" if part == _NOTHING else part
-
-
-def _read(column: _Column, cell: str) -> Any:
-    try:
-        return column.read(cell)
-    except BadRowError:
-        return None
-
-
-def read_sheet(name: str, rows: Rows) -> Source:
-    source = Source(name, "sheet")
-    for where, row in rows:
-        source.add(where, _case, {k: unguarded(str(cell)) for k, cell in row.items()}, source)
-    headings = list(dict.fromkeys(heading for _, row in rows for heading in row))
-    source.headings = set(headings)
-    for heading in (heading for heading in headings if heading != REST):
-        of_passage = _PASSAGE_HEADING.fullmatch(heading)
-        role = of_passage[1] if of_passage else heading if heading in _COLUMNS else "strata"
-        source.columns.setdefault(role, []).append(heading)
-    return source
-
-
-def _case(cells: dict[str, str], source: Source) -> Case:
-    stored = parsed(cells.pop(REST, "{}"))
-    if not isinstance(stored, dict) or not isinstance(row := stored.get("rest", {}), dict):
-        raise BadRowError(f"its {REST} cell was edited. Empty the cell")
-    if stored.get("version", VERSION) != VERSION:
-        raise BadRowError("it was exported by a newer ragci. Upgrade ragci")
-    # A row that was copied and given another id is a new question.
-    if not (is_exported := "id" in row and as_cell(str(row["id"])) == cells.get("id", "")):
-        row = {}
-    passages = row.setdefault("required_passages", [])
-    numbers = [int(found[2] or 1) for name in cells if (found := _PASSAGE_HEADING.fullmatch(name))]
-    try:
-        passages += [{} for _ in range(max(numbers, default=0) - len(passages))]
-        _split_options(cells, passages)
-        for heading, part, column in _places(row):
-            cell = cells.pop(column_name(heading), "")
-            if column.field not in part or _shown(column, part[column.field]) != cell:
-                part.pop(column.field, None)
-                part |= {column.field: column.read(cell)} if cell else {}
-        row["strata"] = row.get("strata", {}) | cells
-        row["required_passages"] = [each for passage in passages for each in _as_edited(passage)]
-    except (TypeError, AttributeError, KeyError):
-        raise BadRowError(f"its {REST} cell was edited. Empty the cell") from None
-    if "question" not in row:
-        raise BadRowError("it has no question")
-    case = case_of(row)
-    if is_exported:
-        source.exported.setdefault(case.id, str(stored.get("row")))
-    return case
-
-
-def _as_edited(passage: Row) -> list[Row]:
-    """Offsets and marks belong to the quote and document that they were found for."""
-    options = []
-    for part in (passage, *passage.pop("alternatives", ())):
-        if part.pop(_CHECK, None) not in (None, _check(part)):
-            part = {key: part[key] for key in ("doc_id", "text", PAGE, "grade") if key in part}
-        options += [part] if part.keys() & {"doc_id", "text"} else []
-    return any_of(options)
+def _strata_columns(strata: Row) -> dict[str, _Column]:
+    """By heading. A name that a heading would alter or confuse gets `stratum` before it."""
+    columns = {}
+    for name in strata:
+        is_plain = re.fullmatch(r"(?!stratum_)[^\W\d]\w*", name) and name == column_name(name)
+        is_free = name not in (*_COLUMNS, REST) and not _PASSAGE_HEADING.fullmatch(name)
+        heading = name if is_plain and is_free else f"stratum {as_cell(name)}"
+        columns[heading] = _Column(name, lambda tag: tag if isinstance(tag, str) else _json(tag))
+    return columns
 
 
 def _check(passage: Row) -> str:
     return short_hash([passage.get("doc_id"), passage.get("text")])
 
 
+def sheet_of(cases: Sequence[Case]) -> list[list[str]]:
+    """A header, and a row for each case."""
+    rows = [_cells(case) for case in cases]
+    used = dict.fromkeys(heading for row in rows for heading in row if row[heading])
+    used |= dict.fromkeys(("answer", "document", "quote"))
+    most = max(1, *(len(case.required_passages) for case in cases))
+    passages = [_heading(name, at) for at in range(most) for name in _OF_A_PASSAGE]
+    order = dict.fromkeys(["id", "question", "answer", *passages, *_COLUMNS, *used])
+    header = [*(name for name in order if name in used and name != REST), REST]
+    if len(set(map(column_name, header))) < len(header):
+        raise InputError("Two strata's names differ only in case or spacing. Rename one.")
+    return [header, *([row.get(name, "") for name in header] for row in rows)]
+
+
+def _cells(case: Case) -> dict[str, str]:
+    rest = json.loads(_json(case_to_row(case)))
+    row = {heading: column.take(rest) for heading, column in _COLUMNS.items()}
+    for at, passage in enumerate(rest.get(PASSAGES, ())):
+        options = [passage, *passage.get("alternatives", ())]
+        for part in options:
+            if part.keys() - {"doc_id", "text", "grade", "alternatives"}:
+                part[_CHECK] = _check(part)
+        for name, column in _OF_A_PASSAGE.items():
+            if any(parts := [column.take(part) for part in options]):
+                row[_heading(name, at)] = "\nOR\n".join(part or _NOTHING for part in parts)
+    for heading, column in _strata_columns(case.strata).items():
+        # Under a changed heading, only the last column knows the stratum's name.
+        row[heading] = column.take(rest["strata"] if heading == column.field else {**case.strata})
+    return row | {REST: _json({"version": VERSION, "row": row_hashes(case), "rest": rest})}
+
+
+def is_export(row: Row) -> bool:
+    return "version" in str(row.get(REST))
+
+
+def read_sheet(source: Source, rows: Rows) -> None:
+    for where, row in rows:
+        source.add(where, _case, {name: unguarded(str(cell)) for name, cell in row.items()}, source)
+    for heading in dict.fromkeys(heading for _, row in rows for heading in row if heading != REST):
+        of_passage = _PASSAGE_HEADING.fullmatch(heading)
+        role = of_passage[1] if of_passage else heading if heading in _COLUMNS else "strata"
+        source.columns.setdefault(role, []).append(heading)
+
+
+def _case(row: dict[str, str], source: Source) -> Row:
+    numbers = [int(found[2] or 1) for name in row if (found := _PASSAGE_HEADING.fullmatch(name))]
+    try:
+        stored = json.loads(row.pop(REST, "{}"))
+        if stored.get("version", VERSION) != VERSION:
+            raise BadRowError("it was exported by a newer ragci. Upgrade ragci")
+        case: Row = stored.get("rest", {})
+        # A row that was copied and given another id is a new question.
+        if "id" in case and as_cell(str(case["id"])) == row.get("id", ""):
+            source.exported.setdefault(case["id"], str(stored.get("row")))
+        else:
+            case = {}
+        for heading, column in _COLUMNS.items():
+            column.apply(case, row.pop(heading, ""))
+        slots = zip_longest(case.get(PASSAGES, ()), range(max(numbers, default=0)))
+        case[PASSAGES] = [p for at, (old, _) in enumerate(slots) for p in _passage(old, row, at)]
+        for heading, column in _strata_columns(case.setdefault("strata", {})).items():
+            column.apply(case["strata"], row.pop(column_name(heading), ""))
+        return case | {"strata": case["strata"] | row}
+    except (ValueError, TypeError, AttributeError, KeyError, RecursionError):
+        raise BadRowError(f"its {REST} cell was edited. Empty the cell") from None
+
+
+def _passage(stored: Row | None, row: dict[str, str], at: int) -> list[Row]:
+    """A passage as its cells now have it; none if they are empty."""
+    texts = {name: row.pop(_heading(name, at), "") for name in _OF_A_PASSAGE}
+    # `a.md OR b.md` names two documents, but a quote may well have the word.
+    is_inline = all(map(is_file_name, cells.options_of(texts["document"], inline=True)))
+    split = [cells.options_of(texts[name], is_inline and name == "document") for name in texts]
+    has_options, passages = max(map(len, split)) > 1, []
+    earlier = [stored, *stored.pop("alternatives", ())] if stored else []
+    for option, its_cells in enumerate(zip_longest(*split, fillvalue="")):
+        part = earlier[option] if option < len(earlier) else {}
+        for column, cell in zip(_OF_A_PASSAGE.values(), its_cells, strict=True):
+            column.apply(part, "" if has_options and cell == _NOTHING else cell)
+        # Offsets and marks belong to the quote and document that they were found for.
+        if part.pop(_CHECK, None) not in (None, _check(part)):
+            part = {key: part[key] for key in ("doc_id", "text", PAGE, "grade") if key in part}
+        passages += [part] if part.keys() & {"doc_id", "text"} else []
+    return cells.any_of(passages)
+
+
 def execute(project: Project, save: bool = True) -> Outcome:
-    result = _export(golden_store(project), project.root, project.settings.golden.out, save)
-    blocks: list[Block] = [Paragraph(f"Columns: {some(result.columns)}.")]
-    if result.to_review:
-        left_out = f"It leaves out {result.to_review:,} that wait for review."
-        blocks.append(Paragraph(left_out, "warning"))
-    step = command_line(project, "golden import", f"golden.source={result.file}")
-    blocks += [Paragraph("Edit any column but the last, and then:"), Commands([step])]
-    verb = "Wrote" if save else "Would write"
-    title = f"{verb} {count(result.questions, 'question')} to {result.file}"
-    return Outcome(result, View(title, "good", blocks))
-
-
-plan = partial(execute, save=False)
-
-
-def _export(store: GoldenStore, root: Root, name: str | None, save: bool) -> Exported:
-    if name is None or (path := root / name).suffix.lower() not in (".xlsx", ".csv"):
+    store, name = golden_store(project), project.settings.golden.out
+    if name is None or (path := project.root / name).suffix.lower() not in (".xlsx", ".csv"):
         raise InputError("Name an xlsx or CSV file: `ragci golden export golden.out=golden.xlsx`.")
     cases = read_golden(store.path)
     if path.exists() and not _is_replaceable(path, cases):
@@ -278,19 +219,31 @@ def _export(store: GoldenStore, root: Root, name: str | None, save: bool) -> Exp
             f"golden.out: {path} holds something that {store.path} doesn't. Import it first, "
             "delete it, or name another file."
         )
-    rows = sheet_of(cases)
+    rows, waiting = sheet_of(cases), len(store.read().waiting)
     if save:
         write_table(path, rows)
-    return Exported(name, len(cases), rows[0], len(store.read().waiting))
+    blocks: list[Block] = [Paragraph(f"Columns: {some(rows[0])}.")]
+    if waiting:
+        blocks.append(Paragraph(f"It leaves out {waiting:,} that wait for review.", "warning"))
+    step = command_line(project, "golden import", f"golden.source={name}")
+    blocks += [Paragraph("Edit any column but the last, and then:"), Commands([step])]
+    title = f"{'Wrote' if save else 'Would write'} {count(len(cases), 'question')} to {name}"
+    return Outcome(Exported(name, len(cases), rows[0], waiting), View(title, "good", blocks))
+
+
+plan = partial(execute, save=False)
 
 
 def _is_replaceable(path: Path, cases: Sequence[Case]) -> bool:
     """Whether it is an earlier export, each of whose edits is in the golden set by now."""
+    source, taken = Source("", "sheet"), set()
     try:
-        source = read_sheet("", list(table_rows(path, [REST, *_COLUMNS])))
+        read_sheet(source, list(table_rows(path, [REST, *_COLUMNS])))
     except InputError:
         return path.is_file() and not path.stat().st_size
-    taken = {row_id for case in cases for row_id in imported_rows(case)}
-    rows = [(row_hashes(case), source.exported.get(case.id)) for _, case in source.cases]
-    is_export = source.exported and not source.skipped
-    return bool(is_export) and all(now == then or now in taken for now, then in rows)
+    for case in cases:
+        provenance = Provenance.of(case)
+        taken |= {row_hashes(case), provenance.row, provenance.sheet.partition(":")[2]}
+    taken |= set(source.exported.values())
+    is_whole = bool(source.exported) and not source.skipped
+    return is_whole and all(row_hashes(case) in taken for _, case in source.cases)

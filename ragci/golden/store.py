@@ -1,7 +1,7 @@
 """A golden set with the candidates that wait for its review, as a project's commands find them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from ragci.engine.project import Project
 from ragci.errors import InputError
-from ragci.golden.records import UPDATE, Candidate, Doubt, suggested, without_suggestions
+from ragci.golden.records import GENERATED, Candidate, Doubt, Suggested, has_proposal, origin_of
 from ragci.io.files import STATE_DIR, Root, make_folder
-from ragci.io.rows import convert_row, json_rows, write_rows
+from ragci.io.rows import Row, convert_row, json_rows, write_rows
 from ragci.model.case import Case
 from ragci.model.formats import RowFormat
 from ragci.model.golden_file import case_from_row, case_to_row, read_cases, write_golden
@@ -22,15 +22,14 @@ from ragci.model.protocols import Corpus
 from ragci.record import Record, fingerprint
 
 CANDIDATES = RowFormat(1, key="version")
-_BASE = "accepted_as"
-"""The field of a stored candidate that holds the accepted case which it was made from."""
 
 
 class CandidateRow(Record, frozen=True):
     version: int
     rejected: bool
     case: dict[str, Any]
-    """As it would stand in a golden file."""
+    """As it would stand in a golden file. Beside its fields stand `suggested`,
+    `updates_accepted_case`, and in `accepted_as` the accepted case that it was made from."""
     doubts: tuple[Doubt, ...]
 
 
@@ -53,18 +52,47 @@ class GoldenSet:
         """Every case that is accepted, waiting or rejected."""
         return {id_: candidate.case for id_, candidate in self.candidates.items()} | self.cases
 
+    @property
+    def proposals(self) -> list[Case]:
+        return [each.case for each in self.waiting if has_proposal(each.case) and not each.doubts]
+
     def is_rejected(self, id_: str) -> bool:
         return id_ not in self.cases and self.candidates[id_].rejected
 
     def accept(self, case: Case) -> None:
-        extra = {name: value for name, value in case.extra.items() if name != UPDATE}
-        self.cases[case.id] = without_suggestions(replace(case, extra=extra))
+        self.cases[case.id] = case
         self.candidates.pop(case.id, None)
 
-    def is_change(self, case: Case) -> bool:
-        """Whether only a proposal or an update for an accepted question is under review."""
-        # The suggestions stay with a proposal whose passage a reviewer has replaced.
-        return suggested(case) != suggested(self.cases.get(case.id, case)) or UPDATE in case.extra
+    def revise(self, case: Case, ends_update: bool) -> None:
+        """Put a newer version in the place of a known case. What waits for review follows it."""
+        old, queued = self.cases.get(case.id), self.candidates.get(case.id)
+        if old:
+            self.cases[case.id] = case
+        if not queued:
+            return
+        rebased = _rebased(queued, old, case) if old else replace(queued, case=case)
+        if rebased is None or (ends_update and queued.is_update):
+            del self.candidates[case.id]
+        else:
+            self.candidates[case.id] = rebased
+
+    def settle(self, placed: Candidate, hold: bool = False) -> None:
+        """Take in a case that was just anchored. It waits if it is in doubt or needs a person."""
+        case, queued = placed.case, self.candidates.get(placed.case.id)
+        if case.id in self.cases:
+            self.cases[case.id] = case
+            if placed.doubts and not (queued and queued.is_update):
+                self.candidates[case.id] = placed
+            elif queued and queued.doubts and not queued.is_update:
+                del self.candidates[case.id]
+        elif (
+            placed.doubts
+            or hold
+            or (queued and (not queued.doubts or origin_of(case) == GENERATED))
+        ):
+            self.candidates[case.id] = replace(queued or placed, case=case, doubts=placed.doubts)
+        else:
+            self.accept(case)
 
 
 class GoldenStore:
@@ -74,21 +102,10 @@ class GoldenStore:
         self.candidates_path = root / STATE_DIR / "review" / f"{self.path.stem}-{key[:6]}.jsonl"
 
     def read(self) -> GoldenSet:
-        cases = read_cases(self.path) if self.path.exists() else ()
-        golden = GoldenSet({case.id: case for case in cases}, {})
-        for candidate in (
-            read_candidates(self.candidates_path) if self.candidates_path.exists() else ()
-        ):
-            now, row = golden.cases.get(candidate.case.id), candidate.case.extra.pop(_BASE, None)
-            base = case_from_row(str(self.candidates_path), row) if isinstance(row, dict) else None
-            is_relabelled = base and now and base.required_passages != now.required_passages
-            # Passages that someone has since written by hand take the place of proposed ones.
-            is_replaced = is_relabelled and golden.is_change(candidate.case)
-            # A question that was deleted must not come back through its proposal.
-            is_deleted = base is not None and now is None
-            if not is_replaced and not is_deleted:
-                golden.candidates[candidate.case.id] = _rebased(candidate, base, now)
-        return golden
+        by_id = {case.id: case for case in read_cases(self.path)} if self.path.exists() else {}
+        is_stored = self.candidates_path.exists()
+        queued = read_candidates(self.candidates_path, by_id) if is_stored else ()
+        return GoldenSet(by_id, {candidate.case.id: candidate for candidate in queued})
 
     @contextmanager
     def editing(self, save: bool = True) -> Iterator[GoldenSet]:
@@ -116,10 +133,12 @@ class GoldenStore:
         return rows
 
 
-def _rebased(candidate: Candidate, base: Case | None, now: Case | None) -> Candidate:
+def _rebased(candidate: Candidate, base: Case, now: Case) -> Candidate | None:
     """The candidate with the edits that its accepted case has had, from `base` to `now`."""
-    if base is None or now is None or base == now:
+    if base == now:
         return candidate
+    if candidate.is_change and base.required_passages != now.required_passages:
+        return None  # Passages that were written since take the place of proposed ones.
     row, old, new = map(case_to_row, (candidate.case, base, now))
     edited = {name for name in old | new if old.get(name) != new.get(name)}
     if now.unanswerable and not base.unanswerable:
@@ -133,22 +152,39 @@ def _rebased(candidate: Candidate, base: Case | None, now: Case | None) -> Candi
 def _rows(golden: GoldenSet) -> list[CandidateRow]:
     rows = []
     for id_, candidate in golden.candidates.items():
-        case = case_to_row(candidate.case)
-        case |= {"suggested": candidate.suggested} if candidate.suggested else {}
-        case |= {UPDATE: True} if candidate.is_update else {}
+        state: Row = {
+            "suggested": candidate.suggested,
+            "updates_accepted_case": candidate.is_update,
+        }
         if id_ in golden.cases and not candidate.rejected:
-            case[_BASE] = case_to_row(golden.cases[id_])
+            state["accepted_as"] = case_to_row(golden.cases[id_])
+        case = case_to_row(candidate.case) | {name: each for name, each in state.items() if each}
         rows.append(CandidateRow(CANDIDATES.version, candidate.rejected, case, candidate.doubts))
     return rows
 
 
-def read_candidates(path: Path) -> Iterator[Candidate]:
+def read_candidates(path: Path, accepted: Mapping[str, Case] = {}) -> Iterator[Candidate]:
+    """Each with the edits that its `accepted` case has had since it was stored."""
     for where, fields in json_rows(path):
         row = convert_row(where, CANDIDATES.read(where, fields), CandidateRow)
+        base, is_update = (
+            row.case.pop("accepted_as", None),
+            row.case.pop("updates_accepted_case", 0),
+        )
+        suggested = None
+        # A field of that name that the user wrote has no note.
+        if isinstance(row.case.get("suggested"), dict) and "note" in row.case["suggested"]:
+            suggested = convert_row(where, row.case.pop("suggested"), Suggested)
         case = case_from_row(where, row.case)
         doubts = tuple(d for d in row.doubts if 0 <= d.passage < len(case.required_passages))
-        offered = suggested(case) if suggested(case).note else None
-        yield Candidate(case, doubts, row.rejected, offered, UPDATE in case.extra)
+        candidate = Candidate(case, doubts, row.rejected, suggested, bool(is_update))
+        if not isinstance(base, dict):
+            yield candidate
+        # A question that was deleted must not come back through its proposal.
+        elif case.id in accepted:
+            yield from filter(
+                None, [_rebased(candidate, case_from_row(where, base), accepted[case.id])]
+            )
 
 
 def golden_store(project: Project) -> GoldenStore:

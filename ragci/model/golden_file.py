@@ -115,9 +115,6 @@ def case_to_row(record: Case | Passage) -> Row:
     return _with_extra_beside(msgspec.to_builtins(record))
 
 
-passage_to_row = case_to_row
-
-
 def _with_extra_beside(row: Row) -> Row:
     for name in row.keys() & ("required_passages", "alternatives", "history"):
         row[name] = [_with_extra_beside(item) for item in row[name]]

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from ragci.golden.records import Candidate, suggested
+from ragci.golden.records import Candidate
 from ragci.golden.store import GoldenStore
 from ragci.io.files import Root
 from tests.golden.support import (
@@ -112,8 +112,8 @@ class TestAHandEditOutlastsAWaitingProposal:
 def test_the_reviewer_is_offered_the_runner_up():
     write("docs/faq.md", "Refunds take fourteen days, we are sorry to say.")
     imported(sheet("How long do refunds take?,Fourteen days,"), "golden.propose=true")
-    case = store().read().waiting[0].case
-    offered = *case.required_passages, *suggested(case).passages
+    (waiting,) = store().read().waiting
+    offered = *waiting.case.required_passages, *waiting.suggested.passages
     assert {passage.doc_id for passage in offered} == {"billing.md", "faq.md"}
 
 

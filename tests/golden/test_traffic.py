@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from ragci.golden.duplicates import QuestionIndex, QuestionWords
-from ragci.golden.records import suggested
 from ragci.golden.store import GoldenStore
 from ragci.golden.traffic import Asked, masked
 from ragci.golden.traffic.sampling import sample_of
@@ -28,6 +27,10 @@ def documents():
 
 def waiting():
     return {c.case.question: c.case for c in GoldenStore(Root(), str(GOLDEN)).read().waiting}
+
+
+def suggested(case):
+    return GoldenStore(Root(), str(GOLDEN)).read().candidates[case.id].suggested
 
 
 def assert_read(path, has_text=True):

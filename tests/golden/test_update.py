@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ragci.golden.merging import short_hash
+from ragci.golden.records import Source
 from ragci.golden.sheets import read_sheet, sheet_of
 from ragci.io.rows import table_rows
 from ragci.io.tables import write_table
@@ -302,5 +303,6 @@ CASES = st.fixed_dictionaries(
 def test_any_case_comes_back_from_a_sheet(row, name):
     case = case_from_row("", row)
     write_table(Path(name), sheet_of([case]))
-    source = read_sheet(name, list(table_rows(Path(name), ["question", "ragci"])))
+    source = Source(name, "sheet")
+    read_sheet(source, list(table_rows(Path(name), ["question", "ragci"])))
     assert [own for _, own in source.cases] == [case]

@@ -1,49 +1,43 @@
-"""Gives each column of a source its role: as the settings say, by its name, then by its values."""
+"""Gives each column of a source its role: as the settings say, or else by the first rule to fit."""
 
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
-import msgspec
+from msgspec.structs import asdict
 
 from ragci.config.settings import Columns
 from ragci.errors import InputError, did_you_mean
 from ragci.golden.catalog import Catalog
 from ragci.golden.sources import cells, roles
-from ragci.golden.sources.cells import is_question, is_yes, loose_strings
 from ragci.golden.sources.nesting import Rows, fields_of, search
+from ragci.io.rows import Row
 from ragci.io.tables import column_name
 from ragci.text.names import is_file_name
-from ragci.text.wording import count, some
+from ragci.text.wording import some
 
-_LONGEST_LABEL, _LONGEST_NAME, _SAMPLE, _MOST_LABELS = 100, 200, 200, 20
-_NUMBER = r"(?i)[+-]?\d+([.,]\d+)?(e-?\d+)?%?|nan|n/a|none|true|false"
-
+_LONGEST_LABEL, _LONGEST_NAME, _SAMPLE, _MOST_LABELS, _FEW_GROUPS = 100, 200, 200, 20, 15
+_NUMBER = re.compile(r"(?i)[+-]?\d+([.,]\d+)?(e-?\d+)?%?|nan|n/a|none|true|false")
 _CITATION = re.compile(r"\[([^\[\]\n]{1,200}\.[A-Za-z]{2,4}(?:#page=\d+)?)\]")
-_NUMBERED = ("quote", "document", "page", "alternatives")
-_FEW_GROUPS = 15
-_OF_A_RUN = {
-    "quote": roles.MAYBE_RETRIEVED,
-    "document": "(?:context|chunk|document|source)s",
-    "answer": "answer",
-}
+_OF_PHRASES = ("must_contain", "must_not_contain", "forbidden_documents")
 
 
-def mostly(values: Iterable[Any], test: Callable[[Any], object]) -> bool:
+def _mostly(values: Iterable[Any], test: Callable[[Any], object]) -> bool:
     results = [bool(test(value)) for value in values]
     return bool(results) and 2 * sum(results) >= len(results)
 
 
-class SourceColumn:
-    def __init__(self, name: str, rows: Rows, catalog: Catalog) -> None:
-        self.name, self._catalog = name, catalog
-        self.values = [row[name] for _, row in rows if row.get(name) is not None]
-        self.filled = [value for value in self.values if not cells.is_blank(str(value))]
-        """Without `none`, `-` and the like."""
+class Column:
+    """A column, and what its values look like."""
+
+    def __init__(self, name: str, layout: "Layout") -> None:
+        self.name, self.layout, self.catalog = name, layout, layout.catalog
         self.stem = re.sub(r"_?\d+\+?$", "", name)
         """`quote` for `quote_2`."""
+        self.values = [row[name] for row in layout.rows if row.get(name) is not None]
+        self.filled = [value for value in self.values if not cells.is_blank(value)]
 
     def is_named(self, pattern: str) -> bool:
         return roles.is_named(self.name, pattern)
@@ -53,409 +47,355 @@ class SourceColumn:
         """The texts of its first rows, out of their lists."""
         return [text for value in self.filled[:_SAMPLE] for text in cells.loose_strings(value)]
 
-    @cached_property
     def holds_numbers(self) -> bool:
-        return all(re.fullmatch(_NUMBER, str(value)) for value in self.values)
+        return all(_NUMBER.fullmatch(str(value)) for value in self.values)
 
-    @property
     def holds_scores(self) -> bool:
-        return self.is_named(roles.METRIC) and self.holds_numbers
+        return self.is_named(roles.METRIC) and self.holds_numbers()
 
-    @property
-    def holds_labels(self) -> bool:
-        """Whether it can be a stratum: short values that no pipeline produced."""
-        is_share = self.holds_numbers and any(re.match(r"0[.,]\d", str(v)) for v in self.values)
-        is_other = self.is_named(rf"{roles.OUTPUT}|{roles.BOOKKEEPING}|expected\d*")
-        is_time = mostly(self.texts, re.compile(cells.TIME_OF_DAY).match)
-        if is_share or is_other or is_time or self.holds_scores:
-            return False
-        # Ids and remarks would give each question a stratum of its own.
-        if len(set(map(str, self.values))) > max(_MOST_LABELS, 0.9 * len(self.values)):
-            return False
-        return not any(
-            isinstance(cells.parsed(value, lists=True), dict | list)
-            or len(str(value)) > _LONGEST_LABEL
-            or "\n" in str(value)
-            for value in self.values
-        )
-
-    @property
-    def holds_file_names(self) -> bool:
-        """Whether it names documents so plainly that it can't hold quotes."""
-        is_name = is_file_name if self._catalog.corpus is None else self._catalog.has_file
-        is_short = all(len(text) < _LONGEST_NAME for text in self.texts)
-        return is_short and 2 * sum(map(is_name, self.texts)) > len(self.texts)
-
-    @cached_property
-    def names_documents(self) -> bool:
-        found = (cells.document_names(v, self._catalog, True) for v in self.values[:_SAMPLE])
-        named = [name for matches in found for name, _ in matches]
-        if self._catalog.corpus is None:
-            return mostly(named, is_file_name)
-        may_be_ids = not self.holds_numbers or self.is_named(".+ids?")
-        # A PDF that the corpus lacks is a fault to report. A link may be a mere origin.
-        is_lost = re.compile(r"(?i)[^:]+\.(?:pdf|docx?|md|txt|rst|html?)").fullmatch
-        return may_be_ids and mostly(named, lambda n: is_lost(n) or self._catalog.meaning(n))
-
-    @cached_property
-    def holds_quotes(self) -> bool:
-        """Whether the corpus has its texts. Short ones may be there by chance."""
-        shortest = 8 if self.is_named(roles.ABOUT_QUOTES) else 20
-        long = [text for text in self.texts if len(text.encode()) >= shortest]
-        is_long = 2 * len(long) >= len(self.texts)
-        return is_long and mostly(long, self._catalog.homes(long).__contains__)
-
-    @property
-    def holds_questions(self) -> bool:
-        # In a table with no header, the first question would be taken for the column's name.
-        is_heading = self.name.count("_") < 3 and not cells.is_question(self.name)
-        return is_heading and mostly(self.texts, cells.is_question)
-
-    @property
-    def holds_lists(self) -> bool:
-        return mostly(self.filled, lambda v: isinstance(cells.parsed(v, lists=True), list))
-
-    @property
     def holds_flags(self) -> bool:
-        return all(map(cells.is_flag, self.filled))
+        return None not in map(cells.as_flag, self.filled)
 
-    @property
     def holds_pages(self) -> bool:
         """Whether it says `Page 3`, and not just `3`."""
-        return mostly(self.texts, lambda text: re.match("[Pp]", text) and cells.pages_of(text))
+        return _mostly(self.texts, lambda text: text[0] in "Pp" and cells.pages_of(text))
 
-    @property
+    def holds_labels(self) -> bool:
+        """Whether it can be a stratum: short values that repeat, and that no pipeline produced."""
+        labels = {str(value) for value in self.values}
+        is_share = self.holds_numbers() and any(re.match(r"0[.,]\d", label) for label in labels)
+        return not (
+            is_share
+            or self.holds_scores()
+            or self.is_named(f"{roles.OUTPUT}|{roles.BOOKKEEPING}|{roles.ASSERTIONS}")
+            or len(labels) > max(_MOST_LABELS, 0.9 * len(self.values))
+            or any(len(label) > _LONGEST_LABEL or "\n" in label for label in labels)
+            or any(cells.parsed(label, lists=True) != label for label in labels)
+            or _mostly(self.texts, re.compile(cells.TIME_OF_DAY).match)
+        )
+
     def holds_prose(self) -> bool:
         def is_prose(text: str) -> bool:
             is_sentence = len(text.encode()) > 40 and re.search(r"[.!?。]\s*$", text)
             if not is_sentence and len(text) <= _LONGEST_NAME:
                 return False
-            named = cells.document_names([text], self._catalog)
-            return not any(is_file_name(name) or self._catalog.fitting(name) for name, _ in named)
+            named = cells.document_names([text], self.catalog)
+            return not any(is_file_name(name) or self.catalog.fitting(name) for name, _ in named)
 
-        return mostly(self.texts, is_prose)
+        return _mostly(self.texts, is_prose)
 
-    @property
+    def holds_file_names(self) -> bool:
+        """Whether it names documents so plainly that it can't hold quotes."""
+        is_name = is_file_name if self.catalog.corpus is None else self.catalog.has_file
+        is_short = all(len(text) < _LONGEST_NAME for text in self.texts)
+        return is_short and 2 * sum(map(is_name, self.texts)) > len(self.texts)
+
+    def names_documents(self) -> bool:
+        named = [name for t in self.texts for name, _ in cells.document_names([t], self.catalog)]
+        if self.catalog.corpus is None:
+            return _mostly(named, is_file_name)
+        may_be_ids = not self.holds_numbers() or self.is_named(".+ids?")
+        # A PDF that the corpus lacks is a fault to report. A link may be a mere origin.
+        is_lost = re.compile(r"(?i)[^:]+\.(?:pdf|docx?|md|txt|rst|html?)").fullmatch
+        return may_be_ids and _mostly(named, lambda n: is_lost(n) or self.catalog.meaning(n))
+
+    def quoted_chars(self) -> int:
+        """Its length, if the corpus has its texts. Short ones may be there by chance."""
+        shortest = 8 if self.is_named(roles.ABOUT_QUOTES) else 20
+        long = [text for text in self.texts if len(text.encode()) >= shortest]
+        is_long = 2 * len(long) >= len(self.texts)
+        is_quoted = is_long and _mostly(long, self.catalog.homes(long).__contains__)
+        return sum(map(len, long)) if is_quoted else 0
+
     def describes_passages(self) -> bool:
         """Whether it holds objects with a text or a document."""
-        patterns = [*roles.IN_A_PASSAGE["quote"], *roles.IN_A_PASSAGE["document"], "url|source"]
+        names = "|".join([*roles.IN_A_PASSAGE["quote"], *roles.IN_A_PASSAGE["document"]])
         objects = (fields for value in self.values[:_SAMPLE] for fields in cells.objects_in(value))
         keys = {key for fields in objects if "grade" not in fields for key in fields}
-        return any(roles.rank(key, patterns) is not None for key in keys)
+        return any(roles.is_named(key, f"{names}|url|source") for key in keys)
 
-    def suits(self, role: str) -> bool:
-        """Whether its values allow the role that its name suggests."""
-        if role == "page":
-            return mostly(self.filled, cells.pages_of)
-        if role == "grade":
-            return mostly(self.values, lambda value: re.search(r"\d", str(value)))
-        if role == "history" and self.is_named("conversation"):
-            return mostly(self.values, lambda value: len(str(value).split()) > 1)
-        if role in ("answerable", "unanswerable", "multi_hop", "must_pass"):
-            return self.name == role != "answerable" or self.holds_flags
-        if role in ("accepted_answers", "must_contain", "must_not_contain") and self.name != role:
-            return not mostly(self.filled, lambda value: str(value).lower() in ("true", "false"))
-        if role == "answer" and self.is_named(roles.UNSURE):
-            is_place = mostly(self.texts, is_file_name) or self.holds_pages
-            return not (is_place or self.describes_passages or self.name.startswith("_expected"))
-        if role == "id":
-            return "." not in self.name or roles.is_named(
-                self.name.rpartition(".")[0], roles.WRAPPER
-            )
-        return not (role == "question" and self.holds_numbers)
+    def is_spare(self, unless: str) -> bool:
+        """Whether it holds text, under a name that doesn't speak against a guess."""
+        is_excluded = self.is_named(f"{unless}|{roles.RETRIEVED}|{roles.ASSERTIONS}")
+        return bool(self.texts) and not is_excluded and not self.holds_numbers()
+
+
+def _suits(role: str, column: Column) -> bool:
+    """Whether a column's values allow the role that its name suggests."""
+    match role:
+        case "question":
+            return not column.holds_numbers()
+        case "answer" if column.is_named(roles.UNSURE):
+            is_place = _mostly(column.texts, is_file_name) or column.holds_pages()
+            return not (is_place or column.describes_passages() or column.name[0] == "_")
+        case "quote":
+            return not column.holds_file_names()
+        case "document":
+            return not column.holds_prose()
+        case "page":
+            return _mostly(column.filled, cells.pages_of)
+        case "grade":
+            return _mostly(column.values, lambda value: re.search(r"\d", str(value)))
+        case "id" if "." in column.name:
+            return roles.is_named(column.name.rpartition(".")[0], roles.WRAPPER)
+        case "history" if column.is_named("conversation"):
+            return _mostly(column.values, lambda value: len(str(value).split()) > 1)
+        case "answerable" | "unanswerable" | "multi_hop" | "must_pass":
+            return column.name == role != "answerable" or column.holds_flags()
+        case "accepted_answers" | "must_contain" | "must_not_contain" if column.name != role:
+            return not _mostly(column.filled, lambda value: str(value).lower() in ("true", "false"))
+    return True
+
+
+def _alone_asks(column: Column) -> bool:
+    # In a table with no header, the first question would be taken for the column's name.
+    headed = [c for c in column.layout.free if c.name.count("_") < 3 and c.name[-1] not in "?？؟"]
+    return [c for c in headed if _mostly(c.texts, cells.is_question)] == [column]
+
+
+def _is_not_of_a_run(column: Column) -> bool:
+    others = column.layout.columns.values()
+    return not any(c.holds_scores() or c.is_named(f"{roles.RETRIEVED}|contexts") for c in others)
+
+
+def _safely_names_documents(column: Column) -> bool:
+    # With no corpus to check it, a wrong name would keep a quote from being matched.
+    is_checked = column.catalog.corpus is not None and not column.is_named("id|title")
+    return (is_checked or "quote" not in column.layout.by_role) and column.names_documents()
+
+
+def _is_in_every_answer(column: Column) -> bool:
+    """Keywords that a right answer lacks are a question's topics."""
+    held = [
+        phrase.casefold() in str(answer).casefold()
+        for row in column.layout.rows
+        if (answer := column.layout.cell(row, "answer"))
+        for phrase in cells.loose_strings(row.get(column.name))
+    ]
+    return bool(held) and all(held)
+
+
+def _may_hold_answers(column: Column) -> int:
+    """Answers seldom repeat, and most sheets have them after the questions."""
+    layout, order = column.layout, list(column.layout.columns)
+    if layout.by_role.keys() & {"accepted_answers", "must_contain"} or column.names_documents():
+        return 0
+    is_distinct = 2 * len(set(column.texts)) > len(column.texts)
+    is_after = order.index(column.name) > order.index(layout.by_role["question"][0])
+    return 1 + is_after if is_distinct and column.is_spare(roles.NOT_ANSWERS) else 0
+
+
+def _may_hold_quotes(column: Column) -> bool:
+    has_answers = "answer" in column.layout.by_role
+    return has_answers and column.is_spare(roles.NOT_QUOTES) and column.holds_prose()
+
+
+def _may_hold_phrases(column: Column) -> bool:
+    is_listed = _mostly(column.filled, lambda v: isinstance(cells.parsed(v, lists=True), list))
+    is_other = column.is_named(f"{roles.NOT_QUOTES}|{roles.UNSURE}|{roles.KIND}")
+    is_short = 0 < max(map(len, column.texts), default=0) < 40
+    return (is_listed or column.is_named(roles.TERM)) and is_short and not is_other
+
+
+def _marks_unlabelled_rows(column: Column) -> bool:
+    layout = column.layout
+    marked = [row for row in layout.rows if cells.as_flag(row.get(column.name))]
+    is_open = layout.has_passages and "answerable" not in layout.by_role and column.holds_flags()
+    labels = (layout.cell(row, role) for row in marked for role in roles.OF_A_PASSAGE)
+    return bool(marked) and is_open and not any(labels)
+
+
+class Rule(NamedTuple):
+    """A role that has no column yet takes a free one whose name and values fit."""
+
+    role: str
+    names: list[str]
+    test: Callable[[Column], float]
+    """Among columns whose names fit equally well, the highest wins."""
+    hint: str = ""
+    """Where the rule is unsure, it only says this of the column, and names the key."""
+
+
+def _unknown(test: Callable[[Column], float]) -> Callable[[Column], float]:
+    return lambda column: column.is_spare(roles.NOT_QUOTES) and test(column)
+
+
+def _unlabelled(test: Callable[[Column], float]) -> Callable[[Column], float]:
+    return lambda c: not c.layout.has_passages and c.is_spare(roles.OUTPUT) and test(c)
+
+
+_ANY, _UNSURE = [".*"], [roles.UNSURE]
+RULES = [
+    *(Rule(role, names, partial(_suits, role)) for role, names in roles.ROLES.items()),
+    Rule("question", _ANY, _alone_asks),
+    Rule("answer", [roles.REPLY], _is_not_of_a_run),
+    Rule("quote", roles.ROLES["document"], Column.holds_prose),
+    Rule("document", roles.ROLES["quote"], Column.holds_file_names),
+    Rule("quote", _UNSURE, Column.describes_passages),
+    Rule("page", _UNSURE, Column.holds_pages),
+    Rule("document", _UNSURE, _safely_names_documents),
+    Rule("quote", _UNSURE, Column.quoted_chars),
+    Rule("document", _ANY, _unknown(lambda c: bool(c.catalog.corpus) and c.holds_file_names())),
+    Rule("quote", _ANY, _unknown(Column.quoted_chars)),
+    Rule("must_contain", [roles.TERM], _is_in_every_answer),
+]
+HINTS = [
+    Rule("must_contain", _ANY, _may_hold_phrases, "lists phrases that an answer must hold"),
+    Rule("document", _ANY, _unlabelled(Column.names_documents), "names documents"),
+    Rule("answer", _ANY, _may_hold_answers, "holds the reference answers"),
+    Rule("quote", _ANY, _unlabelled(_may_hold_quotes), "holds quotes"),
+    Rule("unanswerable", _ANY, _marks_unlabelled_rows, "marks questions to be declined"),
+]
+_OF_A_RUN = {"quote": roles.MAYBE_RETRIEVED, "document": "(?:context|chunk|document|source)s"}
+_OF_A_RUN["answer"] = "answer"
 
 
 class Layout:
-    """`roles` holds each role's columns: one, or several such as `quote` and `quote 2`."""
+    """The rows of a source with their values by path, and the columns of each role."""
 
-    def __init__(self, name: str, kind: str, typed: Rows, keys: Columns, catalog: Catalog) -> None:
-        self._name, self._catalog = name, catalog
-        self.rows = [(where, fields_of(row)) for where, row in typed]
-        paths = list(dict.fromkeys(path for _, row in self.rows for path in row))
-        self.columns = {path: SourceColumn(path, self.rows, catalog) for path in paths}
-        self.preset = roles.preset_for(kind, paths)
-        chosen = msgspec.structs.asdict(keys).items()
-        self.by_role = {role: self._chosen(role, path, typed) for role, path in chosen if path}
-        self._settled = set(self.by_role)
-        self._by_name()
+    def __init__(
+        self, name: str, typed: Rows, keys: Columns, prefers: Collection[str], catalog: Catalog
+    ) -> None:
+        self.name, self._prefers = name, prefers
+        self.catalog: Catalog = catalog
+        self.rows = [fields_of(row) for _, row in typed]
+        paths = dict.fromkeys(path for row in self.rows for path in row)
+        self.columns = {path: Column(path, self) for path in paths}
+        self.by_role: dict[str, list[str]] = {}
+        """A role that must stay without a column has an empty list."""
+        self.chosen = {role: path for role, path in asdict(keys).items() if path}
+        for role, path in self.chosen.items():
+            self._assign(role, self._named(role, path, typed))
+        for rule in RULES:
+            if found := self._fitting(rule):
+                self._assign(rule.role, found)
         if not self.by_role.get("question"):
             raise self._no_question()
-        self._by_values()
         self.notes = list(self._leave_out_past_run())
-        self._unknown_by_values()
-        self.notes += [*self._check_hints(), *self._passage_hints()]
-        self.notes += [*self._answer_hints(), *self._group_hints()]
-        self.inputs = [c.name for c in self._free if re.fullmatch(r"inputs?\.[^.]+", c.name)]
-        others = [column for column in self._free if column.name not in self.inputs]
-        self.left_out = [column.name for column in others if not column.holds_labels]
-        # `source` may name a document and still be worth slicing by.
-        documents = self.by_role.get("document", []) if keys.document is None else []
-        others += [column for column in documents if column.is_named("source(?:file)?")]
-        self.strata = [column.name for column in others if column.holds_labels]
+        self._take_citations()
+        self.notes += self._hints()
+
+    def cell(self, row: Row, role: str) -> Any:
+        return next((row[name] for name in self.by_role.get(role, ()) if name in row), None)
 
     @property
-    def _free(self) -> list[SourceColumn]:
-        used = [column for columns in self.by_role.values() for column in columns]
-        return [column for column in self.columns.values() if column.values and column not in used]
+    def free(self) -> list[Column]:
+        used = {name for names in self.by_role.values() for name in names}
+        return [c for c in self.columns.values() if c.values and c.name not in used]
 
-    def _is_open(self, role: str) -> bool:
-        return role not in self._settled and not self.by_role.get(role)
+    @property
+    def has_passages(self) -> bool:
+        has_pages = self.by_role.get("page") and self.catalog.only_book
+        return bool(self.by_role.get("quote") or self.by_role.get("document") or has_pages)
 
-    def _add_column(self, name: str, values: list[Any]) -> SourceColumn:
-        for (_, row), value in zip(self.rows, values, strict=True):
+    def _add_column(self, name: str, values: list[Any]) -> Column:
+        for row, value in zip(self.rows, values, strict=True):
             row[name] = value
-        return SourceColumn(name, self.rows, self._catalog)
+        return Column(name, self)
 
-    def _chosen(self, role: str, path: str, typed: Rows) -> list[SourceColumn]:
+    def _named(self, role: str, path: str, typed: Rows) -> list[Column]:
         """The column that `golden.columns` names, or a new one for its JMESPath or its document."""
         name = column_name(path).lstrip("_")
         by_name = {roles.leaf(path): column for path, column in self.columns.items()} | self.columns
-        if name in by_name:
-            return [by_name[name]]
-        if name == "none":
-            return []
-        is_document = role == "document" and self._catalog.has_file(path)
+        if name in by_name or name == "none":
+            return [by_name[name]] if name in by_name else []
+        is_document = role == "document" and self.catalog.has_file(path)
         values = [path if is_document else search(path, row) for _, row in typed]
         if all(value in (None, [], "") for value in values):
             raise InputError(
-                f"golden.columns.{role}: {self._name} has nothing in a column {path!r}; it has "
+                f"golden.columns.{role}: {self.name} has nothing in a column {path!r}; it has "
                 f"{some(list(self.columns), 12)}.{did_you_mean(name, self.columns)}"
             )
-        return [self._add_column(path, values)]
+        self.columns[path] = self._add_column(path, values)
+        return [self.columns[path]]
 
-    def _by_name(self) -> None:
-        for role in roles.ROLES:
-            ranked = self._ranked(role)
-            if ranked and role not in self.by_role:
-                is_list = role in ("must_contain", "must_not_contain", "forbidden_documents")
-                self.by_role[role] = ranked if is_list else self._with_stand_ins(ranked)
-            if role in _NUMBERED and self.by_role.get(role):
-                first = self.by_role[role][0]
-                same = [column for column in self._free if column.stem == first.stem]
-                numbered = [c for c in ranked if c.name != c.stem and first.name == first.stem]
-                self.by_role[role] += same or numbered
-        asking = [column for column in self._free if column.holds_questions]
-        if "question" not in self.by_role and len(asking) == 1:
-            self.by_role["question"] = asking
-
-    def _ranked(self, role: str) -> list[SourceColumn]:
-        """The free columns whose names fit the role, the likeliest first."""
-        preferred, found = self.preset.prefers.split(), []
-        for number, column in enumerate(self._free):
-            name = column.stem if role in _NUMBERED else column.name
+    def _fitting(self, rule: Rule) -> list[Column]:
+        """The free columns that fit a rule, the likeliest first; none if its role is settled."""
+        found = []
+        for column in self.free if rule.role not in self.by_role else ():
+            name = column.stem if rule.role in roles.OF_A_PASSAGE else column.name
+            rank = roles.rank(name, rule.names)
             # `a` is the answer in `q,a`, and not among the choices `a,b,c,d`.
-            is_letter = len(roles.leaf(name)) == 1 and (len(name) > 1 or "b" in self.columns)
-            at = None if is_letter else roles.rank(name, roles.ROLES[role])
-            if at is not None and column.suits(role):
-                found.append((name not in preferred, at, name.count("."), number, column))
-        return [column for *_, column in sorted(found)]
+            is_choice = len(roles.leaf(name)) == 1 and (len(name) > 1 or "b" in self.columns)
+            if rank is not None and not is_choice and (score := rule.test(column)):
+                found.append(((name not in self._prefers, rank, -score, name.count(".")), column))
+        return [column for _, column in sorted(found, key=lambda each: each[0])]
 
-    def _with_stand_ins(self, ranked: list[SourceColumn]) -> list[SourceColumn]:
-        """The first column, which takes in the values of those that other rows have instead."""
-        first, joined = ranked[0].name, ranked[:1]
-        for other in ranked[1:]:
-            overlaps = any(first in row and other.name in row for _, row in self.rows)
-            if other.name == other.stem and not overlaps:
-                joined.append(other)
-                for _, row in self.rows:
-                    row |= {first: row.pop(other.name)} if other.name in row else {}
-        return joined
+    def _assign(self, role: str, found: list[Column]) -> None:
+        """The first column, its numbered fellows, and those that other rows have in its place."""
+        self.by_role[role] = taken = [column.name for column in found[:1]]
+        for other in self.free if found else ():
+            is_fellow = other.stem == found[0].stem or (other in found and other.name != other.stem)
+            stands_in = other in found and (
+                role in _OF_PHRASES
+                or not any(other.name in row and taken[0] in row for row in self.rows)
+            )
+            if stands_in or (is_fellow and role in roles.OF_A_PASSAGE):
+                taken.append(other.name)
 
-    def _by_values(self) -> None:
-        """`documents` may hold text, `contexts` may hold ids, and `source` either or neither."""
-        by_role, is_open = self.by_role, self._is_open
-        documents, quotes = (
-            [] if role in self._settled else by_role.get(role, []) for role in ("document", "quote")
-        )
-        if documents and documents[0].holds_prose:
-            by_role |= {"document": []} | ({"quote": documents} if is_open("quote") else {})
-        elif quotes and is_open("document") and quotes[0].holds_file_names:
-            by_role |= {"document": quotes, "quote": []}
-        for column in [c for c in self._free if roles.is_named(c.stem, roles.UNSURE)]:
-            # With no corpus to check it, a wrong name would keep a quote from being matched.
-            is_safe = self._catalog.corpus is not None and not column.is_named("id|title")
-            if is_open("quote") and column.describes_passages:
-                by_role["quote"] = [column]
-            elif is_open("page") and column.holds_pages:
-                by_role["page"] = [column]
-            elif is_open("document") and (is_safe or is_open("quote")) and column.names_documents:
-                by_role["document"] = [c for c in self._free if c.stem == column.stem]
-            elif is_open("quote") and column.holds_quotes:
-                by_role["quote"] = [column]
-        if (
-            is_open("quote")
-            and is_open("document")
-            and by_role.get("answer")
-            and self._catalog.corpus
-        ):
-            answer = by_role["answer"][0].name
-            cited = [_CITATION.findall(str(row.get(answer))) or None for _, row in self.rows]
-            column = self._add_column(f"citations in {answer}", cited)
-            by_role["document"] = [column] if column.names_documents else []
-
-    def _unknown_by_values(self) -> None:
-        """A column of any name holds quotes if the corpus has its text, or documents its names."""
-        longest = sorted(self._spare, key=lambda column: -sum(map(len, column.texts)))
-        possible = [column for column in longest if not column.is_named(roles.NOT_QUOTES)]
-        for column in possible if self._catalog.corpus is not None else ():
-            if self._is_open("document") and column.holds_file_names:
-                self.by_role["document"] = [c for c in self._free if c.stem == column.stem]
-            elif self._is_open("quote") and column in self._free and column.holds_quotes:
-                self.by_role["quote"] = [c for c in self._free if c.stem == column.stem]
-        answer = next((column.name for column in self.by_role.get("answer", ())), "")
-        for column in [c for c in self._spare if c.is_named(roles.MAYBE_PHRASES)]:
-            held = [
-                phrase.casefold() in str(row[answer]).casefold()
-                for _, row in self.rows
-                if answer in row and column.name in row
-                for phrase in loose_strings(row[column.name])
-            ]
-            # Keywords that a right answer lacks are a question's topics.
-            if self._is_open("must_contain") and held and all(held):
-                self.by_role["must_contain"] = [column]
+    def _take_citations(self) -> None:
+        if self.catalog.corpus and not self.by_role.keys() & {"quote", "document"}:
+            cited = [_CITATION.findall(str(self.cell(row, "answer"))) or None for row in self.rows]
+            if (column := self._add_column("citations in the answer", cited)).names_documents():
+                self.by_role["document"] = [column.name]
 
     def _leave_out_past_run(self) -> Iterator[str]:
         """A file of results holds what a pipeline found and said, which is not what is right."""
-        by_role, columns = self.by_role, self.columns.values()
-        outputs = [column for column in self._free if column.is_named(roles.OUTPUT)]
-        replies = [column for column in outputs if not column.is_named(roles.RETRIEVED)]
+        outputs = [column for column in self.free if column.is_named(roles.OUTPUT)]
+        chunks = [column for column in outputs if column.is_named(roles.RETRIEVED)]
         # Generated sets score their own questions: `relevance_score` alone shows no run.
-        scores = [
-            c.name for c in columns if c.holds_scores and (outputs or c.is_named(roles.RUN_METRIC))
-        ]
-        has_chunks = len(replies) < len(outputs) or "contexts" in self.columns
-        if "answer" not in by_role and not scores and not has_chunks:
-            by_role["answer"] = [column for column in replies if column.is_named(roles.REPLY)][:1]
-            outputs = [column for column in outputs if column not in by_role["answer"]]
+        scores = [c.name for c in self.columns.values() if c.holds_scores()]
+        scores = [name for name in scores if outputs or roles.is_named(name, roles.RUN_METRIC)]
         for role, pattern in _OF_A_RUN.items():
-            if (
-                role in self._settled
-                or not by_role.get(role)
-                or not by_role[role][0].is_named(pattern)
-            ):
-                continue
+            name = next(iter(self.by_role.get(role, ())), "")
             # Where the run's own answers or chunks have another column, this one is the truth.
-            retrieved = (
-                any(c.is_named(roles.RETRIEVED) for c in outputs) or self.preset.name == "deepeval"
-            )
-            if replies if role == "answer" else retrieved:
+            has_rival = outputs != chunks if role == "answer" else chunks or name in self._prefers
+            if role in self.chosen or has_rival or not roles.is_named(name, pattern):
                 continue
-            name = by_role[role][0].name
             if scores:
-                by_role[role] = []
-                self._settled.add(role)
+                self.by_role[role] = []
                 yield (
-                    f"{self._name} has scores ({some(scores, 3)}), so it holds the results of a "
-                    f"past run. {name} was left out as that run's output. If it holds what is "
-                    f"right, add {_override(role, name)}."
+                    f"{self.name} has scores ({some(scores, 3)}), so {name} was left out as the "
+                    f"output of a past run. If it holds what is right, add {_key(role, name)}."
                 )
             elif role == "quote" and outputs:
                 yield (
-                    f"{self._name} also holds a pipeline's answers, so {name} may be what a past "
-                    "run retrieved, and not what is right. To import no passages from it, add "
-                    "golden.columns.quote=none."
+                    f"{self.name} also holds a pipeline's answers. If {name} is what a past run "
+                    f"retrieved, and not what is right, add {_key(role, 'none')}."
                 )
 
-    @property
-    def _spare(self) -> list[SourceColumn]:
-        """The columns of text that a hint may offer."""
-        free = [column for column in self._free if not column.is_named(roles.RETRIEVED)]
-        free = [column for column in free if not re.fullmatch(roles.ASSERTIONS, column.name)]
-        return [column for column in free if column.texts and not column.holds_numbers]
-
-    def _passage_hints(self) -> Iterator[str]:
-        if not self._is_open("quote"):
-            return
-        has_pages = bool(self.by_role.get("page"))
-        has_documents = not self._is_open("document") or (has_pages and self._catalog.only_book)
-        if has_documents:
-            return
-        if guess := next((column for column in self._spare if column.names_documents), None):
-            hint = f"If {guess.name} is one, add {_override('document', guess.name)}."
-        elif has_pages:
-            example = _override("document", next(iter(self._catalog.fitting("*.pdf")), "FILE"))
-            hint = f"If all are of one document, set corpus.path, and name it: {example}."
-        elif not all(column.is_named(roles.NAMED) for column in self._spare):
-            hint = "If it has one, add golden.columns.quote=NAME or golden.columns.document=NAME."
-        else:
-            return
-        self.by_role["page"] = []
-        lack = (
-            "pages and no column of documents" if has_pages else "no column of quotes or documents"
-        )
-        yield f"{self._name} has {lack}. {hint}"
-
-    def _answer_hints(self) -> Iterator[str]:
-        if not all(map(self._is_open, ("answer", "accepted_answers", "must_contain"))):
-            return
-        # Answers seldom repeat, and most sheets have them right after the questions.
-        order, asked = list(self.columns), self.by_role["question"][0].name
-        after = order[order.index(asked) :] if asked in order else order
-        likely = [
-            column
-            for column in sorted(self._spare, key=lambda column: column.name not in after)
-            if 2 * len(set(column.texts)) > len(column.texts)
-            and not (
-                column.is_named(f"{roles.NAMED}|{roles.NOT_ANSWERS}") or column.names_documents
-            )
-            and not mostly(column.texts, is_file_name)
-        ]
-        if likely:
-            name = likely[0].name
+    def _hints(self) -> Iterator[str]:
+        for rule in HINTS:
+            for column in self._fitting(rule)[:1]:
+                yield f"If {column.name} {rule.hint}, add {_key(rule.role, column.name)}."
+        if not self.has_passages and self.by_role.get("page"):
+            del self.by_role["page"]
+            example = _key("document", next(iter(self.catalog.fitting("*.pdf")), "FILE"))
             yield (
-                f"{self._name} has no column of reference answers. If {name} is one, add "
-                f"{_override('answer', name)}."
+                f"{self.name} has pages and no column of documents. If all are of one document, "
+                f"set corpus.path, and name it: {example}."
             )
-
-    def _check_hints(self) -> Iterator[str]:
-        """Columns that may hold checks under a name that ragci doesn't know."""
-        free = [c for c in self._free if not c.is_named(f"{roles.NOT_QUOTES}|{roles.UNSURE}")]
-        for column in free:
-            is_phrases = column.holds_lists or column.is_named(roles.MAYBE_PHRASES)
-            is_short = column.texts and max(map(len, column.texts)) < 40
-            is_open = self._is_open("must_contain") and not column.is_named(roles.KIND)
-            if is_phrases and is_short and is_open:
+        for name in self.by_role.get("group", ()) if "group" not in self.chosen else ():
+            values = self.columns[name].values
+            if len(set(map(str, values))) <= min(_FEW_GROUPS - 1, len(values) / 3):
                 yield (
-                    f"If {column.name} lists phrases that an answer must hold, add "
-                    f"{_override('must_contain', column.name)}."
-                )
-            elif self._is_open("unanswerable") and self._marks_unlabelled_rows(column):
-                yield (
-                    f"{column.name} is set only on rows with no passage. If it marks questions "
-                    f"that should be declined, add {_override('unanswerable', column.name)}."
-                )
-
-    def _marks_unlabelled_rows(self, column: SourceColumn) -> bool:
-        labels = [c.name for role in ("quote", "document") for c in self.by_role.get(role, ())]
-        if not labels or not column.holds_flags or self.by_role.get("answerable"):
-            return False
-        marked = [row for _, row in self.rows if is_yes(row.get(column.name))]
-        return bool(marked) and not any(name in row for row in marked for name in labels)
-
-    def _group_hints(self) -> Iterator[str]:
-        """People often mean a topic by `group`, and a handful of groups can never block."""
-        for column in self.by_role.get("group", ()) if "group" not in self._settled else ():
-            groups = len(set(map(str, column.values)))
-            if groups < _FEW_GROUPS and len(column.values) >= 3 * groups:
-                yield (
-                    f"{column.name} puts {len(column.values):,} questions in "
-                    f"{count(groups, 'group')}, and the gate counts a group as one piece of "
-                    "evidence. If it holds topics, add golden.columns.group=none."
+                    f"{name} makes few groups, and the gate counts each as one piece of evidence. "
+                    f"If it holds topics, add {_key('group', 'none')}."
                 )
 
     def _no_question(self) -> InputError:
-        def likelihood(column: SourceColumn) -> tuple[int, bool, int]:
+        def likelihood(column: Column) -> tuple[int, bool, int]:
             is_misspelt = bool(did_you_mean(column.name, ["question"], 0.8))
-            return sum(map(is_question, column.texts)), is_misspelt, len("".join(column.texts))
+            asking = sum(map(cells.is_question, column.texts))
+            return asking, is_misspelt, len("".join(column.texts))
 
-        likely = max(self._free, key=likelihood).name if self._free else "NAME"
+        likely = max(self.free, key=likelihood).name if self.free else "NAME"
         return InputError(
-            f"{self._name} has no column that ragci knows as the questions; it has "
-            f"{some(list(self.columns), 12) or 'none'}. Name it, as in "
-            f"{_override('question', likely)}. A table with no header needs one, such as "
-            "question,answer,quote,document."
+            f"{self.name} has no column that ragci knows as the questions; it has "
+            f"{some(list(self.columns), 12) or 'none'}. Name it, as in {_key('question', likely)}. "
+            "A table with no header needs one, such as question,answer,quote,document."
         )
 
 
-def _override(role: str, column: str) -> str:
+def _key(role: str, column: str) -> str:
     return f"golden.columns.{role}={shlex.quote(column)}"

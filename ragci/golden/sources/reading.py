@@ -1,57 +1,106 @@
-"""Opens a source, and chooses its reader by its fields."""
+"""Opens a source, and chooses its format by its fields. An importer is one entry of `FORMATS`."""
 
 import json
 import re
-from collections.abc import Callable
-from itertools import islice
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-import msgspec
+from msgspec.structs import astuple, replace
 
 from ragci.config.settings import Columns, GoldenSettings
+from ragci.contract import Document
+from ragci.engine.project import Project
 from ragci.errors import InputError
+from ragci.golden import sheets
 from ragci.golden.catalog import Catalog
-from ragci.golden.records import Source
-from ragci.golden.sheets import REST, read_sheet
+from ragci.golden.merging import shown
+from ragci.golden.records import Source, SourceRead
+from ragci.golden.sources import public_sets, roles
 from ragci.golden.sources.cases import read_columns
-from ragci.golden.sources.cells import case_of
-from ragci.golden.sources.nesting import Rows, question_lines, rows_in, search
-from ragci.golden.sources.public_sets import (
-    beir_qrels,
-    has_pairs,
-    has_paragraphs,
-    looks_like_qrels,
-    read_flat_squad,
-    read_hotpot,
-    read_pairs,
-    read_qrels,
-    read_squad,
-)
-from ragci.golden.sources.roles import is_heading, role_of
+from ragci.golden.sources.layout import Layout
+from ragci.golden.sources.nesting import Rows, fields_of, question_lines, rows_in, search
 from ragci.io import rows as files
 from ragci.io.corpus import FolderCorpus, file_names
+from ragci.io.documents import READERS
 from ragci.io.files import Root
-from ragci.io.rows import (
-    WORKBOOK_SUFFIXES,
-    Row,
-    is_json,
-    suffix_of,
-)
+from ragci.io.rows import WORKBOOK_SUFFIXES, Row, suffix_of
 from ragci.io.tables import column_name
-from ragci.model.case import Case
+from ragci.model.case import PAGE, Case
+from ragci.model.golden_file import case_to_row
+from ragci.model.protocols import Corpus
+from ragci.record import fingerprint
+from ragci.text.wording import shortened
 
-_QUESTION_FILES = (
-    ".csv",
-    ".tsv",
-    *WORKBOOK_SUFFIXES,
-    ".json",
-    ".jsonl",
-    ".ndjson",
-    ".qrels",
-    ".parquet",
+_JSON = (".json", ".jsonl", ".ndjson")
+_QUESTION_FILES = (*_JSON, *WORKBOOK_SUFFIXES, ".csv", ".tsv", ".qrels", ".parquet")
+_KEEP_DOCUMENTS = "The source has documents. To keep them, add corpus.path=tests/corpus.jsonl."
+_UNCHECKED = "With no corpus.path the quotes are unchecked. Runs compare them with chunks' text."
+QRELS = ("trec", "beir")
+
+
+class Format(NamedTuple):
+    name: str
+    fits: Callable[[Row], object]
+    """It is given one row that has every column of the file."""
+    prefers: str = ""
+    """The columns that it takes before any other."""
+    read: Callable[[Source, Rows], None] | None = None
+    """For a layout that needs code of its own."""
+
+
+def _has(*choices: str) -> Callable[[Row], bool]:
+    return lambda row: any(row.keys() >= set(columns.split()) for columns in choices)
+
+
+def _is_squad(row: Row) -> bool:
+    is_nested = isinstance(row.get("data"), list) and any(
+        isinstance(article, dict) and "paragraphs" in article for article in row["data"]
+    )
+    return is_nested or ("context" in row and "answer_start" in str(row.get("answers")))
+
+
+def _read_golden_rows(source: Source, rows: Rows) -> None:
+    for where, row in rows:
+        source.add(where, dict, row)
+    fields = dict.fromkeys(column_name(key) for _, row in rows for key in row)
+    source.columns = {key: [key] for key in fields if key in Case.__struct_fields__}
+    source.left_out = [key for key in fields if key not in source.columns]
+
+
+FORMATS = (
+    Format("sheet", sheets.is_export, read=sheets.read_sheet),
+    Format(
+        "ragci",
+        lambda row: "required_passages" in row or isinstance(row.get("strata"), dict),
+        read=_read_golden_rows,
+    ),
+    Format("hotpotqa", _has("supporting_facts context"), read=public_sets.read_hotpot),
+    Format("squad", _is_squad, read=public_sets.read_squad),
+    Format("llamaindex", public_sets.has_pairs, read=public_sets.read_pairs),
+    Format("chroma", _has("references corpus_id"), "question references corpus_id"),
+    Format(
+        "llamaindex", _has("query reference_contexts"), "query reference_answer reference_contexts"
+    ),
+    Format(
+        "deepeval",
+        lambda row: "input" in row and "question" not in row,
+        "input expected_output context",
+    ),
+    Format(
+        "ragas",
+        _has(
+            *("user_input", "question reference_contexts", "question ground_truth_context"),
+            *("question contexts", "question ground_truths", "question evolution_type"),
+        ),
+        "user_input question reference ground_truth ground_truths reference_contexts",
+    ),
+    Format("table", lambda _: True),
 )
-_OTHER_SPREADSHEETS = (".xls", ".ods", ".numbers")
+
+NAMES = list(dict.fromkeys([*(each.name for each in FORMATS), *QRELS]))
 
 
 def read_sources(
@@ -65,29 +114,25 @@ def read_sources(
     """Read a file or a BEIR folder, or each file of questions in any other folder."""
     if not path.exists():
         raise InputError(f"golden.source: there is no file or folder at {path}.")
-    if settings.topics:
-        settings = msgspec.structs.replace(settings, topics=str(root / settings.topics))
+    topics = root / settings.topics if settings.topics else None
 
     def read(file: Path) -> Source:
-        source = _read_source(file, settings, warn, catalog)
+        source = _read_file(file, settings.format, settings.columns, topics, catalog)
+        if source.format == "chroma" and (corpora := file.with_name("corpora")).is_dir():
+            source.documents = FolderCorpus(corpora, file_names(corpora), warn)
         folder = Path(source.name).resolve().parent
-        is_inside = folder.is_relative_to(root.folder)
         # Of a folder elsewhere, no more is stored than tells two of BEIR's `qrels` apart.
-        outside = "/".join(folder.parts[-2 if folder.name == "qrels" else -1 :])
-        source.folder = folder.relative_to(root.folder).as_posix() if is_inside else outside
+        source.folder = "/".join(folder.parts[-2 if folder.name == "qrels" else -1 :])
+        if folder.is_relative_to(root.folder):
+            source.folder = folder.relative_to(root.folder).as_posix()
         return source
 
-    if file := beir_qrels(path) if path.is_dir() else path:
+    if file := public_sets.beir_qrels(path) if path.is_dir() else path:
         return [read(file)]
-    sources = []
-    for name in file_names(path):
-        file = path / name
-        is_configured = file.resolve() in {
-            (root / p).resolve() for p in (settings.path, settings.topics) if p
-        }
-        if not is_configured and (
-            suffix_of(file) in _QUESTION_FILES or file.name.startswith("qrels")
-        ):
+    sources, configured = [], {each.resolve() for each in (root / settings.path, topics) if each}
+    for file in (path / name for name in file_names(path)):
+        may_ask = suffix_of(file) in _QUESTION_FILES or file.name.startswith("qrels")
+        if may_ask and file.resolve() not in configured:
             try:
                 if is_traffic(file):
                     raise InputError("It holds traffic, which is for review. Import it by itself.")
@@ -99,75 +144,44 @@ def read_sources(
     return sources
 
 
-class Reader(NamedTuple):
-    """A layout that needs code of its own. One that only has its own names is a `Preset`."""
-
-    name: str
-    fits: Callable[[Row], object]
-    """Whether a row, or the whole file, is in this layout."""
-    read: Callable[[str, Rows], Source]
-
-
-def _read_golden_rows(name: str, rows: Rows) -> Source:
-    source = Source(name, "ragci")
-    for where, row in rows:
-        source.add(where, case_of, row)
-    fields = dict.fromkeys(column_name(key) for _, row in rows for key in row)
-    source.columns = {key: [key] for key in fields if key in Case.__struct_fields__}
-    source.left_out = [key for key in fields if key not in source.columns]
-    return source
-
-
-READERS = (
-    Reader("sheet", lambda row: str(row.get(REST)).startswith('{"version"'), read_sheet),
-    Reader(
-        "ragci",
-        lambda row: "required_passages" in row or isinstance(row.get("strata"), dict),
-        _read_golden_rows,
-    ),
-    Reader("hotpotqa", lambda row: {"supporting_facts", "context"} <= row.keys(), read_hotpot),
-    Reader(
-        "squad",
-        lambda row: "context" in row and "answer_start" in str(row.get("answers")),
-        read_flat_squad,
-    ),
-)
-WHOLE_FILE_READERS = (
-    Reader("llamaindex", has_pairs, read_pairs),
-    Reader("squad", has_paragraphs, read_squad),
-)
-
-
-def _read_source(
-    path: Path, settings: GoldenSettings, warn: Callable[[str], None], catalog: Catalog
+def _read_file(
+    path: Path, kind: str, columns: Columns, topics: Path | None, catalog: Catalog
 ) -> Source:
-    name, kind, suffix, columns = str(path), settings.format, suffix_of(path), settings.columns
-    if suffix in _OTHER_SPREADSHEETS:
+    name, suffix = str(path), suffix_of(path)
+    if suffix in (".xls", ".ods", ".numbers"):
         raise InputError(f"ragci doesn't read {suffix} files. Save {path} as xlsx, CSV or JSONL.")
-    qrels = beir_qrels(path.parent)
+    qrels = public_sets.beir_qrels(path.parent)
     if qrels and kind in ("auto", "beir") and path.name == "queries.jsonl":
-        return read_qrels(qrels, None, catalog)
+        return public_sets.read_qrels(qrels, None, catalog.corpus)
     if (values := _structured_values(path)) is not None:
-        whole = values[0][1] if len(values) == 1 and isinstance(values[0][1], dict) else {}
-        for reader in WHOLE_FILE_READERS:
-            if kind in ("auto", reader.name) and reader.fits(whole):
-                return reader.read(name, [(name, whole)])
-        listed = re.match(r"(.+\[\*?\])\.", columns.question or "")
-        if listed and (items := search(listed[1], whole)):
-            # The paths start at the top of the file, as in `tests[].query`.
-            values, paths = [(name, items)], msgspec.structs.astuple(columns)
-            columns = Columns(*(path and path.removeprefix(listed[0]) for path in paths))
-        rows = _nested_rows(name, values, columns)
-    elif kind in ("trec", "beir") or (
-        kind == "auto" and suffix not in WORKBOOK_SUFFIXES and looks_like_qrels(path)
+        rows, columns = _nested_rows(name, values, columns)
+    elif kind in QRELS or (
+        kind == "auto" and suffix not in WORKBOOK_SUFFIXES and public_sets.looks_like_qrels(path)
     ):
-        return read_qrels(path, Path(settings.topics) if settings.topics else None, catalog)
+        return public_sets.read_qrels(path, topics, catalog.corpus)
     else:
-        rows = _table(path, columns)
-    source = _from_rows(name, kind, rows, columns, catalog)
-    if source.format == "chroma" and (corpora := path.with_name("corpora")).is_dir():
-        source.documents = FolderCorpus(corpora, file_names(corpora), warn)
+        rows = _table_rows(path, columns)
+    if not rows:
+        raise InputError(f"{name} holds no questions.")
+    if kind in QRELS:
+        raise InputError(f"{name} is not a file of qrels. Name that file, or its folder.")
+    chosen = _format_of(rows, kind)
+    source = Source(name, chosen.name)
+    if chosen.read:
+        chosen.read(source, rows)
+    else:
+        layout = Layout(name, rows, columns, chosen.prefers.split(), catalog)
+        read_columns(source, [where for where, _ in rows], layout)
     return source
+
+
+def _format_of(rows: Rows, kind: str) -> Format:
+    """The first that fits, among those that `golden.format` allows. An export is always one."""
+    typed = {key: value for _, row in reversed(rows) for key, value in row.items()}
+    by_leaf = {roles.leaf(path): None for path in fields_of(typed) if roles.leaf(path) != "input"}
+    sample = by_leaf | {column_name(key): value for key, value in typed.items()}
+    allowed = [each for each in FORMATS if kind in ("auto", each.name) or each.name == "sheet"]
+    return next((each for each in allowed if each.fits(sample)), allowed[-1])
 
 
 def _structured_values(path: Path) -> list[tuple[str, Any]] | None:
@@ -177,53 +191,49 @@ def _structured_values(path: Path) -> list[tuple[str, Any]] | None:
         return list(files.rows(path))
     if suffix in (".yaml", ".yml"):
         return [(str(path), _yaml_value(path))]
-    if suffix in (".json", ".jsonl", ".ndjson") or (
-        suffix not in (".csv", ".tsv") and is_json(path)
-    ):
-        return list(files.json_values(path))
-    return None
+    is_json = suffix in _JSON or (suffix not in (".csv", ".tsv") and files.is_json(path))
+    return list(files.json_values(path)) if is_json else None
 
 
-def _table(path: Path, columns: Columns) -> Rows:
-    paths = filter(None, msgspec.structs.astuple(columns))
-    chosen = {spell(each) for each in paths for spell in (_head, column_name)}
+def _table_rows(path: Path, columns: Columns) -> Rows:
+    chosen = {name for each in astuple(columns) if each for name in _first_columns(each)}
     if suffix_of(path) in (".txt", ".md") and not chosen and (lines := question_lines(path)):
         return lines
-    return list(files.table_rows(path, lambda cell: 3 if cell in chosen else is_heading(cell)))
+    return list(
+        files.table_rows(path, lambda cell: 3 if cell in chosen else roles.is_heading(cell))
+    )
 
 
-def _head(path: str) -> str:
-    """The column at which a path into nested data starts."""
-    return column_name(re.split(r"[.\[]", path)[0])
+def _first_columns(path: str) -> tuple[str, str]:
+    """The column that a key names, and the one at which it starts if it is a path."""
+    return column_name(path), column_name(re.split(r"[.\[]", path)[0])
 
 
-def _nested_rows(name: str, values: list[tuple[str, Any]], columns: Columns) -> Rows:
+def _nested_rows(name: str, values: list[tuple[str, Any]], keys: Columns) -> tuple[Rows, Columns]:
+    """The rows, and the keys as paths into one of them."""
+    if len(values) == 1:
+        # Line numbers mean little in a file that is one value.
+        whole = values[0][1]
+        values = [(name, whole)]
+        if isinstance(whole, dict) and (_is_squad(whole) or public_sets.has_pairs(whole)):
+            return values, keys
+        listed = re.match(r"(.+\[\*?\])\.", keys.question or "")
+        if listed and isinstance(whole, dict) and (items := search(listed[1], whole)):
+            # The paths start at the top of the file, as in `tests[].query`.
+            values = [(name, items)]
+            keys = Columns(*(path and path.removeprefix(listed[0]) for path in astuple(keys)))
+
     def names_question(key: str) -> bool:
-        if columns.question is None:
-            return role_of(key) == "question"
-        return column_name(key) in (column_name(columns.question), _head(columns.question))
+        if keys.question is None:
+            return roles.role_of(key) == "question"
+        return column_name(key) in _first_columns(keys.question)
 
     try:
-        found = [(where, rows_in(where, value, names_question)) for where, value in values]
+        return [
+            row for where, value in values for row in rows_in(where, value, names_question)
+        ], keys
     except RecursionError:
         raise InputError(f"{name} is nested too deeply.") from None
-    if len(found) == 1:
-        # Line numbers mean little in a file that is one value.
-        return [(at.replace(f"{found[0][0]}:", f"{name}:", 1), row) for at, row in found[0][1]]
-    return [row for _, rows in found for row in rows]
-
-
-def _from_rows(name: str, kind: str, typed: Rows, columns: Columns, catalog: Catalog) -> Source:
-    if not typed:
-        raise InputError(f"{name} holds no questions.")
-    if kind in ("trec", "beir"):
-        raise InputError(f"{name} is not a file of qrels. Name that file, or its folder.")
-    rows = [(at, {column_name(k).lstrip("_"): v for k, v in row.items()}) for at, row in typed]
-    for reader in READERS:
-        may_fit = kind == "auto" or reader.name == "sheet"
-        if kind == reader.name or (may_fit and any(reader.fits(row) for _, row in rows)):
-            return reader.read(name, typed if reader.name in ("sheet", "ragci") else rows)
-    return read_columns(name, kind, typed, columns, catalog)
 
 
 def _yaml_value(path: Path) -> Any:
@@ -243,6 +253,111 @@ def _yaml_value(path: Path) -> Any:
         parts = json.JSONEncoder().iterencode(yaml.load(text, Loader))
         return json.loads("".join(islice(parts, 20 * len(text) + 1)))
     except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
-        raise InputError(
-            f"{path} can't be read as YAML: {' '.join(str(error).split())}."
-        ) from error
+        reason = " ".join(str(error).split())
+        raise InputError(f"{path} can't be read as YAML: {reason}.") from error
+
+
+def summary(source: Source) -> SourceRead:
+    """How it was read, with what each column gave the first case to which it gave anything."""
+    cases, examples = [case for _, case in source.cases], {}
+    for role, columns in (source.columns | {"source_fields": source.left_out}).items():
+        for column in columns:
+            made = (_made_of(case_to_row(case), role, column) for case in cases)
+            examples[column] = shortened(next(filter(None, made), ""), 200)
+    return SourceRead(
+        source.name,
+        source.format,
+        len(cases) + len(source.skipped),
+        source.columns,
+        source.left_out,
+        with_answers=sum(bool(case.reference_answer or case.accepted_answers) for case in cases),
+        with_passages=sum(bool(case.required_passages) for case in cases),
+        examples=examples,
+    )
+
+
+def _made_of(row: Row, role: str, column: str) -> str:
+    if key := {"quote": "text", "document": "doc_id", "page": PAGE}.get(role):
+        passages, number = row.get("required_passages", []), re.search(r"_([1-9]\d*)$", column)
+        passages = passages[int(number[1]) - 1 :][:1] if number else passages
+        return shown([passage[key] for passage in passages if key in passage])
+    if role in ("strata", "source_fields", "assertions", "inputs") and column != role:
+        values = row.get("source_fields" if role == "assertions" else role, row)
+        return str(values.get(column, values.get(roles.leaf(column), "")))
+    return shown(row.get(roles.FIELD_OF.get(role, role)))
+
+
+def is_vacant(path: Path) -> bool:
+    return not path.exists() or (path.is_dir() and not any(path.iterdir()))
+
+
+class _Carried:
+    """The documents that came with the sources. Of two with one id, the first is kept."""
+
+    def __init__(self, parts: list[Corpus]) -> None:
+        self._parts, self.ids = parts, set[str]()
+
+    def __iter__(self) -> Iterator[Document]:
+        self.ids = seen = set()
+        for document in chain(*self._parts):
+            if document.doc_id not in seen:
+                seen.add(document.doc_id)
+                yield document
+
+
+def corpus_for(
+    project: Project, sources: list[Source], existing: Corpus | None, save: bool
+) -> tuple[Corpus | None, int]:
+    """The corpus to anchor in, and how many of the sources' own documents were written to it."""
+    root, settings = project.root, project.settings
+    parts = [source.documents for source in sources if source.documents is not None]
+    if settings.corpus.path is None:
+        passages = [p for s in sources for _, case in s.cases for p in case.required_passages]
+        if parts or any(passage.text for passage in passages):
+            sources[-1].notes.append(_KEEP_DOCUMENTS if parts else _UNCHECKED)
+        return _Carried(parts) if parts and any(p.doc_id for p in passages) else None, 0
+    path, origin = root / settings.corpus.path, root / (settings.golden.source or "")
+    if existing is None and not parts and origin.is_dir():
+        names = [name for name in file_names(origin) if Path(name).suffix.lower() in READERS]
+        parts = [FolderCorpus(origin, names, project.console.warn)] if names else []
+    carried = _Carried(parts)
+    if existing is None and parts:
+        if not save:
+            return carried, sum(1 for _ in carried)
+        (files.write_rows if suffix_of(path) in _JSON else _write_folder)(path, carried)
+    held = set(file_names(path)) if parts and path.is_dir() else set()
+    for source in sources if held else ():
+        source.cases = [(where, _in_folder(case, held)) for where, case in source.cases]
+    return existing or project.corpus(), len(carried.ids)
+
+
+def _in_folder(case: Case, held: set[str]) -> Case:
+    passages = [
+        replace(p, doc_id=_file_name(p.doc_id)) if p.doc_id and _file_name(p.doc_id) in held else p
+        for p in case.required_passages
+    ]
+    return replace(case, required_passages=tuple(passages))
+
+
+def _file_name(doc_id: str) -> str:
+    """What a document is called, and so its id, in a folder that ragci wrote."""
+    if re.fullmatch(r"\w[\w (),.'&+-]{0,59}", doc_id):
+        return doc_id if doc_id.endswith((".txt", ".md")) else f"{doc_id}.txt"
+    return f"{re.sub(r'[^A-Za-z0-9]+', '_', doc_id)[:50]}-{fingerprint(doc_id)[:8]}.txt"
+
+
+def _write_folder(path: Path, documents: Corpus) -> None:
+    """Whole or not at all."""
+    (path := path.resolve()).parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(".tmp", f".{path.name}.", path.parent) as scratch:
+        (draft := Path(scratch, path.name)).mkdir()
+        for document in documents:
+            if (file := draft / _file_name(document.doc_id)).exists():
+                raise InputError(
+                    f"Two documents would both be named {file.name}. "
+                    "Give corpus.path a name that ends in .jsonl."
+                )
+            file.write_bytes(document.text.encode())
+        if path.exists():
+            path.rmdir()
+        draft.rename(path)

@@ -1,11 +1,7 @@
-"""The names that people and tools give to the columns of a test set, and what each may mean.
-
-A tool's layout is one line of `PRESETS`, and another name for a column is one pattern of `ROLES`.
-"""
+"""The names that people and tools give to the columns of a test set, and what each may mean."""
 
 import re
 from functools import lru_cache
-from typing import NamedTuple
 
 from ragci.model.golden_file import OPTIONAL_FIELDS
 
@@ -24,7 +20,7 @@ _NOT = (
     "disallow(?:ed)?|den(?:y|ied)|unwanted|unexpected|restricted|blocked|negative)"
 )
 _CONTAIN = "(?:contain|include|mention|say|match|appear|have)s?"
-_TERM = "(?:key)?(?:word|substring|string|term|phrase|token|entity|entitie)s?"
+TERM = "(?:key)?(?:word|substring|string|term|phrase|token|entity|entitie)s?"
 _FIGURES = "(?:key)?(?:values|numbers|figures|amounts)"
 _REFUSE = "(?:refuse|refusal|abstain|abstention|decline|fallback|idk|noanswer)"
 _OTHER = "(?:accepted|acceptable|alternative|alternate|alt|other|or)"
@@ -80,14 +76,14 @@ ROLES = {
     "inputs": ["inputs"],
     "accepted_answers": [
         f"{_OTHER}answers?|(?:answer)?aliases|anyof",
-        f"{_MUST}*(?:{_CONTAIN}|{_TERM}){{1,2}}(?:any|one)(?:of)?(?:{_TERM})?",
+        f"{_MUST}*(?:{_CONTAIN}|{TERM}){{1,2}}(?:any|one)(?:of)?(?:{TERM})?",
     ],
     "must_contain": [
-        f"{_MUST}*{_CONTAIN}(?:all)?(?:of)?(?:{_TERM}|{_FIGURES}|facts)?",
-        f"{_MUST}+(?:{_TERM}|{_FIGURES})(?:all|inanswer)?|allof",
+        f"{_MUST}*{_CONTAIN}(?:all)?(?:of)?(?:{TERM}|{_FIGURES}|facts)?",
+        f"{_MUST}+(?:{TERM}|{_FIGURES})(?:all|inanswer)?|allof",
     ],
     "must_not_contain": [
-        f"{_MUST}*{_NOT}{_MUST}?(?:{_CONTAIN}|{_TERM}|{_FIGURES}){{1,2}}(?:any)?(?:of)?",
+        f"{_MUST}*{_NOT}{_MUST}?(?:{_CONTAIN}|{TERM}|{_FIGURES}){{1,2}}(?:any)?(?:of)?",
         f"{_MUST}*(?:forbid|forbidden|banned|excludes?|avoid)|(?:must|should)not|noneof",
     ],
     "must_pass": ["mustpass"],
@@ -107,11 +103,10 @@ ROLES = {
 }
 """For each role, patterns for its column's name, the likeliest first."""
 ROLES |= {name: [name.replace("_", "")] for name in OPTIONAL_FIELDS if name not in ROLES}
-FIELD_OF = {
-    "answer": "reference_answer",
-    "answerable": "unanswerable",
-    **dict.fromkeys(("quote", "document", "page", "alternatives"), "required_passages"),
-}
+OF_A_PASSAGE = ("quote", "document", "page", "alternatives")
+"""These may have numbered columns, such as `quote 2`."""
+FIELD_OF = {"answer": "reference_answer", "answerable": "unanswerable"}
+FIELD_OF |= dict.fromkeys(OF_A_PASSAGE, "required_passages")
 """The field of a case that a role fills, where their names differ."""
 IN_A_PASSAGE = {
     "quote": [
@@ -125,34 +120,6 @@ IN_A_PASSAGE = {
     "char_end": ["charend|end(?:index|char|offset)?"],
 }
 """The same for the fields of an object that describes one passage."""
-
-
-class Preset(NamedTuple):
-    """The layout of one tool's files."""
-
-    name: str
-    prefers: str
-    """The columns that it takes before any other."""
-    signs: tuple[str, ...]
-    """It fits a file that has all the columns of one of these. `-name` must be absent."""
-
-
-PRESETS = (
-    Preset("chroma", "question references corpus_id", ("references corpus_id",)),
-    Preset(
-        "llamaindex", "query reference_answer reference_contexts", ("query reference_contexts",)
-    ),
-    Preset("deepeval", "input expected_output context", ("input -question",)),
-    Preset(
-        "ragas",
-        "user_input question reference ground_truth ground_truths reference_contexts",
-        (
-            *("user_input", "question reference_contexts", "question ground_truth_context"),
-            *("question contexts", "question ground_truths", "question evolution_type"),
-        ),
-    ),
-    Preset("table", "", ("",)),
-)
 
 UNSURE = (
     f"{_SOURCE}*(?:{_FILE}|{_MAYBE_FILE})(?:name|id|title|url)?s?|text|content|support|"
@@ -179,10 +146,11 @@ NAMED = (
 NOT_QUOTES = f".*(?:negative|distractor|irrelevant|wrong|forbid|title).*|neg|{OUTPUT}|{NAMED}"
 """A column whose text may be in the corpus, and is not what answers the question."""
 ABOUT_QUOTES = f".*(?:{_TEXT}|substring|needle|anchor|citation).*"
-ASSERTIONS = r"assert(?:ions)?|_expected\d*"
-"""promptfoo's checks, as their columns are spelt."""
-MAYBE_PHRASES = _TERM
-NOT_ANSWERS = r"metadata.*|assert|expected\d*|(?:actual|generated|predicted|llm|rag|bot|system).*"
+ASSERTIONS = r"assert(?:ions)?|expected\d*"
+"""promptfoo's checks."""
+STYLES = ("synthesizer_name", "evolution_type")
+"""Where ragas says that a question is multi-hop."""
+NOT_ANSWERS = f"{NAMED}|metadata.*|(?:actual|generated|predicted|llm|rag|bot|system).*"
 RUN_METRIC = (
     ".*(?:faithfulness|relevancy|hallucination|correctness|adherence|precision|recall|latency|"
     "rouge|bleu|ndcg|contextrelevance|answerrelevance).*|groundedness|f1|mrr"
@@ -215,21 +183,8 @@ def rank(path: str, patterns: list[str]) -> int | None:
 
 @lru_cache(4096)
 def role_of(path: str) -> str | None:
-    return next(
-        (role for role, patterns in ROLES.items() if rank(path, patterns) is not None), None
-    )
+    return next((role for role, names in ROLES.items() if rank(path, names) is not None), None)
 
 
 def is_heading(cell: str) -> bool:
     return 1 < len(cell) < 60 and cell[-1] not in "?.!" and role_of(cell) is not None
-
-
-def preset_for(kind: str, paths: list[str]) -> Preset:
-    """The one that `golden.format` names, or else the first that fits these columns."""
-    names = {leaf(path) for path in paths if leaf(path) != "input"} | set(paths)
-
-    def fits(sign: str) -> bool:
-        return all((word.lstrip("-") in names) != word.startswith("-") for word in sign.split())
-
-    named = (preset for preset in PRESETS if preset.name == kind)
-    return next(named, None) or next(each for each in PRESETS if any(map(fits, each.signs)))

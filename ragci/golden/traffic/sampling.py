@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from ragci.config.settings import Settings
 from ragci.golden.anchoring import anchor
-from ragci.golden.records import Candidate, ImportResult, Remark, Suggested, with_suggestions
+from ragci.golden.records import Candidate, ImportResult, Remark, Suggested
 from ragci.golden.store import GoldenStore
 from ragci.golden.traffic import LOG, Asked, masking, read_traffic
 from ragci.io.secrets import mask_keys
@@ -36,14 +36,12 @@ def import_traffic(
     most = keys.count * _CHOSEN_FROM if uncovered else keys.count
     traffic = read_traffic(path, settings, most, store.read().known.values())
     sample = sample_of(traffic.questions, keys.count, uncovered)
-    cases = _cases(sample, corpus, masking(settings))
+    sampled = _candidates(sample, corpus, masking(settings))
     with store.editing(save) as golden:
         known = golden.known
-        cases = [case for case in cases if case.id not in known]
-        for case in cases:
-            golden.candidates[case.id] = Candidate(case)
-            if keys.accept_all:
-                golden.accept(case)
+        cases = [each for each in sampled if each.case.id not in known]
+        for candidate in cases:
+            golden.settle(candidate, hold=not keys.accept_all)
     notes = [_PERSONAL.format(_MASKED if keys.mask else "only keys are masked")]
     if keys.format == "auto" and traffic.sources[0].format == LOG:
         notes.append(
@@ -88,9 +86,9 @@ def _how_often(asked: Asked) -> str:
     return f"asked {count(asked.count, 'time')}" + (", rated poorly" if asked.poor else "")
 
 
-def _cases(
+def _candidates(
     sample: Sequence[Asked], corpus: Corpus | None, clean: Callable[[str], str]
-) -> list[Case]:
+) -> list[Candidate]:
     retrieved = [Case("", "", asked.retrieved) for asked in sample]
     cases = []
     for asked, anchored in zip(sample, anchor(retrieved, corpus, fresh=True).cases, strict=True):
@@ -105,5 +103,5 @@ def _cases(
                 passages.append(Passage(doc_id, text=chunk.text and clean(chunk.text)))
         note = f"From production: {_how_often(asked)}. What it retrieved and answered may be wrong."
         offer = Suggested(tuple(passages), asked.answer or None, note)
-        cases.append(with_suggestions(asked.case(), offer))
+        cases.append(Candidate(asked.case(), suggested=offer))
     return cases
