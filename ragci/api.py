@@ -15,14 +15,12 @@ import msgspec
 import numpy as np
 from msgspec.structs import asdict, replace
 
-from ragci.adapters.pipeline import Pipeline, declared_by, first_values
+from ragci.adapters.pipeline import declared_by, first_values
 from ragci.cli.arguments import parse
 from ragci.cli.dispatch import dispatch, exit_code, report_failure
-from ragci.config.compose import Composer
 from ragci.config.settings import Settings
-from ragci.engine.components import Components
 from ragci.engine.evaluator import Evaluator
-from ragci.engine.loading import load_configuration
+from ragci.engine.loading import as_pipeline, load_configuration
 from ragci.engine.project import Project as LoadedProject
 from ragci.engine.provenance import describe_run
 from ragci.engine.scoring import summarise
@@ -192,9 +190,7 @@ def compare(
 
 @lru_cache
 def _rule_settings(min_effect: float | None, alpha: float | None) -> Settings:
-    keys = _without_none({"gate.min_effect": min_effect, "gate.alpha": alpha})
-    with _ONE_COMMAND_AT_A_TIME:
-        return Composer(Root(), [], project={}).checked(keys).settings
+    return _open({"gate.min_effect": min_effect, "gate.alpha": alpha}, [], ExitStack()).settings
 
 
 def evaluate(
@@ -241,54 +237,42 @@ def evaluate(
     else:
         keys["judge"] = _listed(judges) or None
     with ExitStack() as cleanup:
-        project = _project_of(_without_none(keys), _listed(overrides), cleanup)
+        log = {"path": f"{cleanup.enter_context(TemporaryDirectory())}/calls.db"}
+        project = _open(keys, _listed(overrides), cleanup, log=log)
+        settings, given = project.settings, project.build.given
         # As they are: nothing in them is built, or needs to be JSON.
-        parameters = {**first_values(spec), **(config or {}), "_recursive_": False}
-        project.settings.adapter["query"] |= parameters
+        settings.adapter["query"] |= {**first_values(spec), **(config or {}), "_recursive_": False}
         for name, metric in custom_metrics.items():
-            project.settings.metrics.custom[name] = {}
+            settings.metrics.custom[name] = {}
             scorer = metric if hasattr(metric, "score") else SimpleNamespace(score=metric)
-            project.build.given[f"metrics.custom.{name}"] = scorer
-        return _evaluated(project, adapter)
+            given[f"metrics.custom.{name}"] = scorer
+        pipeline = as_pipeline(project, adapter() if isinstance(adapter, type) else adapter)
+        if isinstance(adapter, type):
+            cleanup.callback(pipeline.close)
+        configuration, evaluator = load_configuration(project, pipeline), Evaluator(settings.runner)
+        scored = evaluator.evaluate(configuration, configuration.dataset.questions)
+        by_id = {result.id: result for _, result in scored}
+        results = [by_id[id_] for id_ in configuration.dataset.by_id]
+        info = describe_run(project, configuration.scoring.metrics, {})
+        done = summarise(Run(info, results), settings.stats.cluster, max_missing=0)
+        warnings = cast(CollectingConsole, project.console).warnings
+        warnings = [*warnings, *evaluator.warnings(configuration)]
+        return masked(Evaluation(done.metrics, done.failed, done.problems, warnings, results))
 
 
-def _project_of(keys: dict[str, Any], overrides: list[str], cleanup: ExitStack) -> LoadedProject:
-    """A project that has no files of its own. Model calls are logged to a temporary one."""
-    root, log = Root(), {"path": f"{cleanup.enter_context(TemporaryDirectory())}/calls.db"}
+def _open(
+    keys: Mapping[str, object], overrides: list[str], cleanup: ExitStack, **content: object
+) -> LoadedProject:
+    """A project with no files. NumPy's numbers become Python's, since a config holds no others."""
+    given = {key: value for key, value in keys.items() if value is not None}
+    point = {k: v.item() if isinstance(v, np.generic) else v for k, v in given.items()}
+    services = CollectingConsole(), cleanup, load_judge_scorers
     with _ONE_COMMAND_AT_A_TIME:
-        composer = Composer(root, overrides, project={"log": log})
-        config = composer.checked(keys)
-    services = Components(root, cleanup), CollectingConsole(), cleanup
-    return LoadedProject(root, *config, *services, composer, load_judge_scorers)
-
-
-def _evaluated(project: LoadedProject, adapter: object) -> Evaluation:
-    settings, console = project.settings, cast(CollectingConsole, project.console)
-    built = adapter() if isinstance(adapter, type) else adapter
-    pipeline = Pipeline(
-        built, settings.runner.timeout, settings.metrics.steps, retries=settings.runner.retries
-    )
-    if built is not adapter:
-        project.cleanup.callback(pipeline.close)
-    configuration, evaluator = load_configuration(project, pipeline), Evaluator(settings.runner)
-    scored = evaluator.evaluate(configuration, configuration.dataset.questions)
-    by_id = {result.id: result for _, result in scored}
-    info = describe_run(project, configuration.scoring.metrics, {})
-    run = Run(info, [by_id[id_] for id_ in configuration.dataset.by_id])
-    summary = summarise(run, settings.stats.cluster, max_missing=0)
-    warnings = [*console.warnings, *evaluator.warnings(configuration)]
-    result = Evaluation(summary.metrics, summary.failed, summary.problems, warnings, run.results)
-    return masked(result)
+        return LoadedProject.open(Root(), overrides, *services, "never", False, point, content)
 
 
 def _listed(names: Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
-
-
-def _without_none(keys: Mapping[str, object]) -> dict[str, Any]:
-    """NumPy's numbers become Python's, since a config can hold no others."""
-    given = {key: value for key, value in keys.items() if value is not None}
-    return {k: v.item() if isinstance(v, np.generic) else v for k, v in given.items()}
 
 
 def _literal(path: str | os.PathLike[str]) -> str:

@@ -17,9 +17,9 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import DictConfig, OmegaConf
 
-from ragci.config.layers import GROUPS, Groups, Layer, config_errors, read_project
-from ragci.config.overrides import Override, read_override
-from ragci.config.packaged import CONF, packaged_config
+from ragci.config.layers import Groups, Layer, config_errors, read_project
+from ragci.config.overrides import read_override
+from ragci.config.packaged import CONF, GROUPS, packaged_config
 from ragci.config.schema import validated
 from ragci.config.settings import Node, Settings, flatten
 from ragci.contract import AdapterSpec
@@ -79,7 +79,7 @@ class Composer:
     ) -> None:
         self._root, self._declare, self._adapter_use = root, declare, adapter_use
         self.arguments = list(arguments)
-        overrides = [read_override(argument, GROUPS, sweeping) for argument in arguments]
+        overrides = [read_override(argument, sweeping) for argument in arguments]
         self.fixed = [override for override in overrides if not override.is_sweep]
         self.swept = [override for override in overrides if override.is_sweep]
         project = read_project(root) if project is None else project
@@ -121,20 +121,19 @@ class Composer:
         chosen = [*usual, *(layer.choices for layer in self._layers({}))]
         return {group: option for each in chosen for group, option in each.items()}
 
-    def check_parameters(self, overrides: Iterable[Override]) -> Iterator[str]:
+    def check_parameters(self, keys: Iterable[str]) -> Iterator[str]:
         """The schema can't know the parameters of a user's adapter, so typos are caught here.
 
         Yields a warning for each parameter that the adapter's decorator doesn't declare.
         """
+        if not (parameters := {*map(_parameter_of, keys)} - {""}):
+            return
         _, spec, in_files, _ = self._at({})
         if spec is None:
             return
         declared = _declared_parameters(spec)
         known = {_parameter_of(key) for key in (*in_files, *declared, _TOP_K)} - {""}
-        for override in overrides:
-            key = _parameter_of(override.key)
-            if override.prefix or not key or key in known:
-                continue
+        for key in sorted(parameters - known):
             name = key.rpartition(".")[2]
             near = [k for k in sorted(known) if did_you_mean(name, [k.rpartition(".")[2]], 0.78)]
             if near:

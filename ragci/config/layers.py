@@ -15,11 +15,10 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from ragci.config.packaged import CONF
+from ragci.config.packaged import CONF, GROUPS
 from ragci.errors import InputError, did_you_mean, missing_extra
-from ragci.io.files import CONFLICT_MARK, Root, read_text
+from ragci.io.files import CONF, GROUPSLICT_MARK, Root, read_text
 
-GROUPS = {folder.name for folder in CONF.iterdir() if folder.is_dir()} - {"hydra"}
 _SEVERAL_AT_ONCE = ("judge", "report")
 """Groups of which a run may have several, each under its own name."""
 _SUFFIXES = (".yaml", ".yml")
@@ -89,7 +88,7 @@ class Groups:
     def __init__(self, root: Root, config_dir: str | None) -> None:
         if config_dir is not None and not (root / config_dir).is_dir():
             raise InputError(f"config_dir: there is no folder at {config_dir}.")
-        self._root, self.names = root, GROUPS
+        self._root = root
         self._users = {g: _files_in(root / config_dir / g) for g in GROUPS} if config_dir else {}
         self.replaced = {g: "default" for g, files in self._users.items() if "default" in files}
         """Picks the groups whose `default` the user has written anew."""

@@ -1,18 +1,18 @@
 """Reads `key=value` arguments. Hydra's grammar parses the values, once they have their quotes."""
 
 import re
-from collections.abc import Collection
 from functools import cache
 from os.path import exists
 from typing import Any, NamedTuple
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override as Parsed
-from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
+from ragci.config.packaged import GROUPS
 from ragci.config.schema import type_of_key
 from ragci.errors import InputError
+from ragci.text.commands import in_grammar
 
 _ARGUMENT = re.compile(r"(\+{0,2}|~)([A-Za-z_][\w./@-]*)(?:=(.*))?", re.DOTALL | re.ASCII)
 _SWEEP_FUNCTION = re.compile(r"(choice|range|glob|sort|shuffle|interval|tag|int|float|str)\(.*\)")
@@ -39,7 +39,7 @@ class Override(NamedTuple):
         return None if self.prefix == "~" else self.parsed.value()
 
 
-def read_override(argument: str, groups: Collection[str], sweeping: bool) -> Override:
+def read_override(argument: str, sweeping: bool) -> Override:
     """Only a command that is `sweeping` admits several values."""
     parts = _ARGUMENT.fullmatch(argument)
     if parts is None or (parts[3] is None and parts[1] != "~"):
@@ -48,7 +48,7 @@ def read_override(argument: str, groups: Collection[str], sweeping: bool) -> Ove
     if key == "reason":
         # Prose, such as a merge request's title, in which `${...}` is only text.
         raw = re.sub(r"(\\*)\$\{", r"\1\1\\${", raw)
-    wanted = None if key in groups else type_of_key(key)
+    wanted = None if key in GROUPS else type_of_key(key)
     override = Override(prefix, key, _with_quotes(raw, wanted, sweeping))
     if override.is_sweep and not sweeping:
         raise InputError(
@@ -68,7 +68,7 @@ def _with_quotes(raw: str, wanted: str | None, sweeping: bool) -> str:
     if wanted == "string":
         # `Path.exists` would raise on long text.
         is_one_value = not sweeping or exists(raw) or "://" in raw  # noqa: PTH110
-        return quoted(raw) if is_one_value else ",".join(map(quoted, raw.split(",")))
+        return in_grammar(raw) if is_one_value else ",".join(map(in_grammar, raw.split(",")))
     if wanted == "array" and not raw.startswith("["):
         raw = f"[{raw}]"
     is_prose = wanted is None and not sweeping and ", " in raw and raw[0] not in "[{"
@@ -76,16 +76,12 @@ def _with_quotes(raw: str, wanted: str | None, sweeping: bool) -> str:
         return raw
     if raw.startswith("[") and raw.endswith("]"):
         return f"[{_each_quoted(raw[1:-1])}]"
-    return _each_quoted(raw) if sweeping else quoted(raw)
+    return _each_quoted(raw) if sweeping else in_grammar(raw)
 
 
 def _each_quoted(items: str) -> str:
     stripped = (item.strip() for item in items.split(","))
-    return ",".join(item if _parse(item) else quoted(item) for item in stripped)
-
-
-def quoted(text: str) -> str:
-    return QuotedString(text, Quote.single).with_quotes()
+    return ",".join(item if _parse(item) else in_grammar(item) for item in stripped)
 
 
 @cache

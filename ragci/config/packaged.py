@@ -5,15 +5,11 @@ from pathlib import Path
 from typing import Any
 
 _PACKAGE = Path(__file__).resolve().parents[1]
-
-
-def _folder(name: str) -> Path:
-    in_wheel = _PACKAGE / f"_{name}"
-    return in_wheel if in_wheel.is_dir() else _PACKAGE.parent / name
-
-
-CONF = _folder("conf")
-SCHEMAS = _folder("schemas")
+CONF, SCHEMAS, CI_TEMPLATES = _PACKAGE / "_conf", _PACKAGE / "_schemas", _PACKAGE / "_ci"
+if not CONF.is_dir():
+    CONF, SCHEMAS = _PACKAGE.parent / "conf", _PACKAGE.parent / "schemas"
+    CI_TEMPLATES = _PACKAGE.parent
+GROUPS = {folder.name for folder in CONF.iterdir() if folder.is_dir()} - {"hydra"}
 
 
 @cache

@@ -92,11 +92,14 @@ def load_pipeline(project: Project) -> Pipeline:
         from ragci.llm.answering import write_answer
 
         writer = partial(write_answer, project.model())
-    adapter = project.build("adapter", node, write_answer=writer)
-    runner = project.settings.runner
-    pipeline = Pipeline(adapter, runner.timeout, project.settings.metrics.steps, runner.retries)
+    pipeline = as_pipeline(project, project.build("adapter", node, write_answer=writer))
     project.cleanup.callback(pipeline.close)
     return pipeline
+
+
+def as_pipeline(project: Project, adapter: object) -> Pipeline:
+    runner = project.settings.runner
+    return Pipeline(adapter, runner.timeout, project.settings.metrics.steps, runner.retries)
 
 
 def load_scoring(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ragci.config.compose import AdapterUse, Composer
+from ragci.config.compose import BUILTIN, AdapterUse, Composer
 from ragci.config.settings import Node, Settings
 from ragci.engine.components import Components
 from ragci.errors import InputError
@@ -67,13 +67,15 @@ class Project:
         adapter_use: AdapterUse = "always",
         sweeping: bool = False,
         point: Mapping[str, Any] | None = None,
+        content: dict[str, Any] | None = None,
     ) -> "Project":
-        """Compose and check the config of a folder, with these overrides."""
+        """Compose and check the config of a folder. `content` takes the place of `ragci.yaml`."""
         build = Components(root, cleanup)
-        composer = Composer(root, arguments, build.declaration, adapter_use, sweeping)
-        if not point:
-            for warning in composer.check_parameters([*composer.fixed, *composer.swept]):
-                console.warn(warning)
+        composer = Composer(root, arguments, build.declaration, adapter_use, sweeping, content)
+        # A key that is typed with `+` is meant to be new.
+        keys = [] if point else [argument.partition("=")[0] for argument in arguments]
+        for warning in composer.check_parameters(keys):
+            console.warn(warning)
         return cls(root, *composer.checked(point), build, console, cleanup, composer, load_judges)
 
     def compose(self, root: Root, arguments: Sequence[str]) -> "Project":
@@ -147,7 +149,7 @@ class Project:
 
     @property
     def is_builtin(self) -> bool:
-        return bool(self.settings.adapter["_target_"] == "ragci.adapters.builtin.Builtin")
+        return bool(self.settings.adapter["_target_"] == BUILTIN)
 
     def _close_account(self, account: "Account") -> None:
         account.close()

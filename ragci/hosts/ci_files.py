@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from ragci.config.packaged import CONF
+from ragci.config.packaged import CI_TEMPLATES
 from ragci.config.settings import Settings
 from ragci.errors import InputError
 from ragci.io import git
@@ -34,8 +34,6 @@ LAST_STEPS = {
     "gitlab": 'turn on "Pipelines must succeed" in the merge request settings',
     "github": "make `gate` a required status check, so that it blocks merges",
 }
-# The templates are beside conf/ in a checkout, and under _ci/ in a wheel.
-_TEMPLATES = CONF.parent / ("_ci" if CONF.name == "_conf" else "")
 _GITLAB_INCLUDE = """\
 include:
   - local: .gitlab/ragci.yml
@@ -90,13 +88,13 @@ def ci_files(
         if existing is not None and "push" not in existing:
             text = f"{path} doesn't run on a push, so pull requests find no cached model calls."
             advice += [warning(f"{text} Compare it with this:"), Commands(pipeline.splitlines())]
-    template = read_text(_TEMPLATES / host.template)
+    template = read_text(CI_TEMPLATES / host.template)
     return {path: pipeline, _at_the_top(root, host.copy): template}, advice
 
 
 def outdated_copies(root: Root) -> Iterator[Block]:
     for name, host in HOSTS.items():
-        copy, template = _at_the_top(root, host.copy), _TEMPLATES / host.template
+        copy, template = _at_the_top(root, host.copy), CI_TEMPLATES / host.template
         if (root / copy).is_file() and read_text(root / copy) != read_text(template):
             yield warning(
                 f"{copy} is not this version's, and an older one lets a result that can't be "

@@ -1,5 +1,6 @@
 """`ragci init`: a project for the documents at hand, or a starter, and a host's CI files."""
 
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -44,8 +45,7 @@ def execute(project: Project, is_dry_run: bool = False) -> Outcome:
     return Outcome(summary, View("A ragci project", "plain", blocks))
 
 
-def plan(project: Project) -> Outcome:
-    return execute(project, is_dry_run=True)
+plan = partial(execute, is_dry_run=True)
 
 
 def _scaffold(project: Project) -> Scaffold:

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable
 from contextlib import closing
 from datetime import datetime
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -19,32 +20,27 @@ from ragci.report.calls import log_view
 from ragci.report.outcome import Outcome
 
 OUTPUT = CallListing
-
-
 _SPANS_A_REQUEST = 64
 
 
-def plan(project: Project, done: bool = False) -> Outcome:
+def execute(project: Project, is_dry_run: bool = False) -> Outcome:
     settings = project.settings.log
     path = project.root / settings.path
     if settings.export and (project.root / settings.export).resolve() == path.resolve():
         raise InputError("log.export would overwrite the log itself. Name another file.")
     with closing(CallLog(path)) as log:
         listing = log.listing(settings)
-    return Outcome(listing, log_view(listing, settings, path.exists(), done))
-
-
-def execute(project: Project) -> Outcome:
-    settings, outcome = project.settings.log, plan(project, done=True)
-    with closing(CallLog(project.root / settings.path)) as log:
-        if settings.export is not None:
+        if settings.export and not is_dry_run:
             write_rows(project.root / settings.export, log.calls(asdict(settings)))
-        if settings.otlp is not None:
-            send_calls(log.calls(asdict(settings)), settings.otlp)
-    return outcome
+        if settings.otlp and not is_dry_run:
+            _send(log.calls(asdict(settings)), settings.otlp)
+    return Outcome(listing, log_view(listing, settings, path.exists(), not is_dry_run))
 
 
-def send_calls(calls: Iterable[Call], url: str) -> int:
+plan = partial(execute, is_dry_run=True)
+
+
+def _send(calls: Iterable[Call], url: str) -> None:
     """Headers and resource attributes come from the standard `OTEL_*` variables."""
     try:
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -67,7 +63,6 @@ def send_calls(calls: Iterable[Call], url: str) -> int:
             sent += len(batch)
     finally:
         exporter.shutdown()  # type: ignore[no-untyped-call, unused-ignore]
-    return sent
 
 
 def _span(call: Call, resource: Any) -> Any:

@@ -34,7 +34,7 @@ def read_space(project: Project, params: Mapping[str, Any]) -> dict[str, list[An
     written: Any = OmegaConf.to_container(config.sweep.space)
     for key, values in flatten({**params, **written}):
         if isinstance(values, str):
-            values = _values(read_override(f"{key}={values}", composer.groups.names, sweeping=True))
+            values = _values(read_override(f"{key}={values}", sweeping=True))
         if values is not None:
             space[key.lstrip("+")] = values if isinstance(values, list) else [values]
     swept = {override.key: _values(override) for override in composer.swept}
@@ -49,7 +49,7 @@ def read_space(project: Project, params: Mapping[str, Any]) -> dict[str, list[An
     for key, values in space.items():
         _check_axis(key, values, project.settings.judge)
     if declared:
-        untyped = [Override("", key, "") for key in space if not project.is_typed(key)]
+        untyped = [key for key in space if not project.is_typed(key)]
         for warning in composer.check_parameters(untyped):
             project.console.warn(warning)
     return space
