@@ -79,9 +79,10 @@ def _mistakes_in_words(words: str, switches: set[str]) -> Iterator[str]:
         return
     if family:
         yield f"Choose one of: {', '.join(family)}."
-    for name in COMMANDS:
+    for name, command in COMMANDS.items():
         if words.startswith(f"{name} "):
-            extra = words.removeprefix(f"{name} ")
-            yield f"`ragci {name}` takes key=value, not {extra!r}. See `ragci {name} --help`."
+            extra, example = words.removeprefix(f"{name} "), max(command.examples, key=bool)
+            hint = example and f"For example: `ragci {name} {example}`. "
+            yield f"`ragci {name}` takes key=value, not {extra!r}. {hint}See `ragci {name} --help`."
     hint = did_you_mean(words, COMMANDS) or " See `ragci --help`."
     yield f"There is no command {words!r}.{hint}"

@@ -222,7 +222,7 @@ class Composer:
     def _sources(self, layers: list[Layer]) -> tuple[tuple[str, ...], list[dict[str, Any]]]:
         """The packaged options as Hydra's overrides, and the keys of the user's files in order."""
         final = {group: name for layer in layers for group, name in layer.choices.items()}
-        packaged: dict[str, list[str]] = {}
+        packaged = set()
         written: list[dict[str, Any]] = []
         chosen: dict[str, Any] = {}
         for layer in layers:
@@ -231,12 +231,12 @@ class Composer:
             for group, name in layer.choices.items():
                 if name == final[group] and not group.startswith(("experiment", "hydra/")):
                     option = self.groups.option(group, name)
-                    packaged |= option.packaged
-                    written += option.written
+                    packaged.add(f"{group}=[{','.join(option.packaged)}]")
+                    written = [*option.copied, *written, *option.written]
             if layer is not layers[-1]:
                 replaced = [group for group in chosen if chosen[group] != final[group]]
                 written.append(_in_force(layer.values, replaced))
-        return tuple(f"{key}=[{','.join(packaged[key])}]" for key in sorted(packaged)), written
+        return tuple(sorted(packaged)), written
 
     def _declared(self, config: DictConfig, given: set[str]) -> AdapterSpec:
         """Import the user's adapter, and set what its decorator says and nobody else has."""

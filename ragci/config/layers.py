@@ -15,9 +15,9 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from ragci.config.packaged import CONF, GROUPS
+from ragci.config.packaged import CONF, GROUPS, packaged_config
 from ragci.errors import InputError, did_you_mean, missing_extra
-from ragci.io.files import CONF, GROUPSLICT_MARK, Root, read_text
+from ragci.io.files import CONFLICT_MARK, Root, read_text
 
 _SEVERAL_AT_ONCE = ("judge", "report")
 """Groups of which a run may have several, each under its own name."""
@@ -36,8 +36,10 @@ class Layer(NamedTuple):
 class Option(NamedTuple):
     """What a choice in a group comes to, once each file's `defaults` are followed."""
 
-    packaged: dict[str, list[str]]
-    """The packaged options beneath it, by the key of the override that has Hydra compose them."""
+    packaged: list[str]
+    """The packaged options beneath it, for Hydra to compose."""
+    copied: list[dict[str, Any]]
+    """The keys of a packaged judge or report that the user extends under another name."""
     written: list[dict[str, Any]]
     """The keys of the user's files, the weakest first."""
 
@@ -120,7 +122,7 @@ class Groups:
             raise InputError(f"There is no config group {group}.{did_you_mean(group, GROUPS)}")
         if choice is None and group not in _SEVERAL_AT_ONCE:
             raise InputError(f"{group} can't be left out. Name one of its options.")
-        option = Option({} if group in _SEVERAL_AT_ONCE else {group: []}, [])
+        option = Option([], [], [])
         for name in _listed(choice):
             self._add(option, group, name)
         return option
@@ -132,8 +134,10 @@ class Groups:
         path = self._find(group, name, within)
         usual = f"{group}.{path.stem}" if group in _SEVERAL_AT_ONCE else group
         if path.is_relative_to(CONF):
-            key = f"+{group}@{home or usual}" if group in _SEVERAL_AT_ONCE else group
-            option.packaged.setdefault(key, []).append(path.stem)
+            if home in ("", usual):
+                option.packaged.append(path.stem)
+            else:
+                option.copied.append(nested({home: packaged_config(f"{group}/{path.stem}")}))
             return
         content, header = read_yaml(path), _PACKAGE_HEADER.search(read_text(path))
         package = header[1].replace("_group_", group) if header else usual

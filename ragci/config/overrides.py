@@ -60,8 +60,8 @@ def read_override(argument: str, sweeping: bool) -> Override:
 
 def _with_quotes(raw: str, wanted: str | None, sweeping: bool) -> str:
     """Add the quotes that the grammar needs. `wanted` is the key's JSON type, where it has one."""
-    is_written_out = raw == "null" or raw.startswith(("'", '"', "${"))
-    if is_written_out and _parse(raw):
+    is_quoted = raw.startswith(("'", '"')) and raw.endswith(raw[0])
+    if (is_quoted or raw == "null" or raw.startswith("${")) and _parse(raw):
         return raw
     if sweeping and _SWEEP_FUNCTION.fullmatch(raw):
         return raw

@@ -80,6 +80,15 @@ def test_the_users_groups_extend_and_replace_the_packaged_ones():
     assert config["adapter"]["index"]["chunk_size"] == 99
 
 
+def test_a_judge_that_extends_another_keeps_its_own_name():
+    write("ragci.yaml", "config_dir: c\njudge: {نبرة: {examples: [{answer: a}]}}")
+    write("c/judge/base.yaml", "defaults: [helpfulness]\nmodel: mine")
+    write("c/judge/نبرة.yaml", "defaults: [base]\nprompt: '{{ answer }}'")
+    ((name, judge),) = composed("judge=نبرة")["judge"].items()
+    assert (name, judge["model"], len(judge["scale"])) == ("نبرة", "mine", 5)
+    assert judge["examples"] == [{"answer": "a"}]
+
+
 def test_a_users_option_has_the_strength_of_the_layer_that_picks_it():
     def seen(*arguments):
         gate = composed(*arguments)["gate"]
