@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from types import FrameType
+from traceback import walk_stack
 from typing import Any, Self
 
 _CALLING_USERS_CODE = ("ragci.adapters.", "ragci.engine.components")
@@ -47,8 +47,10 @@ def _install_hook() -> None:
 def _note(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in _EVENTS or not _active:
         return
+    caller = sys._getframe().f_back
     # The nearest of ragci's own frames tells the pipeline's reads from those of the corpus.
-    nearest, *outer = _ragcis_modules(sys._getframe().f_back) or _CALLING_USERS_CODE
+    stack = (str(frame.f_globals.get("__name__")) for frame, _ in walk_stack(caller))
+    nearest, *outer = [name for name in stack if name.startswith("ragci.")] or _CALLING_USERS_CODE
     if not nearest.startswith(_CALLING_USERS_CODE):
         is_corpus = any(module.startswith("ragci.io.corpus") for module in (nearest, *outer))
         if is_corpus and "ragci.adapters.pipeline" in outer:
@@ -73,13 +75,3 @@ def _note(event: str, arguments: tuple[Any, ...]) -> None:
 
 def _absolute(file: str | bytes) -> str:
     return str(Path(os.fsdecode(file)).absolute())
-
-
-def _ragcis_modules(frame: FrameType | None) -> list[str]:
-    """Those on the stack, the nearest first."""
-    modules = []
-    while frame is not None:
-        if (module := str(frame.f_globals.get("__name__"))).startswith("ragci."):
-            modules.append(module)
-        frame = frame.f_back
-    return modules

@@ -26,7 +26,7 @@ _T = TypeVar("_T")
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", *WORKBOOK_SUFFIXES)
 _STREAMED_FROM_CHARS = 8_000_000
-_IDS = ("id", "_id", "doc_id")
+_IDS = ("id", "_id", "doc_id", "client_request_id")
 _JSON_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:```\w*\s*)?(?:\{|\[\s*(?:[\[\]{"]|$))')
 _GAP = re.compile(r"(?:\s|```\w*)*+")
 # Python writes NaN for an empty cell, and people leave line breaks in strings.

@@ -169,9 +169,11 @@ def _sheets(path: Path) -> Iterator[Iterable[_Line]]:
 def _shown(value: Any, number_format: str) -> str:
     if value is None or isinstance(value, str):
         return (value or "").replace("_x000D_", "").replace("\r\n", "\n")
-    if type(value) not in (int, float):
-        # TRUE, or a date without its midnight.
-        return str(value).upper().removesuffix(" 00:00:00")
+    if isinstance(value, bool):
+        return str(value).upper()
+    if not isinstance(value, int | float):
+        # A date is stored with the time of midnight.
+        return str(value).removesuffix(" 00:00:00")
     if number_format.endswith("%"):
         return f"{value * 100:.15g}%"
     if re.fullmatch("0+", number_format) and float(value).is_integer():

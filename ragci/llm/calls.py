@@ -98,7 +98,6 @@ class Call(Record, frozen=True, kw_only=True):
 
 
 ROWS = {"call": Call}
-CallFilter = dict
 
 
 class BadReply(Exception):

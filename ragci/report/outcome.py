@@ -78,10 +78,9 @@ def run_command(words: str, project: Project, module: Any, is_main: bool) -> Out
         raise
     view = _stamped(outcome.view, words, outcome.status, outcome.data)
     if outcome.run and (account := project.calls.account):
-        from ragci.llm.calls import CallFilter
         from ragci.report.calls import call_entries
 
-        calls = account.log.calls(CallFilter(run=outcome.run.run.info.id))
+        calls = account.log.calls({"run": outcome.run.run.info.id})
         view = replace(view, blocks=[*view.blocks, *call_entries(calls)])
     for name, report in reports.items():
         # The exit code is the verdict's, whatever becomes of its reports.

@@ -20,7 +20,7 @@ from ragci.engine.provenance import file_digest, named_files
 from ragci.engine.scoring import Scoring
 from ragci.errors import AdapterError, InputError, UntrustworthyError
 from ragci.io.files import STATE_DIR
-from ragci.io.secrets import redact
+from ragci.io.secrets import excerpt
 from ragci.metrics.answers import ANSWER_METRICS, ANSWER_RATE
 from ragci.metrics.catalog import full_name, parse_cut
 from ragci.model.run import Metric, Result, Unscored
@@ -74,10 +74,10 @@ class Fault(NamedTuple):
     @classmethod
     def of(cls, error: InputError | AdapterError) -> "Fault":
         """A traceback is cut down to its first and last line."""
-        first, *rest = redact(str(error)).splitlines() or [""]
+        first, *rest = str(error).splitlines() or [""]
         if isinstance(error, InputError):
-            return cls("invalid", " ".join([first, *rest]))
-        return cls("failed", " ".join([first, *rest[-1:]]))
+            return cls("invalid", excerpt(" ".join([first, *rest]), 1000))
+        return cls("failed", excerpt(" ".join([first, *rest[-1:]]), 1000))
 
 
 class Job(Record, frozen=True):

@@ -10,6 +10,7 @@ import pytest
 from ragci.golden.duplicates import QuestionIndex, QuestionWords
 from ragci.golden.store import GoldenStore
 from ragci.golden.traffic import Asked, masked
+from ragci.golden.traffic.payloads import decoded
 from ragci.golden.traffic.sampling import sample_of
 from ragci.io.files import Root
 from ragci.model.case import Turn
@@ -56,6 +57,13 @@ def test_what_the_real_instrumentation_wrote(name):
 )
 def test_a_session_with_a_thumbs_down_as_each_vendor_writes_it(name):
     assert_read(RECORDED / name)
+    assert [case.provenance.get("rated") for case in waiting().values()] == ["poorly", None]
+
+
+def test_mlflows_table_as_json_lines_keeps_its_session_and_rating():
+    with (RECORDED / "mlflow.csv").open(encoding="utf-8", newline="") as file:
+        rows = [row | {"spans": decoded(row["spans"])} for row in csv.DictReader(file)]
+    assert_read(write_jsonl("t.jsonl", rows))
     assert [case.provenance.get("rated") for case in waiting().values()] == ["poorly", None]
 
 

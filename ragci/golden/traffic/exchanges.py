@@ -160,7 +160,7 @@ def _share(score: float, lowest: float, highest: float) -> float:
 
 def _counted(questions: Iterable[Asked]) -> Iterator[Asked]:
     """The worst-rated of each wording, with the count of all."""
-    alone = None
+    alone = QuestionWords((), ())
 
     def order(asked: Asked) -> tuple[str, bool, str]:
         question, follows = map(" ".join, asked.wording)
@@ -169,9 +169,11 @@ def _counted(questions: Iterable[Asked]) -> Iterator[Asked]:
     def wording(asked: Asked) -> QuestionWords:
         """What someone asked with no history stands alone in the middle of a session too."""
         nonlocal alone
-        alone = alone if asked.wording.follows else asked.wording
-        is_alone = alone and asked.is_inferred and asked.wording.question == alone.question
-        return alone if alone and is_alone else asked.wording
+        if not asked.wording.follows:
+            alone = asked.wording
+        if asked.is_inferred and asked.wording.question == alone.question:
+            return alone
+        return asked.wording
 
     def worse(one: Asked, other: Asked) -> Asked:
         one.count = other.count = one.count + other.count

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -93,13 +92,11 @@ def _messages(value: Any) -> list[Turn]:
 
 
 def _history(value: Any) -> list[Turn]:
-    value = decoded(value)
-    if turns := _messages(value):
-        return turns
-    with suppress(TypeError, ValueError):
-        pairs = [pair for pair in value if isinstance(pair, list)]
-        turns = [t for q, a in pairs for t in (Turn("user", _text(q)), Turn("assistant", _text(a)))]
-    return [turn for turn in turns if turn.content]
+    """Messages, or pairs of a question and its answer."""
+    if not isinstance(value := decoded(value), list):
+        return _messages(value)
+    pairs = (zip(("user", "assistant"), pair, strict=False) for pair in value if type(pair) is list)
+    return _messages(value) or _messages([list(turn) for pair in pairs for turn in pair])
 
 
 def conversation(value: Any) -> list[Turn]:

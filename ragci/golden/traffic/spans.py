@@ -45,6 +45,9 @@ _KIND = (
     *("runtype", "openinference.span.kind", "gen_ai.operation.name", "langfuse.observation.type"),
     *("mlflow.spanType", "spankind", "type"),
 )
+_WRAPPERS = ("rootrun", "trace", "info", "data", "context")
+_TRACE = ("traceid", "context.traceid", "requestid")
+_START = ("starttime", "timestamp", "requesttime")
 _PARENT = ("parentspanid", "parentid", "parentobservationid", "parentrunid")
 _SESSION = (
     *("session.id", "gen_ai.conversation.id", "mlflow.trace.session"),
@@ -61,8 +64,15 @@ _OUTPUT = (
     *("langfuse.observation.output", "mlflow.spanOutputs"),
     *("output", "outputs", "outputspreview", "response", "responsepreview"),
 )
+# OpenInference gives a chain's span only the first of its messages.
+_INPUTS = {"model": _MESSAGES + _INPUT, "step": _INPUT + _MESSAGES, "retriever": _INPUT}
+_OUTPUTS = {"model": _REPLIES + _OUTPUT, "step": _OUTPUT + _REPLIES, "retriever": _OUTPUT}
 
-_RATING = re.compile(r"(?i)feedback|(?<![a-z])rating|thumb|helpful|user.?score")
+# These two are asked of the same few names again and again.
+_numbered = lru_cache(4096)(re.compile(r"(.+?)\.(\d+)\b.*?([^.]*)").fullmatch)
+_is_rating = lru_cache(4096)(
+    re.compile(r"(?i)feedback|(?<![a-z])rating|thumb|helpful|user.?score").search
+)
 _LOW_IS_GOOD = re.compile(r"(?i)halluc|toxic|harm|error|latency|cost|token|count")
 _VERDICTS = {
     **dict.fromkeys(("down", "thumbsdown", "negative", "bad", "dislike", "unhelpful", "👎"), 0.0),
@@ -107,62 +117,67 @@ def spans_of(row: Row, export: str) -> Iterator[Span]:
     """The row's own span, and those that stand inside it."""
     fields = _plain_names(row)
     if export == "langfuse" and "input" not in fields and "value" in fields:
+        # A score is a row of its own.
         subject = _plain_names(fields.get("subject"))
         trace = subject.get("id" if subject.get("kind") == "trace" else "traceid")
         if trace := trace or fields.get("traceid"):
             yield Span(str(trace), ratings=ratings_of({}, _scores({"scores": [row]})))
         return
-    for wrapper in filter(fields.__contains__, ("rootrun", "trace", "info", "data", "context")):
-        fields |= _plain_names(fields[wrapper])
+    for wrapper in _WRAPPERS:
+        if wrapper in fields:
+            fields |= _plain_names(fields[wrapper])
     attributes = _attributes_of(row, fields)
-    metadata = _object(fields.get("tags")) | _object(_object(fields.get("extra")).get("metadata"))
-    metadata |= _object(first_of(fields | attributes, ("metadata", "tracemetadata")))
-    described = metadata | attributes
+    fields = attributes | fields
+    tags = _metadata(fields) | attributes
+    span = _placed(fields)
     # LangSmith's own `session_id` is its project, and no conversation.
     session = fields.get("sessionid" if export == "langfuse" else "threadid")
-    parents = decoded(fields.get("parentrunids")) or [first_of(fields, _PARENT)]
-    trace = first_of(fields, ("traceid", "context.traceid", "requestid")) or parents[0]
-    is_root = not parents[0] and str(fields.get("isroot")).lower() != "false"
-    span = Span(
-        str(trace or fields.get("id") or ""),
-        is_root or fields.get("isrootobservation") is True,
-        int(fields.get("starttimeunixnano") or 0) / 1e9
-        or time_of(first_of(fields, ("starttime", "timestamp", "requesttime"))),
-        session=str(session or session_of(described)),
-        ratings=ratings_of(described | row if export == "langfuse" else described, _scores(fields)),
-    )
-    if mlflows_spans := _objects(fields.get("spans")):
-        # They have in full what the trace may have only as a preview.
+    span.session = str(session or session_of(tags))
+    span.ratings = ratings_of(tags | row if export == "langfuse" else tags, _scores(fields))
+    # An MLflow trace is no span. It has a preview of what its root span has in full.
+    own_spans = _objects(fields.get("spans"))
+    if own_spans:
         span.is_root = False
     else:
-        _add_content(span, fields | attributes, export)
+        span.kind = _kind(fields, span.is_root, export)
+        span.input = first_of(fields, _INPUTS.get(span.kind, ()))
+        span.output = first_of(fields, _OUTPUTS.get(span.kind, ()))
     yield span
-    for child in mlflows_spans or _objects(first_of(fields, ("observations", "childruns"))):
+    for child in own_spans or _objects(first_of(fields, ("observations", "childruns"))):
         for inner in spans_of(child, export):
-            inner.trace, inner.is_root = span.trace, inner.is_root and bool(mlflows_spans)
+            inner.trace = span.trace
+            inner.is_root &= bool(own_spans)
             yield inner
 
 
-def _add_content(span: Span, fields: Row, export: str) -> None:
+def _placed(fields: Row) -> Span:
+    """A span with its trace, its place in it, and its time."""
+    parent = (decoded(fields.get("parentrunids")) or [first_of(fields, _PARENT)])[0]
+    trace = first_of(fields, _TRACE) or parent or fields.get("id") or ""
+    is_root = not parent and str(fields.get("isroot")).lower() != "false"
+    start = int(fields.get("starttimeunixnano") or 0) / 1e9 or time_of(first_of(fields, _START))
+    return Span(str(trace), is_root or fields.get("isrootobservation") is True, start)
+
+
+def _kind(fields: Row, is_root: bool, export: str) -> str:
     declared, name = decoded(first_of(fields, _KIND)), str(fields.get("name"))
-    span.kind = _KINDS.get(str(declared).lower(), "step")
-    if not declared and first_of(fields, _MESSAGES):
-        span.kind = "model"
     if first_of(fields, ("gen_ai.retrieval.query.text", "gen_ai.retrieval.documents")):
-        span.kind = "retriever"
-    if span.kind == "step" and _INDEXING.search(name):
-        span.kind = "indexing"
+        return "retriever"
+    if not declared and first_of(fields, _MESSAGES):
+        return "model"
+    if (kind := _KINDS.get(str(declared).lower(), "step")) != "step":
+        return kind
+    if _INDEXING.search(name):
+        return "indexing"
     # Langfuse's spans have no kind unless their author gave them one.
-    is_search = export == "langfuse" and span.kind == "step" and declared and _SEARCH.search(name)
-    if is_search and (not span.is_root or _objects(fields.get("output"))):
-        span.kind = "retriever"
-    if span.kind == "model":
-        span.input = first_of(fields, _MESSAGES + _INPUT)
-        span.output = first_of(fields, _REPLIES + _OUTPUT)
-    elif span.kind in ("step", "retriever"):
-        # OpenInference gives a chain's span only the first of its messages.
-        span.input = first_of(fields, _INPUT + _MESSAGES)
-        span.output = first_of(fields, _OUTPUT + _REPLIES)
+    is_search = export == "langfuse" and declared and _SEARCH.search(name)
+    return "retriever" if is_search and (not is_root or _objects(fields.get("output"))) else "step"
+
+
+def _metadata(fields: Row) -> Row:
+    of_langsmith = _object(fields.get("extra")).get("metadata")
+    own = first_of(fields, ("metadata", "tracemetadata"))
+    return _object(fields.get("tags")) | _object(of_langsmith) | _object(own)
 
 
 def _attributes_of(row: Row, fields: Row) -> Row:
@@ -175,13 +190,10 @@ def _attributes_of(row: Row, fields: Row) -> Row:
         attributes = _attributes(event.get("attributes")) | attributes
     lists: dict[str, dict[int, Row]] = {}
     for found in filter(None, map(_numbered, attributes)):
-        item = lists.setdefault(found[1], {}).setdefault(int(found[2]), {})
-        item.setdefault(found[3], attributes[found[0]])
+        name, number, field = found.groups()
+        item = lists.setdefault(name, {}).setdefault(int(number), {})
+        item.setdefault(field, attributes[found.string])
     return {name: [items[n] for n in sorted(items)] for name, items in lists.items()} | attributes
-
-
-_numbered = lru_cache(4096)(re.compile(r"(.+?)\.(\d+)\b.*?([^.]*)").fullmatch)
-_is_rating = lru_cache(4096)(_RATING.search)
 
 
 def _attributes(pairs: Any) -> Row:
