@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import cycle, islice
+from math import nan
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ragci.adapters.pipeline import constructor
-from ragci.config.settings import Settings
+from ragci.config.settings import Settings, flatten
 from ragci.engine.evaluator import SHAPING_A_REPLY, Configuration, Evaluator
 from ragci.engine.loading import load_configuration, load_dataset, load_pipeline
 from ragci.engine.project import Project
@@ -46,11 +47,10 @@ from ragci.text.wording import count
 OUTPUT = Blame
 _UNSET = "(unset)"
 _PIPELINE = ("adapter", "corpus", "llm")
-_OF_THE_COMPARISON = {
-    "gate": ("baseline", "baseline_ref", "against", "metrics", "slices"),
-    "golden": ("path",),
-    "metrics": ("primary",),
-}
+_OF_THE_COMPARISON = (
+    *("gate.baseline", "gate.baseline_ref", "gate.against", "gate.metrics", "gate.slices"),
+    *("golden.path", "metrics.primary"),
+)
 _TRIAL_QUESTIONS = 3
 """This many failures, from across the sample, show that a configuration is invalid."""
 _ALLOWED = Metric("no_forbidden_document", "1")
@@ -128,7 +128,8 @@ class Blamer:
 
     def changes_since(self, before: RunInfo, now: RunInfo) -> dict[str, SettingChange]:
         """What can be reverted. Query-time settings come first, because they share one index."""
-        settings = sorted(_differences(before.config, self.project).values(), key=_is_index_time)
+        settings = list(_differences(before.config, self.project).values())
+        settings.sort(key=lambda change: ".query." not in change.key)
         named = {str(change.after) for change in settings}
         # A file that only one side reads goes with the code or the setting that names it.
         files = [
@@ -198,18 +199,15 @@ class Blamer:
                 batches = [trial, [id_ for id_ in ids if id_ not in trial]]
             for batch in batches:
                 asked |= {result.id: result for result in ask(batch)}
-                new = [_failure(r, metric) for r in asked.values() if r.id not in failing]
-                if (reasons := [*filter(None, new)]) and len(reasons) >= max(
-                    len(trial), len(asked) / 2
-                ):
+                new = (_failure(r, metric) for r in asked.values() if r.id not in failing)
+                reasons = [reason for reason in new if reason]
+                if reasons and len(reasons) >= max(len(trial), len(asked) / 2):
                     return reasons[0]
         except (InputError, AdapterError, MergeBaseError) as error:
             return str(error).splitlines()[-1].strip()
         # A question that fails either way is a miss either way.
         misses = {id_ for id_ in failing if _failure(asked[id_], metric)}
-        scores = np.array(
-            [0 if i in misses else _score(asked[i], metric) for i in ids], dtype=float
-        )
+        scores = np.array([0.0 if id_ in misses else _score(asked[id_], metric) for id_ in ids])
         return f"no question got a score for {metric}." if np.isnan(scores).all() else scores
 
     def _configured(self, reverted: dict[str, SettingChange]) -> Configuration:
@@ -268,19 +266,13 @@ class Blamer:
         return list(configuration.scoring.results(seen))
 
 
-def _is_index_time(change: SettingChange) -> bool:
-    return ".query." not in change.key
-
-
 def _subject(pairing: Pairing) -> tuple[Paired, list[Result], bool]:
     """The scores that the gate first blocks on, or else the primary's; their results; and which."""
     metrics = {metric.name: metric for metric in pairing.run.info.metrics}
     blocking = [finding for finding in findings_of(pairing) if finding.severity == "block"]
     for finding in [*blocking, Finding("primary", "note", "", metric=pairing.named[0].name)]:
         if finding.kind == "forbidden_documents":
-            after = np.array(
-                [_score(r, _ALLOWED.name) if r else None for r in pairing.after], dtype=float
-            )
+            after = np.array([_score(new, _ALLOWED.name) if new else nan for new in pairing.after])
             metric, before = _ALLOWED, np.ones(len(after))
         elif finding.metric in metrics:
             column = pairing.column(metrics[finding.metric])
@@ -301,10 +293,10 @@ def _subject(pairing: Pairing) -> tuple[Paired, list[Result], bool]:
     raise UntrustworthyError("No question has a score both in the baseline and now.")
 
 
-def _score(result: Result, metric: str) -> float | None:
+def _score(result: Result, metric: str) -> float:
     if metric == _ALLOWED.name and result.forbidden is not None:
         return float(not result.forbidden)
-    return result.scores.get(metric)
+    return result.scores.get(metric, nan)
 
 
 def _failure(result: Result, metric: str) -> str | None:
@@ -327,13 +319,10 @@ def _overrides_of(info: RunInfo, project: Project) -> dict[str, SettingChange]:
         or (recorded and recorded.run.info.id == info.id)
     ):
         return {}
-    for section, names in _OF_THE_COMPARISON.items():
-        then, now = info.config.get(section, {}), project.recorded[section]
-        for name in () if project.typed(section) else names:
-            if then.get(name, now[name]) != now[name]:
-                changes[f"{section}.{name}"] = SettingChange(
-                    f"{section}.{name}", then[name], now[name]
-                )
+    then, now = dict(flatten(info.config)), dict(flatten(project.recorded))
+    for key in _OF_THE_COMPARISON:
+        if then.get(key, now[key]) != now[key] and not project.typed(key.partition(".")[0]):
+            changes[key] = SettingChange(key, then[key], now[key])
     return changes
 
 
@@ -350,15 +339,13 @@ def _differences(stored: Mapping[str, Any], project: Project) -> dict[str, Setti
         elif old != new and (key.startswith("adapter") or _UNSET not in (old, new)):
             yield SettingChange(key, old, new)
 
+    def matters(key: str) -> bool:
+        section, *names = key.split(".")
+        shapes_a_reply = not names or names[0] in SHAPING_A_REPLY
+        return section != "llm" or (project.answers_by_model and shapes_a_reply)
+
     found = [c for key in _PIPELINE for c in walk(key, stored.get(key), project.recorded[key])]
-    shaping = (
-        ("llm", *(f"llm.{name}" for name in SHAPING_A_REPLY)) if project.answers_by_model else ()
-    )
-    return {
-        c.key: c
-        for c in found
-        if not c.key.startswith("llm") or ".".join(c.key.split(".")[:2]) in shaping
-    }
+    return {change.key: change for change in found if matters(change.key)}
 
 
 def _stored_value(change: SettingChange) -> Any:

@@ -13,7 +13,7 @@ from ragci.gate.records import SettingChange
 from ragci.gate.view import setting_text, settings_table
 from ragci.gate.words import label
 from ragci.record import Record
-from ragci.report.view import Block, Paragraph, Table, Tone, View
+from ragci.report.view import Paragraph, View, table
 from ragci.stats.resampling import TOLERANCE, Floats, Integers, bootstrap_interval, group_totals
 from ragci.stats.rule import Comparison, Paired, Rule
 from ragci.text.wording import count, interval, movement, number
@@ -31,6 +31,7 @@ _BISECT = (
     "The cause may be in the code, the documents, a service or chance. To find the commit, use "
     "`git bisect run`, as the manual's page on blame shows."
 )
+_NOTHING_CHANGED = "No setting or file of the pipeline changed."
 _CONCLUSIONS: dict[Conclusion, tuple[str, str]] = {
     "no_drop": ("There is no drop to explain", ""),
     "settings": ("{} caused the drop", ""),
@@ -120,9 +121,7 @@ class Reverts:
 
     def blame(self, keys: Sequence[str]) -> Blame:
         alone = [self._effect(key, [key]) for key in keys]
-        effects = [
-            self._with_partner(effect, keys) if effect.problem else effect for effect in alone
-        ]
+        effects = [self._with_partner(e, keys) if e.problem else e for e in alone]
         effects.sort(key=lambda e: (e.effect is None, -self._harm(e.effect)))
         finding, culprits, whole = self._conclude([e for e in effects if e.effect is not None])
         return Blame(
@@ -148,10 +147,8 @@ class Reverts:
         if len(cures) > 1:
             # Separate harms would add up when they are reverted together.
             joint = self._effect("", [cure.key for cure in cures]).effect
-            if (
-                joint is not None
-                and self._harm(joint) < harm[cures[0].key] + harm[cures[1].key] / 2
-            ):
+            first, second = harm[cures[0].key], harm[cures[1].key]
+            if joint is not None and self._harm(joint) < first + second / 2:
                 return "only_together", cures, None
         explained = sum(harm[effect.key] for effect in harmful)
         if explained >= _MOST * drop or not effects:
@@ -209,28 +206,27 @@ def blame_view(blame: Blame, alpha: float) -> View:
     assert seen is not None
     calm = "" if blame.blocks else " That alone would not block."
     text = f"{label(seen)} {movement(seen.baseline, seen.candidate)}.{calm} {advice}"
-    blocks: list[Block] = [Paragraph(text)]
     rows = [
-        [e.key, setting_text(e.before), setting_text(e.after), *_figures(e)] for e in blame.settings
+        [
+            e.key,
+            *(("", "") if e is blame.all_reverted else map(setting_text, (e.before, e.after))),
+            *(number(e.effect, signed=True), interval(e.ci_low, e.ci_high, signed=True)),
+        ]
+        for e in filter(None, [*blame.settings, blame.all_reverted])
     ]
-    if blame.all_reverted and len(rows) > 1:
-        rows.append(["all at once", "", "", *_figures(blame.all_reverted)])
-    columns = ["setting", "baseline", "now", "effect", f"{1 - alpha:.0%} interval"]
-    table = Table("What each change did to the score", columns, rows, (3, 4))
-    blocks.append(table if rows else Paragraph("No setting or file of the pipeline changed."))
-    blocks += [Paragraph(caveat, "warning") for caveat in _caveats(blame)]
-    blocks += settings_table("Also changed", blame.other_changes)
     method = (
         "An effect is the score now, minus the score with that setting reverted. Each was measured "
         f"on {count(blame.asked, 'question')}, with {count(blame.evaluations, 'call')} in all."
     )
-    blocks += [Paragraph(method, detail=True)] if rows else []
-    tone: Tone = "warning" if blame.finding == "unclear" else "plain"
-    return View(title.format(" and ".join(blame.culprits)), tone, blocks)
-
-
-def _figures(effect: SettingEffect) -> list[str]:
-    return [number(effect.effect, True), interval(effect.ci_low, effect.ci_high, True)]
+    columns = ["setting", "baseline", "now", "effect", f"{1 - alpha:.0%} interval"]
+    blocks = [
+        Paragraph(text),
+        *table("What each change did to the score", columns, rows, numeric=(3, 4)),
+        Paragraph(method, detail=True) if rows else Paragraph(_NOTHING_CHANGED),
+        *(Paragraph(caveat, "warning") for caveat in _caveats(blame)),
+        *settings_table("Also changed", blame.other_changes),
+    ]
+    return View(title.format(" and ".join(blame.culprits)), "plain", blocks)
 
 
 def _caveats(blame: Blame) -> Iterator[str]:

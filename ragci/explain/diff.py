@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from math import log2
 from statistics import fmean
 from typing import Any
@@ -36,18 +36,7 @@ from ragci.record import Record, SparseRecord
 from ragci.report.outcome import Outcome
 from ragci.report.questions import QuestionChange, Quote
 from ragci.report.summary import calibration_notes
-from ragci.report.view import (
-    Block,
-    Commands,
-    Entries,
-    Entry,
-    Figure,
-    Paragraph,
-    Questions,
-    RunFile,
-    Tone,
-    View,
-)
+from ragci.report.view import Block, Entries, Entry, Figure, Paragraph, Questions, RunFile, View
 from ragci.text import tokens
 from ragci.text.answers import without_thinking
 from ragci.text.wording import aside, sentence, share
@@ -102,7 +91,8 @@ def execute(project: Project) -> Outcome:
     left_out = set(outdated.questions if outdated else ())
     rows = changes.compare_questions(pairing, later, quote=True)
     rows = [row for row in rows if row.id not in left_out]
-    column, (unlabelled, moved) = pairing.telling_columns[0], _movements(pairing, before, later)
+    column = pairing.telling_columns[0]
+    unlabelled, moved = _movements(pairing, before, later)
     diff = Diff(
         before_id=before.run.info.id,
         after_id=after.run.info.id,
@@ -118,25 +108,21 @@ def execute(project: Project) -> Outcome:
     )
     counts = Counter[str](row.change for row in rows)
     counts.update({"same": -unlabelled, "with no labels": unlabelled})
-    counted = ", ".join(f"{amount:,} {kind}" for kind, amount in (+counts).items())
-    meaning = pairing.words.meaning(column.metric.name) if diff.overall else ""
+    counted = ", ".join(f"{amount:,} {kind}" for kind, amount in counts.items() if amount)
     settings = changed_settings(before.run.info, after.run.info, {}, project.root)
     earlier = changes.earlier_traces(project, before, rows, None)
-    blocks: list[Block] = [
+    blocks = [
         *(Paragraph(words.collapse(part), "warning") for part in diff.collapsed[:_MOST_COLLAPSES]),
         *changes.tally(rows, column.metric.name),
-        Paragraph(f"From {before.name} to {after.name}: {counted}, of {len(rows):,}. {meaning}"),
+        Paragraph(f"From {before.name} to {after.name}: {counted}, of {len(rows):,}."),
         *settings_table("Changed settings", settings, ("before", "after")),
-        *(() if outdated else changes.slice_plot(pairing)),
+        *(changes.slice_plot(pairing) if diff.strata else ()),
         Questions(rows, RunFile(str(after.traces), diff.after_id), earlier, ("Before", "After")),
         *_lists(diff, len(rows), project.settings.diff.limit),
         *calibration_notes([column.metric]),
     ]
-    if outdated:
-        blocks += [Paragraph(outdated.advice), Commands([outdated.command])]
     figures = [Figure("questions", counts[kind], {"change": kind}) for kind in _SECTIONS]
-    tone: Tone = "plain" if diff.overall or unlabelled else "warning"
-    return Outcome(diff, View(_title(diff, pairing), tone, blocks, figures=figures))
+    return Outcome(diff, View(_title(diff, pairing), "plain", blocks, figures=figures))
 
 
 def _sides(project: Project) -> tuple[Project, Recording, Recording]:
@@ -161,11 +147,8 @@ def _sides(project: Project) -> tuple[Project, Recording, Recording]:
 
 def _reference(project: Project, run: Run) -> Reference:
     """Where no target is set, it is that of the gate which made the run."""
-    gate, then, keys = (
-        project.settings.gate,
-        run.info.config.get("gate", {}),
-        ("baseline_ref", "against"),
-    )
+    gate, keys = project.settings.gate, ("baseline_ref", "against")
+    then = run.info.config.get("gate", {})
     is_set = any(getattr(gate, key) or project.is_typed(f"gate.{key}") for key in keys)
     refs = {key: then[key] for key in keys if then.get(key)}
     if not is_set and all(git.commit_of(project.root, ref) for ref in refs.values()):
@@ -177,25 +160,30 @@ def _reference(project: Project, run: Run) -> Reference:
 def _paired(project: Project, before: Recording, after: Recording) -> tuple[Pairing, StoredRun]:
     """On the metric that is named, or else on those that the gate blocks on."""
     earlier, settings = Rescorer(project, after.run)(before), project.settings
-    saved = {metric.name: metric for metric in (*earlier.info.metrics, *after.run.info.metrics)}
+    saved = [metric.name for metric in (*earlier.info.metrics, *after.run.info.metrics)]
     name = primary_metric(project, saved, after.run.info.primary)
-    metric, later = saved.get(name), _traces(after, name)
-    if not (
-        metric and is_comparable(earlier.info, metric) and is_comparable(later.run.info, metric)
-    ):
-        # A diff calls no judge and no user's code, so it can only add a metric of ragci's own.
-        threshold, declines = settings.metrics.threshold, Declines.of_settings(settings.metrics)
-        if not (scorers := builtin_scorers([name], threshold, declines)):
-            raise InputError(
-                f"The two runs don't share one definition of {name}. Set another metrics.primary, "
-                "or score one again with `ragci run gate.run=FILE runner.out=FILE`."
-            )
-        scoring = Scoring(name, scorers, threshold)
-        metric, later = scoring.metrics[0], _scored(later, scoring)
-        if not is_comparable(earlier.info, metric):
-            earlier = _scored(_traces(before, name), scoring).run
-    is_the_gates = project.primary_is_default and name == later.run.info.primary
-    return Pairing(earlier, later.run, settings, None if is_the_gates else [metric]), later
+    later = _traces(after, name)
+    shared = [
+        m for m in later.run.info.metrics if m.name == name and is_comparable(earlier.info, m)
+    ]
+    if shared:
+        named = None if project.primary_is_default else shared
+        return Pairing(earlier, later.run, settings, named), later
+    # A diff calls no judge and no user's code, so it can only add a metric of ragci's own.
+    threshold, declines = settings.metrics.threshold, Declines.of_settings(settings.metrics)
+    if not (scorers := builtin_scorers([name], threshold, declines)):
+        raise InputError(
+            f"The two runs don't share one definition of {name}. Set another metrics.primary, or "
+            "score one again with `ragci run gate.run=FILE runner.out=FILE`."
+        )
+    scoring = Scoring(name, scorers, threshold)
+    earlier, scored = (
+        Run(
+            replace(side.run.info, metrics=scoring.metrics), [*scoring.results(side.observations())]
+        )
+        for side in (_traces(before, name), later)
+    )
+    return Pairing(earlier, scored, settings, scoring.metrics[:1]), StoredRun(scored, later.lines)
 
 
 def _traces(side: Recording, metric: str) -> StoredRun:
@@ -205,11 +193,6 @@ def _traces(side: Recording, metric: str) -> StoredRun:
             "or from another baseline. Record the baseline again, or name a run."
         )
     return side.stored
-
-
-def _scored(stored: StoredRun, scoring: Scoring) -> StoredRun:
-    info = replace(stored.run.info, metrics=scoring.metrics)
-    return StoredRun(Run(info, list(scoring.results(stored.observations()))), stored.lines)
 
 
 def _movements(pairing: Pairing, before: Recording, later: StoredRun) -> tuple[int, list[Movement]]:
@@ -225,9 +208,7 @@ def _movements(pairing: Pairing, before: Recording, later: StoredRun) -> tuple[i
     if not changed or before.stored is None:
         return len(pairs), [Movement(new.id, new.question, None) for new in changed.values()]
     earlier = {seen.question.case.id: seen for seen in before.stored.observations(changed)}
-    found = (
-        _movement(earlier[seen.question.case.id], seen) for seen in later.observations(changed)
-    )
+    found = [_movement(earlier[new.question.case.id], new) for new in later.observations(changed)]
     return len(pairs), sorted((m for m in found if m.moved), key=lambda m: -(m.moved or 0))
 
 
@@ -266,57 +247,60 @@ def _distance(one: Mapping[Any, float], other: Mapping[Any, float]) -> float:
 
 def _only_in(chunks: Sequence[Chunk], others: Sequence[Chunk]) -> Quote | None:
     known = {(chunk.doc_id, chunk.text) for chunk in others}
-    return next(
-        (Quote.of(c.text, c.doc_id) for c in chunks if (c.doc_id, c.text) not in known), None
-    )
+    new = (chunk for chunk in chunks if (chunk.doc_id, chunk.text) not in known)
+    return next((Quote.of(chunk.text, chunk.doc_id) for chunk in new), None)
 
 
 def _title(diff: Diff, pairing: Pairing) -> str:
     if diff.outdated:
-        return diff.outdated.message
-    if (whole := diff.overall) is None:
-        moved = f"{share(len(diff.moved), diff.unlabelled, 'question')} with no labels moved"
-        return moved if diff.unlabelled else "No question has a score in both runs"
-    title = sentence(pairing.words.change(whole.metric, whole.before, whole.after))
-    caveat = " Only `ragci gate` tests whether that is chance, and may block a merge."
-    return title + caveat if whole.better or whole.worse else title
+        return f"{diff.outdated.message} {diff.outdated.advice} `{diff.outdated.command}`"
+    if whole := diff.overall:
+        title = sentence(pairing.words.change(whole.metric, whole.before, whole.after))
+        caveat = " Only `ragci gate` tests whether that is chance, and may block a merge."
+        return title + caveat if whole.better or whole.worse else title
+    return _moved_title(diff) if diff.unlabelled else "No question has a score in both runs"
 
 
-def _lists(diff: Diff, total: int, limit: int | None) -> Iterator[Block]:
+def _moved_title(diff: Diff) -> str:
+    return f"{share(len(diff.moved), diff.unlabelled, 'question')} with no labels moved"
+
+
+def _lists(diff: Diff, total: int, limit: int | None) -> list[Block]:
     lists = []
     for kind, fate in _SECTIONS.items():
         rows = [row for row in diff.questions if row.change == kind]
         title = f"{share(len(rows), total, 'question')} {fate}"
-        shown = [*map(_changed_entry, rows[:limit])]
+        shown = [_changed_entry(row) for row in rows[:limit]]
         lists.append(Entries(title, shown, len(shown), len(rows) - len(shown), text_only=True))
-    moved = share(len(diff.moved), diff.unlabelled, "question")
-    shown = [*map(_moved_entry, diff.moved[:limit])]
-    title = f"{moved} with no labels moved, the furthest first"
-    lists.append(Entries(title, shown, len(shown), len(diff.moved) - len(shown)))
-    yield from (each for each in lists if each.entries)
+    shown = [_moved_entry(row) for row in diff.moved[:limit]]
+    lists.append(Entries(_moved_title(diff), shown, len(shown), len(diff.moved) - len(shown)))
+    blocks: list[Block] = [each for each in lists if each.entries]
     if any(each.left_out for each in lists):
         hint = "`ragci diff diff.limit=null` prints all; `ragci diff report=html` writes a page."
-        yield Paragraph(hint, text_only=True)
+        blocks.append(Paragraph(hint, text_only=True))
+    return blocks
 
 
 def _changed_entry(row: QuestionChange) -> Entry:
     said = row.explanations.get(row.metric)
-    fields = {"score": row.score_change, "cause": row.reason, "passage": row.passage}
-    fields |= {
-        "instead": row.instead,
-        "answer": row.answer,
-        "why": None if said == row.detail else said,
-    }
-    return _entry(f"{row.id}  {row.question}{aside(row.asked_with)}", fields)
+    return Entry.of(
+        f"{row.id}  {row.question}{aside(row.asked_with)}",
+        score=row.score_change,
+        cause=row.reason,
+        passage=row.passage,
+        instead=row.instead,
+        answer=row.answer,
+        why=None if said == row.detail else said,
+    )
 
 
 def _moved_entry(row: Movement) -> Entry:
     unknown = "by how much takes the earlier run's traces, which are absent"
-    moved = unknown if row.moved is None else f"{row.moved:.0%}"
-    fields = {"moved": moved, "failed": row.failure, "lost": row.lost, "gained": row.gained}
-    fields.update(zip(("answer was", "answer is"), row.answers, strict=False))
-    return _entry(f"{row.id}  {row.question}", fields)
-
-
-def _entry(summary: str, fields: Mapping[str, object]) -> Entry:
-    return Entry(summary, [(name, str(value)) for name, value in fields.items() if value])
+    return Entry.of(
+        f"{row.id}  {row.question}",
+        moved=unknown if row.moved is None else f"{row.moved:.0%}",
+        failed=row.failure,
+        lost=row.lost,
+        gained=row.gained,
+        answer=" -> ".join(map(str, row.answers)),
+    )

@@ -101,6 +101,7 @@ def _described(
 ) -> RecordedBaseline:
     info, earlier = run.info, before or run
     change = compare_baselines(earlier, run, project.settings, {})
+    fates = {question.fate for question in change.questions}
     was = {metric.name: metric.definition for metric in earlier.info.metrics}
     overall = Run(info, [replace(result, strata={}) for result in run.results])
     cluster = info.config.get("stats", {}).get("cluster", project.settings.stats.cluster)
@@ -115,8 +116,7 @@ def _described(
         questions=len(run.results),
         metrics=means,
         is_origin=info.first.run_id == info.id,
-        golden_changed=change.added > 0
-        or any(q.fate in ("edited", "removed") for q in change.questions),
+        golden_changed=change.added > 0 or not fates.isdisjoint(("edited", "removed")),
         redefined=[m.name for m in info.metrics if was.get(m.name, m.definition) != m.definition],
         primary_changed=earlier.info.primary != info.primary,
         gated=list(dict.fromkeys(full_name(name, info.primary, means) for name in gated)),
@@ -137,7 +137,8 @@ def _view(entries: Sequence[RecordedBaseline], warnings: Sequence[str]) -> View:
     gated = list(dict.fromkeys(name for entry in reversed(entries) for name in entry.gated))
     rows = [_row(at, entry, gated) for at, entry in enumerate(entries, 1)][::-1]
     blocks = [*_largest_losses(entries, gated), *blocks, *(_trend(name, entries) for name in gated)]
-    blocks.append(Table("", ["recording", "reason", "date", "questions", *gated], rows, (3,), 6))
+    columns = ["recording", "reason", "date", "questions", *gated]
+    blocks.append(Table("", columns, rows, numeric=(3,), short=6))
     blocks.append(Paragraph(_LEGEND, detail=True))
     blocks += [_trend(name, entries) for name in latest.metrics if name not in gated]
     return View(title, "plain", blocks)
@@ -147,9 +148,7 @@ def _largest_losses(entries: Sequence[RecordedBaseline], gated: Sequence[str]) -
     """The two ends of a history can hide a fall that was later made up for."""
     for name in gated:
         sign = 1 if any(name in entry.lower_is_better for entry in entries) else -1
-        if losses := [
-            entry for entry in entries if round(sign * entry.changes.get(name, 0), 3) > 0
-        ]:
+        if losses := [e for e in entries if round(sign * e.changes.get(name, 0), 3) > 0]:
             worst = max(losses, key=lambda entry: abs(entry.changes[name]))
             size = abs(worst.changes[name])
             yield Paragraph(

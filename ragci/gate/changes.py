@@ -50,9 +50,8 @@ def compare_questions(
     for at, (old, new) in enumerate(zip(pairing.before, pairing.after, strict=True)):
         column, latest = worse_on.get(at, columns[0]), asked.pop(old.id, old)
         rows[old.id] = row = _row(column, at, old, new or replace(latest, ranks=()))
-        if new and (
-            (row.change == "worse" and not row.cause) or (quote and row.change == "better")
-        ):
+        is_quoted = quote and row.change == "better"
+        if new and (is_quoted or (row.change == "worse" and row.cause is None)):
             to_read[old.id] = column.metric, old, new
     rows |= {r.id: QuestionChange.of(r, columns[0].metric.name, "added") for r in asked.values()}
     for seen in stored.observations(to_read) if to_read else ():
@@ -98,9 +97,9 @@ def _with_quotes(row: QuestionChange, seen: Observation, target: int | None) -> 
         others = (c for rank, c in enumerate(trace.retrieval.all_chunks, 1) if rank not in hits)
         row = replace(row, instead=next((Quote.of(c.text, c.doc_id) for c in others), None))
     if targets:
-        pairs = zip(row.ranks_before, row.ranks_after, strict=False)
-        moves = [abs((1 / now if now else 0) - (1 / was if was else 0)) for was, now in pairs]
-        moved = targets[moves.index(max(moves)) if target is None and moves else target or 0]
+        pairs = enumerate(zip(row.ranks_before, row.ranks_after, strict=False))
+        first_moved = next((at for at, (was, now) in pairs if was != now), 0)
+        moved = targets[first_moved if target is None else target]
         text, page = moved.passage.text or "", moved.passage.extra.get(PAGE)
         row = replace(row, passage=Quote.of(text, moved.doc_id, page))
     answer = Quote.of(without_thinking(trace.answer.text)) if trace.answer else None
@@ -112,19 +111,15 @@ def cause_counts(rows: Sequence[QuestionChange]) -> list[CauseCount]:
     return [CauseCount(cause, questions) for cause, questions in counts.most_common()]
 
 
-def tally(rows: Sequence[QuestionChange], primary: str, is_red: bool = True) -> list[Block]:
-    """How many got worse, and why. Where more got better and nothing blocks, those come first."""
+def tally(rows: Sequence[QuestionChange], primary: str) -> list[Block]:
+    """How many got worse, and why. Metrics other than `primary` are named."""
     harmed = [row for row in rows if row.cause]
     fates = {"lost the score" if row.change == "unscored" else "got worse" for row in harmed}
-    fate, metrics = " or ".join(sorted(fates)), dict.fromkeys(row.metric for row in harmed)
-    if list(metrics) != [primary]:
-        fate += f" on {' or '.join(metrics)}"
     compared = sum(row.before is not None or row.cause is not None for row in rows)
-    better = sum(row.change == "better" for row in rows)
-    text = f"{share(len(harmed), compared, 'question')} {fate}"
-    if better > len(harmed) and not is_red:
-        text = f"{share(better, compared, 'question')} got better, and {len(harmed):,} {fate}"
-    elif better:
+    text = f"{share(len(harmed), compared, 'question')} {' or '.join(sorted(fates))}"
+    if (metrics := {row.metric for row in harmed}) != {primary}:
+        text += f" on {' or '.join(sorted(metrics))}"
+    if better := sum(row.change == "better" for row in rows):
         text += f", and {better:,} got better"
     if unsteady := sum(row.detail == _UNSTEADY for row in rows):
         text += f"; {unsteady:,} others moved only as they do from trial to trial"

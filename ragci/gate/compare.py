@@ -37,6 +37,7 @@ from ragci.stats.resampling import clusters, share_interval
 from ragci.stats.rule import Comparison, Verdict
 from ragci.text.wording import count, interval, number, sentence, share
 
+_NOT_A_GATE = "This blocks a merge only with compare.gate=true."
 _TITLES = {
     Verdict.IMPROVED: "A is better than B",
     Verdict.REGRESSION: "A is worse than B",
@@ -116,27 +117,27 @@ def execute(project: Project) -> Outcome:
         else:
             winner, held = winners[score.value], grading.order_held is not False
             pairs.append(PairResult(item.id, winner, winner == "A", held, score.explanation))
-    (metric,), identical = metrics_of(project, judge), sum(not judge.asks_about(i) for i in items)
+    (metric,) = metrics_of(project, judge)
+    identical = sum(not judge.asks_about(item) for item in items)
     result = _decide(project, metric, a, b, pairs, identical)
-    status = status_of(result.findings)
-    blocks: list[Block] = [Paragraph(f"A is {a.name}, and B is {b.name}.")]
-    blocks += [Paragraph(reason, "warning") for reason in result.reasons]
-    if not (project.settings.compare.gate or result.verdict == Verdict.UNTRUSTWORTHY):
-        status = "ok"
-        if result.verdict == Verdict.REGRESSION:
-            blocks.append(Paragraph("That blocks a merge only with compare.gate=true."))
-    blocks += _win_rate(result, project.settings.gate.alpha)
-    blocks += [*calibration_notes([metric]), *problem_paragraphs(result.missing)]
-    blocks += _answers(pairs, {item.id: item for item in items})
-    blocks += call_entries(call for grading in gradings for call in grading.calls if call.id)
+    may_fail = project.settings.compare.gate or result.verdict == Verdict.UNTRUSTWORTHY
+    status = status_of(result.findings) if may_fail else "ok"
+    is_let_through = result.verdict == Verdict.REGRESSION and not may_fail
+    blocks = [
+        Paragraph(f"A is {a.name}, and B is {b.name}. {_NOT_A_GATE if is_let_through else ''}"),
+        *(Paragraph(reason, "warning") for reason in result.reasons),
+        *_win_rate(result, project.settings.gate.alpha),
+        *calibration_notes([metric]),
+        *problem_paragraphs(result.missing),
+        *_answers(pairs, {item.id: item for item in items}),
+        *call_entries(call for grading in gradings for call in grading.calls if call.id),
+    ]
     title = _TITLES[result.verdict] + ("." if status == "ok" else ", so don't merge.")
     title = " ".join([title, *map(sentence, _size_and_certainty(result))])
-    figures = (
-        [Figure("win_rate", result.win_rate.mean, {"judge": judge.name})] if result.win_rate else []
-    )
-    return Outcome(
-        result, View(title, words.TONES[result.verdict], blocks, figures=figures), status
-    )
+    rate = result.win_rate
+    figures = [Figure("win_rate", rate.mean, {"judge": judge.name})] if rate else []
+    view = View(title, words.TONES[result.verdict], blocks, figures=figures)
+    return Outcome(result, view, status)
 
 
 def plan(project: Project) -> Outcome:

@@ -24,10 +24,12 @@ from ragci.report.summary import (
     run_findings,
     variation_note,
 )
-from ragci.report.view import Block, Figure, Paragraph, Questions, RunFile, Table, Tone, View
+from ragci.report.view import Block, Figure, Paragraph, Questions, RunFile, Tone, View, table
 from ragci.text.wording import count, interval, number, share, some
 
 OUTPUT = Summary
+_LEGEND = "The true mean is likely within the 95% interval. format=json has every metric."
+_REACH_ONLY = "There are no questions, so this tested reach, and not quality."
 _NO_LABELS = "The questions have no labels. `ragci diff` ranks them by how far their results moved."
 
 
@@ -83,9 +85,8 @@ def run_questions(
         row = QuestionChange.of(result, metric, "unscored" if why else "same")
         rows.append(replace(row, cause=cause, detail=detail))
     sign = -1 if run.info.metrics[0].lower_is_better else 1
-    rows.sort(
-        key=lambda r: (r.change == "same", not r.cause, r.after is None, sign * (r.after or 0))
-    )
+    rows.sort(key=lambda row: (row.after is None, sign * (row.after or 0)))
+    rows.sort(key=lambda row: (row.change == "same", row.cause is None))
     return Questions(rows, run_file(project, run))
 
 
@@ -105,10 +106,7 @@ def summarised(
     words, probes = MetricWords(stored.run.info.metrics, project.settings), stored.run.info.probes
     if probes and not summary.questions:
         title = describe_reach(probes)
-        blocks = [
-            Paragraph("There are no questions, so this tested reach, and not quality."),
-            *closing,
-        ]
+        blocks = [Paragraph(_REACH_ONLY), *closing]
     else:
         title = run_findings(summary, words)
         blocks = [
@@ -137,36 +135,31 @@ def _means(summary: Summary, words: MetricWords) -> Iterator[Block]:
         is_telling = words.was_asked_for(metric) or (words.is_shown(metric) and not is_dull)
         if is_telling and (has_labels or estimate.n):
             shown[metric] = estimate
-    yield _estimates("", "metric", shown)
+    yield from _estimates("", "metric", shown)
     if not has_labels:
         yield Paragraph(_NO_LABELS)
         return
-    legend = f"{words.meaning(name)} The true mean is likely within the 95% interval."
-    if hidden := len(summary.metrics) - len(shown):
-        legend += (
-            f" format=json has {hidden} more metrics; name any in metrics.names to see it here."
-        )
-    yield Paragraph(legend, detail=True)
+    yield Paragraph(f"{words.meaning(name)} {_LEGEND}", detail=True)
     slices = [(tag, estimates[name]) for tag, estimates in summary.slices.items()]
     slices.sort(key=lambda row: row[1].mean or 0, reverse=words.is_amount(name))
-    if slices:
-        title = f"{name} by slice (the questions with one tag), the worst first"
-        yield replace(_estimates(title, "slice", dict(slices)), detail=True)
-        worst = [f"{tag} {number(estimate.mean)} ({estimate.n:,})" for tag, estimate in slices]
-        yield Paragraph(
-            f"The worst slices (with their questions): {some(worst, 3)}.", text_only=True
-        )
+    title = f"{name} by slice (the questions with one tag), the worst first"
+    yield from _estimates(title, "slice", dict(slices), detail=True)
+    if worst := [f"{tag} at {number(estimate.mean)}" for tag, estimate in slices]:
+        yield Paragraph(f"The worst slices: {some(worst, 2)}.", text_only=True)
     if without := total - primary.n - primary.unscored:
         needs = f" It needs the {ANSWER_METRICS[name].needs}." if name in ANSWER_METRICS else ""
         yield Paragraph(f"{name} doesn't apply to {share(without, total, 'question')}.{needs}")
 
 
-def _estimates(title: str, heading: str, estimates: Mapping[str, Estimate]) -> Table:
+def _estimates(
+    title: str, heading: str, estimates: Mapping[str, Estimate], detail: bool = False
+) -> list[Block]:
     rows = [
-        [label, number(e.mean), interval(e.ci_low, e.ci_high), f"{e.n:,}", f"{e.unscored:,}"]
-        for label, e in estimates.items()
+        (k, e.mean, interval(e.ci_low, e.ci_high), e.n, e.unscored) for k, e in estimates.items()
     ]
-    return Table(title, [heading, "mean", "95% interval", "scored", "unscored"], rows, (1, 2, 3, 4))
+    return table(
+        title, [heading, "mean", "95% interval", "scored", "unscored"], rows, detail=detail
+    )
 
 
 def _figures(summary: Summary) -> Iterator[Figure]:

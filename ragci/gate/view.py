@@ -4,13 +4,12 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 import msgspec
+from msgspec.structs import replace
 
 from ragci.engine.dataset import Dataset
 from ragci.engine.project import Project
-from ragci.gate import words
+from ragci.gate import changes, words
 from ragci.gate.baseline_change import FATES, fates
-from ragci.gate.changes import compare_questions, earlier_traces, slice_plot, tally
-from ragci.gate.finding import Finding
 from ragci.gate.pairing import STRICTER, Pairing
 from ragci.gate.pool import label_table
 from ragci.gate.records import BaselineChange, Decision, MovedMean, SettingChange, has_moved
@@ -25,15 +24,17 @@ from ragci.report import view
 from ragci.report.metric_words import MetricWords
 from ragci.report.questions import QuestionChange
 from ragci.report.summary import calibration_notes, problem_paragraphs, variation_note
-from ragci.report.view import Block, Check, Commands, Figure, Paragraph, Table, View
+from ragci.report.view import Block, Check, Commands, Figure, Paragraph, View, table
 from ragci.stats.rule import Comparison, Verdict
 from ragci.text.wording import count, interval, number, probability, share, shortened, some
 
-_MOST_ROWS, _MOST_INTERVALS, _ENOUGH_QUESTIONS = 50, 5, 100
-_ALWAYS_SHOWN = ("context_chars", "cost_usd")
+_MOST_INTERVALS, _ENOUGH_QUESTIONS, _QUESTION_CHARS = 5, 100, 110
 _ON_THE_PRIMARY = ("level", "improved", "inconclusive")
 _ONLY_ON_PAGES = ("reference", "small_set")
+_TONES: dict[str, view.Tone] = {"block": "bad", "note": "plain"}
 _CI_FILES = (".gitlab/ragci.yml", ".github/actions/ragci/action.yml")
+_REVERTIBLE = ("adapter.", "corpus.", "llm.", "file ")
+_SIDES = ("gate.baseline", "gate.baseline_ref", "gate.against", "gate.run")
 
 
 def gate_view(
@@ -44,60 +45,48 @@ def gate_view(
     dataset: Dataset | None,
 ) -> View:
     """`dataset` saves reading the corpus again, where the baseline's chunks must come from it."""
-    reference, metric_words, shown = pairing.reference, pairing.words, pairing
+    reference, shown = pairing.reference, pairing
     assert reference is not None and reference.baseline is not None
-    before, side = reference.baseline, "Accepted" if decision.acceptance else "Baseline"
+    project, before = reference.project, reference.baseline
+    side = "Accepted" if decision.acceptance else "Baseline"
     if decision.verdict == Verdict.ACCEPTED and reference.replaced:
         # The run is the accepted one over again. What a reviewer needs to see is what was given up.
         given_up = Pairing(reference.replaced.run, pairing.run, pairing.settings)
         if given_up.columns:
             shown, before, side = given_up, reference.replaced, "Target"
-            rows = compare_questions(given_up, stored)
-    title, news, notes = _opening(decision)
+            rows = changes.compare_questions(given_up, stored)
+    title, findings = _opening(decision)
     worse = [row for row in rows if row.change == "worse"]
-    blocks: list[Block] = news
-    if decision.acceptance is not None:
-        blocks.insert(0, Paragraph(f"Reason: {decision.acceptance}"))
-        blocks += change_blocks(decision.baseline_change, metric_words)
-    if worse and not decision.decay:
-        blocks += tally(
-            rows, metric_words.gated[0], decision.status != "ok" or shown is not pairing
-        )
-    blocks += _unscored(decision)
-    blocks += _worse_table(worse, decision.status == "regression")
-    blocks += settings_table("Changed since the baseline", decision.changed_settings)
-    blocks += [*notes, *label_table(pairing), *calibration_notes(pairing.run.info.metrics)]
-    steps = [*_ways_to_look(decision, pairing), *_advice(decision)]
-    blocks += steps or (
-        next_step(reference.project, pairing.run) if decision.status == "ok" else []
-    )
-    if decision.acceptance is None:
-        changed = change_blocks(decision.baseline_change, metric_words, is_accepted=False)
-        blocks += [msgspec.structs.replace(block, detail=True) for block in changed]
-    blocks += [*_statistics(decision, metric_words), *slice_plot(shown)]
-    earlier = earlier_traces(reference.project, before, rows, dataset)
-    blocks.append(
-        view.Questions(rows, run_file(reference.project, stored.run), earlier, (side, "Now"))
-    )
-    moved = [
-        MovedMean(m.metric, m.baseline, m.candidate, m.candidate - m.baseline, m.n, False)
-        for m in decision.other_metrics
-        if metric_words.is_shown(m.metric)
-        if has_moved(m.metric, m.baseline, m.candidate - m.baseline)
+    moved_bar = list(change_blocks(decision.baseline_change, pairing.words))
+    earlier = changes.earlier_traces(project, before, rows, dataset)
+    blocks = [
+        *([Paragraph(f"Reason: {decision.acceptance}"), *moved_bar] if decision.acceptance else []),
+        *(changes.tally(rows, pairing.words.gated[0]) if worse and not decision.decay else []),
+        *findings,
+        *_unscored(decision),
+        *_worse_table(worse, is_aside=decision.status != "regression"),
+        *settings_table("Changed since the baseline", decision.changed_settings),
+        *label_table(pairing),
+        *calibration_notes(pairing.run.info.metrics),
+        *_next_steps(decision, project, pairing.run),
+        *(replace(block, detail=True) for block in moved_bar if not decision.acceptance),
+        *_statistics(decision, pairing.words),
+        *changes.slice_plot(shown),
+        view.Questions(rows, run_file(project, stored.run), earlier, (side, "Now")),
+        *_also_moved(decision, pairing.words),
     ]
-    blocks += _means_table("Also moved (not gated)", ("baseline", "now"), moved, aside=True)
     tones: dict[str, view.Tone] = {"untrusted": "warning", "warn": "plain"}
     tone = tones.get(decision.findings[0].severity, words.TONES[decision.verdict])
-    return View(title, tone, blocks, [*_checks(decision, pairing)], [*_figures(decision)])
+    return View(title, tone, blocks, list(_checks(decision, pairing)), list(_figures(decision)))
 
 
 def undecided_view(decision: Decision) -> View:
-    title, news, notes = _opening(decision)
-    return View(title, "warning", [*news, *notes, *_advice(decision)])
+    title, findings = _opening(decision)
+    return View(title, "warning", [*findings, *_advice(decision)])
 
 
-def _opening(decision: Decision) -> tuple[str, list[Block], list[Block]]:
-    """The title, which tells one finding; the others that matter; and the mere notes."""
+def _opening(decision: Decision) -> tuple[str, list[Block]]:
+    """The title, which tells one finding, and the other findings."""
     verdict, findings, lead = decision.verdict, decision.findings, decision.findings[0]
     if verdict == Verdict.REGRESSION:
         beyond = ", as this is beyond what was accepted" if decision.acceptance else ""
@@ -115,16 +104,11 @@ def _opening(decision: Decision) -> tuple[str, list[Block], list[Block]]:
             action = "Not blocked, but look before you merge."
     # The size of the change is left out where it can't be relied on, or was accepted.
     moot = _ON_THE_PRIMARY if verdict in (Verdict.UNTRUSTWORTHY, Verdict.ACCEPTED) else ()
-    rest = [finding for finding in findings if finding != lead and finding.kind not in moot]
-    notes = [f for f in rest if f.severity == "note" and f.kind not in _ON_THE_PRIMARY]
-    news = [_paragraph(finding) for finding in rest if finding not in notes]
-    return f"{verdict.upper()}: {action} {lead.message}", news, [*map(_paragraph, notes)]
-
-
-def _paragraph(finding: Finding) -> Block:
-    if finding.severity == "note":
-        return Paragraph(finding.message, detail=finding.kind in _ONLY_ON_PAGES)
-    return Paragraph(finding.message, "bad" if finding.severity == "block" else "warning")
+    return f"{verdict.upper()}: {action} {lead.message}", [
+        Paragraph(f.message, _TONES.get(f.severity, "warning"), detail=f.kind in _ONLY_ON_PAGES)
+        for f in findings
+        if f != lead and f.kind not in moot
+    ]
 
 
 def _advice(decision: Decision) -> list[Block]:
@@ -141,26 +125,27 @@ def _advice(decision: Decision) -> list[Block]:
     return blocks
 
 
-def _ways_to_look(decision: Decision, pairing: Pairing) -> Iterator[Block]:
-    if decision.worse and decision.status == "regression" and (reference := pairing.reference):
-        key, worst = "against" if reference.runs_both else "baseline_ref", decision.worse[0]
-        target = [f"gate.{key}={reference.target.ref}"] if reference.target else []
-        diff = reference.project.suggest("diff", *target, repeat=("gate.baseline", "gate.run"))
-        hint = f"`{diff}` shows what came back for each, such as {worst.id}: "
-        hint += f"“{shortened(worst.question, 110)}”"
-        keys = [change.key for change in decision.changed_settings]
-        if sum(key.startswith(("adapter.", "corpus.", "llm.", "file ")) for key in keys) > 1:
-            hint += " `ragci blame` finds which change did it."
-        yield Paragraph(hint, text_only=True)
+def _next_steps(decision: Decision, project: Project, run: Run) -> list[Block]:
+    if decision.status == "ok":
+        return _advice(decision) or next_step(project, run)
+    if decision.status != "regression" or not decision.worse:
+        return _advice(decision)
+    worst = decision.worse[0]
+    hint = (
+        f"`{project.suggest('diff', repeat=_SIDES)}` shows what came back for each, such as "
+        f"{worst.id}: “{shortened(worst.question, _QUESTION_CHARS)}”"
+    )
+    if sum(change.key.startswith(_REVERTIBLE) for change in decision.changed_settings) > 1:
+        hint += " `ragci blame` finds which change did it."
+    return [Paragraph(hint, text_only=True), *_advice(decision)]
 
 
 def next_step(project: Project, run: Run) -> list[Block]:
     """The one thing that would make the gate stronger: a sheet, then traffic, then CI."""
     labelled = sum(not is_unlabelled(result) for result in run.results) + run.info.unasked
-    gate, root, golden = project.settings.gate, project.root, project.settings.golden.path
-    origins = (
-        (origin_of(case) for case in read_cases(root / golden)) if (root / golden).is_file() else ()
-    )
+    gate, root = project.settings.gate, project.root
+    golden = root / project.settings.golden.path
+    origins = map(origin_of, read_cases(golden) if golden.is_file() else ())
     ci_files = (top / name for top in (root.folder, *root.folder.parents) for name in _CI_FILES)
     if not labelled:
         text = (
@@ -192,77 +177,66 @@ def _unscored(decision: Decision) -> Iterator[Block]:
         yield Paragraph(text, "warning")
 
 
-def _worse_table(worse: Sequence[QuestionChange], is_regression: bool) -> list[Block]:
-    rows = [
-        [q.id, q.heading, q.scores, q.metric, q.ranks, q.cause.label if q.cause else ""]
-        for q in worse[:_MOST_ROWS]
-    ]
+def _worse_table(worse: Sequence[QuestionChange], is_aside: bool) -> list[Block]:
     columns = ["id", "question", "score", "metric", "passage ranks", "cause"]
+    rows = [
+        (q.id, q.heading, q.scores, q.metric, q.ranks, q.cause.label if q.cause else "")
+        for q in worse[: view.MOST_ROWS]
+    ]
     title, rest = "Questions that got worse", len(worse) - len(rows)
-    table = Table(
-        title, columns, rows, (2, 4), 10, rest, not is_regression, text_only=True, detail=True
+    return table(
+        title, columns, rows, short=10, left_out=rest, aside=is_aside, text_only=True, detail=True
     )
-    return [table] if rows else []
 
 
 def settings_table(
-    title: str, changes: Sequence[SettingChange], sides: tuple[str, str] = ("baseline", "now")
+    title: str, settings: Sequence[SettingChange], sides: Sequence[str] = ("baseline", "now")
 ) -> list[Block]:
-    rows = [[c.key, setting_text(c.before), setting_text(c.after)] for c in changes]
-    return [Table(title, ["setting", *sides], rows)] if rows else []
+    rows = [(c.key, setting_text(c.before), setting_text(c.after)) for c in settings]
+    return table(title, ["setting", *sides], rows, numeric=())
 
 
 def setting_text(value: object, most: int = 400) -> str:
     return shortened(value if isinstance(value, str) else msgspec.json.encode(value).decode(), most)
 
 
-def _means_table(
-    title: str, sides: tuple[str, str], means: Sequence[MovedMean], aside: bool
-) -> list[Block]:
+def _also_moved(decision: Decision, metric_words: MetricWords) -> list[Block]:
     rows = [
-        [m.metric, number(m.before), number(m.after), number(m.delta, signed=True), f"{m.n:,}"]
-        for m in means
+        (m.metric, m.baseline, m.candidate, number(m.candidate - m.baseline, signed=True), m.n)
+        for m in decision.other_metrics
+        if metric_words.is_shown(m.metric)
+        if has_moved(m.metric, m.baseline, m.candidate - m.baseline)
     ]
-    columns = ["metric", *sides, "change", "shared questions"]
-    return [Table(title, columns, rows, (1, 2, 3, 4), aside=aside, detail=True)] if rows else []
+    columns = ["metric", "baseline", "now", "change", "questions"]
+    return table("Also moved (not gated)", columns, rows, aside=True, detail=True)
 
 
 def _statistics(decision: Decision, metric_words: MetricWords) -> Iterator[Block]:
-    comparisons, verdict, title = decision.comparisons, decision.verdict, ""
-    if not comparisons:
-        return
+    comparisons, verdict, alpha = decision.comparisons, decision.verdict, decision.alpha
+    if decay := decision.decay:
+        yield from compared("Since the origin", decay.comparisons, alpha / STRICTER, verdict)
     text = " ".join(map(metric_words.meaning, dict.fromkeys(c.metric for c in comparisons)))
-    if verdict == Verdict.ACCEPTED and not any(c.better + c.worse for c in comparisons):
-        # The run is the accepted baseline's over again, and the baselines' table has its means.
-        yield Paragraph(text, detail=True)
-        return
-    if decision.decay:
-        since = decision.decay.comparisons
-        yield from compared("Since the origin", since, decision.alpha / STRICTER, verdict)
-        title = "This change alone"
-    elif verdict == Verdict.UNTRUSTWORTHY:
-        title = "The scores that exist, which settle nothing"
-    elif decision.baseline_change:
-        title = f"This run against the {'accepted baseline' if decision.acceptance else 'target'}"
-    yield from compared(title, comparisons, decision.alpha, verdict)
-    c = comparisons[0]
-    text += (
-        " The true change is likely within the interval, and p is how often chance alone would "
-        "give one as large. "
-    )
+    # An accepted run is usually its baseline's over again, and the baselines' table has its means.
+    if comparisons and (verdict != Verdict.ACCEPTED or any(c.same < c.n for c in comparisons)):
+        title = "Against the accepted baseline" if decision.acceptance else "This change"
+        if verdict == Verdict.UNTRUSTWORTHY:
+            title = "The scores that exist, which settle nothing"
+        yield from compared(title, comparisons, alpha, verdict)
+        c = comparisons[0]
+        text += (
+            " The true change is likely within the interval, and p is how often chance alone would "
+            f"give one as large. This test blocks a {words.loss(c)} in {c.metric} of "
+            f"{words.span(c, c.min_effect)} or more (gate.min_effect), if p is at most {alpha:g} "
+            "and the interval leaves out 0. The p of any other comparison allows for their number."
+        )
     if decision.unasked:
         text += (
-            f"The figures are for the {decision.asked:,} questions that were asked, and a stop "
+            f" The figures are for the {decision.asked:,} questions that were asked, and a stop "
             "makes their intervals and p-values too hopeful. A loss among the other "
             f"{decision.unasked:,} isn't shown, and this run can't become a baseline."
         )
-    else:
-        text += (
-            f"This test blocks a {words.loss(c)} in {c.metric} of {words.span(c, c.min_effect)} or "
-            f"more (gate.min_effect), if p is at most {decision.alpha:g} and the interval leaves "
-            "out 0. The p of any other comparison allows for their number."
-        )
-    yield Paragraph(text, detail=True)
+    if text:
+        yield Paragraph(text, detail=True)
 
 
 def compared(
@@ -270,21 +244,20 @@ def compared(
 ) -> Iterator[Block]:
     """Their plot and their table. `verdict` is that on the result as a whole."""
     level = f"{100 - 100 * alpha:g}% interval"
-    columns = ["metric", "baseline", "now", "change", level, "p", "better", "worse", "same", "of"]
-    # Where the test didn't decide the result, its plot and its labels would only mislead.
+    # Where the test didn't decide the result, its plot would only mislead.
     if verdict != Verdict.UNTRUSTWORTHY:
-        yield intervals(f"{title or 'Change'}, with its {level}", comparisons, verdict)
-        columns += ["verdict"] if len(comparisons) > 1 else []
+        yield intervals(f"{title}, with its {level}", comparisons, verdict)
+    columns = ["metric", "baseline", "now", "change", level, "p", "better", "worse", "same", "of"]
     rows = [
         [
-            *(words.label(c), number(c.baseline), number(c.candidate), number(c.delta, True)),
+            *(words.label(c), c.baseline, c.candidate, number(c.delta, signed=True)),
             *(interval(c.ci_low, c.ci_high, signed=True), probability(words.p_of(c))),
-            *(f"{amount:,}" for amount in (c.better, c.worse, c.same, c.n)),
-            words.standing(c, verdict)[0],
-        ][: len(columns)]
+            *(c.better, c.worse, c.same, c.n),
+            words.standing(c, verdict)[0] if len(comparisons) > 1 else "",
+        ]
         for c in sorted(comparisons, key=_most_telling)
     ]
-    yield Table(title, columns, rows, tuple(range(1, 10)), short=8, detail=True)
+    yield from table(title, [*columns, "verdict"], rows, short=8, detail=True)
 
 
 def intervals(
@@ -295,11 +268,10 @@ def intervals(
     if slices > _MOST_INTERVALS:
         title += f": the worst {_MOST_INTERVALS} of {slices:,} slices"
     for c in sorted(comparisons, key=_most_telling)[: len(comparisons) - slices + _MOST_INTERVALS]:
-        (remark, tone), ends = words.standing(c, whole), (c.ci_low, c.ci_high)
+        remark, tone = words.standing(c, whole)
         harm, unit = (c.min_effect, c.metric) if c.lower_is_better else (-c.min_effect, "")
-        rows.append(
-            view.Change(words.label(c), c.baseline, c.candidate, tone, remark, ends, harm, unit)
-        )
+        name, ends = words.label(c), (c.ci_low, c.ci_high)
+        rows.append(view.Change(name, c.baseline, c.candidate, tone, remark, ends, harm, unit))
     return view.Changes(title, rows)
 
 
@@ -316,9 +288,6 @@ def _checks(decision: Decision, pairing: Pairing) -> Iterator[Check]:
             yield Check(name, "skipped", message)
         else:
             yield Check(name, "failure" if c.blocks else "passed", message)
-    for f in decision.findings:
-        if f.is_red and f.kind not in ("drop", "more_declines", "inconclusive"):
-            yield Check(f.kind, "failure" if f.severity == "block" else "error", f.message)
 
 
 def _figures(decision: Decision) -> Iterator[Figure]:
@@ -331,46 +300,33 @@ def _figures(decision: Decision) -> Iterator[Figure]:
     yield Figure("missing", len({id_ for problem in decision.missing for id_ in problem.ids}))
 
 
-def change_blocks(
-    change: BaselineChange | None, metric_words: MetricWords, is_accepted: bool = True
-) -> Iterator[Block]:
+def change_blocks(change: BaselineChange | None, metric_words: MetricWords) -> Iterator[Block]:
     """How a branch's baseline differs from the target's."""
     if change is None:
         return
-    means, sides = _shown_means(change, metric_words), ("target", "this branch")
+    means, sides = _shown_means(change, metric_words), ["target", "this branch"]
     watched = *metric_words.gated, ANSWER_RATE
     moved = [mean for mean in means if mean.has_moved]
     moved.sort(key=lambda mean: (mean.metric not in watched, not mean.lower_is_better))
-    for lead, is_loss in (("Given up", True), ("Gained", False)):
-        parts = [
-            f"{m.metric} {number(m.delta, signed=True)}" for m in moved if m.is_loss == is_loss
-        ]
-        if is_accepted and not change.outdated:
-            yield Paragraph(
-                f"{lead}: {some(parts, 3) or 'nothing on the questions that both have'}."
-            )
+    for lead, is_loss in () if change.outdated else (("Given up", True), ("Gained", False)):
+        parts = [f"{m.metric} {number(m.delta, True)}" for m in moved if m.is_loss == is_loss]
+        yield Paragraph(f"{lead}: {some(parts, 3) or 'nothing on the questions that both have'}.")
     if change.questions:
         had = [question.before for question in change.questions if question.before is not None]
         score = f" Their {change.metrics[0].metric} had been {number(fmean(had))}." if had else ""
         yield Paragraph(f"Questions: {fates(change)}.{score}")
     if change.added:
         yield Paragraph(f"The new baseline adds {count(change.added, 'question')}.")
-    if is_accepted or moved:
-        yield from _means_table("The baseline's means", sides, means, aside=not is_accepted)
+    rows = [(m.metric, m.before, m.after, number(m.delta, signed=True), m.n) for m in means]
+    columns = ["metric", *sides, "change", "shared questions"]
+    yield from table("The baseline's means", columns, rows, detail=True)
     yield from settings_table("The baseline's settings", change.settings, sides)
-    rows = [
-        [
-            q.id,
-            shortened(q.question, 110),
-            FATES.get(q.fate, q.fate),
-            *map(number, (q.before, q.after)),
-        ]
+    dropped = [
+        (q.id, shortened(q.question, _QUESTION_CHARS), FATES.get(q.fate, q.fate), q.before, q.after)
         for q in sorted(change.questions, key=lambda question: question.before or 0)
     ]
-    if rows and change.metrics:
-        columns = ["id", "question", "what", f"{change.metrics[0].metric} before", "now"]
-        title = "Questions whose old score no longer counts"
-        yield Table(title, columns, rows, (3, 4), short=20, detail=True)
+    title = "Questions whose old score no longer counts"
+    yield from table(title, ["id", "question", "what", *sides], dropped, short=20, detail=True)
 
 
 def change_lines(change: BaselineChange | None, metric_words: MetricWords) -> list[str]:
@@ -379,11 +335,10 @@ def change_lines(change: BaselineChange | None, metric_words: MetricWords) -> li
         return ["The target had no baseline."]
     means = _shown_means(change, metric_words)
     lines = [f"{m.metric}: {number(m.before)} -> {number(m.after)}" for m in means]
-    for c in change.settings[:_MOST_ROWS]:
+    for c in change.settings[: view.MOST_ROWS]:
         lines.append(f"{c.key}: {setting_text(c.before, 60)} -> {setting_text(c.after, 60)}")
-    for fate in dict.fromkeys(question.fate for question in change.questions):
-        ids = [question.id for question in change.questions if question.fate == fate]
-        lines.append(f"{FATES.get(fate, fate)}, {count(len(ids), 'question')}: {some(ids)}")
+    if ids := [question.id for question in change.questions]:
+        lines.append(f"{fates(change)}: {some(ids)}")
     return [*lines, *([f"added, {count(change.added, 'question')}"] if change.added else [])]
 
 
@@ -391,7 +346,7 @@ def _shown_means(change: BaselineChange, metric_words: MetricWords) -> list[Move
     return [
         m
         for m in change.metrics
-        if m.metric in (change.metrics[0].metric, *_ALWAYS_SHOWN)
+        if m.metric in (change.metrics[0].metric, "context_chars", "cost_usd")
         or (metric_words.is_shown(m.metric) and m.has_moved)
         or (metric_words.was_asked_for(m.metric) and m.delta is None)
     ]

@@ -1,12 +1,12 @@
-"""Model calls, put into words."""
+"""Model calls, put into words: a run's on its page, and those that `ragci judge log` lists."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from ragci.config.settings import LogSettings
 from ragci.llm.calls import Call
 from ragci.llm.log import CallListing
-from ragci.report.view import Block, Entries, Entry, Paragraph, Table, Tone, View
+from ragci.report.view import Block, Entries, Entry, Paragraph, View, table
 from ragci.text.wording import count, number
 
 # Reports are stored and attached to jobs, so they hold only this much of the log.
@@ -17,26 +17,26 @@ def call_entries(calls: Iterable[Call]) -> list[Block]:
     """Exact prompts and replies, for the HTML report."""
     entries: list[Entry] = []
     room, title = _MOST_CHARS, "Model calls"
-    for call in calls:
-        fields = _exchange(call)
-        if (room := room - sum(len(text) for _, text in fields)) < 0:
+    for entry in map(_entry, calls):
+        room -= sum(len(text) for _, text in entry.fields)
+        if room < 0:
             title = f"The first {len(entries):,} model calls; `ragci judge log` has them all"
             break
-        summary = f"{call.id} · {call.judge} · {call.question or ''} · {_outcome(call)}"
-        entries.append(Entry(summary, fields))
+        entries.append(entry)
     return [Entries(title, entries)] if entries else []
 
 
 def log_view(listing: CallListing, settings: LogSettings, exists: bool, done: bool) -> View:
     """`done` is false in a dry run, which exports and sends nothing."""
-    calls, totals, by_key = listing.calls, listing.totals, settings.inconsistent
-    closing: list[Block] = [] if exists else [Paragraph(f"There is no {settings.path} yet.")]
-    verbs = ("Wrote", "Sent") if done else ("Would write", "Would send")
-    for verb, target in zip(verbs, (settings.export, settings.otlp), strict=True):
-        if target is not None:
-            closing.append(Paragraph(f"{verb} {count(totals.calls, 'call')} to {target}."))
+    calls, totals = listing.calls, listing.totals
+    closing = [] if exists else [f"There is no {settings.path} yet."]
+    for target in filter(None, (settings.export, settings.otlp)):
+        verb = "Exported" if done else "Would export"
+        closing.append(f"{verb} {count(totals.calls, 'call')} to {target}.")
     if settings.call is not None:
-        return _call_view(calls[0], closing)
+        entry = _entry(calls[0])
+        texts = [f"\n── {label} ──\n{text}" for label, text in entry.fields]
+        return View(f"Call {entry.summary}", "plain", [*map(Paragraph, [*texts, *closing])])
     title = (
         f"{count(totals.calls, 'call')}, {totals.failed:,} failed: {totals.input_tokens:,} tokens "
         f"in, {totals.output_tokens:,} out, ${totals.cost_usd:,.4f}"
@@ -45,59 +45,37 @@ def log_view(listing: CallListing, settings: LogSettings, exists: bool, done: bo
         title += f" and {totals.unpriced:,} at an unknown price"
     rows = [
         [
-            str(call.id),
-            call.key[:8] if by_key else call.created_at[:16].replace("T", " "),
-            call.judge,
-            call.version[:12],
-            call.question or "",
-            _outcome(call),
-            _dollars(call.cost_usd),
-            f"{call.latency_ms:,.0f}",
+            *(str(call.id), call.key[:8] if settings.inconsistent else call.created_at[:16]),
+            *(call.judge, call.version[:12], call.question or "", _outcome(call)),
+            *(call.cost_usd, round(call.latency_ms)),
         ]
         for call in calls
     ]
-    columns = ["id", "prompt" if by_key else "UTC", "judge", "version", "question", "result"]
-    blocks: list[Block] = [Table("", [*columns, "cost", "ms"], rows, (0, 6, 7))] if rows else []
-    if len(calls) < totals.calls:
-        blocks.append(Paragraph(f"{totals.calls - len(calls):,} more are past log.limit."))
+    columns = ["id", "prompt" if settings.inconsistent else "UTC", "judge", "version", "question"]
     if calls:
-        blocks.append(Paragraph(f"To see one in full: ragci judge log log.call={calls[0].id}"))
-    return View(title, "plain", [*blocks, *closing])
+        shown = f"These are {len(calls):,} of {totals.calls:,} (log.limit)."
+        closing.insert(0, f"{shown} To see one in full: ragci judge log log.call={calls[0].id}")
+    listed = table("", [*columns, "result", "dollars", "ms"], rows)
+    return View(title, "plain", [*listed, *map(Paragraph, closing)])
 
 
-def _call_view(call: Call, closing: Sequence[Block]) -> View:
-    facts = {
-        "judge": f"{call.judge} {call.version}",
-        "model": f"{call.model} at {call.endpoint}, with {json.dumps(call.options)}",
-        "made": f"{call.created_at}, in {count(call.attempts, 'try', 'tries')}",
-        "run": call.run or "–",
-        "question": call.question or "–",
-        "tokens": f"{call.input_tokens or 0:,} in, {call.output_tokens or 0:,} out",
-        "cost": _dollars(call.cost_usd),
-        "latency": f"{call.latency_ms:,.0f} ms",
-    }
-    blocks: list[Block] = [Paragraph(f"{name}: {text}") for name, text in facts.items()]
-    for label, text in _exchange(call):
-        blocks += [Paragraph(f"\n── {label} ──", "good"), Paragraph(text)]
-    tone: Tone = "warning" if call.error else "plain"
-    return View(f"Call {call.id}: {_outcome(call)}", tone, [*blocks, *closing])
-
-
-def _exchange(call: Call) -> list[tuple[str, str]]:
-    return [
-        ("system", call.prompt.system),
-        *((message.role, message.content) for message in call.prompt.messages),
-        ("schema", json.dumps(call.prompt.schema, ensure_ascii=False)),
-        ("reply", call.reply),
-    ]
+def _entry(call: Call) -> Entry:
+    facts = (
+        f"{call.model} at {call.endpoint}, with {json.dumps(call.options)}, for version "
+        f"{call.version} of {call.judge} in the run {call.run or '–'}. Made at {call.created_at}, "
+        f"in {count(call.attempts, 'try', 'tries')} and {call.latency_ms:,.0f} ms: "
+        f"{call.input_tokens or 0:,} tokens in, {call.output_tokens or 0:,} out, "
+        f"${number(call.cost_usd)}."
+    )
+    fields = [("system", call.prompt.system)]
+    fields += [(message.role, message.content) for message in call.prompt.messages]
+    fields += [("schema", json.dumps(call.prompt.schema, ensure_ascii=False))]
+    fields += [("reply", call.reply), ("call", facts)]
+    return Entry(f"{call.id} · {call.judge} · {call.question or ''} · {_outcome(call)}", fields)
 
 
 def _outcome(call: Call) -> str:
-    scores = [f"{name} {number(value)}" for name, value in call.scores.items()]
-    if len(scores) == 1:
+    if len(call.scores) == 1:
         return number(next(iter(call.scores.values())))
-    return call.error or ", ".join(scores) or "ok"
-
-
-def _dollars(cost: float | None) -> str:
-    return "–" if cost is None else f"${cost:.4f}"
+    scores = ", ".join(f"{name} {number(value)}" for name, value in call.scores.items())
+    return call.error or scores or "ok"

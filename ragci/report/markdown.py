@@ -8,7 +8,17 @@ import re
 from html import escape
 from itertools import groupby
 
-from ragci.report.view import Block, Commands, Entries, Entry, Paragraph, Table, Tally, View
+from ragci.report.view import (
+    MOST_ROWS,
+    Block,
+    Commands,
+    Entries,
+    Entry,
+    Paragraph,
+    Table,
+    Tally,
+    View,
+)
 from ragci.text.wording import printable, shortened, with_commands
 
 _ICONS = {"plain": "", "good": "✅ ", "warning": "⚠️ ", "bad": "❌ "}
@@ -25,15 +35,15 @@ _LIVE = re.compile(
     re.VERBOSE,
 )
 _OPENS_A_BLOCK = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+=:](?:[-+=: ]|$)))")
-_ESCAPES = str.maketrans({"<": "&lt;", ">": "&gt;", "[": "\\[", "]": "\\]"})
-_MOST_ROWS, _LONGEST_CELL, _LONGEST_PARAGRAPH = 50, 200, 2000
+_TEXT = str.maketrans({"<": "&lt;", ">": "&gt;", "[": "\\[", "]": "\\]"})
+_LONGEST_CELL, _LONGEST_PARAGRAPH = 200, 2000
 _CUT = "_Shortened to fit. The HTML report has everything._"
 
 
 def render_markdown(view: View, max_bytes: int = 65_000) -> str:
     """At most `max_bytes` of UTF-8. Tables lose rows first, and then the last blocks go."""
     title = f"### {_ICONS[view.tone]}{_paragraph(view.title, 2 * _LONGEST_CELL)}"
-    for most_rows in (_MOST_ROWS, 10, 3):
+    for most_rows in (MOST_ROWS, 10, 3):
         parts = [title, *filter(None, (_block(block, most_rows) for block in view.blocks))]
         if len((text := "\n\n".join(parts) + "\n").encode()) <= max_bytes:
             return text
@@ -50,9 +60,7 @@ def inert(text: str) -> str:
         phrase = " ".join(run)
         # Brackets and punctuation around the words stay outside the code.
         code = phrase.lstrip("(").rstrip(".,;)")
-        parts.append(
-            phrase.replace(code, _code(code), 1) if is_live else phrase.translate(_ESCAPES)
-        )
+        parts.append(phrase.replace(code, _code(code), 1) if is_live else phrase.translate(_TEXT))
     return " ".join(parts)
 
 

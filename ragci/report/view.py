@@ -5,14 +5,18 @@ Only the page draws `Chart`, `Losses`, `Changes`, `Questions` and `Form`, so wha
 also stands in a table or a paragraph.
 """
 
+from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 from ragci.record import Record
 from ragci.report.questions import QuestionChange
+from ragci.text.wording import number
 
 Tone: TypeAlias = Literal["plain", "good", "warning", "bad"]
 Ending: TypeAlias = Literal["ok", "regression", "untrustworthy", "error"]
 
+MOST_ROWS = 50
+"""Of a table: no text format shows more."""
 CURRENT = "current settings"
 """The name of the series that has the same colour in every chart."""
 
@@ -59,6 +63,11 @@ class Table(_Block, frozen=True):
 class Entry(Record, frozen=True):
     summary: str
     fields: list[tuple[str, str]]
+
+    @classmethod
+    def of(cls, summary: str, **fields: object) -> "Entry":
+        """Without the fields that are empty."""
+        return cls(summary, [(name, str(value)) for name, value in fields.items() if value])
 
 
 class Entries(_Block, frozen=True):
@@ -173,6 +182,24 @@ class Form(_Block, frozen=True):
 Block: TypeAlias = (
     Form | Paragraph | Commands | Table | Chart | Entries | Tally | Losses | Changes | Questions
 )
+
+
+def table(
+    title: str, columns: Sequence[str], rows: Sequence[Sequence[str | float | None]], **options: Any
+) -> list[Block]:
+    """Nothing if there are no rows. Empty columns go, and those with no letter align right."""
+    cells = [[_written(cell) for cell in row] for row in rows]
+    texts = ["".join(column) for column in zip(*cells, strict=True)]
+    kept = [at for at, text in enumerate(texts) if text]
+    numeric = tuple(n for n, at in enumerate(kept) if not any(map(str.isalpha, texts[at])))
+    header, *body = ([row[at] for at in kept] for row in (columns, *cells))
+    return [Table(title, header, body, **{"numeric": numeric} | options)] if body else []
+
+
+def _written(cell: str | float | None) -> str:
+    if isinstance(cell, str):
+        return cell
+    return f"{cell:,}" if isinstance(cell, int) else number(cell)
 
 
 class Check(Record, frozen=True):
