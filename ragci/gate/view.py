@@ -28,7 +28,7 @@ from ragci.report.view import Block, Check, Commands, Figure, Paragraph, View, t
 from ragci.stats.rule import Comparison, Verdict
 from ragci.text.wording import count, interval, number, probability, share, shortened, some
 
-_MOST_INTERVALS, _ENOUGH_QUESTIONS, _QUESTION_CHARS = 5, 100, 110
+_MOST_WORSE, _MOST_INTERVALS, _ENOUGH_QUESTIONS, _QUESTION_CHARS = 20, 5, 100, 110
 _ON_THE_PRIMARY = ("level", "improved", "inconclusive")
 _ONLY_ON_PAGES = ("reference", "small_set")
 _TONES: dict[str, view.Tone] = {"block": "bad", "note": "plain"}
@@ -181,12 +181,10 @@ def _worse_table(worse: Sequence[QuestionChange], is_aside: bool) -> list[Block]
     columns = ["id", "question", "score", "metric", "passage ranks", "cause"]
     rows = [
         (q.id, q.heading, q.scores, q.metric, q.ranks, q.cause.label if q.cause else "")
-        for q in worse[: view.MOST_ROWS]
+        for q in worse[:_MOST_WORSE]
     ]
     title, rest = "Questions that got worse", len(worse) - len(rows)
-    return table(
-        title, columns, rows, short=10, left_out=rest, aside=is_aside, text_only=True, detail=True
-    )
+    return table(title, columns, rows, left_out=rest, aside=is_aside, text_only=True, detail=True)
 
 
 def settings_table(
@@ -257,7 +255,7 @@ def compared(
         ]
         for c in sorted(comparisons, key=_most_telling)
     ]
-    yield from table(title, [*columns, "verdict"], rows, short=8, detail=True)
+    yield from table(title, [*columns, "verdict"], rows, short=15, detail=True)
 
 
 def intervals(
@@ -326,7 +324,7 @@ def change_blocks(change: BaselineChange | None, metric_words: MetricWords) -> I
         for q in sorted(change.questions, key=lambda question: question.before or 0)
     ]
     title = "Questions whose old score no longer counts"
-    yield from table(title, ["id", "question", "what", *sides], dropped, short=20, detail=True)
+    yield from table(title, ["id", "question", "what", *sides], dropped, detail=True)
 
 
 def change_lines(change: BaselineChange | None, metric_words: MetricWords) -> list[str]:
@@ -335,7 +333,7 @@ def change_lines(change: BaselineChange | None, metric_words: MetricWords) -> li
         return ["The target had no baseline."]
     means = _shown_means(change, metric_words)
     lines = [f"{m.metric}: {number(m.before)} -> {number(m.after)}" for m in means]
-    for c in change.settings[: view.MOST_ROWS]:
+    for c in change.settings:
         lines.append(f"{c.key}: {setting_text(c.before, 60)} -> {setting_text(c.after, 60)}")
     if ids := [question.id for question in change.questions]:
         lines.append(f"{fates(change)}: {some(ids)}")

@@ -8,17 +8,7 @@ import re
 from html import escape
 from itertools import groupby
 
-from ragci.report.view import (
-    MOST_ROWS,
-    Block,
-    Commands,
-    Entries,
-    Entry,
-    Paragraph,
-    Table,
-    Tally,
-    View,
-)
+from ragci.report.view import Block, Commands, Entries, Entry, Paragraph, Table, Tally, View
 from ragci.text.wording import printable, shortened, with_commands
 
 _ICONS = {"plain": "", "good": "✅ ", "warning": "⚠️ ", "bad": "❌ "}
@@ -43,7 +33,7 @@ _CUT = "_Shortened to fit. The HTML report has everything._"
 def render_markdown(view: View, max_bytes: int = 65_000) -> str:
     """At most `max_bytes` of UTF-8. Tables lose rows first, and then the last blocks go."""
     title = f"### {_ICONS[view.tone]}{_paragraph(view.title, 2 * _LONGEST_CELL)}"
-    for most_rows in (MOST_ROWS, 10, 3):
+    for most_rows in (50, 10, 3):
         parts = [title, *filter(None, (_block(block, most_rows) for block in view.blocks))]
         if len((text := "\n\n".join(parts) + "\n").encode()) <= max_bytes:
             return text
@@ -83,14 +73,12 @@ def _block(block: Block, most_rows: int) -> str:
             text = "\n".join(printable(line).replace("\n", "\\n") for line in block.lines)
             return f"{_fence(text, 3)}shell\n{text}\n{_fence(text, 3)}"
         case Table():
-            rows = block.rows[:most_rows]
-            hidden = len(block.rows) + block.left_out - len(rows)
-            short = 0 if block.aside else block.short or most_rows
-            shown, folded = _grid(block, rows[:short]), _grid(block, rows[short:])
-            if folded:
-                summary = escape(block.title) if block.aside else f"{len(rows) - short} more"
-                folded = f"<details><summary>{summary}</summary>\n\n{folded}\n\n</details>"
-            return _section("" if block.aside else block.title, [shown, folded], hidden)
+            rows = block.rows[: block.short][:most_rows]
+            hidden, grid = len(block.rows) + block.left_out - len(rows), _grid(block, rows)
+            if not block.aside:
+                return _section(block.title, [grid], hidden)
+            summary = f"<details><summary>{escape(block.title)}</summary>"
+            return f"{summary}\n\n{_section('', [grid], hidden)}\n\n</details>"
         case Entries() if block.short:
             entries = block.entries[: min(block.short, most_rows)]
             hidden = len(block.entries) + block.left_out - len(entries)
@@ -122,7 +110,7 @@ def _grid(table: Table, rows: list[list[str]]) -> str:
 
     aligned = ["--:" if at in table.numeric else "---" for at in range(len(table.columns))]
     rule = f"| {' | '.join(aligned)} |"
-    return "\n".join([line(table.columns), rule, *map(line, rows)]) if rows else ""
+    return "\n".join([line(table.columns), rule, *map(line, rows)])
 
 
 def _entry(entry: Entry) -> str:

@@ -92,12 +92,10 @@ class MetricWords:
         """`metrics` are a run's, the primary first."""
         self.metrics, self._metrics = metrics, {metric.name: metric for metric in metrics}
         self._judges = {metric.name: metric.judge for metric in metrics if metric.judge}
-        # A judge or a custom metric may have had a name of ragci's before ragci did.
-        self._custom = {*settings.metrics.custom, *self._judges}
         names = [*self._metrics][:1] + settings.gate.metrics
         self.gated = [full_name(name, names[0], self._metrics) for name in names]
         defaults = packaged_config("metrics/default")["names"]
-        self._unasked = set(defaults if settings.metrics.names == defaults else ()) - self._custom
+        self._unasked = defaults if settings.metrics.names == defaults else ()
 
     def is_amount(self, name: str) -> bool:
         return name in self._metrics and self._metrics[name].lower_is_better
@@ -108,7 +106,7 @@ class MetricWords:
     def level(self, name: str, mean: float) -> str:
         """Such as `the pipeline finds 64% of the passages it needs (recall@5)`."""
         value = self.value(name, mean)
-        if known := self._known(name):
+        if known := WORDS.get(name.partition("@")[0]):
             return f"{known[0].format(value)} ({name})"
         whose = "the judge's score for" if name in self._judges else "the mean of"
         return f"{whose} {name} is {value}"
@@ -121,7 +119,7 @@ class MetricWords:
     def meaning(self, name: str) -> str:
         """A sentence that defines the metric."""
         lower = ", and lower is better" if self.is_amount(name) else ""
-        if known := self._known(name):
+        if known := WORDS.get(name.partition("@")[0]):
             cut = parse_cut(name)
             return f"{name} is {known[1].format(cut and cut.in_words())}{lower}."
         if judge := self._judges.get(name):
@@ -134,9 +132,6 @@ class MetricWords:
 
     def was_asked_for(self, name: str) -> bool:
         return name in self.gated or name.partition("@")[0] not in self._unasked
-
-    def _known(self, name: str) -> tuple[str, str] | None:
-        return None if name in self._custom else WORDS.get(name.partition("@")[0])
 
 
 def percent(share: float) -> str:

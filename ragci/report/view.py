@@ -15,8 +15,6 @@ from ragci.text.wording import number
 Tone: TypeAlias = Literal["plain", "good", "warning", "bad"]
 Ending: TypeAlias = Literal["ok", "regression", "untrustworthy", "error"]
 
-MOST_ROWS = 50
-"""Of a table: no text format shows more."""
 CURRENT = "current settings"
 """The name of the series that has the same colour in every chart."""
 
@@ -185,21 +183,22 @@ Block: TypeAlias = (
 
 
 def table(
-    title: str, columns: Sequence[str], rows: Sequence[Sequence[str | float | None]], **options: Any
+    title: str, columns: Sequence[str], rows: Sequence[Sequence[object]], **options: Any
 ) -> list[Block]:
     """Nothing if there are no rows. Empty columns go, and those with no letter align right."""
     cells = [[_written(cell) for cell in row] for row in rows]
     texts = ["".join(column) for column in zip(*cells, strict=True)]
     kept = [at for at, text in enumerate(texts) if text]
     numeric = tuple(n for n, at in enumerate(kept) if not any(map(str.isalpha, texts[at])))
+    options.setdefault("numeric", numeric)
     header, *body = ([row[at] for at in kept] for row in (columns, *cells))
-    return [Table(title, header, body, **{"numeric": numeric} | options)] if body else []
+    return [Table(title, header, body, **options)] if body else []
 
 
-def _written(cell: str | float | None) -> str:
-    if isinstance(cell, str):
-        return cell
-    return f"{cell:,}" if isinstance(cell, int) else number(cell)
+def _written(cell: object) -> str:
+    if isinstance(cell, float | None):
+        return number(cell)
+    return f"{cell:,}" if isinstance(cell, int) else str(cell)
 
 
 class Check(Record, frozen=True):
