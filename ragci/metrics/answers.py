@@ -2,28 +2,16 @@
 
 import re
 import unicodedata
-from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from ragci.config.settings import MetricsSettings
-from ragci.metrics.terms import (
-    NO,
-    Vocabulary,
-    asks_what_is_not,
-    content_terms,
-    has_negation,
-    says_yes,
-    stance_of,
-)
-from ragci.metrics.values import VERSION_WORD, Notation, Term, Value, find_values, notation_of
 from ragci.model.run import Explained, Metric, Score, Unscored
 from ragci.model.trace import Item, Observation, item_of
 from ragci.record import fingerprint
 from ragci.text.answers import as_said, blanked, spans_aside, without_thinking
-from ragci.text.folding import Span
-from ragci.text.tokens import sentence_spans
+from ragci.text.folding import Span, plain
 from ragci.text.wording import some
 
 _NOT = r"(?: not|n't|not)"
@@ -68,9 +56,6 @@ ANSWER_RATE = "answer_rate"
 _ARTICLES = frozenset({"a", "an", "the"})
 # Chinese, Japanese and Thai don't mark word ends, so each character counts as a token.
 _UNSPACED = re.compile("([\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff])")
-# So that `60 days` has less than half of `30 days`.
-_FIGURE_WEIGHT = 2
-_MOST_NAMED = 20
 _MARK_OR_ADDRESS = re.compile(r"[][【†/]|[^\W\d]\.[a-z]{2}|\(\w+:")
 _NO_TEXT = Unscored("pipeline", "the chunks have no text to find the answer's words in")
 
@@ -113,83 +98,21 @@ class Declines:
         return all(map(_OFFER.search, buts)) and sum(map(len, others)) <= _MOST_OTHER_CHARS
 
 
-def plain(text: str) -> str:
-    """The text in lower case and one Unicode form, with single spaces."""
-    return " ".join(unicodedata.normalize("NFKC", text).lower().replace("’", "'").split())
-
-
 def answer_recall(item: Item, declines: Declines) -> float | None:
     """The share of the best-matching reference that the answer holds."""
     if item.unanswerable or not item.references:
         return None
-    reply, best = _Reply(item, declines), 0.0
+    from ragci.metrics.recall import Reply
+    from ragci.metrics.terms import NO
+
+    reply = Reply(as_said(item.answer, " ".join(item.references), addresses=False), item.question)
+    if NO in reply.said.words and declines.of(item) and not any(map(declines, item.references)):
+        # `I have no information` is not the answer `no`.
+        reply.said.words.discard(NO)
+    best = 0.0
     for reference in item.references:
-        if best < 1:
-            best = max(best, reply.recall(as_said(reference, reference)))
+        best = best if best == 1 else max(best, reply.recall(as_said(reference, reference)))
     return best
-
-
-class _Reply:
-    """An answer and its question, read once for all the references."""
-
-    def __init__(self, item: Item, declines: Declines) -> None:
-        self._answer = as_said(item.answer, " ".join(item.references), addresses=False)
-        self._question, self._notation = item.question, _notation(item, self._answer)
-        self._said = Vocabulary.of([self._answer], self._notation)
-        self._asked = Vocabulary.of([item.question], self._notation)
-        if NO in self._said.words and declines.of(item) and not any(map(declines, item.references)):
-            # `I have no information` is not the answer `no`.
-            self._said.words.discard(NO)
-
-    def recall(self, reference: str) -> float:
-        if not (wanted := content_terms(reference, self._notation)):
-            return float(plain(reference) in plain(self._answer))
-        verdicts = says_yes(reference), says_yes(self._answer)
-        if set(verdicts) == {True, False}:
-            return 0.0
-        agreed = None if None in verdicts else wanted[0]
-        if VERSION_WORD.search(self._question):
-            wanted = [
-                t._replace(key=t.key.as_version()) if type(t.key) is Value else t for t in wanted
-            ]
-        # Repeating the question answers nothing.
-        wanted = [t for t in wanted if type(t.key) is Value or not self._asked.has(t.key)] or wanted
-        weights = {t.key: _FIGURE_WEIGHT if type(t.key) is Value else 1 for t in wanted}
-        held = [term for term in wanted if term is agreed or self._said.has(term.key)]
-        if len(weights) > 1 and all(term.key == NO and term is not agreed for term in held):
-            # It negates something, but not what the reference does.
-            return 0.0
-        if held and (has_negation(reference) or has_negation(self._answer)):
-            ends = [end for _, end in sentence_spans(reference)]
-            lost = {bisect_right(ends, term.start) for term in self._disputed(reference)}
-            held = [term for term in held if bisect_right(ends, term.start) not in lost]
-        return sum(weights[key] for key in {term.key for term in held}) / sum(weights.values())
-
-    def _disputed(self, reference: str) -> list[Term]:
-        """The reference's terms that it affirms and the answer only denies, or the reverse."""
-        ours, theirs = (stance_of(text, self._notation) for text in (reference, self._answer))
-        affirmed, denied, not_denied = (Vocabulary(term.key for term in side) for side in theirs)
-        also_affirmed, also_denied, _ = (Vocabulary(term.key for term in side) for side in ours)
-        disputed = [
-            term
-            for term in ours.affirmed
-            if term.role == "content" and denied.has(term.key)
-            if not not_denied.has(term.key) and not also_denied.has(term.key)
-        ]
-        if asks_what_is_not(self._question):
-            # `What do they lack?` is rightly answered `They have no tentacles`.
-            disputed = [term for term in disputed if self._asked.has(term.key)]
-        # An answer that negates anything may well say the same in other words.
-        if not has_negation(self._answer) and says_yes(self._answer) is not False:
-            disputed += [
-                t for t in ours.denied if affirmed.has(t.key) and not also_affirmed.has(t.key)
-            ]
-        return disputed
-
-
-def _notation(item: Item, answer: str) -> Notation:
-    shown = notation_of(answer)
-    return notation_of(item.question) if shown == "unknown" else shown
 
 
 def word_support(item: Item, declines: Declines) -> float | Explained | None:
@@ -198,35 +121,31 @@ def word_support(item: Item, declines: Declines) -> float | Explained | None:
         return None
     if declines.of(item):
         return answered(item, declines)
-    said, missing = _said_and_unsupported(item)
-    if not missing:
-        return float(bool(said))
-    words = dict.fromkeys(item.answer[start:end] for start, end in _joined(missing))
-    share = 1 - len({term.key for term in missing}) / len({term.key for term in said})
-    return Explained(share, f"Not in the retrieved text: {some([*words], _MOST_NAMED)}")
+    share, spans = _support(item)
+    words = list(dict.fromkeys(item.answer[start:end] for start, end in spans))
+    return Explained(share, f"Not in the retrieved text: {some(words)}") if words else share
 
 
 def unsupported_spans(item: Item) -> list[Span]:
-    """Where the answer has words that `word_support` found in no source."""
-    return _joined(_said_and_unsupported(item)[1])
+    """Where the answer, as it was written, has words that `word_support` found in no source."""
+    return _support(item)[1]
 
 
-def _said_and_unsupported(item: Item) -> tuple[list[Term], list[Term]]:
-    """With their offsets in the answer as it was written."""
-    answer = blanked(item.answer, spans_aside(item.answer, addresses=False))
-    said = content_terms(answer, _notation(item, answer))
+def _support(item: Item) -> tuple[float, list[Span]]:
+    from ragci.metrics.terms import Vocabulary, content_terms
+    from ragci.metrics.values import notation_of
+
+    notation = notation_of(item.said, notation_of(item.question))
+    said = content_terms(blanked(item.answer, spans_aside(item.answer, addresses=False)), notation)
     texts = [*(item.context or ()), item.question, *(turn.content for turn in item.history)]
-    sources = Vocabulary.of(texts, _notation(item, item.said))
-    return said, [term for term in said if not sources.has(term.key, key_is_answer=True)]
-
-
-def _joined(found: Sequence[Term]) -> list[Span]:
+    sources = Vocabulary.of(texts, notation)
+    missing = [term for term in said if not sources.has(term.key, key_is_answer=True)]
     spans: list[Span] = []
-    for start, end in sorted((term.start, term.end) for term in found):
+    for start, end in sorted((term.start, term.end) for term in missing):
         if spans and start <= spans[-1][1] + 1:
             start, end = spans[-1][0], max(end, spans.pop()[1])
         spans.append((start, end))
-    return spans
+    return 1 - len({t.key for t in missing}) / len({t.key for t in said}) if said else 0.0, spans
 
 
 def checks(item: Item, _: Declines) -> float | Explained | None:
@@ -240,25 +159,18 @@ def checks(item: Item, _: Declines) -> float | Explained | None:
 
 def _has(answer: str, phrase: str) -> bool:
     """Whether the phrase is in the answer. `30` is not in `300`, and `$1,577` is in `$1577.00`."""
+    from ragci.metrics.terms import has_value
+
     text = plain(phrase)
     # A check may be about the citations, or about the thinking that must not show.
     if without_thinking(f"{phrase} ").strip() == phrase.strip():
         answer = without_thinking(answer) if _MARK_OR_ADDRESS.search(text) else as_said(answer)
-    notation = notation_of(answer)
-    for value, start, end, _ in find_values(text, notation)[:1] if re.search(r"\d", text) else ():
-        if isinstance(value, Value) and (start, end) == (0, len(text)):
-            # `30 days` is not in `30 seats`, though `$30` is in `30`.
-            needs_unit = value.units and re.search(r"[^\W\d]", text)
-            found = (term.key for term in find_values(answer, notation))
-            if Vocabulary(v for v in found if type(v) is Value and (v.units or not needs_unit)).has(
-                value
-            ):
-                return True
     before = r"(?<!\d)(?<!\d[.,])" if text[:1].isdigit() else ""
     after = r"(?![.,]?\d)" if text[-1:].isdigit() else ""
     pattern = re.compile(before + re.escape(text) + after)
     # Markdown's emphasis may stand in the middle of a phrase.
-    return any(pattern.search(plain(form)) for form in (answer, re.sub("[*`]", "", answer)))
+    forms = answer, re.sub("[*`]", "", answer)
+    return any(pattern.search(plain(form)) for form in forms) or has_value(answer, text)
 
 
 def answered(item: Item, declines: Declines) -> float | Explained:

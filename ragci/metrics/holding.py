@@ -57,20 +57,21 @@ class Search:
         self._labelled: dict[str, list[Span]] = {}
         for place in target.places:
             self._labelled.setdefault(place.doc_id, []).append((place.start, place.end))
-        self._unmatched: list[Chunk] = []
+        self.unmatched: list[Chunk] = []
 
     def parts(self, chunks: Sequence[Chunk], located: Sequence[Located]) -> list[tuple[int, Held]]:
         """Each with its chunk's rank."""
+        if self._target.passage.is_whole_document:
+            return [
+                (n, held) for n, at in enumerate(located, 1) for held in self._of_the_document(at)
+            ]
         found, is_whole = [], False
-        is_document = self._target.passage.is_whole_document
         for rank, (chunk, place) in enumerate(zip(chunks, located, strict=True), 1):
-            if is_document:
-                found += [(rank, held) for held in self._of_the_document(place)]
+            # A second copy would add nothing.
+            if is_whole and place.doc_id != self._home and place.doc_id:
                 continue
             # Among chunks with text, one without is an empty page and not a whole document.
-            is_empty = not chunk.text and chunk.char_start is None and any(c.text for c in chunks)
-            # A second copy would add nothing.
-            if is_empty or (is_whole and place.doc_id not in (None, self._home)):
+            if not chunk.text and chunk.char_start is None and any(c.text for c in chunks):
                 continue
             for held in self._in_chunk(chunk, place, copies_too=not is_whole):
                 found.append((rank, held))
@@ -87,10 +88,10 @@ class Search:
 
     def was_rewritten(self) -> bool:
         """Whether a chunk that isn't the corpus's has most of the words, and no other figure."""
-        wanted = words(self._needle[0].shown) if self._unmatched else []
+        wanted = words(self._needle[0].shown)
         telling = (word for word in wanted if len(word.encode()) > 3 or word.isdigit())
         stems = {letters_as_written(word)[:_STEM_LETTERS] for word in telling}
-        for text in (_folded(chunk.text) for chunk in self._unmatched if len(stems) > 2):
+        for text in (_folded(chunk.text) for chunk in self.unmatched if len(stems) > 2):
             if sum(stem in text.letters for stem in stems) >= _NEAR_MISS_SHARE * len(stems):
                 ours, theirs = ({*re.findall(r"\d+", t.shown)} for t in (self._passage, text))
                 if ours <= theirs or theirs <= ours:
@@ -165,7 +166,7 @@ class Search:
     def _by_text(self, chunk: Chunk) -> list[Held]:
         found = self._shared_with(chunk)
         if chunk.text and all(held.needs for held in found):
-            self._unmatched.append(chunk)
+            self.unmatched.append(chunk)
         return found
 
     def _as_a_copy(self, chunk: Chunk) -> list[Held]:

@@ -62,8 +62,9 @@ class Matcher:
                 texts.append(max(held, key=_WORST_FIRST.index))
             elif target.doc_id and (spelling := self._unsettled_id(target, chunks, located)):
                 doubts[target.doc_id] = spelling
-            if not near_miss and covered_share(targets, index, found) < 0.5:
-                near_miss = any(search.was_rewritten() for search in searches)
+            unmatched = [search for search in searches if search.unmatched]
+            if unmatched and not near_miss and covered_share(targets, index, found) < 0.5:
+                near_miss = any(search.was_rewritten() for search in unmatched)
         return Match(
             chunk_chars=tuple([each.chars for each in located]),
             target_chars=tuple([target.chars for target in targets]),

@@ -2,9 +2,9 @@
 
 from bisect import insort
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from itertools import accumulate
 from math import log2
+from operator import itemgetter
 from typing import NamedTuple
 
 from ragci.model.case import Target
@@ -55,14 +55,6 @@ def within_budget(match: Match, budget: int) -> list[Piece]:
     ]
 
 
-class RelevantText(NamedTuple):
-    chars: int
-    """In all the passages; 0 where a document's length is unknown."""
-    covered: int
-    useful: set[int]
-    """The ranks of the chunks that add some."""
-
-
 class Window:
     """What the first k chunks, or the first so many characters, hold of a question's passages."""
 
@@ -72,37 +64,44 @@ class Window:
         pieces = (
             within_budget(match, size) if in_chars else [p for p in match.pieces if p.rank <= size]
         )
-        self._targets, self._pieces, self.k = targets, pieces, size
+        self.k = size
         self.slots = max(1, len(match.chunk_chars)) if size == ALL else size
         self.grades = [target.passage.grade for target in targets]
         ranks = found_ranks(targets, match, threshold, pieces)
         self.found = sorted((r, g) for r, g in zip(ranks, self.grades, strict=True) if r)
         """The rank and grade of each passage found."""
         self.retrieved = sum(match.chunk_chars[:size])
-
-    @cached_property
-    def text(self) -> RelevantText:
-        """Of a passage and its alternatives, the one that the chunks hold most of counts."""
-        by_share = sorted(_shares(self._targets, self._pieces), key=lambda pair: -pair[0])
-        chosen = {piece.target: piece.option for _, piece in reversed(by_share)}
-        options = [target.options[chosen.get(at, 0)] for at, target in enumerate(self._targets)]
-        # On one line, the passages overlap just as they do in their documents.
-        lines: dict[object, int] = {}
-        passages = []
-        for at, option in enumerate(options):
-            place = option.places[0] if len(option.places) == 1 else None
-            line = lines.setdefault(place.doc_id if place else at, len(lines))
-            origin = line * _APART + (place.start if place else 0)
-            passages.append((origin, origin + option.chars))
-        spans, covered, useful = [], 0, set()
-        for piece in (piece for piece in self._pieces if piece.option == chosen[piece.target]):
+        if any(target.alternatives for target in targets):
+            # Of a passage and its alternatives, the one that the chunks hold most of counts.
+            by_share = sorted(_shares(targets, pieces[::-1]), key=itemgetter(0))
+            chosen = {piece.target: piece.option for _, piece in by_share}
+            targets = [target.options[chosen.get(at, 0)] for at, target in enumerate(targets)]
+            pieces = [piece for piece in pieces if piece.option == chosen[piece.target]]
+        passages = _on_one_line(targets)
+        self.relevant = union_length(passages) if all(t.chars for t in targets) else 0
+        """The characters in all the passages; 0 where a document's length is unknown."""
+        self.covered = 0
+        self.useful: set[int] = set()
+        """The ranks of the chunks that add relevant text."""
+        spans = []
+        for piece in pieces:
             origin = passages[piece.target][0]
             spans.append((origin + piece.start, origin + piece.end))
-            before, covered = covered, union_length(spans)
-            if covered > before or options[piece.target].passage.is_whole_document:
-                useful.add(piece.rank)
-        is_known = all(start < end for start, end in passages)
-        return RelevantText(union_length(passages) if is_known else 0, covered, useful)
+            before, self.covered = self.covered, union_length(spans)
+            if self.covered > before or targets[piece.target].passage.is_whole_document:
+                self.useful.add(piece.rank)
+
+
+def _on_one_line(targets: Sequence[Target]) -> list[Span]:
+    """The passages as spans that overlap just as they do in their documents."""
+    lines: dict[object, int] = {}
+    spans = []
+    for at, target in enumerate(targets):
+        place = target.places[0] if len(target.places) == 1 else None
+        line = lines.setdefault(place.doc_id if place else at, len(lines))
+        origin = line * _APART + (place.start if place else 0)
+        spans.append((origin, origin + target.chars))
+    return spans
 
 
 def _credits(window: Window) -> Iterator[tuple[int, float]]:
@@ -128,8 +127,8 @@ def _average_precision(window: Window) -> float:
 
 
 def _iou(window: Window) -> float | None:
-    chars, covered, _ = window.text
-    return covered / (chars + max(0, window.retrieved - covered)) if chars else None
+    either = window.relevant + max(0, window.retrieved - window.covered)
+    return window.covered / either if window.relevant else None
 
 
 MEASURES: dict[str, Callable[[Window], float | None]] = {
@@ -139,8 +138,8 @@ MEASURES: dict[str, Callable[[Window], float | None]] = {
     "mrr": lambda window: 1 / window.found[0][0] if window.found else 0.0,
     "ndcg": _ndcg,
     "map": _average_precision,
-    "precision": lambda window: len(window.text.useful) / window.slots,
-    "coverage": lambda w: w.text.covered / w.text.chars if w.text.chars else None,
+    "precision": lambda window: len(window.useful) / window.slots,
+    "coverage": lambda w: w.covered / w.relevant if w.relevant else None,
     "iou": _iou,
 }
 TAKE_A_BUDGET = ("recall", "all_passages_recall", "hit", "coverage")

@@ -85,11 +85,6 @@ class Value(NamedTuple):
     unscaled: frozenset[Hashable] = frozenset()
     """The 1.5 of `1.5 million`."""
 
-    def as_version(self) -> "Value":
-        """The value where 3.10 is not 3.1."""
-        versions = frozenset(reading for reading in self.readings if isinstance(reading, str))
-        return Value(versions) if versions and not self.units else self
-
 
 class Term(NamedTuple):
     key: str | Value
@@ -99,6 +94,12 @@ class Term(NamedTuple):
     role: Literal["content", "stop word", "part"] = "content"
     """A part, such as a date's year, can be found in a text, but is never looked for."""
 
+    def as_version(self) -> "Term":
+        """The term where 3.10 is not 3.1."""
+        readings = () if isinstance(self.key, str) or self.key.units else self.key.readings
+        versions = [reading for reading in readings if isinstance(reading, str)]
+        return self._replace(key=_value(versions)) if versions else self
+
 
 def plain_signs(text: str) -> str:
     """The text with ASCII's digits, signs and spaces in place of their look-alikes."""
@@ -106,10 +107,10 @@ def plain_signs(text: str) -> str:
 
 
 @lru_cache(maxsize=64)
-def notation_of(text: str) -> Notation:
+def notation_of(text: str, otherwise: Notation = "unknown") -> Notation:
     if _ENGLISH.search(text):
         return "english"
-    return "decimal comma" if _DECIMAL_COMMA.search(text.lower()) else "unknown"
+    return "decimal comma" if _DECIMAL_COMMA.search(text.lower()) else otherwise
 
 
 def find_values(text: str, notation: Notation = "unknown") -> list[Term]:
@@ -132,9 +133,8 @@ def _number_pattern() -> re.Pattern[str]:
 
 class _Reader:
     def __init__(self, text: str, notation: Notation) -> None:
-        self._text, shown = text, notation_of(text)
-        self._is_english = shown == "english"
-        self._notation = notation if shown == "unknown" else shown
+        self._text, self._notation = text, notation_of(text, notation)
+        self._is_english = notation_of(text) == "english"
 
     def values(self) -> Iterator[Term]:
         """Each value, and then its parts."""
@@ -230,21 +230,21 @@ class _Reader:
         if not scales and sign > 0 and ("." in written or not amounts):
             readings.add(re.sub(r"(\.0)+$", "", written))
         unscaled = [sign * n for n in amounts] if scales and number["han"] is None else []
-        value = _value(readings, units, unscaled)
+        figure = Term(_value(readings, units, unscaled), start, end)
         # With no unit, 3.10 and 3.20 are more often versions than decimals.
         if _LIKE_A_VERSION.fullmatch(written) and (
             written.endswith((".10", ".20"))
             or _BEFORE_A_VERSION.search(text, start - _NEARBY, start)
         ):
-            value = value.as_version()
+            figure = figure.as_version()
         # `one` is as likely a word, unless it counts something or is the whole text.
         is_word = written.lower() == "one" or (number["han"] is not None and end - start < 2)
         if is_word and not (units or scales[1:] or _COUNTER.match(text, end)):
             is_alone = len(text.strip(" .。")) == end - start
-            return [Term(value, start, end, "content" if is_alone else "part")]
+            return [figure if is_alone else figure._replace(role="part")]
         # In a table, `12 500` may be two cells.
         cells = written.split() if number["digits"] and " " in written and not units else []
-        return _with_parts(Term(value, start, end), *(_amounts(cell, notation) for cell in cells))
+        return _with_parts(figure, *(_amounts(cell, notation) for cell in cells))
 
     def _sign_and_currency(self, at: int) -> tuple[int, set[str], int]:
         """Of the number that starts there, and where they start."""

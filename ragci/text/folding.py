@@ -72,6 +72,11 @@ def fold(text: str) -> str:
     return "".join(text.split())
 
 
+def plain(text: str) -> str:
+    """The text in lower case and one Unicode form, with single spaces."""
+    return " ".join(unicodedata.normalize("NFKC", text).lower().replace("’", "'").split())
+
+
 def letters(text: str) -> str:
     """The letters and digits that a reader sees, in lower case and without accents."""
     return letters_as_written(without_markup(text))
