@@ -71,7 +71,7 @@ class Dataset:
         if self.scan:
             return Matcher(self.scan.names, self.locator)
         options = (option for q in self.questions for t in q.targets for option in t.options)
-        return Matcher(DocumentNames(filter(None, (option.doc_id for option in options))))
+        return Matcher(DocumentNames(None, filter(None, (option.doc_id for option in options))))
 
     @property
     def has_passages(self) -> bool:

@@ -14,9 +14,7 @@ from ragci.record import fingerprint
 from ragci.stats.resampling import joined_by
 from ragci.text.aligning import stands_alone
 from ragci.text.folding import fold, letters
-from ragci.text.locate import copies, holds
 
-Places = tuple[Place, ...]
 _MOST_BRANCHES = 5
 
 
@@ -25,11 +23,11 @@ class _StaleError(Exception):
 
 
 def prepare_questions(cases: Sequence[Case], scan: CorpusScan | None) -> list[Question]:
-    place = partial(_in_corpus, scan, {}) if scan else _as_given
+    place = partial(_in_corpus, scan) if scan else _as_given
     targets, stale = [], {}
     for case in cases:
         found = []
-        for passage in relevant_passages(case):
+        for passage in case.relevant:
             options, error = [], None
             for option in passage.options:
                 if passage.alternatives:
@@ -49,15 +47,11 @@ def prepare_questions(cases: Sequence[Case], scan: CorpusScan | None) -> list[Qu
     ]
 
 
-def relevant_passages(case: Case) -> list[Passage]:
-    return [passage for passage in case.required_passages if passage.grade > 0]
-
-
 def question_key(case: Case) -> str:
     """A hash of the question and its passages' text. Offsets, tags and wrapping don't change it."""
     passages = sorted(
         fold(p.text) if p.text is not None else f"{p.first_doc_id}\0{p.char_start}\0{p.char_end}"
-        for p in relevant_passages(case)
+        for p in case.relevant
     )
     return fingerprint(fold(case.question), passages)[:12]
 
@@ -98,33 +92,20 @@ def _as_given(passage: Passage) -> Target:
     return Target(passage, (Place(passage.doc_id, passage.char_start, passage.char_end),))
 
 
-def _in_corpus(scan: CorpusScan, known: dict[Hashable, Places], passage: Passage) -> Target:
-    """With its text as it stands today, and its page if it is in a PDF. `known` is a cache."""
-    if passage.doc_id in scan.renamed:
-        passage = replace(passage, doc_id=scan.renamed[passage.doc_id])
-    doc_id, quote, start, end = passage.doc_id, passage.text, passage.char_start, passage.char_end
+def _in_corpus(scan: CorpusScan, passage: Passage) -> Target:
+    """With its text as it stands today, and its page if it is in a PDF."""
+    doc_id, places, start = scan.home(passage), scan.places(passage), passage.char_start
     if doc_id is not None and doc_id not in scan.texts:
         near = "".join(f", which has {name!r}" for name in scan.names.namesakes(doc_id)[:1])
         raise _StaleError(f"the document {doc_id!r} is not in the corpus{near}")
-    places: Places = ()
-    if doc_id is not None:
-        text = scan.texts[doc_id].text
-        if start is None or end is None:
-            if quote is None:
-                return Target(passage, (Place(doc_id, 0, len(text)),))
-        elif holds(text, start, end, text[start:end] if quote is None else quote):
-            places = (Place(doc_id, start, end),)
-    if not places and (doc_id, quote) not in known:
-        homes = [doc_id] if doc_id is not None else scan.homes.get(quote or "", [])
-        spans = ((home, span) for home in homes for span in copies(scan.texts[home], quote or ""))
-        known[doc_id, quote] = tuple(Place(home, *span) for home, span in spans)
-    if not (places := places or known[doc_id, quote]):
+    if not places:
         raise _StaleError(f"the passage is no longer in {doc_id or 'the corpus'}")
+    if passage.is_whole_document:
+        return Target(replace(passage, doc_id=doc_id), places)
     if start is not None:
         places = (min(places, key=lambda place: abs(place.start - start)),)
-    home, first = places[0].doc_id, places[0]
-    passage = replace(passage, text=scan.texts[home].text[first.start : first.end])
-    if page := page_at(scan.page_starts.get(home, ()), first.start):
+    passage = replace(passage, doc_id=doc_id, text=scan.text_at(places[0]))
+    if page := page_at(scan.page_starts.get(places[0].doc_id, ()), places[0].start):
         passage = replace(passage, extra=passage.extra | {PAGE: page})
     return Target(passage, places)
 

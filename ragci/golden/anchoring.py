@@ -9,14 +9,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 from rapidfuzz import fuzz, process
 
-from ragci.engine.questions import relevant_passages
-from ragci.engine.renames import find_renames, fingerprints, is_telling, page_labels
-from ragci.engine.scan import CorpusScan
+from ragci.engine.scan import CorpusScan, find_renames, fingerprints, is_telling, page_labels
 from ragci.golden.records import MARK, Candidate, Doubt, Placement, Suggestion
 from ragci.model.case import RENAMED_FROM, Case, Passage, Place
 from ragci.model.protocols import Corpus
 from ragci.text.folding import letters
-from ragci.text.locate import Near, copies, holds, nearest
+from ragci.text.locate import Near, nearest
 from ragci.text.wording import some
 
 _CLOSE_ENOUGH, _CLEAR_LEAD, _LOOKS_EDITED = 0.88, 0.04, 0.8
@@ -59,7 +57,7 @@ def anchor(cases: Sequence[Case], corpus: Corpus | None, fresh: bool) -> Anchori
     if corpus is None:
         return Anchoring([Anchored(case, {}) for case in cases], {})
     placer = _Placer(corpus, cases, fresh)
-    return Anchoring(list(map(placer.anchored, cases)), placer.renamed)
+    return Anchoring(list(map(placer.anchored, cases)), placer.scan.renamed)
 
 
 def moved_to(passage: Passage, to: Suggestion) -> Passage:
@@ -73,60 +71,41 @@ class _Placer:
     """Reads the corpus once, again if some passage has moved, and again if one is nowhere."""
 
     def __init__(self, corpus: Corpus, cases: Sequence[Case], fresh: bool) -> None:
-        passages = [p for case in cases for label in relevant_passages(case) for p in label.options]
+        passages = [passage for case in cases for passage in case.every_passage]
         self._fresh, self._fingerprinted = fresh, fingerprints(cases).keys()
-        self._scan = CorpusScan(corpus, passages)
-        self._copies = cache(lambda doc_id, quote: copies(self._scan.texts[doc_id], quote))
+        self.scan = CorpusScan(corpus, passages)
         self._similar_names = cache(self._find_similar_names)
-        self.renamed: dict[str, str] = {}
-        if lost := [p for p in passages if p.doc_id is not None and not self._places(p)]:
-            self.renamed = self._find_renames(corpus, cases, lost)
-            wanted = [*(Passage(text=p.text) for p in lost), *map(Passage, self.renamed.values())]
-            self._scan = CorpusScan(corpus, passages + wanted)
-        unfound = ((p.text, self._home(p)) for p in passages if p.text and not self._places(p))
+        if lost := [p for p in passages if p.doc_id is not None and not self.scan.places(p)]:
+            renamed = self._find_renames(corpus, cases, lost)
+            wanted = [*(Passage(text=p.text) for p in lost), *map(Passage, renamed.values())]
+            self.scan = CorpusScan(corpus, passages + wanted)
+            self.scan.renamed = renamed
+        unfound = (
+            (p.text, self.scan.home(p)) for p in passages if p.text and not self.scan.places(p)
+        )
         self._near = nearest(corpus, dict.fromkeys(unfound))
         self._shifts: dict[str, dict[int, int]] = defaultdict(dict)
         """By document and by its old offset, how far each passage with one place has moved."""
         for passage in passages:
-            if passage.char_start is not None and len(places := self._places(passage)) == 1:
+            if passage.char_start is not None and len(places := self.scan.places(passage)) == 1:
                 shift = places[0].start - passage.char_start
                 self._shifts[places[0].doc_id][passage.char_start] = shift
 
     def _find_renames(
         self, corpus: Corpus, cases: Sequence[Case], lost: list[Passage]
     ) -> dict[str, str]:
-        renamed, names = find_renames(cases, corpus, self._scan.names), self._scan.names
+        renamed, names = find_renames(cases, corpus, self.scan.names), self.scan.names
         missing = {p.doc_id for p in lost if p.doc_id} - names.doc_ids - self._fingerprinted
         if not self._fresh:
             nameless = {old for old in missing - renamed.keys() if not names.namesakes(old)}
             return renamed | _homes_by_answer(cases, corpus, nameless)
         # A source may know a document by its title or a part of its name.
         for old in missing - ({p.doc_id for p in lost if p.text} & renamed.keys()):
-            if len(fitting := self._fitting(old)) == 1:
+            if len(fitting := names.candidates(old)) == 1:
                 renamed[old] = fitting[0]
             elif fitting:
                 renamed.pop(old, None)
         return renamed
-
-    def _fitting(self, name: str) -> list[str]:
-        return self._scan.names.fitting(name) or self._scan.names.named_in_part(name)
-
-    def _home(self, passage: Passage) -> str | None:
-        return self.renamed.get(passage.doc_id or "", passage.doc_id)
-
-    def _places(self, passage: Passage) -> list[Place]:
-        """Where it is: at its offsets, elsewhere in its document or, if it names none, in any."""
-        home, quote, texts = self._home(passage), passage.text, self._scan.texts
-        if home in texts:
-            text, start, end = texts[home].text, passage.char_start, passage.char_end
-            if passage.is_whole_document:
-                return [Place(home, 0, len(text))]
-            if start is not None and end and holds(text, start, end, quote or text[start:end]):
-                return [Place(home, start, end)]
-        homes = self._scan.homes.get(quote or "", []) if home is None else {home} & texts.keys()
-        return [
-            Place(doc_id, *span) for doc_id in homes for span in self._copies(doc_id, quote or "")
-        ]
 
     def anchored(self, case: Case) -> Anchored:
         labels = enumerate(case.required_passages)
@@ -147,26 +126,26 @@ class _Placer:
         return first._replace(passage=passage, how=next(changes, "unchanged"))
 
     def _place(self, passage: Passage) -> Placed:
-        home, places = self._home(passage), self._places(passage)
+        home, places = self.scan.home(passage), self.scan.places(passage)
         if places:
             return (self._whole if passage.is_whole_document else self._at)(passage, places)
         if passage.text:
             return self._by_similarity(passage, passage.text, home)
-        if home in self._scan.texts:
+        if home in self.scan.texts:
             return _unplaced(passage, f"its offsets lie past the end of {home}")
-        if self._fresh and (fitting := self._fitting(home or "")):
+        if self._fresh and (fitting := self.scan.names.candidates(home or "")):
             reason = f"{home!r} fits {some(fitting, 3)}; name one, or each on a line of the cell"
             return _unplaced(passage, reason, [Suggestion(doc_id, 1.0) for doc_id in fitting])
         suggestions = self._similar_names(home) if passage.is_whole_document else []
         return _unplaced(passage, f"the document {home!r} is not in the corpus", suggestions)
 
     def _find_similar_names(self, name: str) -> list[Suggestion]:
-        found = process.extract(name, self._scan.doc_ids, scorer=fuzz.ratio, processor=str.lower)
+        found = process.extract(name, self.scan.doc_ids, scorer=fuzz.ratio, processor=str.lower)
         return [
             Suggestion(other, round(score / 100, 3)) for other, score, _ in found if score >= 50
         ]
 
-    def _whole(self, old: Passage, places: list[Place]) -> Placed:
+    def _whole(self, old: Passage, places: Sequence[Place]) -> Placed:
         """A label that names only a document keeps its first name, which baselines know it by."""
         new = replace(old, doc_id=places[0].doc_id)
         if new == old or (self._fresh and old.doc_id not in self._fingerprinted):
@@ -175,7 +154,7 @@ class _Placer:
         extra = {k: v for k, v in extra.items() if (k, v) != (RENAMED_FROM, new.doc_id)}
         return Placed(replace(new, extra=extra), "moved")
 
-    def _at(self, old: Passage, places: list[Place]) -> Placed:
+    def _at(self, old: Passage, places: Sequence[Place]) -> Placed:
         place, start = places[0], old.char_start
         in_one_document = all(other.doc_id == place.doc_id for other in places)
         if len(places) > 1 and (start is None or not in_one_document):
@@ -192,9 +171,11 @@ class _Placer:
             expected = start + shifts[min(shifts, key=lambda other: abs(other - start))]
             place = min(places, key=lambda other: abs(other.start - expected))
         extra = {k: v for k, v in old.extra.items() if (k, v) != (MARK, "repeated")}
-        new = Passage(place.doc_id, place.start, place.end, self._text(place), old.grade, extra)
+        new = Passage(
+            place.doc_id, place.start, place.end, self.scan.text_at(place), old.grade, extra
+        )
         if old.doc_id not in (None, new.doc_id) and not (
-            self._fresh and old.doc_id in self.renamed
+            self._fresh and old.doc_id in self.scan.renamed
         ):
             return Placed(new, "moved")
         if start is not None and (start, old.char_end) != (place.start, place.end):
@@ -205,26 +186,23 @@ class _Placer:
 
     def _by_similarity(self, passage: Passage, quote: str, home: str | None) -> Placed:
         """For a quote that its own document lacks."""
-        near, elsewhere = self._near[quote, home], self._places(Passage(text=quote))
+        near, elsewhere = self._near[quote, home], self.scan.places(Passage(text=quote))
         at_home = [found for found in near if found.doc_id == home]
         was_edited = at_home and at_home[0].similarity >= _LOOKS_EDITED
         if len({place.doc_id for place in elsewhere}) == 1 and is_telling(quote) and not was_edited:
             return self._at(replace(passage, char_start=None, char_end=None), elsewhere)
         was_anchored = not self._fresh and (passage.char_start is not None or MARK in passage.extra)
-        rivals = at_home if home in self._scan.texts else near
+        rivals = at_home if home in self.scan.texts else near
         if not was_anchored and not elsewhere and (placed := _approximate(passage, quote, rivals)):
             return placed
         reason = f"the quote is {'no longer' if was_anchored else 'not'} in {home or 'the corpus'}"
-        if home is not None and home not in self._scan.texts:
+        if home is not None and home not in self.scan.texts:
             reason = f"the document {home!r} is not in the corpus"
-        exact = [Near(p.doc_id, 1.0, p.start, p.end, self._text(p)) for p in elsewhere]
+        exact = [Near(p.doc_id, 1.0, p.start, p.end, self.scan.text_at(p)) for p in elsewhere]
         options: dict[tuple[str, int], Suggestion] = {}
         for found in (*exact[: _MOST_SUGGESTIONS - 1], *at_home[:1], *near):
             options.setdefault((found.doc_id, found.start), Suggestion(*found))
         return _unplaced(passage, reason, list(options.values()))
-
-    def _text(self, place: Place) -> str:
-        return self._scan.texts[place.doc_id].text[place.start : place.end]
 
 
 def _unplaced(passage: Passage, reason: str, suggestions: Sequence[Suggestion] = ()) -> Placed:

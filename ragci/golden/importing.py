@@ -9,11 +9,10 @@ from msgspec.structs import replace
 
 from ragci.engine.project import Project
 from ragci.engine.questions import prepare_questions, question_key
-from ragci.engine.renames import fingerprinted_by_baseline, page_labels, with_fingerprints
+from ragci.engine.scan import fingerprinted_by_baseline, page_labels, with_fingerprints
 from ragci.errors import InputError, did_you_mean
 from ragci.golden import traffic
 from ragci.golden.anchoring import Anchoring, anchor
-from ragci.golden.catalog import Catalog
 from ragci.golden.merging import FIELDS, PASSAGES, changes, labels_of, merge
 from ragci.golden.pairing import Match, sort_rows
 from ragci.golden.records import (
@@ -34,6 +33,7 @@ from ragci.model.golden_file import OPTIONAL_FIELDS, case_to_row, read_golden
 from ragci.model.protocols import Corpus
 from ragci.record import fingerprint
 from ragci.text.folding import fold
+from ragci.text.names import DocumentNames
 from ragci.text.wording import count, some
 
 _NO_ROW = re.compile("no question|no labels|no document is relevant")
@@ -54,7 +54,7 @@ def import_source(project: Project, save: bool, hold_all: bool = False) -> Impor
         uncovered = partial(_lands_uncovered, project) if save and not hold_all else None
         return import_traffic(path, sign, store, corpus, settings, save, uncovered)
     is_traffic, warn = partial(traffic.traffic_sign, settings=settings), project.console.warn
-    sources = reading.read_sources(path, keys, warn, root, Catalog(corpus), is_traffic)
+    sources = reading.read_sources(path, keys, warn, root, DocumentNames(corpus), is_traffic)
     if not any(source.cases for source in sources):
         why = [f" {row.where}: {row.reason}." for source in sources for row in source.skipped]
         raise InputError(f"No row of {path} gives a question.{''.join(why[:1])}")

@@ -1,4 +1,4 @@
-"""Finds a quote in a document, many quotes in a corpus, and what is closest to those it lacks."""
+"""Finds a quote in a document, and what comes closest to the quotes that a corpus lacks."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -15,7 +15,6 @@ _Owner = TypeVar("_Owner")
 Wanted = tuple[str, str | None]
 """A quote, and the document that should hold it."""
 
-_PROBE_LETTERS = 48
 _MOST_PIECES, _SHORTLIST, _WORTH_SHOWING = 48, 4, 0.55
 # Comparing takes time by the square of the length.
 _LONGEST_QUOTE = 30_000
@@ -51,7 +50,7 @@ def union_length(spans: Iterable[Span]) -> int:
     return total
 
 
-class _Needles(Generic[_Owner]):
+class Needles(Generic[_Owner]):
     """Finds every occurrence of any of these strings in one pass, and says whose it is."""
 
     def __init__(self, owned: Iterable[tuple[str, _Owner]]) -> None:
@@ -64,34 +63,6 @@ class _Needles(Generic[_Owner]):
         if self._owned:
             found = self._automaton.find_matches_as_indexes(text.letters, overlapping=True)
             yield from ((self._owned[which][1], at) for which, at, _ in found)
-
-
-class QuoteSearch:
-    """Finds which documents hold each of many quotes, in a time that grows with the documents."""
-
-    def __init__(self, quotes: Iterable[str]) -> None:
-        self.homes: dict[str, list[str]] = {}
-        self._letters = {quote: letters(quote) for quote in quotes}
-        self._probes = _Needles((w[:_PROBE_LETTERS], quote) for quote, w in self._letters.items())
-
-    def search(self, doc_id: str, text: FoldedText) -> bool:
-        """Add a document to the `homes` of the quotes that it holds, and say if there are any."""
-        probed = self._probes.found_in(text)
-        likely = {
-            quote for quote, at in probed if text.letters.startswith(self._letters[quote], at)
-        }
-        held = [quote for quote in likely if quote in text.text or copies(text, quote)]
-        for quote in held:
-            self.homes.setdefault(quote, []).append(doc_id)
-        return bool(held)
-
-
-def homes_of(corpus: Iterable[Document], quotes: Collection[str]) -> dict[str, list[str]]:
-    """For those of the quotes that are in the corpus, the documents that have them."""
-    search = QuoteSearch(quotes)
-    for document in corpus if quotes else ():
-        search.search(document.doc_id, FoldedText(document.text))
-    return search.homes
 
 
 class Near(NamedTuple):
@@ -112,7 +83,7 @@ def nearest(corpus: Iterable[Document], wanted: Collection[Wanted]) -> dict[Want
     """
     quotes = {key: letters(key[0]) for key in wanted}
     pieces = {key: _pieces(quote) for key, quote in quotes.items()}
-    needles = _Needles((piece, (key, at)) for key in wanted for at, piece in pieces[key])
+    needles = Needles((piece, (key, at)) for key in wanted for at, piece in pieces[key])
     leads: dict[tuple[Wanted, bool], list[tuple[int, int, str, FoldedText]]] = defaultdict(list)
     for document in corpus if wanted else ():
         text = FoldedText(document.text)

@@ -1,7 +1,7 @@
 """Says which document a name means: an id in another spelling, a path, a URL or a title."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, KeysView
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from itertools import takewhile
@@ -23,13 +23,17 @@ _LONGEST_NAME, _REMEMBERED_NAMES = 2000, 20_000
 
 
 class DocumentNames:
-    """`documents` are read only if a name has to be looked up among their titles."""
+    """The corpus is read only when a name has to be looked up in it."""
 
-    def __init__(self, doc_ids: Iterable[str], documents: Iterable[Document] = ()) -> None:
-        self.doc_ids, self._documents = dict.fromkeys(doc_ids).keys(), documents
+    def __init__(self, corpus: Iterable[Document] | None, doc_ids: Iterable[str] = ()) -> None:
+        self.corpus, self._doc_ids = corpus, doc_ids or (d.doc_id for d in corpus or ())
         self.same = lru_cache(_REMEMBERED_NAMES)(self._same)
         self.namesakes = lru_cache(_REMEMBERED_NAMES)(self._namesakes)
         self.fitting = lru_cache(_REMEMBERED_NAMES)(self._fitting)
+
+    @cached_property
+    def doc_ids(self) -> KeysView[str]:
+        return dict.fromkeys(self._doc_ids).keys()
 
     def _same(self, name: str) -> str | None:
         """The id that the name's spelling alone proves it to be."""
@@ -71,14 +75,31 @@ class DocumentNames:
         is_short_url = re.match(_URL, name) and len(path) < 3
         return titled or (self._by_title.get(path[-1], []) if is_short_url else [])
 
-    def named_in_part(self, name: str) -> list[str]:
-        """The documents whose file name has these words, as `ISO 9001`. One word must fit one."""
+    def candidates(self, name: str) -> list[str]:
+        """Those that it fits, or whose file name has its words, as `ISO 9001` or a rare one."""
         wanted = words(name)
-        if is_file_name(name) or "/" in name or not wanted:
-            return []
+        if self.fitting(name) or is_file_name(name) or "/" in name or not wanted:
+            return self.fitting(name)
         found = self._by_word.get(wanted[0], [])
         found = [d for d in found if _slug(name) in _slug(d) and {*wanted} <= {*words(d)}]
         return found if len(wanted) > 1 or (len(found) == 1 and not wanted[0].isdigit()) else []
+
+    def meaning(self, name: str) -> list[str]:
+        """The documents that the name fits, or else the only one that has its words."""
+        return found if len(found := self.candidates(name)) == 1 else self.fitting(name)
+
+    def is_id(self, name: str) -> bool:
+        return name in self.doc_ids
+
+    def has_file(self, name: str) -> bool:
+        """Whether it names a document in a way that no quote would."""
+        return self.is_id(name) or (is_file_name(name) and bool(self.fitting(name)))
+
+    @property
+    def only_book(self) -> str | None:
+        """The document that a page number alone must mean: the only one, or the only PDF."""
+        books = list(self.doc_ids) if len(self.doc_ids) == 1 else self.fitting("*.pdf")
+        return books[0] if len(books) == 1 else None
 
     def _depth(self, path: tuple[str, ...], doc_id: str) -> int:
         """How many parts agree, if one path ends with the other. `api/views` is not `ui/views`."""
@@ -115,7 +136,7 @@ class DocumentNames:
 
     @cached_property
     def _by_title(self) -> dict[str, list[str]]:
-        return _grouped((title, d.doc_id) for d in self._documents for title in _titles(d))
+        return _grouped((title, d.doc_id) for d in self.corpus or () for title in _titles(d))
 
 
 def is_file_name(text: str) -> bool:

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from ragci.config.packaged import packaged_config
 from ragci.config.settings import GoldenSettings
 from ragci.errors import InputError
-from ragci.golden.catalog import Catalog
 from ragci.golden.pairing import sort_rows
 from ragci.golden.sources.reading import read_sources
 from ragci.io.files import Root
+from ragci.text.names import DocumentNames
 from tests.golden.support import (
     GOLDEN,
     PARCELS,
@@ -153,7 +153,7 @@ TEXTS = st.lists(st.sampled_from([*FIELDS[:12], *',;\t\n\r"[]|0 ']), max_size=30
 def test_any_source_gives_cases_or_a_message(source):
     keys = msgspec.convert(packaged_config("golden/default"), GoldenSettings)
     try:
-        sources = read_sources(write(*source), keys, print, Root(), Catalog(None))
+        sources = read_sources(write(*source), keys, print, Root(), DocumentNames(None))
     except InputError as error:
         assert source[0] in str(error)
     else:

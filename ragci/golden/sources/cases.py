@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
+from ragci.engine.scan import homes_of
 from ragci.golden.records import BadRowError, Source
 from ragci.golden.sources import cells, roles
 from ragci.golden.sources.layout import Layout
@@ -147,7 +148,7 @@ class _PassageReader:
         self._splits_at_pipes = splits_at_pipes
         # One pass over the corpus answers all that the rows will ask of it.
         asked = [text for row in layout.rows for text in self._telling_texts(row)]
-        self._homes = self._catalog.homes(asked)
+        self._homes = homes_of(self._catalog.corpus, set(asked))
 
     def _telling_texts(self, row: Row) -> Iterator[str]:
         values = [row.get(name) for name in self._layout.by_role.get("quote", ())]

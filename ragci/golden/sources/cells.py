@@ -7,11 +7,10 @@ import warnings
 from contextlib import suppress
 from typing import Any
 
-from ragci.golden.catalog import Catalog
 from ragci.golden.records import BadRowError
 from ragci.io.rows import Row
 from ragci.model.golden_file import FLAGS, ROLES
-from ragci.text.names import SUFFIX, is_file_name
+from ragci.text.names import SUFFIX, DocumentNames, is_file_name
 
 TIME_OF_DAY = r"\d{1,4}[-/.]\w{1,3}[-/.]\d{2,4}[T ,:]+\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?"
 _STRING = r"""(?:'(?:[^'\\\n]++|\\.)*+'|"(?:[^"\\\n]++|\\.)*+")"""
@@ -218,7 +217,7 @@ def pages_of(value: object) -> list[int]:
     return [page for first, last in ranges for page in range(first, min(last, first + 50) + 1)]
 
 
-def document_names(names: list[str], catalog: Catalog) -> list[tuple[str, list[int]]]:
+def document_names(names: list[str], catalog: DocumentNames) -> list[tuple[str, list[int]]]:
     """Each document among a cell's texts, with its pages: `a.md; b.pdf#page=3`."""
     names = [name.strip() for name in names if not is_blank(name) or catalog.is_id(name)]
     listed = re.sub(rf"(?i)({SUFFIX}) (?:and|&) ", r"\1;", names[0]) if len(names) == 1 else ""
@@ -231,7 +230,7 @@ def document_names(names: list[str], catalog: Catalog) -> list[tuple[str, list[i
     return [_paged(name, catalog) for name in names]
 
 
-def _paged(name: str, catalog: Catalog) -> tuple[str, list[int]]:
+def _paged(name: str, catalog: DocumentNames) -> tuple[str, list[int]]:
     """A name without the page, section or chunk that follows it."""
     found = re.fullmatch(rf"(?i)(.{{1,300}}?{SUFFIX})[\s,:(#_]+(.{{1,200}})", name)
     found = found or re.fullmatch(r"(?i)(.{1,300}?)[\s,(]+((?:pages?|pp?)\b[\W\d]+)", name)

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 from msgspec.structs import asdict
 
 from ragci.config.settings import Columns
+from ragci.engine.scan import homes_of
 from ragci.errors import InputError, did_you_mean
-from ragci.golden.catalog import Catalog
 from ragci.golden.sources import cells, roles
 from ragci.golden.sources.nesting import Rows, fields_of, search
 from ragci.io.rows import Row
 from ragci.io.tables import column_name
-from ragci.text.names import is_file_name
+from ragci.text.names import DocumentNames, is_file_name
 from ragci.text.wording import some
 
 _LONGEST_LABEL, _LONGEST_NAME, _SAMPLE, _MOST_LABELS, _FEW_GROUPS = 100, 200, 200, 20, 15
@@ -104,7 +104,7 @@ class Column:
         shortest = 8 if self.is_named(roles.ABOUT_QUOTES) else 20
         long = [text for text in self.texts if len(text.encode()) >= shortest]
         is_long = 2 * len(long) >= len(self.texts)
-        is_quoted = is_long and _mostly(long, self.catalog.homes(long).__contains__)
+        is_quoted = is_long and _mostly(long, homes_of(self.catalog.corpus, long).__contains__)
         return sum(map(len, long)) if is_quoted else 0
 
     def describes_passages(self) -> bool:
@@ -254,10 +254,15 @@ class Layout:
     """The rows of a source with their values by path, and the columns of each role."""
 
     def __init__(
-        self, name: str, typed: Rows, keys: Columns, prefers: Collection[str], catalog: Catalog
+        self,
+        name: str,
+        typed: Rows,
+        keys: Columns,
+        prefers: Collection[str],
+        catalog: DocumentNames,
     ) -> None:
         self.name, self._prefers = name, prefers
-        self.catalog: Catalog = catalog
+        self.catalog: DocumentNames = catalog
         self.rows = [fields_of(row) for _, row in typed]
         paths = dict.fromkeys(path for row in self.rows for path in row)
         self.columns = {path: Column(path, self) for path in paths}

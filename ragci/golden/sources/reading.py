@@ -15,7 +15,6 @@ from ragci.contract import Document
 from ragci.engine.project import Project
 from ragci.errors import InputError
 from ragci.golden import sheets
-from ragci.golden.catalog import Catalog
 from ragci.golden.merging import shown
 from ragci.golden.records import Source, SourceRead
 from ragci.golden.sources import public_sets, roles
@@ -32,6 +31,7 @@ from ragci.model.case import PAGE, Case
 from ragci.model.golden_file import case_to_row
 from ragci.model.protocols import Corpus
 from ragci.record import fingerprint
+from ragci.text.names import DocumentNames
 from ragci.text.wording import shortened
 
 _JSON = (".json", ".jsonl", ".ndjson")
@@ -108,7 +108,7 @@ def read_sources(
     settings: GoldenSettings,
     warn: Callable[[str], None],
     root: Root,
-    catalog: Catalog,
+    catalog: DocumentNames,
     is_traffic: Callable[[Path], object] = lambda _: False,
 ) -> list[Source]:
     """Read a file or a BEIR folder, or each file of questions in any other folder."""
@@ -145,7 +145,7 @@ def read_sources(
 
 
 def _read_file(
-    path: Path, kind: str, columns: Columns, topics: Path | None, catalog: Catalog
+    path: Path, kind: str, columns: Columns, topics: Path | None, catalog: DocumentNames
 ) -> Source:
     name, suffix = str(path), suffix_of(path)
     if suffix in (".xls", ".ods", ".numbers"):
