@@ -144,7 +144,7 @@ COMMANDS = {
         ("review", "golden", "corpus"),
     ),
     "golden pool": CommandInfo(
-        "gate.pool_sides",
+        "gate.pool_command",
         "Have the results of missed and unlabelled questions rated.",
         ("", "golden.propose=model golden.accept_all=true"),
         ("golden", "corpus", "llm"),

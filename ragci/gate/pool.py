@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 
 import msgspec
 from msgspec.structs import replace
@@ -20,7 +21,7 @@ from ragci.gate.finding import Finding
 from ragci.gate.merge_base import labelled_key
 from ragci.gate.pairing import Pairing
 from ragci.gate.rescoring import ALTERNATIVES, has_new_labels
-from ragci.golden.pool import Pool, with_fewer_labels
+from ragci.golden.pool import Pool, new_passages, with_fewer_labels
 from ragci.golden.records import is_proposed
 from ragci.judges.rater import LABELLED_BY, RaterKind
 from ragci.metrics.digests import label_digests
@@ -91,34 +92,33 @@ class Pooling:
         return rated
 
     @cached_property
-    def _earlier(self) -> dict[str, Case | None]:
-        """Each question that has gained labels, as it was before. None where that can't be told."""
+    def _earlier(self) -> dict[str, Case]:
+        """Each question that has gained labels, as it was before."""
         now = {result.id: result for result in self._run.run.results}
         rows = (row for row in self._baseline.run.results if row.id in now)
         changed = {row.id: row for row in rows if has_new_labels(row, now[row.id])}
-        earlier: dict[str, Case | None] = {}
+        earlier = {}
         for question in self.pool.dataset.questions if changed or self._committed else ():
-            case, row = question.case, changed.get(question.case.id)
-            if (key := self._committed.get(case.id)) and key != labelled_key(case):
-                versions = (old for old in with_fewer_labels(case) if labelled_key(old) == key)
-                if (old := next(versions, None)) is not None:
-                    earlier[case.id] = old
-            if row and case.id not in earlier:
+            case = question.case
+            row, key = changed.get(case.id), self._committed.get(case.id)
+            if row:
+                # Where its earlier version can't be told, all its alternatives count as new.
+                bare = tuple(replace(each, alternatives=()) for each in case.required_passages)
                 versions = (old for old in with_fewer_labels(case) if _was_scored_on(row, old))
-                earlier[case.id] = next(versions, None)
+                earlier[case.id] = next(versions, replace(case, required_passages=bare))
+            if key and key != labelled_key(case):
+                versions = (old for old in with_fewer_labels(case) if labelled_key(old) == key)
+                earlier.update((case.id, old) for old in islice(versions, 1))
         return earlier
 
     @cached_property
     def new_labels(self) -> dict[str, list[Passage]]:
         """By question: its first passages, or the alternatives that it has gained."""
-        labels = {}
-        for id_, old in self._earlier.items():
-            case = self.pool.dataset.by_id[id_].case
-            known = old.every_passage if old else case.required_passages
-            known_places = {(each.doc_id, each.text) for each in known}
-            if new := [p for p in case.every_passage if (p.doc_id, p.text) not in known_places]:
-                labels[id_] = new
-        return labels
+        return {
+            id_: passages
+            for id_, old in self._earlier.items()
+            if (passages := new_passages(old, self.pool.dataset.by_id[id_].case))
+        }
 
     def unrated_in_run(self, ids: Collection[str]) -> list[str]:
         side = returned(self._run, self.pool.dataset, ids)
@@ -126,7 +126,7 @@ class Pooling:
 
     def one_sided(self, pairing: Pairing) -> set[str]:
         """The questions whose new labels may favour the run, as the baseline's side is unrated."""
-        first = {id_ for id_, old in self._earlier.items() if old and not old.every_passage}
+        first = {id_ for id_, old in self._earlier.items() if not old.relevant}
         rows = self._baseline.run.results
         unlabelled = first | {row.id for row in rows if not (row.ranks or row.documents)}
         gains = {
@@ -209,12 +209,8 @@ def check_new_labels(pairing: Pairing) -> Iterator[Finding]:
         message = f"Both sides are scored with {count(len(passages), 'new label')}"
         message += f" ({by_model:,} model-labelled)" if by_model else ""
         message += f", for {some(list(labels), 5)}."
-        if pairing.settings.gate.pool and any(
-            rating.waiting and rating.quote
-            for id_ in labels
-            for rating in pooling.pool.ratings.by_id.get(id_, {}).values()
-        ):
-            message += " `ragci golden review` takes the model's into the golden set."
+        if pairing.settings.gate.pool and by_model:
+            message += " `ragci golden review` takes those that wait into the golden set."
         yield Finding("new_labels", "note", message, questions=tuple(labels))
 
 

@@ -36,8 +36,6 @@ _DECIDED_ON = EDITABLE | {"history": "Earlier turns", "inputs": "Inputs"}
 """Tags, such as strata, may change without making a decision stale."""
 OF_A_PLACE = (MARK, "similarity", "support", "quoted", "model", LABELLED_BY, RENAMED_FROM, PAGE)
 """The fields of a passage that go when other text takes its place."""
-_OF_A_CANDIDATE = {"suggested", "updates_accepted_case"}
-"""A saved file may have these fields of a waiting change, which never enter the golden set."""
 _CONTEXT_CHARS = 40
 
 
@@ -59,7 +57,7 @@ class Decision(Record, frozen=True):
 
     @property
     def shown(self) -> Case:
-        row = {name: value for name, value in self.case.items() if name not in _OF_A_CANDIDATE}
+        row = {name: value for name, value in self.case.items() if not _is_state(name, value)}
         return case_from_row("the decision", row)
 
     @property
@@ -109,6 +107,12 @@ class History(Record, frozen=True):
     """By the question's id, oldest first."""
 
 
+def _is_state(name: str, value: object) -> bool:
+    """A saved file may have these fields of a waiting change, which never enter the golden set."""
+    is_suggestion = name == "suggested" and isinstance(value, dict) and "note" in value
+    return is_suggestion or name == "updates_accepted_case"
+
+
 def _from_version_1(file: Json) -> Json:
     """It edited passages by position, and had one word for rejecting and removing."""
     decisions = convert(file["decisions"], list[Json])
@@ -129,7 +133,8 @@ def _from_version_1(file: Json) -> Json:
             "unanswerable": unanswerable,
         }
         decision["edit"] = {name: value for name, value in edit.items() if value is not None}
-        is_change = case.keys() & _OF_A_CANDIDATE or any(p.get(MARK) == PROPOSED for p in shown)
+        is_change = any(_is_state(*field) for field in case.items())
+        is_change |= any(passage.get(MARK) == PROPOSED for passage in shown)
         if decision["decision"] == "rejected" and not is_change:
             decision["decision"] = "removed"
     return {"decisions": decisions}

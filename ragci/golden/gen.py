@@ -3,15 +3,13 @@
 Each draft is checked, and batches are written until there are `golden.count` that are fit.
 """
 
-import heapq
 import re
 import threading
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import islice, zip_longest
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ragci.adapters.builtin import Bm25Index
@@ -27,17 +25,20 @@ from ragci.io.pool import concurrently
 from ragci.judges.rater import quoted_in
 from ragci.llm import calls
 from ragci.llm.calls import QUOTING_RULE, Message, Prompt, Purpose, object_of, tagged
-from ragci.llm.model import BudgetSpent
 from ragci.model.case import Case, Passage
 from ragci.record import Record, fingerprint
 from ragci.report.outcome import Outcome, planned
 from ragci.report.view import Block, Commands, Paragraph, Table, View
 from ragci.text.folding import fold
 from ragci.text.tokens import chunk_spans, words
-from ragci.text.wording import count, shortened
+from ragci.text.wording import aside, count, shortened
 
 _PASSAGE_CHARS, _FEWEST_WORDS, _SHORTEST_QUOTE_BYTES, _SEARCHED = 700, 6, 10, 5
 _PASSAGES_A_QUESTION, _MOST_DROPS_IN_A_ROW, _SMALLEST_BATCH = 3, 20, 10
+_GAVE_UP = (
+    f"Stopped after {_MOST_DROPS_IN_A_ROW} passages in a row gave no candidate. "
+    "Try another llm.model."
+)
 _SYSTEM = f"""\
 You write test questions for a search system. Reply in JSON.
 
@@ -134,96 +135,73 @@ class _Generation:
     """One `golden gen`. It saves after each batch, and counts what earlier ones wrote."""
 
     def __init__(self, project: Project) -> None:
-        self._project, self._store, self.model = project, golden_store(project), project.model()
-        golden, wanted = self._store.read(), project.settings.golden.count
-        generated = [id_ for id_, case in golden.known.items() if origin_of(case) == GENERATED]
+        self._project, self.model = project, project.model()
+        golden, wanted = golden_store(project).read(), project.settings.golden.count
+        known = golden.known
+        generated = [id_ for id_, case in known.items() if origin_of(case) == GENERATED]
         rejected = sum(map(golden.is_rejected, generated))
-        self._earlier = len(generated) - rejected
-        self.missing = max(0, wanted - self._earlier)
-        corpus, most = (
-            required_corpus(project, "golden gen"),
-            _PASSAGES_A_QUESTION * wanted + rejected,
-        )
-        excerpts, known = _sample(project, corpus, most), golden.known
-        self.drafts = (draft for draft in _drafts(project, excerpts) if draft.id not in known)
-        self._exhausted = f"The corpus has {len(excerpts):,} passages, each good for one question."
-        if len(excerpts) == most:
-            self._exhausted = f"Stopped after {most:,} passages. Another seed tries others."
-        self._asked = QuestionIndex[bool](loose=True)
+        self.earlier = len(generated) - rejected
+        self.missing = max(0, wanted - self.earlier)
+        corpus = required_corpus(project, "golden gen")
+        self.excerpts = _sample(project, corpus, _PASSAGES_A_QUESTION * wanted + rejected)
+        self.drafts = (each for each in _drafts(project, self.excerpts) if each.id not in known)
+        self._asked = QuestionIndex[Case](loose=True)
         for case in known.values():
-            self._asked.add(QuestionWords.of(case.question), True)
-        self._index, self._searching = cache(lambda: _index_of(corpus)), threading.Lock()
-        self._kinds, self._dropped = Counter[str](), defaultdict[str, list[str]](list)
+            self._asked.add(QuestionWords.of(case.question), case)
+        self._index = cache(lambda: _index_of(corpus))
+        self._searching = threading.Lock()
+        self.kinds = Counter[str]()
+        self.dropped: dict[str, list[str]] = defaultdict(list)
         self._drops_in_a_row = 0
         self.failure: str | None = None
 
-    def run(self) -> Generated:
+    def run(self, advance: Callable[[], None]) -> None:
         workers = self._project.settings.runner.concurrency
         size = max(_SMALLEST_BATCH, 2 * workers)
-        with self._project.console.progress("Candidates", self.missing) as advance:
-            while not self.failure and (
-                batch := list(islice(self.drafts, min(size, self.missing)))
-            ):
-                written = {}
-                try:
-                    for draft, reply in concurrently(self._write, batch, workers):
-                        written[draft.id] = reply
-                except UntrustworthyError as error:
-                    self.failure = str(error)
-                finally:
-                    with self._store.editing() as golden:
-                        for case, flaw in filter(None, (written.get(each.id) for each in batch)):
-                            if self._is_kept(case, flaw) and case.id not in golden.cases:
-                                golden.candidates.setdefault(case.id, Candidate(case))
-                                advance()
-        with self._store.editing() as golden:
-            for candidate in golden.waiting if self._project.settings.golden.accept_all else ():
-                if origin_of(candidate.case) == GENERATED and not candidate.doubts:
-                    golden.accept(candidate.case)
-        drops = [Drop(reason, len(asked), asked[0]) for reason, asked in self._dropped.items()]
-        return Generated(
-            written=self._kinds.total(),
-            kinds=dict(self._kinds),
-            earlier=self._earlier,
-            dropped=sorted(drops, key=lambda drop: -drop.passages),
-            stopped=self.failure or (self._exhausted if self.missing else None),
-            to_review=len(golden.waiting),
-            questions=len(golden.cases),
-        )
+        while not self.failure and (batch := list(islice(self.drafts, min(size, self.missing)))):
+            written = {draft.id: reply for draft, reply in concurrently(self._try, batch, workers)}
+            with golden_store(self._project).editing() as golden:
+                for case, flaw in filter(None, (written[draft.id] for draft in batch)):
+                    if self._is_kept(case, flaw) and case.id not in golden.cases:
+                        golden.candidates.setdefault(case.id, Candidate(case))
+                        advance()
 
     def _is_kept(self, case: Case, flaw: str | None) -> bool:
         """Count the question as written or as dropped."""
         wording = QuestionWords.of(case.question)
         if flaw or self._asked.find(wording):
-            self._dropped[flaw or "it repeats another question"].append(case.question)
+            self.dropped[flaw or "it repeats another question"].append(case.question)
             self._drops_in_a_row += 1
-            if self._drops_in_a_row >= _MOST_DROPS_IN_A_ROW:
-                self.failure = f"Stopped after {self._drops_in_a_row} passages in a row gave no "
-                self.failure += "candidate. Try another llm.model."
+            if self._drops_in_a_row == _MOST_DROPS_IN_A_ROW:
+                self.failure = _GAVE_UP
             return False
-        self._asked.add(wording, True)
-        self._kinds[case.strata["kind"]] += 1
-        self.missing, self._drops_in_a_row = self.missing - 1, 0
+        self._asked.add(wording, case)
+        self.kinds[case.strata["kind"]] += 1
+        self.missing -= 1
+        self._drops_in_a_row = 0
         return True
 
-    def _write(self, draft: _Draft) -> tuple[Case, str | None] | None:
+    def _try(self, draft: _Draft) -> tuple[Case, str | None] | None:
+        try:
+            return None if self.failure else self._write(draft)
+        except UntrustworthyError as error:
+            # Held back, so that the calls that were paid for still give their candidates.
+            self.failure = str(error)
+            return None
+
+    def _write(self, draft: _Draft) -> tuple[Case, str | None]:
         """The question, and why it is unfit. The model is told why, and gets one more try."""
         prompt, purpose = draft.request
-        try:
-            for _ in range(2):
-                call = self.model.ask(prompt, purpose)
-                if call.verdict is None or not call.verdict["question"].strip():
-                    return Case(draft.id, ""), call.error or "the model found nothing to ask about"
-                case = self._case(draft, call.verdict)
-                if not (flaw := _flaw(draft, case)):
-                    return case, self._answered(case, purpose) if case.unanswerable else None
-                retry = Message("user", f"That won't do: {flaw}. Try again.")
-                messages = *prompt.messages, Message("assistant", call.reply), retry
-                prompt = Prompt(prompt.system, messages, prompt.schema)
-        except BudgetSpent as refusal:
-            # Held back, so that the calls that were paid for still give their candidates.
-            self.failure = str(refusal)
-            return None
+        for _ in range(2):
+            call = self.model.ask(prompt, purpose)
+            if call.verdict is None or not call.verdict["question"].strip():
+                return Case(draft.id, ""), call.error or "the model found nothing to ask about"
+            case = self._case(draft, call.verdict)
+            if not (flaw := _flaw(draft, case)):
+                return case, self._answered(case, purpose) if case.unanswerable else None
+            retry = Message("user", f"That won't do: {flaw}. Try again.")
+            messages = *prompt.messages, Message("assistant", call.reply), retry
+            prompt = Prompt(prompt.system, messages, prompt.schema)
         return case, flaw
 
     def _case(self, draft: _Draft, reply: dict[str, Any]) -> Case:
@@ -260,24 +238,44 @@ class _Generation:
 
 def execute(project: Project) -> Outcome:
     generation = _Generation(project)
-    result = generation.run()
-    title = f"Wrote {count(result.written, 'model-generated candidate')}"
-    if result.kinds:
-        title += ": " + ", ".join(f"{many:,} {kind}" for kind, many in result.kinds.items())
+    with project.console.progress("Candidates", generation.missing) as advance:
+        generation.run(advance)
+    with golden_store(project).editing() as golden:
+        for candidate in golden.waiting if project.settings.golden.accept_all else ():
+            if origin_of(candidate.case) == GENERATED and not candidate.doubts:
+                golden.accept(candidate.case)
+    drops = [Drop(reason, len(asked), asked[0]) for reason, asked in generation.dropped.items()]
+    exhausted = (
+        f"The draw from the corpus has {count(len(generation.excerpts), 'passage')}, and each "
+        "gives one question at most. In a larger corpus, another seed draws others."
+    )
+    result = Generated(
+        written=generation.kinds.total(),
+        kinds=dict(generation.kinds),
+        earlier=generation.earlier,
+        dropped=sorted(drops, key=lambda drop: -drop.passages),
+        stopped=(generation.failure or exhausted) if generation.missing else None,
+        to_review=len(golden.waiting),
+        questions=len(golden.cases),
+    )
+    has_failed = generation.failure or not (result.written or result.earlier)
+    return Outcome(result, _view(project, result), "untrustworthy" if has_failed else "ok")
+
+
+def _view(project: Project, result: Generated) -> View:
+    kinds = ", ".join(f"{many:,} {kind}" for kind, many in result.kinds.items())
+    title = f"Wrote {count(result.written, 'model-generated candidate')}{aside(kinds)}"
     blocks: list[Block] = [Paragraph(result.stopped, "warning")] if result.stopped else []
     if result.earlier:
         blocks.append(Paragraph(f"{result.earlier:,} from before count toward golden.count."))
     if result.dropped:
         rows = [[f"{d.passages:,}", d.reason, shortened(d.example, 80)] for d in result.dropped]
         blocks.append(Table("Dropped", ["Passages", "Why", "Such as"], rows, (0,), 10))
-    text = f"{project.settings.golden.path} has {count(result.questions, 'question')}"
-    blocks.append(Paragraph(f"{text}; {result.to_review:,} more wait for review."))
     if result.questions or result.to_review:
+        text = f"{project.settings.golden.path} has {count(result.questions, 'question')}"
         step = command_line(project, "golden review" if result.to_review else "golden check")
-        blocks += [Paragraph("Next:"), Commands([step])]
-    view = View(title, "warning" if result.stopped else "good", blocks)
-    has_failed = generation.failure or not result.written + result.earlier
-    return Outcome(result, view, "untrustworthy" if has_failed else "ok")
+        blocks += [Paragraph(f"{text}, and {result.to_review:,} wait. Next:"), Commands([step])]
+    return View(title, "warning" if result.stopped else "good", blocks)
 
 
 def plan(project: Project) -> Outcome:
@@ -292,33 +290,38 @@ def plan(project: Project) -> Outcome:
 def _sample(project: Project, corpus: Iterable[Document], most: int) -> list[Passage]:
     """Up to `most` passages, spread evenly over strata and over the documents of each."""
     field, seed = project.settings.golden.stratify_by, project.settings.seed
-    kept: dict[str | None, list[tuple[int, str, Passage]]] = defaultdict(list)
+    strata: dict[str, list[tuple[int, Passage]]] = defaultdict(list)
     fields: set[str] = set()
+
+    def draw(entry: tuple[int, Passage]) -> tuple[int, str]:
+        """Each document's first passage comes before any document's second."""
+        return entry[0], fingerprint(seed, entry[1].text)
+
     for document in corpus:
         fields.update(document.metadata)
         folder = re.match(r"[^/]*[^/:](?=/)", document.doc_id)
         value = document.metadata.get(field) if field else folder and folder[0]
-        stratum = None if value is None else str(value)
-        tags, drawn = {} if stratum is None else {field or "folder": stratum}, {}
-        for start, end in chunk_spans(document.text, _PASSAGE_CHARS):
-            text = document.text[start:end]
-            if sum(not word.isdigit() for word in words(text)) >= _FEWEST_WORDS:
-                drawn[fingerprint(seed, text)] = Passage(document.doc_id, start, end, text, 1, tags)
-        # Each document's first draw comes before any document's second.
-        kept[stratum] += [(turn, key, drawn[key]) for turn, key in enumerate(sorted(drawn)[:most])]
-        if len(kept[stratum]) > 2 * most:
-            kept[stratum] = heapq.nsmallest(most, kept[stratum], key=itemgetter(0, 1))
-    if field is not None and field not in fields:
+        tags = {} if value is None else {field or "folder": str(value)}
+        excerpts = sorted(_excerpts(document, tags), key=lambda each: fingerprint(seed, each.text))
+        kept = strata[fingerprint(seed, next(iter(tags.values()), None))]
+        kept += enumerate(excerpts[:most])
+        if len(kept) > 2 * most:
+            kept[:] = sorted(kept, key=draw)[:most]
+    if field and field not in fields:
         hint = did_you_mean(field, fields)
         raise InputError(f"golden.stratify_by: no document has the metadata {field!r}.{hint}")
-    queues = [
-        sorted(kept[s], key=itemgetter(0, 1))
-        for s in sorted(kept, key=lambda s: fingerprint(seed, s))
-    ]
-    distinct = {entry[1]: entry[2] for turn in zip_longest(*queues) for entry in turn if entry}
+    turns = zip_longest(*(sorted(strata[key], key=draw) for key in sorted(strata)))
+    distinct = {excerpt.text: excerpt for turn in turns for _, excerpt in filter(None, turn)}
     if not distinct:
         raise InputError("corpus.path: its documents hold too little text to ask about.")
     return list(distinct.values())[:most]
+
+
+def _excerpts(document: Document, tags: dict[str, str]) -> Iterator[Passage]:
+    for start, end in chunk_spans(document.text, _PASSAGE_CHARS):
+        text = document.text[start:end]
+        if sum(not word.isdigit() for word in words(text)) >= _FEWEST_WORDS:
+            yield Passage(document.doc_id, start, end, text, extra=tags)
 
 
 def _drafts(project: Project, excerpts: Sequence[Passage]) -> Iterator[_Draft]:

@@ -211,6 +211,12 @@ def with_labels(case: Case, results: Mapping[Rating, Passage]) -> Case:
     return case
 
 
+def new_passages(old: Case | None, case: Case) -> list[Passage]:
+    """The passages and alternatives that the case has gained since it was `old`."""
+    known = {(each.doc_id, each.text) for each in old.every_passage} if old else ()
+    return [each for each in case.every_passage if (each.doc_id, each.text) not in known]
+
+
 def with_fewer_labels(case: Case) -> Iterator[Case]:
     """What the case may have been before it was pooled: new labels are written after old ones."""
     yield replace(case, required_passages=tuple(p for p in case.required_passages if p.grade <= 0))

@@ -24,16 +24,8 @@ from ragci.judges.rater import LABELLED_BY, part_of
 from ragci.model.case import PAGE, Case, Passage
 from ragci.model.golden_file import case_to_row
 from ragci.record import Record, fingerprint
-from ragci.report.forms import (
-    Conflict,
-    Part,
-    choose,
-    edit_line,
-    page_view,
-    read_key,
-    show,
-    user_name,
-)
+from ragci.report import forms
+from ragci.report.forms import Applied, Conflict, Part, choose, edit_line, read_key, show
 from ragci.report.outcome import Outcome
 from ragci.report.summary import case_context
 from ragci.report.view import Block, Commands, Paragraph, View
@@ -77,8 +69,10 @@ def execute(project: Project, save: bool = True) -> Outcome:
             warn(f"Skipped {row.where}: {row.reason}.")
     review, whole_set = Review(project), golden.source is not None and source is None
     files = [project.root / name for name in settings.review.files]
+    applied = Applied()
     with review.editing(save):
-        applied = review.apply_files(files, settings.review.overrule)
+        for path in files:
+            review.apply_file(path, settings.review.overrule, applied)
         rulings, waiting = Counter(applied.decisions), review.waiting(whole_set)
         if save and golden.accept_all:
             rulings["accepted"] += review.accept_unseen(waiting)
@@ -126,25 +120,18 @@ def _lacking_a_quote(review: Review) -> list[str]:
 
 
 def _next_steps(review: Review, result: Reviewed) -> list[Block]:
-    project, golden = review.project, review.project.settings.golden
-    command = command_line(project, "golden review")
+    suggest = partial(command_line, review.project)
     text = f"Accepted {result.accepted:,} and rejected {result.rejected:,}; "
     text += f"{result.to_review:,} still to review. Next:"
-    if result.to_review:
-        return [Paragraph(text), Commands([command, f"{command} report=html"])]
-    if result.accepted or result.rejected:
-        # A question is gated only once the baseline has it.
-        step = "baseline" if project.has_pipeline else "golden check"
-        return [Paragraph(text), Commands([command_line(project, step)])]
-    if unquoted := _lacking_a_quote(review):
-        text = f"To find a passage for {count(len(unquoted), 'question')} that lack one:"
-    elif review.waiting(unreviewed_too=True):
-        text = "To go through the set's unreviewed questions, in a terminal or a browser:"
-        command = command_line(project, "golden review", f"golden.source={golden.path}")
-    else:
-        return [Paragraph("No candidate is waiting.")]
-    lines = [command, f"{command} report=html"]
-    return [Paragraph(f"No candidate is waiting. {text}"), Commands(lines)]
+    command = suggest("golden review")
+    if not result.to_review:
+        if result.accepted or result.rejected or not review.waiting(unreviewed_too=True):
+            # A question is gated only once the baseline has it.
+            step = "baseline" if review.project.has_pipeline else "golden check"
+            return [Paragraph(text), Commands([suggest(step)])]
+        text = "No candidate is waiting. To go through the set's unreviewed questions:"
+        command = suggest("golden review", f"golden.source={review.project.settings.golden.path}")
+    return [Paragraph(text), Commands([command, f"{command} report=html"])]
 
 
 def review_page(review: Review, ids: Sequence[str], before: Sequence[Block]) -> View:
@@ -177,7 +164,7 @@ def review_page(review: Review, ids: Sequence[str], before: Sequence[Block]) -> 
         Path(__file__).with_suffix(".js"),
         partial(command_line, project, "golden review"),
     )
-    return page_view(script, title, _INSTRUCTIONS, header, data, again, before, page["path"])
+    return forms.page_view(script, title, _INSTRUCTIONS, header, data, again, before, page["path"])
 
 
 def _page_item(item: Item) -> dict[str, object]:
@@ -261,7 +248,10 @@ class Session:
         if self._position == len(self._ids):
             show([("\nThat was the last one.", notice)])
             key = read_key({"u": "u undo", "q": "q finish", "\r": ""}, is_new)
-            return self._undo() if key == "u" else "q"
+            if key != "u":
+                return "q"
+            self._undo()
+            return key
         if not (items := self._review.items([self._ids[self._position]])):
             self._position += 1
             return ""
@@ -299,39 +289,40 @@ class Session:
                 self._notice = "It was changed in its file meanwhile, so nothing was saved."
                 return
             order = list(review.golden.cases)
-            (wanted,) = review.placed([replace(item.candidate, case=case)])
-            review.carry_out(item.decided(ruling), wanted, user_name())
+            doubts = item.candidate.doubts if case.relevant == item.case.relevant else ()
+            (wanted,) = review.placed([Candidate(case, doubts)])
+            review.carry_out(item.decided(ruling), wanted, forms.user_name())
         review.read()
         self._steps.append(_Step(self._position, ruling, seen, self._state(), order))
         self._position += ruling != "edited"
 
-    def _undo(self) -> str:
-        step = self._steps.pop() if self._steps else None
-        self._position = step.position if step else self._position
-        if step and step.ruling:
-            with self._review.editing():
-                if self._state() != step.after:
-                    self._notice = "It has been edited in its file since, so it stays as it is."
-                    return "u"
-                for table, value in zip(self._tables(), step.before, strict=True):
-                    table[self._ids[step.position]] = value
-                    if value is None:
-                        del table[self._ids[step.position]]
-                cases = self._review.golden.cases
-                self._review.golden.cases = {i: cases[i] for i in step.order if i in cases} | cases
-        return "u"
+    def _undo(self) -> None:
+        if not self._steps:
+            return
+        step = self._steps.pop()
+        self._position, id_ = step.position, self._ids[step.position]
+        if step.ruling is None:
+            return
+        with self._review.editing():
+            if self._state() != step.after:
+                self._notice = "It has been edited in its file since, so it stays as it is."
+                return
+            for table, value in zip(self._tables(), step.before, strict=True):
+                table[id_] = value
+                if value is None:
+                    del table[id_]
+            cases = self._review.golden.cases
+            self._review.golden.cases = {i: cases[i] for i in step.order if i in cases} | cases
 
     def _parts(self, item: Item) -> Iterator[Part]:
         """The question comes last, so that long passages can't push it off the screen."""
         case, offered = item.case, item.candidate.suggested or Suggested()
         doubts = {doubt.passage: doubt.reason for doubt in item.candidate.doubts}
-        for number, passage in enumerate(case.required_passages, 1):
-            if reason := doubts.get(number - 1):
-                yield f"\nPassage {number}", f"Not placed: {reason}\n{passage.text or ''}"
-            elif passage.grade > 0:
-                yield self._excerpt(f"Passage {number}", passage)
-            for which, alternative in enumerate(passage.alternatives, 1):
-                yield self._excerpt(f"Alternative {number}.{which}", alternative)
+        for at, passage in enumerate(case.required_passages):
+            for which, option in enumerate(passage.options if passage.grade > 0 else ()):
+                yield self._excerpt(_name(at, which), option)
+            if at in doubts:
+                yield "Not placed", doubts[at]
         if note := _RATING_NOTE if item.results else offered.note:
             yield "\nNote", note + (f"\nIts answer: {offered.answer}" if offered.answer else "")
         for number, option in enumerate(_options(item), 1):
@@ -445,17 +436,18 @@ def _uses(item: Item, picked: Passage) -> dict[str, _Change]:
 
 
 def _removals(case: Case) -> dict[str, _Change]:
+    """A passage that is dropped leaves its place to its first alternative."""
     removals: dict[str, _Change] = {}
     for at, old in enumerate(case.required_passages):
-        others = old.alternatives
-        if old.grade > 0:
-            # Its first alternative takes its place.
-            heirs = [replace(each, grade=old.grade, alternatives=others[1:]) for each in others[:1]]
-            removals[f"Passage {at + 1}"] = at, heirs
-        for which in range(len(others)):
-            fewer = replace(old, alternatives=others[:which] + others[which + 1 :])
-            removals[f"Alternative {at + 1}.{which + 1}"] = at, [fewer]
+        for which in range(len(old.options) if old.grade > 0 else 0):
+            left = old.options[:which] + old.options[which + 1 :]
+            heirs = [replace(each, grade=old.grade, alternatives=left[1:]) for each in left[:1]]
+            removals[_name(at, which)] = at, heirs
     return removals
+
+
+def _name(at: int, which: int) -> str:
+    return f"Alternative {at + 1}.{which}" if which else f"Passage {at + 1}"
 
 
 def _edited_rule(value: bool | tuple[str, ...]) -> bool | tuple[str, ...]:

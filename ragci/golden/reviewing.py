@@ -7,6 +7,7 @@ reviewer saw it. Otherwise it is kept as a conflict, which is one more item to r
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -29,7 +30,7 @@ from ragci.golden.decisions import (
     version_of,
     with_edits_of,
 )
-from ragci.golden.pool import with_labels
+from ragci.golden.pool import new_passages, with_labels
 from ragci.golden.records import Candidate, is_proposed
 from ragci.golden.store import GoldenSet, golden_store
 from ragci.judges.rater import Rating, Ratings, located, question_hash
@@ -39,8 +40,6 @@ from ragci.record import fingerprint
 from ragci.report.forms import Applied, Conflict
 from ragci.text.folding import fold
 from ragci.text.tokens import words
-
-_DELETED = "It was deleted from the golden set, or given another id."
 
 
 class Item(NamedTuple):
@@ -193,62 +192,49 @@ class Review:
 
     def accept_unseen(self, ids: Iterable[str]) -> int:
         """Accept what is in no doubt or conflict, without marking it as reviewed."""
-        items = [item for item in self.items(ids) if not item.conflict]
+        items = [item for item in self.items(ids) if not (item.conflict or item.candidate.doubts)]
         items = [item for item in items if item.is_change or not item.results]
         for item in items:
-            if item.candidate.doubts:
-                self.golden.candidates[item.case.id] = item.candidate
-            else:
-                self.golden.accept(item.case)
-                self.ratings.add(*(replace(each, waiting=not each.quote) for each in item.results))
-        return sum(not item.candidate.doubts for item in items)
+            self.golden.accept(item.case)
+            self.ratings.add(*(replace(each, waiting=not each.quote) for each in item.results))
+        return len(items)
 
-    def apply_files(self, paths: Sequence[Path], overrule: bool) -> Applied:
-        applied, name = Applied(), self._store.path.name
-        for path in paths:
-            file = REVIEW.read(path)
-            if file.golden not in (None, name):
-                raise InputError(
-                    f"{path} is a review of {file.golden}, not of {name}. "
-                    "Use the command that its page shows."
-                )
-            numbered = enumerate(file.decisions, 1)
-            cases = [each.wanted(f"{path}, decision {number}") for number, each in numbered]
-            live = {case.id for case in cases}.intersection(self.waiting(unreviewed_too=True))
-            items, by = (
-                {item.case.id: item for item in self.items(live)},
-                file.reviewer or path.name,
+    def apply_file(self, path: Path, overrule: bool, applied: Applied) -> None:
+        file, name = REVIEW.read(path), self._store.path.name
+        if file.golden not in (None, name):
+            raise InputError(
+                f"{path} is a review of {file.golden}, not of {name}. "
+                "Use the command that its page shows."
             )
-            placed = self.placed([Candidate(case) for case in cases])
-            for decision, wanted in zip(file.decisions, placed, strict=True):
-                case, ruling = wanted.case, decision.decision
-                is_open = self._is_open(decision, items.pop(case.id, None), by)
-                conflict = Conflict(
-                    str(path), case.id, case.question, f"{by} {ruling} it", "", False
-                )
-                if not is_open and self._is_settled(decision, case, overrule):
-                    applied.repeated += 1
-                elif not is_open and (not overrule or self._was_deleted(decision)):
-                    applied.conflicts.append(self._keep_conflict(decision, by, conflict))
-                elif ruling == "accepted" and wanted.doubts:
-                    self.carry_out(replace(decision, decision="edited"), wanted, by)
-                    reason = f"It still waits for review, because {wanted.doubts[0].reason}."
-                    applied.conflicts.append(replace(conflict, reason=reason))
-                else:
-                    self.carry_out(decision, wanted, by, overrules=not is_open)
-                    applied.decisions.append(ruling)
-        return applied
+        by = file.reviewer or path.name
+        cases = [each.wanted(f"{path}, decision {n}") for n, each in enumerate(file.decisions, 1)]
+        live = {case.id for case in cases}.intersection(self.waiting(unreviewed_too=True))
+        items = {item.case.id: item for item in self.items(live)}
+        placed = self.placed([Candidate(case) for case in cases])
+        for decision, wanted in zip(file.decisions, placed, strict=True):
+            case, ruling = wanted.case, decision.decision
+            conflict = partial(Conflict, str(path), case.id, case.question, f"{by} {ruling} it")
+            is_open = self._is_open(decision, items.pop(case.id, None), by)
+            # A question that was deleted comes back only if a person, who is told so, takes it.
+            can_overrule = not self._was_deleted(decision)
+            if not is_open and self._is_settled(decision, case, overrule):
+                applied.repeated += 1
+            elif not is_open and not (overrule and can_overrule):
+                reason, lines = self._account(decision, by)
+                applied.conflicts.append(conflict(reason, can_overrule, lines))
+                self._record(decision, by, is_applied=False)
+            elif ruling == "accepted" and wanted.doubts:
+                self.carry_out(replace(decision, decision="edited"), wanted, by)
+                reason = f"It still waits for review, because {wanted.doubts[0].reason}."
+                applied.conflicts.append(conflict(reason, False))
+            else:
+                if ruling == "rejected" and not is_open and decision.accepted_as is not UNSET:
+                    self._take_back_acceptance(decision.base, case.id)
+                self.carry_out(decision, wanted, by)
+                applied.decisions.append(ruling)
 
-    def carry_out(
-        self, decision: Decision, wanted: Candidate, by: str, overrules: bool = False
-    ) -> None:
+    def carry_out(self, decision: Decision, wanted: Candidate, by: str) -> None:
         golden, case, id_, ruling = self.golden, wanted.case, wanted.case.id, decision.decision
-        if overrules and ruling == "rejected":
-            # Take back the acceptance that came before it.
-            if decision.accepted_as is None:
-                golden.cases.pop(id_, None)
-            elif decision.base:
-                golden.cases[id_] = with_edits_of(decision.base, golden.cases.get(id_, case))
         latest = self._latest(id_) or Candidate(case)
         # Tags may have changed since the question was shown, and stay as they are now.
         case = replace(with_edits_of(case, latest.case), history=case.history, inputs=case.inputs)
@@ -264,18 +250,30 @@ class Review:
             golden.candidates[id_] = replace(golden.candidates.get(id_, latest), rejected=True)
         if ruling != "edited" and id_ in golden.cases:
             self._rate(decision, golden.cases[id_], by)
-        self._record(id_, Entry(fingerprint(decision), decision.seen, by, ruling), decision.settles)
+        self._record(decision, by, is_applied=True)
 
-    def _record(self, id_: str, entry: Entry, settled: str = "") -> None:
-        earlier = [each for each in self.history.get(id_, ()) if each.digest != entry.digest]
-        earlier = [replace(e, conflict=None) if e.digest == settled else e for e in earlier]
+    def _take_back_acceptance(self, base: Case | None, id_: str) -> None:
+        if base:
+            self.golden.cases[id_] = with_edits_of(base, self.golden.cases.get(id_, base))
+        else:
+            self.golden.cases.pop(id_, None)
+
+    def _record(self, decision: Decision, by: str, is_applied: bool) -> None:
+        """Add it to the history. One that is not applied waits there as a conflict."""
+        id_, digest = decision.shown.id, fingerprint(decision)
+        earlier = [
+            replace(each, conflict=None) if is_applied and each.digest == decision.settles else each
+            for each in self.history.get(id_, ())
+            if each.digest != digest
+        ]
+        conflict = None if is_applied else decision
+        entry = Entry(digest, decision.seen, by, decision.decision, conflict, is_applied)
         self.history[id_] = [*earlier, entry]
 
     def _rate(self, decision: Decision, case: Case, by: str) -> None:
         """A result answers the question if the reviewer gave the question a new passage in it."""
         self.read_documents(rating.doc_id for rating in decision.results)
-        known = {(p.doc_id, p.text) for p in decision.base.every_passage} if decision.base else ()
-        new = [each for each in case.every_passage if (each.doc_id, each.text) not in known]
+        new = new_passages(decision.base, case)
         for rating, result in located(decision.results, self.texts.get).items():
             quote = next((each.text or "" for each in new if _meet(each, result)), "")
             self.ratings.by_id.get(case.id, {}).pop(rating.key, None)
@@ -356,31 +354,20 @@ class Review:
         last = self._last_applied(id_)
         return id_ not in self.golden.cases and not (last and last.ruling == "removed")
 
-    def _keep_conflict(self, decision: Decision, by: str, conflict: Conflict) -> Conflict:
-        entry = Entry(fingerprint(decision), decision.seen, by, decision.decision, decision, False)
-        reason, lines = self._account(decision, by)
-        self._record(conflict.id, entry)
-        # A question that was deleted comes back only if a person, who is told so, takes it.
-        can_overrule = not self._was_deleted(decision)
-        return replace(conflict, reason=reason, can_overrule=can_overrule, differences=lines)
-
     def _account(self, decision: Decision, by: str) -> tuple[str, list[tuple[str, str]]]:
         """What has become of the question, and how that differs from what was decided."""
         id_, base = decision.shown.id, decision.base
         now, latest, last = self.golden.cases.get(id_), self._latest(id_), self._last_applied(id_)
-        if self._candidate(id_):
-            editor = last.by if last and last.ruling == "edited" else None
-            reason = f"{editor} edited it." if editor else "Another version of it waits for review."
-        elif base and self._was_deleted(decision):
-            reason = _DELETED
-        elif last and last.ruling != "accepted" and (now is None or last.seen == decision.seen):
+        if base and self._was_deleted(decision):
+            reason = "It was deleted from the golden set, or given another id."
+        elif last and last.seen == decision.seen:
             reason = f"{last.by} {last.ruling} it."
-        elif now is None:
-            reason = "It was rejected or deleted, or this clone never had it."
-        elif now.reviewed_at and now.reviewed_at != (base.reviewed_at if base else None):
+        elif now and now.reviewed_at and now.reviewed_at != (base.reviewed_at if base else None):
             reason = f"{now.reviewed_by or 'Someone'} accepted it on {now.reviewed_at[:10]}."
+        elif latest:
+            reason = "It has changed since it was shown."
         else:
-            reason = "The golden file holds another version of it."
+            reason = "It was rejected or deleted, or this clone never had it."
         lines, theirs = [], decision.outcome
         for label, old, new in differences(latest.case, theirs) if latest and theirs else ():
             lines += [(f"{label}, as it stands", old), (f"{label}, as {by} has it", new)]

@@ -11,7 +11,7 @@ from ragci.engine.recordings import open_recording, returned, run_path
 from ragci.engine.runs import estimate_cost
 from ragci.errors import InputError
 from ragci.gate.reference import reference_for_reading
-from ragci.golden.pool import Pool, Side
+from ragci.golden.pool import Pool, Side, new_passages
 from ragci.golden.review import Session, review_page
 from ragci.golden.reviewing import Review
 from ragci.golden.store import command_line
@@ -88,8 +88,7 @@ def execute(project: Project) -> Outcome:
     if rater != "model" and not (golden.accept_all or page) and sys.stdin.isatty():
         Session(review, review.waiting_for_ratings()).run()
     ids, cases = review.waiting_for_ratings(), review.golden.cases
-    kept = before.keys() & cases.keys()
-    accepted = sum(len(cases[id_].every_passage) > len(before[id_].every_passage) for id_ in kept)
+    accepted = sum(bool(new_passages(before.get(id_), case)) for id_, case in cases.items())
     problems = problems_in((id_, Unscored("judge", why)) for id_, why in pool.failures.items())
     result = Pooled(len(cases), missed, len(pool.made), labels, accepted, len(ids), problems)
     if page and ids:
