@@ -12,7 +12,7 @@ import ragci
 from ragci.cli.table import COMMANDS
 from ragci.config.packaged import CONF, packaged_config
 from ragci.config.settings import Section, Settings
-from ragci.config.targets import Component
+from ragci.config.targets import TARGETS
 from ragci.model.case import Case
 from ragci.model.formats import Format
 
@@ -37,19 +37,16 @@ def subclasses(kind):
 
 
 def config_schema():
-    by_tag = {str(kind.__struct_config__.tag): kind for kind in subclasses(Component)}
-    tagged = [by_tag[tag] for tag in sorted(by_tag) if "." in tag]
-    (_, *references), definitions = msgspec.json.schema_components([Settings, *tagged])
+    (_, *references), definitions = msgspec.json.schema_components([Settings, *TARGETS.values()])
     rules = [
         {
-            "if": {
-                "properties": {"_target_": {"const": cls.__struct_config__.tag}},
-                "required": ["_target_"],
-            },
+            "if": {"properties": {"_target_": {"const": target}}, "required": ["_target_"]},
             "then": reference,
         }
-        for cls, reference in zip(tagged, references, strict=True)
+        for target, reference in zip(TARGETS, references, strict=True)
     ]
+    for kind in TARGETS.values():
+        definitions[kind.__name__]["properties"]["_target_"] = {"type": "string"}
     for kind in subclasses(Section):
         for name, hint in get_type_hints(kind, include_extras=True).items():
             texts = [mark for mark in getattr(hint, "__metadata__", ()) if isinstance(mark, str)]

@@ -58,7 +58,7 @@ def help_text(words: str) -> str:
 
 def section_keys(section: str) -> dict[str, list[Key]]:
     """By heading: the section, or each option of a group of components. "" is the top level."""
-    from ragci.config.schema import COMPONENTS, SCHEMA, leaves
+    from ragci.config.schema import component_schemas, config_schema, leaves
 
     def keys(schema: dict[str, Any], file: str, prefix: str) -> list[Key]:
         return [
@@ -66,14 +66,15 @@ def section_keys(section: str) -> dict[str, list[Key]]:
             for key, leaf in leaves(schema)
         ]
 
+    sections, components = config_schema()["properties"], component_schemas()
     if not section:
-        top = {key: node for key, node in SCHEMA["properties"].items() if not (CONF / key).is_dir()}
+        top = {key: node for key, node in sections.items() if not (CONF / key).is_dir()}
         return {"": keys({"properties": top}, "config", "")}
     if (CONF / section / "default.yaml").exists():
-        return {section: keys(SCHEMA["properties"][section], f"{section}/default", f"{section}.")}
+        return {section: keys(sections[section], f"{section}/default", f"{section}.")}
     found = {}
     for name in sorted(path.stem for path in (CONF / section).glob("*.yaml")):
-        schema = COMPONENTS.get(packaged_config(f"{section}/{name}").get("_target_", ""), {})
+        schema = components.get(packaged_config(f"{section}/{name}").get("_target_", ""), {})
         prefix = f"{section}.{name}." if section in ("judge", "report") else f"{section}."
         found[f"{section}={name}"] = keys(schema, f"{section}/{name}", prefix)
     return found

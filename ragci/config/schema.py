@@ -15,20 +15,25 @@ from ragci.config.settings import Settings, flatten
 from ragci.errors import InputError, did_you_mean
 
 Schema: TypeAlias = dict[str, Any]
-SCHEMA: Schema = json.loads((SCHEMAS / "config.schema.json").read_bytes())
-COMPONENTS: dict[str, Schema] = {
-    rule["if"]["properties"]["_target_"]["const"]: rule["then"]
-    for rule in SCHEMA["$defs"]["Component"]["allOf"]
-}
-"""The schema of each packaged `_target_`."""
 _valid_sections: set[str] = set()
 """A sweep checks thousands of configs that differ in one section."""
+
+
+@cache
+def config_schema() -> Schema:
+    return dict(json.loads((SCHEMAS / "config.schema.json").read_bytes()))
+
+
+def component_schemas() -> dict[str, Schema]:
+    """By `_target_`."""
+    rules = config_schema()["$defs"]["Component"]["allOf"]
+    return {rule["if"]["properties"]["_target_"]["const"]: rule["then"] for rule in rules}
 
 
 def validated(config: dict[str, Any]) -> Settings:
     """Raises one error that names everything that is wrong."""
     unseen = {key: value for key, value in config.items() if f"{key}{value}" not in _valid_sections}
-    errors = Draft202012Validator(SCHEMA | {"required": []}).iter_errors(unseen)
+    errors = Draft202012Validator(config_schema() | {"required": []}).iter_errors(unseen)
     problems = [text for error in errors for text in _say(error, config)]
     for key, value in flatten(unseen):
         if isinstance(value, float) and not math.isfinite(value):
@@ -81,17 +86,19 @@ def type_of_key(key: str) -> str | None:
 @cache
 def _known_types() -> dict[str, set[str]]:
     # Which component a key belongs to isn't known yet, so its last name stands for it.
-    keys = [(f"*.{_last_name(k)}", leaf) for c in COMPONENTS.values() for k, leaf in leaves(c)]
+    components = component_schemas().values()
+    keys = [(f"*.{_last_name(key)}", leaf) for each in components for key, leaf in leaves(each)]
     types: dict[str, set[str]] = defaultdict(set)
-    for key, schema in [*leaves(SCHEMA), *keys]:
+    for key, schema in [*leaves(config_schema()), *keys]:
         for choice in schema.get("anyOf", [schema]):
             types[key] |= {choice.get("type", "string" if "enum" in choice else "other")} - {"null"}
     return types
 
 
 def _properties(schema: Schema) -> dict[str, Schema]:
-    defined = SCHEMA["$defs"][schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
-    return dict(defined.get("properties", {}))
+    if "$ref" in schema:
+        schema = config_schema()["$defs"][schema["$ref"].rpartition("/")[2]]
+    return dict(schema.get("properties", {}))
 
 
 def _last_name(key: str) -> str:

@@ -55,26 +55,6 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield f"{prefix}{name}", value
 
 
-SourceFormat: TypeAlias = Literal[
-    "auto",
-    "table",
-    "ragas",
-    "deepeval",
-    "llamaindex",
-    "squad",
-    "hotpotqa",
-    "beir",
-    "trec",
-    "chroma",
-    "ragci",
-    "otlp",
-    "langfuse",
-    "langsmith",
-    "mlflow",
-    "log",
-]
-
-
 class Columns(Section, frozen=True):
     id: Annotated[Text | None, "The source's column of ids: a name, a JMESPath or `none`."]
     question: Annotated[Text | None, "Its column of questions."]
@@ -104,7 +84,9 @@ class GoldenSettings(Section, frozen=True):
     source: Annotated[
         Text | None, "The file or folder that `golden import`, `anchor` or `review` reads."
     ]
-    format: Annotated[SourceFormat, "The source's format; `auto` goes by its fields."]
+    format: Annotated[
+        Text, "The source's format, such as `table` or `log`; `auto` goes by its fields."
+    ]
     columns: Columns
     topics: Annotated[Text | None, "The questions that go with TREC qrels."]
     prune: Annotated[bool, "Remove the questions that the imported source no longer has."]

@@ -7,19 +7,12 @@ from msgspec import Meta
 from ragci.config.settings import Amount, Count, Natural, Seconds, Section, Share, Text
 
 
-class Component(Section, frozen=True, tag_field="_target_"):
-    """The keys of one packaged component: `class Keys(Component, tag="its.dotted.Class")`.
-
-    A node with that `_target_` is validated against them, in whatever group it stands.
-    """
-
-
 class Price(Section, frozen=True):
     input: Annotated[Amount | None, "US dollars a million tokens; `null` looks it up."]
     output: Annotated[Amount | None, "The same, for tokens of the reply."]
 
 
-class ModelSettings(Component, frozen=True):
+class ModelSettings(Section, frozen=True):
     model: Annotated[Text, "The model's name."]
     base_url: Annotated[Text | None, "Another server that speaks the same API."]
     api_key_env: Annotated[Text, "The name of the variable that holds the key."]
@@ -37,93 +30,53 @@ class ModelSettings(Component, frozen=True):
     offline: Annotated[bool, "Make no call: replay from the call log."]
 
 
-class AnthropicModel(ModelSettings, frozen=True, tag="ragci.llm.anthropic.Anthropic"):
-    pass
-
-
-class OpenAIModel(ModelSettings, frozen=True, tag="ragci.llm.openai.OpenAI"):
-    pass
-
-
 class CloudModel(ModelSettings, frozen=True):
     sdk_login: Annotated[bool, "Pass no key, so that the SDK finds its own credentials."]
 
 
-class BedrockModel(CloudModel, frozen=True, tag="ragci.llm.anthropic.Bedrock"):
+class BedrockModel(CloudModel, frozen=True):
     region: Annotated[Text | None, "The AWS region."]
 
 
-class VertexModel(CloudModel, frozen=True, tag="ragci.llm.anthropic.Vertex"):
+class VertexModel(CloudModel, frozen=True):
     region: Annotated[Text, "The Google Cloud location."]
     project: Annotated[Text | None, "The Google Cloud project's id."]
 
 
-class AzureModel(CloudModel, frozen=True, tag="ragci.llm.openai.Azure"):
+class AzureModel(CloudModel, frozen=True):
     api_version: Annotated[Text, "The version of Azure's API."]
 
 
-class JudgeSettings(Component, frozen=True):
+class JudgeSettings(Section, frozen=True):
     prompt: Annotated[Text, "A Jinja template of the request."]
     scale: Annotated[dict[Any, Text | None], "Each level with what it means."]
     examples: Annotated[list[dict[str, Any]], "Worked examples, each with its reply."] = []
     model: Annotated[Text | None, "This judge's model, in place of `llm.model`."] = None
 
 
-class RubricJudge(JudgeSettings, frozen=True, tag="ragci.judges.rubric.Rubric"):
+class RubricJudge(JudgeSettings, frozen=True):
     criteria: Annotated[dict[str, Text | None], "Things to score in one call, each a metric."] = {}
 
 
-class FaithfulnessJudge(JudgeSettings, frozen=True, tag="ragci.judges.faithfulness.Faithfulness"):
-    pass
+class FileReport(Section, frozen=True):
+    path: Annotated[Text, "The file to write."]
 
 
-class PairwiseJudge(JudgeSettings, frozen=True, tag="ragci.judges.pairwise.Pairwise"):
-    pass
-
-
-ReportPath = Annotated[Text, "The file to write."]
-
-
-class MarkdownReport(Component, frozen=True, tag="ragci.report.files.Markdown"):
-    path: ReportPath
+class MarkdownReport(FileReport, frozen=True):
     max_bytes: Annotated[int, Meta(ge=1000), "Tables are shortened until the report fits."]
 
 
-class JUnitReport(Component, frozen=True, tag="ragci.report.files.JUnit"):
-    path: ReportPath
-
-
-class MetricsReport(Component, frozen=True, tag="ragci.report.files.Metrics"):
-    path: ReportPath
-
-
-class JsonReport(Component, frozen=True, tag="ragci.report.files.Json"):
-    path: ReportPath
-
-
-class HtmlReport(Component, frozen=True, tag="ragci.report.files.Html"):
-    path: ReportPath
+class HtmlReport(FileReport, frozen=True):
     max_trace_bytes: Annotated[
         Natural, "Room for passages, chunks and answers, worse questions first. 0 leaves them out."
     ]
 
 
-CommentName = Annotated[
-    str,
-    Meta(pattern=r"^[\w .:/-]{1,100}$"),
-    "Gates with different names keep a comment each.",
-]
-TokenVariable = Annotated[Text, "The environment variable that holds the token."]
-
-
-class GitLabReport(Component, frozen=True, tag="ragci.hosts.gitlab.Note"):
-    name: CommentName
-    token_env: TokenVariable
-
-
-class GitHubReport(Component, frozen=True, tag="ragci.hosts.github.Comment"):
-    name: CommentName
-    token_env: TokenVariable
+class CommentReport(Section, frozen=True):
+    name: Annotated[
+        str, Meta(pattern=r"^[\w .:/-]{1,100}$"), "Gates with different names keep a comment each."
+    ]
+    token_env: Annotated[Text, "The environment variable that holds the token."]
 
 
 IndexParameters = Annotated[dict[str, Any], "Parameters that need a new index."]
@@ -149,12 +102,12 @@ class BuiltinQuery(Section, frozen=True):
     ] = None
 
 
-class BuiltinAdapter(Component, frozen=True, tag="ragci.adapters.builtin.Builtin"):
+class BuiltinAdapter(Section, frozen=True):
     index: BuiltinIndex
     query: BuiltinQuery
 
 
-class PythonAdapter(Component, frozen=True, tag="ragci.adapters.python.from_file"):
+class PythonAdapter(Section, frozen=True):
     file: Annotated[Text, "The Python file that holds your adapter."]
     name: Annotated[Text | None, "Its class or function, where the file has several."]
     index: IndexParameters
@@ -165,13 +118,13 @@ class ReplayQuery(Section, frozen=True):
     top_k: Annotated[Count | None, "Keep only this many chunks a question."]
 
 
-class ReplayAdapter(Component, frozen=True, tag="ragci.adapters.replay.Replay"):
+class ReplayAdapter(Section, frozen=True):
     path: Annotated[Text | None, "JSONL of `{id, chunks, answer}`, or a TREC run."]
     index: IndexParameters
     query: ReplayQuery
 
 
-class HttpAdapter(Component, frozen=True, tag="ragci.adapters.http.Http"):
+class HttpAdapter(Section, frozen=True):
     url: Annotated[Text | None, "The service's address. It may hold placeholders."]
     method: Annotated[Text, "`POST`, `PUT` or `GET`."]
     request: Annotated[
@@ -193,7 +146,7 @@ class HttpAdapter(Component, frozen=True, tag="ragci.adapters.http.Http"):
     ] = None
 
 
-class CommandAdapter(Component, frozen=True, tag="ragci.adapters.command.Command"):
+class CommandAdapter(Section, frozen=True):
     command: Annotated[
         Text | list[str | int | float] | None,
         "The program and its arguments, as a list or one line. No shell reads it.",
@@ -205,3 +158,28 @@ class CommandAdapter(Component, frozen=True, tag="ragci.adapters.command.Command
     startup_timeout: Annotated[
         Seconds | None, "Seconds more for a program to start. `null` allows 30."
     ] = None
+
+
+TARGETS: dict[str, type[Section]] = {
+    "ragci.adapters.builtin.Builtin": BuiltinAdapter,
+    "ragci.adapters.command.Command": CommandAdapter,
+    "ragci.adapters.http.Http": HttpAdapter,
+    "ragci.adapters.python.from_file": PythonAdapter,
+    "ragci.adapters.replay.Replay": ReplayAdapter,
+    "ragci.hosts.github.Comment": CommentReport,
+    "ragci.hosts.gitlab.Note": CommentReport,
+    "ragci.judges.faithfulness.Faithfulness": JudgeSettings,
+    "ragci.judges.pairwise.Pairwise": JudgeSettings,
+    "ragci.judges.rubric.Rubric": RubricJudge,
+    "ragci.llm.anthropic.Anthropic": ModelSettings,
+    "ragci.llm.anthropic.Bedrock": BedrockModel,
+    "ragci.llm.anthropic.Vertex": VertexModel,
+    "ragci.llm.openai.Azure": AzureModel,
+    "ragci.llm.openai.OpenAI": ModelSettings,
+    "ragci.report.files.Html": HtmlReport,
+    "ragci.report.files.JUnit": FileReport,
+    "ragci.report.files.Json": FileReport,
+    "ragci.report.files.Markdown": MarkdownReport,
+    "ragci.report.files.Metrics": FileReport,
+}
+"""A node with one of these as its `_target_` is validated against those keys, in any group."""
