@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -13,8 +14,8 @@ from ragci.engine.scan import fingerprinted_by_baseline, page_labels, with_finge
 from ragci.errors import InputError, did_you_mean
 from ragci.golden import traffic
 from ragci.golden.anchoring import Anchoring, anchor
-from ragci.golden.merging import FIELDS, PASSAGES, changes, labels_of, merge
-from ragci.golden.pairing import Match, sort_rows
+from ragci.golden.merging import PASSAGES, changes, labels_of, merge, shown
+from ragci.golden.pairing import Match, SortedRows, sort_rows
 from ragci.golden.records import (
     AUTO_GROUP,
     MARK,
@@ -22,6 +23,7 @@ from ragci.golden.records import (
     ImportResult,
     Remark,
     Source,
+    SourceRead,
     has_proposal,
     origin_of,
 )
@@ -29,12 +31,11 @@ from ragci.golden.sources import reading
 from ragci.golden.store import GoldenSet, golden_store
 from ragci.golden.traffic.sampling import import_traffic
 from ragci.model.case import Case
-from ragci.model.golden_file import OPTIONAL_FIELDS, case_to_row, read_golden
+from ragci.model.golden_file import read_golden
 from ragci.model.protocols import Corpus
 from ragci.record import fingerprint
 from ragci.text.folding import fold
-from ragci.text.names import DocumentNames
-from ragci.text.wording import count, some
+from ragci.text.wording import count, shortened, some
 
 _NO_ROW = re.compile("no question|no labels|no document is relevant")
 
@@ -53,16 +54,24 @@ def import_source(project: Project, save: bool, hold_all: bool = False) -> Impor
             settings = replace(settings, golden=replace(keys, accept_all=False))
         uncovered = partial(_lands_uncovered, project) if save and not hold_all else None
         return import_traffic(path, sign, store, corpus, settings, save, uncovered)
-    is_traffic, warn = partial(traffic.traffic_sign, settings=settings), project.console.warn
-    sources = reading.read_sources(path, keys, warn, root, DocumentNames(corpus), is_traffic)
+    sources = reading.read_sources(project, path, corpus)
     if not any(source.cases for source in sources):
         why = [f" {row.where}: {row.reason}." for source in sources for row in source.skipped]
         raise InputError(f"No row of {path} gives a question.{''.join(why[:1])}")
     with store.editing(save) as golden:
         corpus, written = reading.corpus_for(project, sources, corpus, save)
-        update = _Update(project, golden, corpus, ImportResult(documents_written=written))
-        update.take_in(sources, hold_all)
-        return update.finish(save)
+        before, result = dict(golden.cases), ImportResult(documents_written=written)
+        _join_strata(sources, golden.known)
+        rows = sort_rows(sources, golden.known)
+        _take_in(golden, rows, corpus, hold_all, result)
+        _list_gone(golden, rows.gone, sources, keys.prune, result)
+        _complete(project, golden, corpus, save, result)
+    _count(golden, before, [*rows.new, *(match.id for match in rows.known)], result)
+    result.sources = list(map(_summary, sources))
+    result.rows = sum(source.rows for source in result.sources)
+    result.merged, result.skipped = rows.merged, rows.skipped
+    result.notes[:0] = [note for source in sources for note in source.notes]
+    return result
 
 
 def _lands_uncovered(project: Project, cases: Sequence[Case]) -> list[bool]:
@@ -82,166 +91,146 @@ def anchor_again(
     with (store := golden_store(project)).editing(save) as golden:
         if not golden.known:
             read_golden(store.path)  # Says what to do about a missing or empty set.
-        update = _Update(project, golden, corpus, ImportResult())
-        cases = fingerprinted_by_baseline(list(golden.cases.values()), corpus, checksums)
-        cases += [each.case for each in golden.waiting if each.case.id not in golden.cases]
-        for placed in update.place(cases, fresh=False).values():
+        before, result = dict(golden.cases), ImportResult()
+        cases = fingerprinted_by_baseline(list(before.values()), corpus, checksums)
+        cases += [each.case for each in golden.waiting if each.case.id not in before]
+        for placed in _placed(anchor(cases, corpus, fresh=False), result).values():
             golden.settle(placed)
-        update.ids = [each.case.id for each in golden.waiting if each.doubts]
-        return update.finish(save)
+        _complete(project, golden, corpus, save, result)
+    _count(golden, before, [each.case.id for each in golden.waiting if each.doubts], result)
+    return result
 
 
-class _Update:
-    """One command's changes to a golden set, and its account of them."""
-
-    def __init__(
-        self, project: Project, golden: GoldenSet, corpus: Corpus | None, result: ImportResult
-    ) -> None:
-        self._project, self._golden, self._corpus, self._result = project, golden, corpus, result
-        self._accepted, self._known = dict(golden.cases), golden.known
-        self.ids: list[str] = []
-        """A case's id for each row that is to be counted."""
-
-    def _report(self, **fields: object) -> None:
-        self._result = replace(self._result, **fields)
-
-    def place(self, cases: Sequence[Case], fresh: bool) -> dict[str, Candidate]:
-        anchoring = anchor(cases, self._corpus, fresh)
-        hows = Counter(placed.how for each in anchoring.cases for placed in each.placed.values())
-        remarks = list(_remarks(anchoring))
-        self._report(passages=dict(hows.most_common()), remarks=remarks, renamed=anchoring.renamed)
-        return {each.before.id: each.candidate for each in anchoring.cases}
-
-    def take_in(self, sources: Sequence[Source], hold_all: bool) -> None:
-        golden, known = self._golden, self._known
-        _join_strata(sources, known)
-        rows = sort_rows(sources, known)
+def _take_in(
+    golden: GoldenSet, rows: SortedRows, corpus: Corpus | None, hold_all: bool, result: ImportResult
+) -> None:
+    """Merge each row into its case, anchor what is new, and accept or queue the outcome."""
+    known, wanted, own = golden.known, dict(rows.new), dict[str, Match]()
+    for match in rows.known:
         # Review decides what becomes of the accepted cases of a source that it was given.
-        matches = [m for m in rows.known if not golden.is_rejected(m.id)]
-        matches = [m for m in matches if not (hold_all and m.id in golden.cases)]
-        fields = {source.name: _fields_of(source) for source in sources}
-        wanted, own = dict(rows.new), {match.id: match for match in matches if match.is_own}
-        for id_, row, source, is_own in matches:
-            case = wanted.get(id_, known[id_])
-            if is_own:
-                wanted[id_], kept = merge(case, row, source, fields[source.name])
-                self._result.kept.extend(kept)
-            else:
-                wanted[id_] = _filled(case, row)
-        unsure = [case for id_, case in wanted.items() if self._is_unsure(case, own.get(id_))]
-        placed = self.place(unsure, fresh=True)
-        exported = {id_ for source in sources for id_ in source.exported} - known.keys()
-        for id_, candidate in _regrouped(placed, known, exported).items():
-            old, match = golden.cases.get(id_), own.get(id_)
-            if old and candidate.doubts and labels_of(old) != labels_of(candidate.case):
-                # The set keeps the passages that work until review has placed the new ones.
-                if match:
-                    others = fields[match.source.name] - {PASSAGES}
-                    golden.cases[id_], _ = merge(old, match.row, match.source, others)
-                queued = golden.candidates.get(id_, candidate)
-                if not queued.rejected or labels_of(queued.case) != labels_of(candidate.case):
-                    golden.candidates[id_] = replace(candidate, is_update=True)
-            else:
-                golden.revise(candidate.case, ends_update=match is not None)
-                golden.settle(candidate, hold_all)
-        for id_ in [id_ for id_ in wanted if id_ not in placed]:
-            golden.revise(wanted[id_], ends_update=id_ in own)
-        now, self.ids = golden.known, [*rows.new, *(match.id for match in rows.known)]
-        made = [each for id_ in wanted if id_ in known for each in changes(known[id_], now[id_])]
-        self._report(
-            sources=list(map(reading.summary, sources)),
-            rows=sum(len(source.cases) + len(source.skipped) for source in sources),
-            updated=list(dict.fromkeys(change.id for change in made)),
-            changes=made,
-            merged=rows.merged,
-            skipped=rows.skipped,
-            notes=[note for source in sources for note in source.notes],
+        if golden.is_rejected(match.id) or (hold_all and match.id in golden.cases):
+            continue
+        case = wanted.get(match.id, known[match.id])
+        if match.is_own:
+            wanted[match.id], kept = merge(case, match.row, match.source)
+            own[match.id] = match
+            result.kept += kept
+        else:
+            wanted[match.id] = _filled(case, match.row)
+    unsure = [
+        case for id_, case in wanted.items() if _is_unsure(golden, case, corpus, own.get(id_))
+    ]
+    placed = _regrouped(_placed(anchor(unsure, corpus, fresh=True), result), known, rows.restored)
+    for id_, case in wanted.items():
+        old, new = golden.cases.get(id_), placed.get(id_)
+        if old and new and new.doubts and labels_of(old) != labels_of(new.case):
+            # The set keeps the passages that work until review has placed the new ones.
+            if id_ in own:
+                golden.cases[id_], _ = merge(old, own[id_].row, own[id_].source, but=PASSAGES)
+            queued = golden.candidates.get(id_, new)
+            if not queued.rejected or labels_of(queued.case) != labels_of(new.case):
+                golden.candidates[id_] = replace(new, is_update=True)
+            continue
+        golden.revise(new.case if new else case, ends_update=id_ in own)
+        if new:
+            golden.settle(new, hold_all)
+    now = golden.known
+    result.changes = [each for i in wanted if i in known for each in changes(known[i], now[i])]
+    result.updated = list(dict.fromkeys(change.id for change in result.changes))
+    left = [now[id_] for id_, match in own.items() if PASSAGES not in match.source.fields]
+    if left := [c for c in left if c.relevant and not c.reviewed_at and not has_proposal(c)]:
+        result.notes.append(
+            f"{count(len(left), 'question')} kept passages that this import didn't give. To drop "
+            "them, add golden.columns.quote=none."
         )
-        left = [now[id_] for id_, match in own.items() if PASSAGES not in fields[match.source.name]]
-        if left := [c for c in left if c.relevant and not c.reviewed_at and not has_proposal(c)]:
-            self._result.notes.append(
-                f"{count(len(left), 'question')} kept passages that this import didn't give. To "
-                "drop them, add golden.columns.quote=none."
-            )
-        self._list_gone([id_ for id_ in rows.gone if not golden.is_rejected(id_)], sources)
 
-    def _is_unsure(self, case: Case, match: Match | None) -> bool:
-        """Whether its passages have yet to be looked for in the corpus."""
-        old, queued = self._known.get(case.id), self._golden.candidates.get(case.id)
-        if old is None or case.required_passages != old.required_passages:
-            return True
-        if self._corpus is None:
-            return False
-        if case.id not in self._accepted:
-            return bool(queued and queued.doubts)
-        # It may first have been imported with no corpus.
-        is_source = match and match.source.format not in ("ragci", "sheet") and not case.reviewed_at
-        unplaced = (p.char_start is None and MARK not in p.extra for p in case.relevant)
-        return bool(is_source) and any(unplaced)
 
-    def _list_gone(self, ids: list[str], sources: Sequence[Source]) -> None:
-        self._report(gone=[Remark(id_, "gone", self._known[id_].question) for id_ in ids])
-        if not (ids and self._project.settings.golden.prune):
-            return
-        # A row that was skipped for a slip in one cell has not been deleted.
-        unread = [r.where for each in sources for r in each.skipped if not _NO_ROW.search(r.reason)]
-        if unread:
-            self._result.notes.append(f"Nothing was removed: {some(unread, 3)} could not be read.")
-            return
-        for id_ in ids:
-            self._golden.cases.pop(id_, None)
-            self._golden.candidates.pop(id_, None)
-        self._report(removed=len(ids))
+def _is_unsure(golden: GoldenSet, case: Case, corpus: Corpus | None, match: Match | None) -> bool:
+    """Whether its passages have yet to be looked for in the corpus."""
+    queued = golden.candidates.get(case.id)
+    old = golden.cases.get(case.id) or (queued.case if queued else None)
+    if old is None or case.required_passages != old.required_passages:
+        return True
+    if case.id not in golden.cases:
+        return bool(corpus and queued and queued.doubts)
+    # It may first have been imported with no corpus.
+    is_source = match and match.source.format not in ("ragci", "sheet") and not case.reviewed_at
+    unplaced = (p.char_start is None and MARK not in p.extra for p in case.relevant)
+    return bool(corpus and is_source) and any(unplaced)
 
-    def _propose(self, save: bool) -> None:
+
+def _list_gone(
+    golden: GoldenSet, ids: list[str], sources: list[Source], prune: bool, result: ImportResult
+) -> None:
+    known = golden.known
+    result.gone = [Remark(i, "gone", known[i].question) for i in ids if not golden.is_rejected(i)]
+    # A row that was skipped for a slip in one cell has not been deleted.
+    unread = [
+        row.where for each in sources for row in each.skipped if not _NO_ROW.search(row.reason)
+    ]
+    if prune and result.gone and unread:
+        result.notes.append(f"Nothing was removed, since {some(unread, 3)} could not be read.")
+    elif prune:
+        result.removed = len(result.gone)
+        for remark in result.gone:
+            golden.cases.pop(remark.id, None)
+            golden.candidates.pop(remark.id, None)
+
+
+def _complete(
+    project: Project, golden: GoldenSet, corpus: Corpus | None, save: bool, result: ImportResult
+) -> None:
+    """Propose passages if that was asked for, and see to the page labels that remain."""
+    keys, workers = project.settings.golden, project.settings.runner.concurrency
+    if keys.propose:
         from ragci.golden.proposing import queue_proposals
 
-        project, golden, settings = self._project, self._golden, self._project.settings
-        if self._corpus is None:
+        if corpus is None:
             raise InputError("golden.propose needs the documents. Set corpus.path.")
-        if settings.golden.propose == "model" and not save:
+        if keys.propose == "model" and not save:
             project.console.note("A dry run calls no model, so these proposals go by words alone.")
-        model = project.model() if settings.golden.propose == "model" and save else None
-        workers = settings.runner.concurrency
-        self._result.remarks.extend(queue_proposals(golden, self._corpus, model, workers))
-        self._report(proposed=len(proposals := golden.proposals))
-        for case in proposals if settings.golden.accept_all else ():
+        model = project.model() if keys.propose == "model" and save else None
+        result.remarks += queue_proposals(golden, corpus, model, workers)
+        result.proposed = len(golden.proposals)
+        for case in golden.proposals if keys.accept_all else ():
             golden.accept(case)
-
-    def finish(self, save: bool) -> ImportResult:
-        """Propose passages if that was asked for, and count what the set now holds."""
-        golden, before = self._golden, self._accepted
-        if self._project.settings.golden.propose:
-            self._propose(save)
-        if self._corpus is not None:
-            cases = with_fingerprints(list(golden.cases.values()), self._corpus)
-            golden.cases = {case.id: case for case in cases}
-        now = golden.cases
-        queued = {each.case.id for each in golden.waiting if each.doubts or each.case.id not in now}
-        present = [i for i in self.ids if i not in queued and (i in before or i not in now)]
-        proposed = {case.id for case in golden.proposals} & now.keys()
-        changed = [id_ for id_ in before if now.get(id_, before[id_]) != before[id_]]
-        unquoted = [c for c in now.values() if c.id not in proposed and not c.unanswerable]
-        unquoted = [c for c in unquoted if all(p.is_whole_document for p in c.required_passages)]
-        return replace(
-            self._result,
-            added=len(now.keys() - before.keys()),
-            present=len(present),
-            to_review=sum(id_ in queued for id_ in self.ids) + len(proposed),
-            questions=len(now),
-            relabelled=[i for i in changed if question_key(before[i]) != question_key(now[i])],
-            proposals_waiting=len(proposed),
-            with_passages=sum(bool(case.required_passages) for case in golden.known.values()),
-            page_labels=sum(bool(page_labels(case)) for case in unquoted),
-            without_passage=sum(bool(c.reference_answer or c.accepted_answers) for c in unquoted),
-        )
+    if corpus is not None:
+        golden.cases = {c.id: c for c in with_fingerprints(list(golden.cases.values()), corpus)}
 
 
-def _fields_of(source: Source) -> set[str]:
-    """The fields that the source speaks of: a column that is missing empties nothing."""
-    given = {name for _, case in source.cases for name in case_to_row(case)}
-    given |= {"strata", "unanswerable", "multi_hop", *source.emptied}
-    return set(FIELDS) if source.exported else given | (source.columns.keys() & OPTIONAL_FIELDS)
+def _count(
+    golden: GoldenSet, before: dict[str, Case], ids: list[str], result: ImportResult
+) -> None:
+    """What the set now holds. `ids` has a case's id for each row that is to be counted."""
+    now = golden.cases
+    queued = {each.case.id for each in golden.waiting if each.doubts or each.case.id not in now}
+    proposed = {case.id for case in golden.proposals} & now.keys()
+    changed = [id_ for id_ in before if now.get(id_, before[id_]) != before[id_]]
+    unquoted = [c for c in now.values() if c.id not in proposed and not c.unanswerable]
+    unquoted = [c for c in unquoted if all(p.is_whole_document for p in c.required_passages)]
+    result.questions, result.added = len(now), len(now.keys() - before.keys())
+    result.present = sum(i not in queued and (i in before or i not in now) for i in ids)
+    result.to_review = sum(id_ in queued for id_ in ids) + len(proposed)
+    result.proposals_waiting = len(proposed)
+    result.relabelled = [i for i in changed if question_key(before[i]) != question_key(now[i])]
+    result.with_passages = sum(bool(case.required_passages) for case in golden.known.values())
+    result.page_labels = sum(bool(page_labels(case)) for case in unquoted)
+    result.without_passage = sum(bool(c.reference_answer or c.accepted_answers) for c in unquoted)
+
+
+def _summary(source: Source) -> SourceRead:
+    cases = [case for _, case in source.cases]
+    columns = chain(*source.columns.values(), source.left_out)
+    return SourceRead(
+        source.name,
+        source.format,
+        len(cases) + len(source.skipped),
+        source.columns,
+        source.left_out,
+        with_answers=sum(bool(case.reference_answer or case.accepted_answers) for case in cases),
+        with_passages=sum(bool(case.required_passages) for case in cases),
+        examples={name: shortened(shown(source.examples.get(name)), 200) for name in columns},
+    )
 
 
 def _filled(ours: Case, theirs: Case) -> Case:
@@ -295,7 +284,10 @@ def _join_strata(sources: Sequence[Source], known: Mapping[str, Case]) -> None:
             source.notes.append(f"Joined strata that differ only in case or spacing: {names}.")
 
 
-def _remarks(anchoring: Anchoring) -> Iterator[Remark]:
+def _placed(anchoring: Anchoring, result: ImportResult) -> dict[str, Candidate]:
+    """The anchored cases by id. What became of their passages goes into the result."""
+    hows = Counter(placed.how for each in anchoring.cases for placed in each.placed.values())
+    result.passages, result.renamed = {str(k): n for k, n in hows.most_common()}, anchoring.renamed
     for anchored in anchoring.cases:
         for at, placed in anchored.placed.items():
             old, new = anchored.before.required_passages[at], placed.passage
@@ -309,4 +301,5 @@ def _remarks(anchoring: Anchoring) -> Iterator[Remark]:
                 detail = f"the quote is in {new.doc_id}, not in {old.doc_id}"
             else:
                 continue
-            yield Remark(anchored.before.id, placed.how, detail)
+            result.remarks.append(Remark(anchored.before.id, placed.how, detail))
+    return {each.before.id: each.candidate for each in anchoring.cases}

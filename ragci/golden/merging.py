@@ -4,7 +4,7 @@ An imported case remembers a short hash of each field of its row. That tells a c
 source, which is taken, from a change to the golden set, which is kept.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -66,10 +66,8 @@ def row_hashes(case: Case) -> str:
     return ".".join(_hashes(case).values()).rstrip(".")
 
 
-def merge(
-    ours: Case, theirs: Case, source: Source, fields: Collection[str]
-) -> tuple[Case, list[Change]]:
-    """The case with the row's changes to `fields`, and the changes that review stands against."""
+def merge(ours: Case, theirs: Case, source: Source, but: str = "") -> tuple[Case, list[Change]]:
+    """The case with the row's changes `but` those to one field, and those that review overrules."""
     last, exported = Provenance.of(ours), source.exported.get(theirs.id)
     # What the case remembers of another source says nothing about a row typed into an export.
     is_foreign = source.format == "ragci" or source.format == "sheet" != last.format
@@ -82,7 +80,9 @@ def merge(
 
     now, new, kept = _hashes(ours), _hashes(theirs), []
     row, given = case_to_row(ours), case_to_row(theirs)
-    for name in [name for name in FIELDS if name in fields and new[name] != base[name]]:
+    for name in FIELDS:
+        if name == but or name not in source.fields or new[name] == base[name]:
+            continue
         is_edited = now[name][:_DIGITS] != base[name][:_DIGITS]
         if name == "strata" and is_edited:
             columns = {

@@ -39,6 +39,8 @@ class SortedRows:
     known: list[Match] = field(default_factory=list)
     gone: list[str] = field(default_factory=list)
     """Cases of these sources that no row gives any more."""
+    restored: set[str] = field(default_factory=set)
+    """New cases that come back from an export, just as they were."""
     merged: int = 0
     skipped: list[Skipped] = field(default_factory=list)
 
@@ -52,6 +54,7 @@ def sort_rows(sources: Sequence[Source], known: Mapping[str, Case]) -> SortedRow
         rows = [row for _, row in distinct]
         own = _own_cases(source, rows, list(unclaimed.values()), files)
         own_ids += [case.id for case in own if source.format != "ragci"]
+        result.restored |= source.exported.keys() - known.keys()
         pairs, new = _pair(rows, own), []
         paired = {unclaimed.pop(id_).id for id_ in pairs.values()}
         for at, (where, row) in enumerate(distinct):

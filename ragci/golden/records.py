@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 import msgspec
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from ragci.errors import InputError
 from ragci.io.rows import Row, with_known_spelling
 from ragci.model.case import Case, Passage
-from ragci.model.golden_file import case_from_row
+from ragci.model.golden_file import case_from_row, case_to_row
 from ragci.model.protocols import Corpus
 from ragci.record import Record, SparseRecord
 
@@ -95,7 +96,7 @@ class SourceRead(Record, frozen=True):
     with_answers: int = 0
     with_passages: int = 0
     examples: dict[str, str] = {}
-    """By column, what was made of its first value."""
+    """By column, its first value."""
 
 
 class Change(Record, frozen=True):
@@ -107,7 +108,7 @@ class Change(Record, frozen=True):
     after: str
 
 
-class ImportResult(Record, frozen=True, kw_only=True):
+class ImportResult(msgspec.Struct, kw_only=True):
     """The result of `golden import` and `golden anchor`.
 
     Each of a source's rows is counted once: as added, present, to_review, merged or skipped.
@@ -175,12 +176,22 @@ class Source:
     columns: dict[str, list[str]] = field(default_factory=dict)
     """By role."""
     left_out: list[str] = field(default_factory=list)
+    examples: Row = field(default_factory=dict)
+    """Each column's first value."""
     emptied: set[str] = field(default_factory=set)
     """The fields of a case whose column was named as `none`."""
     folder: str = "."
     """Where the file is in the project, or the name of its folder if it is outside."""
     exported: dict[str, str] = field(default_factory=dict)
     """In a sheet that ragci wrote: by id, the hashes of each row as it was written."""
+
+    @cached_property
+    def fields(self) -> set[str]:
+        """The fields of a case that it speaks of: a column that is missing empties nothing."""
+        given = {name for _, case in self.cases for name in case_to_row(case)}
+        listed = {*Case.__struct_fields__, "source_fields"} if self.exported else self.columns
+        always = {"strata", "unanswerable", "multi_hop"}
+        return given | always | self.emptied | set(listed)
 
     def add(self, where: str, make: Callable[..., Row], *arguments: object) -> None:
         """`make` gives a row of a golden file, which may lack its id."""
@@ -231,9 +242,8 @@ def provenance_of(case: Case) -> dict[str, Any]:
 
 def with_provenance(case: Case, changes: Provenance) -> Case:
     """The case with the fields that `changes` sets."""
-    if not (fields := msgspec.to_builtins(changes)):
-        return case
-    return replace(case, provenance=(provenance_of(case) if case.provenance else {}) | fields)
+    earlier = provenance_of(case) if case.provenance else {}
+    return replace(case, provenance=earlier | msgspec.to_builtins(changes))
 
 
 def origin_of(case: Case) -> str | None:

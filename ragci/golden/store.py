@@ -14,7 +14,7 @@ from ragci.engine.project import Project
 from ragci.errors import InputError
 from ragci.golden.records import GENERATED, Candidate, Doubt, Suggested, has_proposal, origin_of
 from ragci.io.files import STATE_DIR, Root, make_folder
-from ragci.io.rows import Row, convert_row, json_rows, write_rows
+from ragci.io.rows import convert_row, json_rows, write_rows
 from ragci.model.case import Case
 from ragci.model.formats import RowFormat
 from ragci.model.golden_file import case_from_row, case_to_row, read_cases, write_golden
@@ -85,11 +85,9 @@ class GoldenSet:
                 self.candidates[case.id] = placed
             elif queued and queued.doubts and not queued.is_update:
                 del self.candidates[case.id]
-        elif (
-            placed.doubts
-            or hold
-            or (queued and (not queued.doubts or origin_of(case) == GENERATED))
-        ):
+            return
+        needs_a_person = queued and (not queued.doubts or origin_of(case) == GENERATED)
+        if placed.doubts or hold or needs_a_person:
             self.candidates[case.id] = replace(queued or placed, case=case, doubts=placed.doubts)
         else:
             self.accept(case)
@@ -152,13 +150,13 @@ def _rebased(candidate: Candidate, base: Case, now: Case) -> Candidate | None:
 def _rows(golden: GoldenSet) -> list[CandidateRow]:
     rows = []
     for id_, candidate in golden.candidates.items():
-        state: Row = {
-            "suggested": candidate.suggested,
-            "updates_accepted_case": candidate.is_update,
-        }
+        case = case_to_row(candidate.case)
+        if candidate.suggested:
+            case["suggested"] = candidate.suggested
+        if candidate.is_update:
+            case["updates_accepted_case"] = True
         if id_ in golden.cases and not candidate.rejected:
-            state["accepted_as"] = case_to_row(golden.cases[id_])
-        case = case_to_row(candidate.case) | {name: each for name, each in state.items() if each}
+            case["accepted_as"] = case_to_row(golden.cases[id_])
         rows.append(CandidateRow(CANDIDATES.version, candidate.rejected, case, candidate.doubts))
     return rows
 
@@ -167,24 +165,20 @@ def read_candidates(path: Path, accepted: Mapping[str, Case] = {}) -> Iterator[C
     """Each with the edits that its `accepted` case has had since it was stored."""
     for where, fields in json_rows(path):
         row = convert_row(where, CANDIDATES.read(where, fields), CandidateRow)
-        base, is_update = (
-            row.case.pop("accepted_as", None),
-            row.case.pop("updates_accepted_case", 0),
-        )
-        suggested = None
+        base, suggested = row.case.pop("accepted_as", None), None
+        is_update = bool(row.case.pop("updates_accepted_case", False))
         # A field of that name that the user wrote has no note.
         if isinstance(row.case.get("suggested"), dict) and "note" in row.case["suggested"]:
             suggested = convert_row(where, row.case.pop("suggested"), Suggested)
         case = case_from_row(where, row.case)
         doubts = tuple(d for d in row.doubts if 0 <= d.passage < len(case.required_passages))
-        candidate = Candidate(case, doubts, row.rejected, suggested, bool(is_update))
+        candidate = Candidate(case, doubts, row.rejected, suggested, is_update)
         if not isinstance(base, dict):
             yield candidate
         # A question that was deleted must not come back through its proposal.
         elif case.id in accepted:
-            yield from filter(
-                None, [_rebased(candidate, case_from_row(where, base), accepted[case.id])]
-            )
+            rebased = _rebased(candidate, case_from_row(where, base), accepted[case.id])
+            yield from [rebased] if rebased else []
 
 
 def golden_store(project: Project) -> GoldenStore:

@@ -12,8 +12,7 @@ from ragci.config.packaged import packaged_config
 from ragci.config.settings import GoldenSettings
 from ragci.errors import InputError
 from ragci.golden.pairing import sort_rows
-from ragci.golden.sources.reading import read_sources
-from ragci.io.files import Root
+from ragci.golden.sources.reading import read_rows
 from ragci.text.names import DocumentNames
 from tests.golden.support import (
     GOLDEN,
@@ -153,7 +152,7 @@ TEXTS = st.lists(st.sampled_from([*FIELDS[:12], *',;\t\n\r"[]|0 ']), max_size=30
 def test_any_source_gives_cases_or_a_message(source):
     keys = msgspec.convert(packaged_config("golden/default"), GoldenSettings)
     try:
-        sources = read_sources(write(*source), keys, print, Root(), DocumentNames(None))
+        sources = [read_rows(write(*source), keys, DocumentNames(None))]
     except InputError as error:
         assert source[0] in str(error)
     else:

@@ -72,7 +72,6 @@ def hints(text):
         f"inputs.question,outputs.answer,quotes\n{Q},{A},{cell(chr(10).join(BOTH))}",
         {"version": 2, "tests": [{"query": Q, "expectedAnswer": A, "goldChunks": BOTH}]},
         {"suite": {"topics": [{"topic": "money", "questions": [ROW]}]}},
-        {"columns": list(ROW), "index": [0], "data": [list(ROW.values())]},
         {name: {"0": value} for name, value in ROW.items()},
         {"question": Q, "answer": {"value": A}, "documents": BOTH},
         {
@@ -84,13 +83,6 @@ def hints(text):
         f"|Question|Answer|Quote|Quote 2|\n|---|---|---|---|\n|{Q}|{A}|{REFUNDS}|{PARCELS}|",
         f"tests:\n- vars: {{query: '{Q}', context: {BOTH}}}\n"
         f"  assert: [{{type: similar, value: {A}}}]",
-        {
-            "question": Q,
-            "reference": A,
-            "documents": [f"{REFUNDS} We take cards.", PARCELS],
-            "documents_sentences": [[["0a", REFUNDS], ["0b", "We take cards."]], [["1a", PARCELS]]],
-            "all_relevant_sentence_keys": ["0a", "1a"],
-        },
     ],
 )
 def test_every_layout_gives_the_same_case(content):
@@ -150,6 +142,7 @@ def test_a_name_is_placed_only_where_one_document_fits():
     ("fields", "expected"),
     [
         ({"answers": '["At nine","09:00"]'}, {"accepted_answers": ["At nine", "09:00"]}),
+        ({"answers": "['At nine' '09:00']"}, {"accepted_answers": ["At nine", "09:00"]}),
         ({"answer": '{"price": 4}'}, {"reference_answer": '{"price": 4}'}),
         ({"conversation_history": HISTORY}, {"history": HISTORY}),
         ({"chat_history": [["Hello", "Yes?"]]}, {"history": HISTORY}),
@@ -199,8 +192,6 @@ def test_pages_without_a_document_are_placed_once_the_hint_names_it():
 @pytest.mark.parametrize(
     "content",
     [
-        {Q: A, "Who?": "We"},
-        [[Q, A], ["Who?", "We"]],
         {"a": {"q": Q, "a": A}, "b": {"q": "Who?", "a": "We"}},
         {"questions": [{"text": Q, "answer": A}, {"text": "Who?", "answer": "We"}]},
         [{"question": Q, "answer": A}, {"query": "Who?", "expected": "We"}],

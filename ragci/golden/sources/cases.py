@@ -41,6 +41,7 @@ def read_columns(source: Source, places: list[str], layout: Layout) -> None:
     source.left_out = [name for name in reader.left_out if name not in checks]
     source.emptied = {roles.FIELD_OF.get(role, role) for role in layout.chosen if not columns[role]}
     source.notes = layout.notes
+    source.examples = {name: each.values[0] for name, each in layout.columns.items() if each.values}
     if signs := reader.taken_as_unanswerable:
         source.notes.append(
             f"{count(len(signs), 'question')} with no passage will count as unanswerable, going by "
@@ -210,6 +211,8 @@ class _PassageReader:
         for role, names in roles.IN_A_PASSAGE.items():
             keys = [k for k in fields if fields[k] is not None and is_named(k, "|".join(names))]
             found |= {role: fields[keys[0]]} if keys else {}
+        if isinstance(fields.get("span"), list):  # Offsets, and not text.
+            found["quote"] = fields.get("answer") or fields.get("text")
         if not found["document"]:
             unsure = [str(v) for k, v in fields.items() if v and is_named(k, roles.UNSURE)]
             unsure = [name for name in unsure if name != found["quote"]]
@@ -232,8 +235,8 @@ class _PassageReader:
         quotes = cells.options_of(quote, inline=False)
         if isinstance(quote, str) and len(quotes) == 1:
             quotes = self._cut(quote, [" OR "])
-        is_split = " OR " in str(document) and not self._catalog.is_id(str(document))
-        documents = cells.options_of(document, inline=is_split)
+        is_id = isinstance(document, str) and self._catalog.is_id(document)
+        documents = cells.options_of(document, inline=not is_id)
         most, passages = max(len(quotes), len(documents)), list[Row]()
         for at in range(most):
             # Where the numbers differ, each quote is looked for in all of the documents.

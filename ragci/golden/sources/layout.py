@@ -185,11 +185,6 @@ def _may_hold_answers(column: Column) -> int:
     return 1 + is_after if is_distinct and column.is_spare(roles.NOT_ANSWERS) else 0
 
 
-def _may_hold_quotes(column: Column) -> bool:
-    has_answers = "answer" in column.layout.by_role
-    return has_answers and column.is_spare(roles.NOT_QUOTES) and column.holds_prose()
-
-
 def _may_hold_phrases(column: Column) -> bool:
     is_listed = _mostly(column.filled, lambda v: isinstance(cells.parsed(v, lists=True), list))
     is_other = column.is_named(f"{roles.NOT_QUOTES}|{roles.UNSURE}|{roles.KIND}")
@@ -205,6 +200,16 @@ def _marks_unlabelled_rows(column: Column) -> bool:
     return bool(marked) and is_open and not any(labels)
 
 
+def _has_files_of_the_corpus(column: Column) -> bool:
+    has_corpus = column.catalog.corpus is not None
+    return has_corpus and column.is_spare(roles.NOT_QUOTES) and column.holds_file_names()
+
+
+def _may_name_documents(column: Column) -> bool:
+    is_needed = not column.layout.has_passages and column.is_spare(roles.OUTPUT)
+    return is_needed and column.names_documents()
+
+
 class Rule(NamedTuple):
     """A role that has no column yet takes a free one whose name and values fit."""
 
@@ -214,14 +219,6 @@ class Rule(NamedTuple):
     """Among columns whose names fit equally well, the highest wins."""
     hint: str = ""
     """Where the rule is unsure, it only says this of the column, and names the key."""
-
-
-def _unknown(test: Callable[[Column], float]) -> Callable[[Column], float]:
-    return lambda column: column.is_spare(roles.NOT_QUOTES) and test(column)
-
-
-def _unlabelled(test: Callable[[Column], float]) -> Callable[[Column], float]:
-    return lambda c: not c.layout.has_passages and c.is_spare(roles.OUTPUT) and test(c)
 
 
 _ANY, _UNSURE = [".*"], [roles.UNSURE]
@@ -235,15 +232,14 @@ RULES = [
     Rule("page", _UNSURE, Column.holds_pages),
     Rule("document", _UNSURE, _safely_names_documents),
     Rule("quote", _UNSURE, Column.quoted_chars),
-    Rule("document", _ANY, _unknown(lambda c: bool(c.catalog.corpus) and c.holds_file_names())),
-    Rule("quote", _ANY, _unknown(Column.quoted_chars)),
+    Rule("document", _ANY, _has_files_of_the_corpus),
+    Rule("quote", _ANY, lambda c: c.is_spare(roles.NOT_QUOTES) and c.quoted_chars()),
     Rule("must_contain", [roles.TERM], _is_in_every_answer),
 ]
 HINTS = [
     Rule("must_contain", _ANY, _may_hold_phrases, "lists phrases that an answer must hold"),
-    Rule("document", _ANY, _unlabelled(Column.names_documents), "names documents"),
+    Rule("document", _ANY, _may_name_documents, "names documents"),
     Rule("answer", _ANY, _may_hold_answers, "holds the reference answers"),
-    Rule("quote", _ANY, _unlabelled(_may_hold_quotes), "holds quotes"),
     Rule("unanswerable", _ANY, _marks_unlabelled_rows, "marks questions to be declined"),
 ]
 _OF_A_RUN = {"quote": roles.MAYBE_RETRIEVED, "document": "(?:context|chunk|document|source)s"}

@@ -4,7 +4,6 @@ import csv
 import json
 import re
 from collections.abc import Callable, Iterator
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -57,16 +56,18 @@ def rows_in(where: str, value: object, names_question: Callable[[str], bool]) ->
 
     def parts(value: Row) -> Row:
         """The fields that hold rows; none if the object is itself one."""
-        for key, part in value.items():
-            is_own = isinstance(part, str) or is_conversation(part)
-            if is_own and names_question(key) and is_named(key, "question|query|(?:user)?input"):
-                return {}
+        own = [k for k, v in value.items() if isinstance(v, str) or is_conversation(v)]
+        own = list(filter(names_question, own))
+        if any(is_named(key, "question|query|(?:user)?input") for key in own):
+            return {}
         inner = {key: _renamed(key, part) for key, part in value.items()}
         inner = {k: v for k, v in inner.items() if asks(v) and not is_named(k, ".*history")}
         # A reply has messages too, but beside a request it is no row.
         inner = {k: v for k, v in inner.items() if not is_named(k, roles.REPLY)} or inner
         by_id = len(inner) == len(value) > 1 and not any(is_named(k, roles.WRAPPER) for k in inner)
-        return inner if by_id or any(map(holds_rows, inner.values())) else {}
+        # A prompt beside several rows is their template, and beside one it is the question.
+        is_row = own and not any(isinstance(v, list) and v[1:] for v in inner.values())
+        return inner if not is_row and (by_id or any(map(holds_rows, inner.values()))) else {}
 
     def holds_rows(part: Row | list[Any]) -> bool:
         if isinstance(part, list):
@@ -76,7 +77,10 @@ def rows_in(where: str, value: object, names_question: Callable[[str], bool]) ->
     def walk(where: str, value: object, shared: Row) -> Iterator[tuple[str, Row]]:
         if isinstance(value, list):
             for number, item in enumerate(value, 1):
-                yield from walk(f"{where}:item {number}", _as_row(item), shared)
+                row = {"messages": item} if is_conversation(item) else item
+                # The cells of a row with no names are not a question each.
+                row = {} if isinstance(row, list) and not cells.objects_in(row) else row
+                yield from walk(f"{where}:item {number}", row, shared)
         elif not isinstance(value, dict):
             yield where, shared | {"question": value if isinstance(value, str) else None}
         elif inner := parts(value):
@@ -91,9 +95,9 @@ def rows_in(where: str, value: object, names_question: Callable[[str], bool]) ->
         else:
             yield where, shared | value
 
-    if isinstance(value, dict) and value and all(map(is_question, value)):
-        value = [[question, answer] for question, answer in value.items()]
-    elif isinstance(value, dict) and (not asks(value) or {"prompts", "tests"} <= value.keys()):
+    if isinstance(value, dict) and {"prompts", "tests"} <= value.keys():
+        value = value["tests"]  # promptfoo's prompts are templates.
+    elif isinstance(value, dict) and not asks(value):
         # The longest list of objects is likely the rows, whose fields a message can then name.
         lists = [v for v in value.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
         value = max(lists, key=len) if lists else _table(where, value, lambda _: True) or value
@@ -116,19 +120,6 @@ def _renamed(key: str, items: Any) -> Any:
     return [{names.get(k, k): v for k, v in item.items()} for item in items] if names else items
 
 
-def _as_row(item: object) -> object:
-    """A list in a row's place may be a conversation, or a question and its answer."""
-    match item:
-        case list() if is_conversation(item):
-            return {"messages": item}
-        case [question, answer] if is_question(question):
-            rest = answer if isinstance(answer, dict) else {"answer": answer}
-            return {"question": question} | rest
-        case list() if not any(isinstance(inner, dict) for inner in item):
-            return {}
-    return item
-
-
 def _inherited(value: Row) -> Row:
     """The fields that describe the rows inside. A file's own id, name or version does not."""
 
@@ -146,9 +137,6 @@ def _inherited(value: Row) -> Row:
 
 def _table(where: str, value: Row, names_question: Callable[[str], bool]) -> list[Row]:
     """The rows of an object that holds a table column by column, as pandas and ragas write it."""
-    if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):
-        rows = [row for row in value["data"] if isinstance(row, list)]
-        return [dict(zip(map(str, value["columns"]), row, strict=False)) for row in rows]
     asked = [value[key] for key in value if names_question(key)]
     questions = asked[0] if asked and not any(isinstance(each, str) for each in asked) else None
     if isinstance(questions, dict) and not any(role_of(key) or key == "text" for key in questions):
@@ -171,7 +159,7 @@ def _table(where: str, value: Row, names_question: Callable[[str], bool]) -> lis
 def fields_of(row: Row) -> Row:
     """The row's values by path, such as `inputs.question`, with tools' own encodings undone."""
     fields = dict(_flattened(row, "", 0))
-    return fields | _assertions(fields) | _keyed_sentences(fields) | _last_turn(fields)
+    return fields | _assertions(fields) | _last_turn(fields)
 
 
 def _flattened(row: Row, prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
@@ -241,15 +229,6 @@ def _assertions(fields: Row) -> Row:
             name = "must_not_contain" if kind.startswith("not-") else name
             found.setdefault(name, []).extend(value if isinstance(value, list) else [value])
     return found
-
-
-def _keyed_sentences(fields: Row) -> Row:
-    """RAGBench lists every sentence after its key, and names the relevant ones by their keys."""
-    if "documents_sentences" not in fields:
-        return {}
-    keys = cells.loose_strings(fields.get("all_relevant_sentence_keys"))
-    keyed = pairwise(cells.loose_strings(fields["documents_sentences"]))
-    return {"relevant_sentences": [sentence for key, sentence in keyed if key in keys]}
 
 
 class _AnySpelling(dict[str, Any]):

@@ -159,6 +159,8 @@ def read_pairs(source: Source, rows: Rows) -> None:
 
 
 def looks_like_qrels(path: Path) -> bool:
+    if files.suffix_of(path) in (*files.WORKBOOK_SUFFIXES, ".parquet") or files.is_json(path):
+        return False
     first = [line for _, line in islice(files.read_lines(path), 5)]
     lines = [line for line in first if len(line) < 1000 and not line.startswith("#")]
     has_header = any(map(_BEIR_HEADER.fullmatch, lines))

@@ -15,24 +15,22 @@ from ragci.contract import Document
 from ragci.engine.project import Project
 from ragci.errors import InputError
 from ragci.golden import sheets
-from ragci.golden.merging import shown
-from ragci.golden.records import Source, SourceRead
+from ragci.golden.records import Source
 from ragci.golden.sources import public_sets, roles
 from ragci.golden.sources.cases import read_columns
+from ragci.golden.sources.cells import parsed
 from ragci.golden.sources.layout import Layout
-from ragci.golden.sources.nesting import Rows, fields_of, question_lines, rows_in, search
+from ragci.golden.sources.nesting import Rows, question_lines, rows_in, search
+from ragci.golden.traffic import traffic_sign
 from ragci.io import rows as files
 from ragci.io.corpus import FolderCorpus, file_names
 from ragci.io.documents import READERS
-from ragci.io.files import Root
 from ragci.io.rows import WORKBOOK_SUFFIXES, Row, suffix_of
-from ragci.io.tables import column_name
-from ragci.model.case import PAGE, Case
-from ragci.model.golden_file import case_to_row
+from ragci.io.tables import column_name, table_rows
+from ragci.model.case import Case
 from ragci.model.protocols import Corpus
 from ragci.record import fingerprint
 from ragci.text.names import DocumentNames
-from ragci.text.wording import shortened
 
 _JSON = (".json", ".jsonl", ".ndjson")
 _QUESTION_FILES = (*_JSON, *WORKBOOK_SUFFIXES, ".csv", ".tsv", ".qrels", ".parquet")
@@ -71,6 +69,7 @@ def _read_golden_rows(source: Source, rows: Rows) -> None:
 
 
 FORMATS = (
+    # An export is read as one whatever `golden.format` says.
     Format("sheet", sheets.is_export, read=sheets.read_sheet),
     Format(
         "ragci",
@@ -86,7 +85,7 @@ FORMATS = (
     ),
     Format(
         "deepeval",
-        lambda row: "input" in row and "question" not in row,
+        lambda row: isinstance(parsed(row.get("input")), str) and "question" not in row,
         "input expected_output context",
     ),
     Format(
@@ -103,85 +102,70 @@ FORMATS = (
 NAMES = list(dict.fromkeys([*(each.name for each in FORMATS), *QRELS]))
 
 
-def read_sources(
-    path: Path,
-    settings: GoldenSettings,
-    warn: Callable[[str], None],
-    root: Root,
-    catalog: DocumentNames,
-    is_traffic: Callable[[Path], object] = lambda _: False,
-) -> list[Source]:
+def read_sources(project: Project, path: Path, corpus: Corpus | None) -> list[Source]:
     """Read a file or a BEIR folder, or each file of questions in any other folder."""
     if not path.exists():
         raise InputError(f"golden.source: there is no file or folder at {path}.")
-    topics = root / settings.topics if settings.topics else None
-
-    def read(file: Path) -> Source:
-        source = _read_file(file, settings.format, settings.columns, topics, catalog)
-        if source.format == "chroma" and (corpora := file.with_name("corpora")).is_dir():
-            source.documents = FolderCorpus(corpora, file_names(corpora), warn)
-        folder = Path(source.name).resolve().parent
-        # Of a folder elsewhere, no more is stored than tells two of BEIR's `qrels` apart.
-        source.folder = "/".join(folder.parts[-2 if folder.name == "qrels" else -1 :])
-        if folder.is_relative_to(root.folder):
-            source.folder = folder.relative_to(root.folder).as_posix()
-        return source
-
+    keys, catalog, sources = project.settings.golden, DocumentNames(corpus), []
     if file := public_sets.beir_qrels(path) if path.is_dir() else path:
-        return [read(file)]
-    sources, configured = [], {each.resolve() for each in (root / settings.path, topics) if each}
+        return [_read_file(project, file, catalog)]
+    configured = {(project.root / name).resolve() for name in (keys.path, keys.topics) if name}
     for file in (path / name for name in file_names(path)):
         may_ask = suffix_of(file) in _QUESTION_FILES or file.name.startswith("qrels")
         if may_ask and file.resolve() not in configured:
             try:
-                if is_traffic(file):
+                if traffic_sign(file, project.settings):
                     raise InputError("It holds traffic, which is for review. Import it by itself.")
-                sources.append(read(file))
+                sources.append(_read_file(project, file, catalog))
             except InputError as error:
-                warn(f"Skipped {file}. {error}")
+                project.console.warn(f"Skipped {file}. {error}")
     if not sources:
         raise InputError(f"golden.source: {path} holds no file of questions that ragci can read.")
     return sources
 
 
-def _read_file(
-    path: Path, kind: str, columns: Columns, topics: Path | None, catalog: DocumentNames
-) -> Source:
-    name, suffix = str(path), suffix_of(path)
-    if suffix in (".xls", ".ods", ".numbers"):
-        raise InputError(f"ragci doesn't read {suffix} files. Save {path} as xlsx, CSV or JSONL.")
-    qrels = public_sets.beir_qrels(path.parent)
-    if qrels and kind in ("auto", "beir") and path.name == "queries.jsonl":
-        return public_sets.read_qrels(qrels, None, catalog.corpus)
-    if (values := _structured_values(path)) is not None:
-        rows, columns = _nested_rows(name, values, columns)
-    elif kind in QRELS or (
-        kind == "auto" and suffix not in WORKBOOK_SUFFIXES and public_sets.looks_like_qrels(path)
-    ):
-        return public_sets.read_qrels(path, topics, catalog.corpus)
+def _read_file(project: Project, path: Path, catalog: DocumentNames) -> Source:
+    keys, root = project.settings.golden, project.root
+    if suffix_of(path) in (".xls", ".ods", ".numbers"):
+        raise InputError(f"ragci doesn't read files such as {path}. Save it as xlsx, CSV or JSONL.")
+    if path.name == "queries.jsonl" and keys.format in ("auto", "beir"):
+        path = public_sets.beir_qrels(path.parent) or path
+    if keys.format in QRELS or (keys.format == "auto" and public_sets.looks_like_qrels(path)):
+        topics = root / keys.topics if keys.topics else None
+        source = public_sets.read_qrels(path, topics, catalog.corpus)
     else:
-        rows = _table_rows(path, columns)
-    if not rows:
-        raise InputError(f"{name} holds no questions.")
-    if kind in QRELS:
-        raise InputError(f"{name} is not a file of qrels. Name that file, or its folder.")
-    chosen = _format_of(rows, kind)
-    source = Source(name, chosen.name)
-    if chosen.read:
-        chosen.read(source, rows)
-    else:
-        layout = Layout(name, rows, columns, chosen.prefers.split(), catalog)
-        read_columns(source, [where for where, _ in rows], layout)
+        source = read_rows(path, keys, catalog)
+    if source.format == "chroma" and (corpora := path.with_name("corpora")).is_dir():
+        source.documents = FolderCorpus(corpora, file_names(corpora), project.console.warn)
+    folder = path.resolve().parent
+    # Of a folder elsewhere, no more is stored than tells two of BEIR's `qrels` apart.
+    source.folder = "/".join(folder.parts[-2 if folder.name == "qrels" else -1 :])
+    if folder.is_relative_to(root.folder):
+        source.folder = folder.relative_to(root.folder).as_posix()
     return source
 
 
-def _format_of(rows: Rows, kind: str) -> Format:
-    """The first that fits, among those that `golden.format` allows. An export is always one."""
-    typed = {key: value for _, row in reversed(rows) for key, value in row.items()}
-    by_leaf = {roles.leaf(path): None for path in fields_of(typed) if roles.leaf(path) != "input"}
-    sample = by_leaf | {column_name(key): value for key, value in typed.items()}
-    allowed = [each for each in FORMATS if kind in ("auto", each.name) or each.name == "sheet"]
-    return next((each for each in allowed if each.fits(sample)), allowed[-1])
+def read_rows(path: Path, keys: GoldenSettings, catalog: DocumentNames) -> Source:
+    """By the first format that fits, among those that `golden.format` allows."""
+    values, columns = _structured_values(path), keys.columns
+    if values is None:
+        rows = _table_rows(path, columns)
+    else:
+        rows, columns = _nested_rows(str(path), values, columns)
+    if not rows:
+        raise InputError(f"{path} holds no questions.")
+    sample = {column_name(key): value for _, row in reversed(rows) for key, value in row.items()}
+    # ragas may nest a row in `eval_sample`.
+    sample |= sample["eval_sample"] if isinstance(sample.get("eval_sample"), dict) else {}
+    allowed = [each for each in FORMATS if keys.format in ("auto", each.name) or each is FORMATS[0]]
+    chosen = next((each for each in allowed if each.fits(sample)), allowed[-1])
+    source = Source(str(path), chosen.name, examples=sample)
+    if chosen.read:
+        chosen.read(source, rows)
+    else:
+        layout = Layout(str(path), rows, columns, chosen.prefers.split(), catalog)
+        read_columns(source, [where for where, _ in rows], layout)
+    return source
 
 
 def _structured_values(path: Path) -> list[tuple[str, Any]] | None:
@@ -199,9 +183,7 @@ def _table_rows(path: Path, columns: Columns) -> Rows:
     chosen = {name for each in astuple(columns) if each for name in _first_columns(each)}
     if suffix_of(path) in (".txt", ".md") and not chosen and (lines := question_lines(path)):
         return lines
-    return list(
-        files.table_rows(path, lambda cell: 3 if cell in chosen else roles.is_heading(cell))
-    )
+    return list(table_rows(path, lambda cell: 3 if cell in chosen else roles.is_heading(cell)))
 
 
 def _first_columns(path: str) -> tuple[str, str]:
@@ -229,11 +211,10 @@ def _nested_rows(name: str, values: list[tuple[str, Any]], keys: Columns) -> tup
         return column_name(key) in _first_columns(keys.question)
 
     try:
-        return [
-            row for where, value in values for row in rows_in(where, value, names_question)
-        ], keys
+        found = [rows_in(where, value, names_question) for where, value in values]
     except RecursionError:
         raise InputError(f"{name} is nested too deeply.") from None
+    return list(chain(*found)), keys
 
 
 def _yaml_value(path: Path) -> Any:
@@ -255,36 +236,6 @@ def _yaml_value(path: Path) -> Any:
     except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
         reason = " ".join(str(error).split())
         raise InputError(f"{path} can't be read as YAML: {reason}.") from error
-
-
-def summary(source: Source) -> SourceRead:
-    """How it was read, with what each column gave the first case to which it gave anything."""
-    cases, examples = [case for _, case in source.cases], {}
-    for role, columns in (source.columns | {"source_fields": source.left_out}).items():
-        for column in columns:
-            made = (_made_of(case_to_row(case), role, column) for case in cases)
-            examples[column] = shortened(next(filter(None, made), ""), 200)
-    return SourceRead(
-        source.name,
-        source.format,
-        len(cases) + len(source.skipped),
-        source.columns,
-        source.left_out,
-        with_answers=sum(bool(case.reference_answer or case.accepted_answers) for case in cases),
-        with_passages=sum(bool(case.required_passages) for case in cases),
-        examples=examples,
-    )
-
-
-def _made_of(row: Row, role: str, column: str) -> str:
-    if key := {"quote": "text", "document": "doc_id", "page": PAGE}.get(role):
-        passages, number = row.get("required_passages", []), re.search(r"_([1-9]\d*)$", column)
-        passages = passages[int(number[1]) - 1 :][:1] if number else passages
-        return shown([passage[key] for passage in passages if key in passage])
-    if role in ("strata", "source_fields", "assertions", "inputs") and column != role:
-        values = row.get("source_fields" if role == "assertions" else role, row)
-        return str(values.get(column, values.get(roles.leaf(column), "")))
-    return shown(row.get(roles.FIELD_OF.get(role, role)))
 
 
 def is_vacant(path: Path) -> bool:
