@@ -59,22 +59,15 @@ def run_command(words: str, project: Project, module: Any, is_main: bool) -> Out
         return _without_secrets(getattr(module, "plan", module.execute)(project))
     if words == "report":
         return _without_secrets(module.execute(project))
-    # A diff only looks into other results, so it doesn't take their place.
-    if is_main and words != "diff":
-        reports["last"] = _Last(str(project.root / LAST_PATH))
     # Even a command that is killed must not leave an earlier result looking like its own.
-    withdrawn = [report for name, report in reports.items() if name != "last"]
-    for report in reports.values() if words == "gate" else withdrawn:
-        if (
-            isinstance(report, FileReport)
-            and report.path.is_file()
-            and not report.path.is_symlink()
-        ):
-            report.path.unlink()
+    earlier = [report.path for report in reports.values() if isinstance(report, FileReport)]
+    for path in [*earlier, project.root / LAST_PATH] if words == "gate" else earlier:
+        if path.is_file() and not path.is_symlink():
+            path.unlink()
     try:
         outcome = _without_secrets(module.execute(project))
     except Exception as error:
-        publish_error(project.root, words, error, withdrawn)
+        publish_error(project.root, words, error, list(reports.values()))
         raise
     view = _stamped(outcome.view, words, outcome.status, outcome.data)
     if outcome.run and (account := project.calls.account):
@@ -82,6 +75,9 @@ def run_command(words: str, project: Project, module: Any, is_main: bool) -> Out
 
         calls = account.log.calls({"run": outcome.run.run.info.id})
         view = replace(view, blocks=[*view.blocks, *call_entries(calls)])
+    # A diff only looks into other results, so it doesn't take their place.
+    if is_main and words != "diff":
+        reports = {"saved": _Last(str(project.root / LAST_PATH)), **reports}
     for name, report in reports.items():
         # The exit code is the verdict's, whatever becomes of its reports.
         try:

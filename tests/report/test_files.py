@@ -191,3 +191,11 @@ def test_the_reports_of_the_project_file_are_left_to_the_main_commands():
     before = Path("gate.md").read_bytes()
     ragci("power", "report=html")
     assert Path("gate.md").read_bytes() == before
+
+
+def test_a_result_of_the_second_version_keeps_its_questions():
+    Path(".ragci").mkdir()
+    shutil.copy(ROOT / "tests/formats/v2/last.json", ".ragci")
+    assert ragci("report", ALL_REPORTS).code == 0
+    assert "rank 1 -&gt; -; document not retrieved" in report("junit.xml")
+    assert "question 7" in report("report.html")

@@ -166,3 +166,13 @@ def test_every_built_in_metric_has_words():
 )
 def test_a_percentage_has_the_digits_of_the_table(share, text):
     assert percent(share) == text
+
+
+def test_a_run_with_answers_and_slices_fits_one_screen():
+    labels = {"reference_answer": lambda _: "right", "must_contain": lambda _: ["right"]}
+    scripted_project(40, strata=lambda n: {"team": f"t{n % 8}"}, **labels)
+    answer = "\n    def answer(self, query, trace, config):\n        return query\n"
+    write("rag.py", Path("rag.py").read_text("utf-8") + answer)
+    done = ragci("run", numbers("miss", range(9)))
+    assert "answer_recall" in done.out
+    assert sum(len(line) // 80 + 1 for line in done.out.splitlines()) <= 24
