@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from statistics import mode
 
 from ragci.engine.project import Project
-from ragci.explain.fixes import CauseGroup
+from ragci.explain.experiments import Inquiry
 from ragci.gate.causes import ABSENT
 from ragci.gate.run import run_questions
 from ragci.model.run import Result, Run, Summary
@@ -12,7 +13,7 @@ from ragci.record import Record
 from ragci.report.metric_words import MetricWords
 from ragci.report.questions import Cause
 from ragci.report.view import Block, Figure, Loss, Losses, Paragraph, Table, View
-from ragci.text.wording import count, sentence, share, shortened
+from ragci.text.wording import count, sentence, share, shortened, some
 
 _STAGES = {
     "ran without an error": (Cause.FAILED,),
@@ -25,7 +26,32 @@ _STAGES = {
     "is answered rightly": (Cause.ANSWER_WRONG, Cause.SCORED_LOWER),
 }
 _OF_ANSWERS = ("is answered", "is answered rightly")
-_MOST_PARTS, _EXAMPLES = 8, 2
+_MOST_PARTS = 8
+_FIXES = {
+    Cause.CUT_BY_BOUNDARY: "Try larger or overlapping chunks: `ragci +experiment=chunking`.",
+    Cause.WORDING: "Try hybrid search, rewriting the query, or a stronger embedding model.",
+    Cause.RANKED_LOW: "Try a reranker: the passages come back, but not first.",
+    Cause.ANCHOR_STALE: "`ragci golden anchor` finds passages that have moved.",
+    Cause.LABEL_DOUBTFUL: "What came back may be right too. Rate it with `ragci golden pool`.",
+    Cause.DECLINED: "Loosen the prompt's or the threshold's rule for declining.",
+    Cause.ANSWER_WRONG: "Change the prompt or the model that answers; better retrieval won't help.",
+    Cause.SCORED_LOWER: "Read these questions: no passage is missing.",
+} | dict.fromkeys(ABSENT, "Check that the passages are indexed; try hybrid search or a reranker.")
+
+
+class CauseGroup(Record, frozen=True):
+    cause: Cause
+    questions: list[str]
+    """Their ids."""
+    gain: float
+    """What `setting` wins, or without one `at_most`. 0.02 is 2 points."""
+    fix: str
+    setting: str | None
+    """An override that was tried on the failing questions."""
+    at_most: float
+    """What would be won if none of these questions failed."""
+    metrics: list[str]
+    """Those on which the questions fail."""
 
 
 class FailingQuestion(Record, frozen=True):
@@ -53,6 +79,26 @@ class Explanation(Record, frozen=True, kw_only=True):
     """To the pipeline, besides the run's own."""
     notes: list[str]
     run_id: str
+
+
+def fix_for(cause: Cause, members: Sequence[Inquiry], project: Project) -> str:
+    """What to try, where no setting was seen to help."""
+    if cause == Cause.FAILED:
+        error = mode(inquiry.diagnosis.detail for inquiry in members)
+        return f"Mend the pipeline's commonest error: {shortened(error, 100)}"
+    if cause == Cause.NOT_INDEXED:
+        homes = Counter(inquiry.target.doc_id or "their documents" for inquiry in members)
+        return f"Index all of {some([doc_id for doc_id, _ in homes.most_common()], 3)}."
+    if cause == Cause.RANKED_LOW and (depths := [d for inquiry in members for d in inquiry.depths]):
+        return f"Try a reranker over the first {max(depths)} results."
+    has_chunk_size = "chunk_size" in project.settings.adapter.get("index", {})
+    if cause == Cause.CUT_BY_BOUNDARY and not has_chunk_size:
+        return "Try larger or overlapping chunks, or return each with its neighbours."
+    if cause == Cause.LABEL_DOUBTFUL and all(inquiry.seen.question.stale for inquiry in members):
+        return _FIXES[Cause.ANCHOR_STALE]
+    if cause == Cause.ANSWER_WRONG and any(inquiry.untold for inquiry in members):
+        return "Read what came back: if it holds the answer, change the prompt or the model."
+    return _FIXES[cause]
 
 
 def explain_view(explanation: Explanation, summary: Summary, run: Run, project: Project) -> View:
@@ -99,16 +145,12 @@ def _causes(explanation: Explanation) -> Table:
             f"{len(group.questions):,}",
             f"{'+' if group.setting else 'up to '}{100 * group.gain:.1f}",
             group.fix,
-            ", ".join(shortened(id_, 24) for id_ in group.questions[: _examples(group)]),
+            shortened(group.questions[0], 24),
         ]
         for group in explanation.causes
     ]
     columns = ["cause", "questions", "points", "what to try", "such as"]
     return Table("What to fix first", columns, rows, (1, 2))
-
-
-def _examples(group: CauseGroup) -> int:
-    return _EXAMPLES if len(group.questions[0]) <= 8 else 1
 
 
 def _legend(explanation: Explanation, words: MetricWords) -> str:

@@ -12,7 +12,7 @@ from ragci.engine.runs import LiveRun, SavedRun, source_of_run
 from ragci.engine.scoring import summarise
 from ragci.errors import InputError
 from ragci.gate.comparable import incomparable_settings
-from ragci.gate.drills import drills_for_baseline, missed_drills
+from ragci.gate.drills import missed_drills
 from ragci.gate.pairing import STRICTER, Pairing
 from ragci.gate.parts import expand_slices
 from ragci.gate.rescoring import Rescorer
@@ -61,7 +61,7 @@ def execute(project: Project) -> Outcome:
     summary = replace(summary, warnings=[*summary.warnings, *warnings, *moved])
     where = f"The baseline is in {gate.baseline}. Commit that file."
     closing = [
-        *missed_drills(drills_for_baseline(project, stored, source.dataset)),
+        *missed_drills(project, stored, source.dataset),
         Paragraph(
             where if is_new else f"Nothing changed, so {gate.baseline} is as it was.", "good"
         ),

@@ -2,39 +2,60 @@
 
 import dataclasses
 import math
-import re
+import shlex
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from random import Random
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
+import numpy as np
 from msgspec.structs import replace
 
-from ragci.config.settings import GateSettings, Settings
 from ragci.contract import Answer, Chunk, Step
 from ragci.engine.dataset import Dataset
 from ragci.engine.loading import load_dataset, load_scoring
 from ragci.engine.project import Project
-from ragci.engine.recordings import Recording, run_path
+from ragci.engine.recordings import Recording
 from ragci.errors import InputError
+from ragci.gate.finding import Finding
 from ragci.gate.pairing import Pairing
 from ragci.gate.parts import slices_of
-from ragci.gate.records import Decision
-from ragci.gate.verdict import decide
+from ragci.gate.verdict import conclude, findings_of
 from ragci.metrics.catalog import full_name
-from ragci.model.run import Metric, Result, Run
-from ragci.model.run_file import StoredRun, read_run
+from ragci.model.run import Run
+from ragci.model.run_file import StoredRun
 from ragci.model.trace import Observation, Trace
 from ragci.record import Record
-from ragci.report.view import Block, Paragraph
+from ragci.report.view import Block, Paragraph, Table
 from ragci.stats.resampling import TOLERANCE
 from ragci.stats.rule import Verdict
-from ragci.text.wording import some
+from ragci.text.commands import override
+from ragci.text.wording import aside, some
 
 Miss: TypeAlias = Literal["whole_documents", "no_text", "no_score_fell", "too_few", "too_small"]
+_MOST_QUESTIONS, _MOST_FOR_A_BASELINE = 5_000, 2_000
+_SPARE_METRICS = ("mrr", "recall", "coverage", "answer_recall")
+"""Tried in this order, as additions to a gate that missed a drill."""
+_IN_WORDS = {
+    "lost_document": "one document is lost",
+    "lost_documents": "a tenth of the documents are lost",
+    "cut_chunks": "chunks are cut short",
+    "shuffled_ranks": "ranks are shuffled",
+    "dropped_top_result": "the top result is dropped",
+    "empty_slice": "one slice gets nothing",
+    "swapped_answers": "answers are swapped",
+    "cut_answers": "answers are cut short",
+    "declined_answers": "every question is declined",
+}
+_ADVICE = {
+    "whole_documents": "Your labels are whole pages, so a cut chunk still counts: add passages",
+    "no_text": "The chunks have no text or offsets to check: return each chunk's text",
+    "no_score_fell": "No gated metric noticed: add to gate.metrics, or add labels such as answers",
+    "too_few": "Too few independent questions got worse to prove it: add questions",
+    "too_small": "The drop is real, but under gate.min_effect: lower that",
+}
 
 
 class Drill(Record, frozen=True):
@@ -53,166 +74,248 @@ class Drill(Record, frozen=True):
 
 class _Damage(NamedTuple):
     name: str
-    apply: Callable[[Observation], Trace]
+    chunks: Callable[[Observation, list[Chunk]], list[Chunk]] | None = None
+    answer: Callable[[Answer], Answer] | None = None
     subject: str | None = None
     lost: Collection[str] = ()
     """The documents whose probes fail too."""
 
+    def apply(self, seen: Observation) -> Trace:
+        trace = seen.trace
+        if self.chunks and trace.retrieval and not trace.error:
+            steps = [Step(s.query, self.chunks(seen, s.chunks)) for s in trace.retrieval.steps]
+            return replace(trace, retrieval=replace(trace.retrieval, steps=steps))
+        if self.answer and trace.answer and not trace.error:
+            return replace(trace, answer=self.answer(trace.answer))
+        return trace
 
-@dataclass(frozen=True)
-class Drills:
-    run: Run
-    """Its metrics are the gated ones and spare ones, which a remedy may add to the gate."""
-    observations: Sequence[Observation]
-    """In the order of the run's results."""
-    score: Callable[[Observation, Result, Trace], Result]
-    """From a question's observation and result, its result with a damaged trace."""
-    settings: Settings
 
-    @cached_property
-    def gated(self) -> list[Metric]:
-        return [column.metric for column in Pairing(self.run, self.run, self.settings).columns]
+def drills_for_power(
+    project: Project, primary: str, baseline: Recording | None, latest: StoredRun | None
+) -> tuple[list[Drill], list[str]]:
+    """The drills, and notes on what they leave out."""
+    stored = (baseline.stored if baseline and not project.settings.gate.run else None) or latest
+    if stored is None and baseline and not baseline.run.results:
+        # Probes need no traces.
+        stored = StoredRun(baseline.run, lambda: iter(()))
+    if stored is None:
+        return [], ["Drills need a stored run. Make one with `ragci run`, then ask again."]
+    (gated, judged), notes, dataset = _gated(project, primary, stored.run), [], None
+    if judged:
+        notes.append(f"Drills call no model, so {', '.join(judged)} took no part in them.")
+    if not gated:
+        return [], notes
+    if len(stored.run.results) > _MOST_QUESTIONS:
+        notes.append(f"The drills used {_MOST_QUESTIONS:,} of the questions, chosen at random.")
+    if all(metric.needs == "answer" for metric in stored.run.info.metrics if metric.name in gated):
+        notes.append(
+            "A drill that damages chunks leaves the stored answers as they are. In a real run "
+            "the answers may get worse too, and this gate may notice that."
+        )
+    # A saved run carries its own questions, so it needs no golden set or corpus.
+    with suppress(InputError):
+        dataset = load_dataset(project)
+    has_references = any("reference_answer" in result.digests for result in stored.run.results)
+    spare = _SPARE_METRICS if has_references else (*_SPARE_METRICS, "word_support")
+    if drills := _Drills(project, stored, dataset, gated, spare).conduct():
+        return drills, notes
+    return [], [f"Drills need a run that has {', '.join(gated)}. Make one with `ragci run`."]
 
-    def all(self, with_remedies: bool) -> list[Drill]:
-        return [self._drill(damage, with_remedies) for damage in self._damages()]
 
-    def _drill(self, damage: _Damage, with_remedies: bool) -> Drill:
-        results = [
-            result
-            if seen.trace.error or (trace := damage.apply(seen)) == seen.trace
-            else self.score(seen, result, trace)
-            for seen, result in zip(self.observations, self.run.results, strict=True)
+def missed_drills(project: Project, stored: StoredRun, dataset: Dataset | None) -> Iterator[Block]:
+    """One line for `ragci baseline`, unless that is slow, or takes a judge or the user's code."""
+    gated, judged = _gated(project, stored.run.info.primary, stored.run)
+    is_custom = any(name in project.settings.metrics.custom for name in gated)
+    if judged or is_custom or len(stored.run.results) > _MOST_FOR_A_BASELINE:
+        return
+    drills = _Drills(project, stored, dataset, gated, spare=()).conduct()
+    if missed := [_IN_WORDS[drill.name] for drill in drills if not drill.caught]:
+        text = f"This gate missed {len(missed)} of {len(drills)} drills ({some(missed, 3)})"
+        yield Paragraph(f"{text}: see `ragci power`.", "warning")
+
+
+def drill_table(drills: Sequence[Drill]) -> Iterator[Block]:
+    rows = []
+    for drill in drills:
+        advice = _ADVICE.get(drill.why_missed or "", "")
+        if drill.override and drill.why_missed == "whole_documents":
+            advice += f", or set {shlex.quote(drill.override)}"
+        elif drill.override:
+            advice = f"Set {shlex.quote(drill.override)}"
+        subject = "a tenth of the questions" if drill.name == "empty_slice" else ""
+        damage = _IN_WORDS[drill.name] + aside(drill.subject or subject)
+        rows.append([damage, "caught" if drill.caught else "missed", f"{drill.worse:,}", advice])
+    if rows:
+        caught = sum(drill.caught for drill in drills)
+        title = f"Drills: your gate catches {caught} of {len(rows)} kinds of damage"
+        yield Table(title, ["if", "the gate", "worse", "what would catch it"], rows, (2,))
+
+
+def _gated(project: Project, primary: str, run: Run) -> tuple[list[str], list[str]]:
+    """The gated metrics that need no judge, and those that do."""
+    others = [*(metric.name for metric in run.info.metrics), *project.settings.metrics.custom]
+    names = [primary, *(full_name(name, primary, others) for name in project.settings.gate.metrics)]
+    judged = [metric.name for metric in run.info.metrics if metric.judge and metric.name in names]
+    return [name for name in names if name not in judged], judged
+
+
+class _Drills:
+    """Scores the run again, on the `gated` metrics and on `spare` ones that a remedy may add."""
+
+    def __init__(
+        self,
+        project: Project,
+        stored: StoredRun,
+        dataset: Dataset | None,
+        gated: list[str],
+        spare: Sequence[str],
+    ) -> None:
+        settings, info = project.settings, stored.run.info
+        judged = {metric.name for metric in info.metrics if metric.judge}
+        limits = {name: value for name, value in settings.gate.limits.items() if name not in judged}
+        custom = {n: node for n, node in settings.metrics.custom.items() if n in (*gated, *limits)}
+        metrics = replace(settings.metrics, primary=gated[0], names=[*gated, *spare], custom=custom)
+        gate = replace(settings.gate, baseline_ref=None, limits=limits, metrics=[])
+        alone = replace(settings, judge={}, metrics=metrics, gate=gate)
+        project = dataclasses.replace(project, settings=alone, primary_is_default=False)
+        self._scoring, self._wants_remedies = load_scoring(project, saved=info.metrics), bool(spare)
+        others = [name for name in settings.gate.metrics if name not in judged]
+        self._settings = replace(settings, gate=replace(gate, metrics=others))
+        ids = [result.id for result in stored.run.results]
+        chosen = Random(settings.seed).sample(ids, min(len(ids), _MOST_QUESTIONS))
+        saved = list(stored.observations(set(chosen)))
+        # Today's questions, since the stored ones may lack some of a passage's places.
+        self._dataset = dataset or Dataset([seen.question for seen in saved], None, None)
+        self._observations = [
+            self._dataset.observe(question, seen.trace)
+            for seen in saved
+            if (question := self._dataset.by_id.get(seen.question.case.id))
+            and question.key == seen.question.key
         ]
+        results = list(self._scoring.results(self._observations))
+        self._scored = [name for name in gated if any(name in r.scores for r in results)]
+        info = replace(info, primary=(self._scored or gated)[0], metrics=self._scoring.metrics)
+        self._run = Run(info, results)
+
+    def conduct(self) -> list[Drill]:
+        if not (self._scored or self._run.info.probes):
+            return []
+        # A finding that stops the undamaged run as well has caught nothing.
+        undamaged = findings_of(self._pairing(self._run))
+        red_anyway = {finding.kind for finding in undamaged if finding.is_red}
+        return [self._drill(damage, red_anyway) for damage in self._damages()]
+
+    def _drill(self, damage: _Damage, red_anyway: set[str]) -> Drill:
+        def is_caught(findings: list[Finding]) -> bool:
+            return any(finding.is_red and finding.kind not in red_anyway for finding in findings)
+
+        pairing = self._pairing(self._damaged(damage))
+        findings = findings_of(pairing)
+        verdict = conclude(findings, pairing.rule.alpha).verdict
+        worse = np.any([column.gains < -TOLERANCE for column in pairing.columns], axis=0)
+        drill = Drill(damage.name, verdict, is_caught(findings), damage.subject, int(worse.sum()))
+        if drill.caught or not self._wants_remedies:
+            return drill
+        drill = replace(drill, why_missed=self._why_missed(drill, pairing))
+        for key, value in self._remedies(damage, pairing):
+            if is_caught(findings_of(self._pairing(pairing.run, **{key: value}))):
+                return replace(drill, override=override(f"gate.{key}", value))
+        return drill
+
+    def _damaged(self, damage: _Damage) -> Run:
+        # Only the metrics that read what is damaged are scored again.
+        scoring = self._scoring.only(lambda m: m.needs != "answer" or "chunks" in m.reads)
+        if damage.answer:
+            scoring = self._scoring.only(lambda metric: metric.needs != "passages")
+        results, names = list(self._run.results), {metric.name for metric in scoring.metrics}
+        for at, seen in enumerate(self._observations):
+            if (trace := damage.apply(seen)) != seen.trace:
+                old = results[at]
+                new = next(
+                    scoring.results([self._dataset.observe(self._dataset.by_id[old.id], trace)])
+                )
+                kept = {name: score for name, score in old.scores.items() if name not in names}
+                results[at] = replace(new, scores=kept | new.scores)
         probes = tuple(
             replace(probe, id="", reached=False, missed=(probe.id,))
             if probe.reached and probe.doc_id in damage.lost
             else probe
-            for probe in self.run.info.probes
+            for probe in self._run.info.probes
         )
-        damaged = Run(replace(self.run.info, probes=probes), results)
-        decision = self._decide(damaged, self.settings.gate)
-        caught = self._is_caught(decision)
-        worse = sum(map(self._is_worse, self.run.results, results))
-        drill = Drill(damage.name, decision.verdict, caught, damage.subject, worse)
-        if caught or not with_remedies:
-            return drill
-        remedies = (
-            override
-            for override, gate in self._remedies(damage, decision)
-            if self._is_caught(self._decide(damaged, gate))
-        )
-        return replace(drill, why_missed=self._why(drill, decision), override=next(remedies, None))
+        return Run(replace(self._run.info, probes=probes), results)
 
-    def _is_worse(self, old: Result, new: Result) -> bool:
-        return any(
-            (old.scores[m.name] - new.scores[m.name]) * (-1 if m.lower_is_better else 1) > TOLERANCE
-            for m in self.gated
-            if m.name in old.scores and m.name in new.scores
-        )
+    def _pairing(self, run: Run, **gate_keys: Any) -> Pairing:
+        gate = replace(self._settings.gate, **gate_keys)
+        return Pairing(self._run, run, replace(self._settings, gate=gate))
 
-    def _decide(self, damaged: Run, gate: GateSettings) -> Decision:
-        return decide(Pairing(self.run, damaged, replace(self.settings, gate=gate)))
-
-    def _is_caught(self, decision: Decision) -> bool:
-        """A finding that stops the undamaged run as well has caught nothing."""
-        return any(f.is_red and f.kind not in self._red_anyway for f in decision.findings)
-
-    @cached_property
-    def _red_anyway(self) -> set[str]:
-        return {f.kind for f in self._decide(self.run, self.settings.gate).findings if f.is_red}
-
-    def _why(self, drill: Drill, decision: Decision) -> Miss:
-        if drill.name == "cut_chunks" and any(m.needs == "passages" for m in self.gated):
-            passages = [t.passage for seen in self.observations for t in seen.question.targets]
+    def _why_missed(self, drill: Drill, pairing: Pairing) -> Miss:
+        on_passages = any(column.metric.needs == "passages" for column in pairing.columns)
+        if drill.name == "cut_chunks" and on_passages:
+            passages = [t.passage for seen in self._observations for t in seen.question.targets]
             if 2 * sum(passage.is_whole_document for passage in passages) > len(passages):
                 return "whole_documents"
-            if not any(result.sizes.get("context") for result in self.run.results):
+            if not any(result.sizes.get("context") for result in self._run.results):
                 return "no_text"
         if not drill.worse:
             return "no_score_fell"
-        return (
-            "too_small" if 0 < _proven_drop(decision) < self.settings.gate.min_effect else "too_few"
-        )
+        return "too_small" if _small_drop(pairing) else "too_few"
 
-    def _remedies(self, damage: _Damage, decision: Decision) -> Iterator[tuple[str, GateSettings]]:
-        gate = self.settings.gate
+    def _remedies(self, damage: _Damage, pairing: Pairing) -> Iterator[tuple[str, object]]:
+        """Keys of `gate`, each with a value to try."""
+        gate, gated = self._settings.gate, [column.metric for column in pairing.columns]
         if damage.name == "empty_slice" and damage.subject:
-            slices = [*dict.fromkeys([*gate.slices, damage.subject.partition("=")[0]])]
-            yield f"gate.slices=[{_listed(slices)}]", replace(gate, slices=slices)
-        fell = {m.metric for m in decision.other_metrics if m.candidate < m.baseline}
-        for metric in self.run.info.metrics:
-            if metric.name in fell:
-                names = [*gate.metrics, metric.name]
-                yield f"gate.metrics=[{_listed(names)}]", replace(gate, metrics=names)
-        if 0 < (smaller := math.floor(_proven_drop(decision) * 1000) / 1000) < gate.min_effect:
-            yield f"gate.min_effect={smaller:g}", replace(gate, min_effect=smaller)
+            yield "slices", [*dict.fromkeys([*gate.slices, damage.subject.partition("=")[0]])]
+        for metric in self._run.info.metrics:
+            before, after = pairing.scores(metric.name)
+            if metric not in gated and np.nansum(after - before) < 0:
+                yield "metrics", [*gate.metrics, metric.name]
+        if drop := _small_drop(pairing):
+            yield "min_effect", drop
 
     def _damages(self) -> Iterator[_Damage]:
-        rng = Random(self.settings.seed)
-        found = [result for result in self.run.results if any(result.ranks)]
-        documents = Counter(doc_id for result in found for doc_id in result.documents)
-        documents = documents or Counter(p.doc_id for p in self.run.info.probes if p.reached)
-        if (typical := _typical(documents)) is not None:
-            lose = _on_chunks(partial(_without, {typical}))
-            yield _Damage("lost_document", lose, typical, {typical})
+        rng, run = Random(self._settings.seed), self._run
+        documents = Counter(doc_id for r in run.results if any(r.ranks) for doc_id in r.documents)
+        documents = documents or Counter(p.doc_id for p in run.info.probes if p.reached)
+        if documents:
+            one = _typical(documents)
             tenth = set(rng.sample(sorted(documents), math.ceil(len(documents) / 10)))
-            yield _Damage("lost_documents", _on_chunks(partial(_without, tenth)), lost=tenth)
-        if any(seen.match for seen in self.observations):
-            yield _Damage("cut_chunks", _on_chunks(lambda _, chunks: list(map(_cut, chunks))))
-            yield _Damage("shuffled_ranks", _on_chunks(lambda _, c: rng.sample(c, len(c))))
-            yield _Damage("dropped_top_result", _on_chunks(lambda _, chunks: chunks[1:]))
-            name, ids = self._slice(rng)
-            emptied = _on_chunks(lambda seen, c: [] if seen.question.case.id in ids else c)
-            yield _Damage("empty_slice", emptied, name)
-        if answers := [seen.trace.answer for seen in self.observations if seen.trace.answer]:
-            yield _Damage("swapped_answers", _on_answer(lambda _: rng.choice(answers)))
-            yield _Damage("cut_answers", _on_answer(lambda a: replace(a, text=_start_of(a.text))))
+            yield _Damage("lost_document", partial(_without, {one}), subject=one, lost={one})
+            yield _Damage("lost_documents", partial(_without, tenth), lost=tenth)
+        if any(seen.match for seen in self._observations):
+            yield _Damage("cut_chunks", lambda _, chunks: [*map(_cut, chunks)])
+            yield _Damage("shuffled_ranks", lambda _, chunks: rng.sample(chunks, len(chunks)))
+            yield _Damage("dropped_top_result", lambda _, chunks: chunks[1:])
+            yield self._empty_slice(rng)
+        if answers := [seen.trace.answer for seen in self._observations if seen.trace.answer]:
             decline = Answer("I don't know.", declined=True)
-            yield _Damage("declined_answers", _on_answer(lambda _: decline))
+            yield _Damage("swapped_answers", answer=lambda _: rng.choice(answers))
+            yield _Damage("cut_answers", answer=lambda old: replace(old, text=_start_of(old.text)))
+            yield _Damage("declined_answers", answer=lambda _: decline)
 
-    def _slice(self, rng: Random) -> tuple[str | None, set[str]]:
+    def _empty_slice(self, rng: Random) -> _Damage:
         """A slice of the usual size, or a tenth of the questions where there are no strata."""
-        results = self.run.results
+        results, wanted = self._run.results, set(self._settings.gate.slices)
         sizes = Counter(name for result in results for name in slices_of(result.strata))
         real = {name: size for name, size in sizes.items() if 1 < size < len(results)}
-        wanted = set(self.settings.gate.slices)
         gated = {name: size for name, size in real.items() if {name, name.split("=")[0]} & wanted}
-        if (name := _typical(gated or real)) is None:
-            return None, {r.id for r in rng.sample(results, math.ceil(len(results) / 10))}
-        return name, {result.id for result in results if name in slices_of(result.strata)}
+        name = _typical(gated or real) if real else None
+        members = [result for result in results if name in slices_of(result.strata)]
+        ids = {result.id for result in members or rng.sample(results, math.ceil(len(results) / 10))}
+        return _Damage(
+            "empty_slice", lambda seen, old: [] if seen.question.case.id in ids else old, None, name
+        )
 
 
-def _listed(names: Sequence[str]) -> str:
-    """The inside of a list in an override, where anything but a plain word needs quotes."""
-    plain = re.compile(r"[A-Za-z_][\w@.-]*", re.ASCII).fullmatch
-    return ",".join(name if plain(name) else f'"{name}"' for name in names)
+def _small_drop(pairing: Pairing) -> float:
+    """The largest drop that only its size keeps from blocking, rounded down; or 0."""
+    proven = (c for c in pairing.comparisons if c.gated and c.p_value <= pairing.rule.alpha)
+    drop = max((-c.delta for c in proven if c.ci_high < 0), default=0.0)
+    return math.floor(drop * 1000) / 1000 if drop < pairing.rule.min_effect else 0
 
 
-def _proven_drop(decision: Decision) -> float:
-    """The largest drop that only its size keeps from blocking."""
-    proven = (c for c in decision.comparisons if c.gated and c.p_value <= decision.alpha)
-    return max((-c.delta for c in proven if c.ci_high < 0), default=0.0)
-
-
-def _typical(sizes: dict[str, int]) -> str | None:
+def _typical(sizes: dict[str, int]) -> str:
     """The name whose size is the median."""
-    return sorted(sizes, key=lambda name: (sizes[name], name))[len(sizes) // 2] if sizes else None
-
-
-def _on_chunks(
-    change: Callable[[Observation, list[Chunk]], list[Chunk]],
-) -> Callable[[Observation], Trace]:
-    def apply(seen: Observation) -> Trace:
-        if (retrieval := seen.trace.retrieval) is None:
-            return seen.trace
-        steps = [Step(step.query, change(seen, step.chunks)) for step in retrieval.steps]
-        return replace(seen.trace, retrieval=replace(retrieval, steps=steps))
-
-    return apply
-
-
-def _on_answer(change: Callable[[Answer], Answer]) -> Callable[[Observation], Trace]:
-    return lambda seen: replace(seen.trace, answer=seen.trace.answer and change(seen.trace.answer))
+    return sorted(sizes, key=lambda name: (sizes[name], name))[len(sizes) // 2]
 
 
 def _without(lost: Collection[str], seen: Observation, chunks: list[Chunk]) -> list[Chunk]:
@@ -233,143 +336,3 @@ def _cut(chunk: Chunk) -> Chunk:
     if start is not None and end is not None:
         end = start + math.ceil((end - start) / 4)
     return replace(chunk, text=_start_of(chunk.text), char_end=end)
-
-
-_MOST_QUESTIONS = 5_000
-_MOST_FOR_A_BASELINE = 2_000
-_SPARE_METRICS = ("mrr", "recall", "coverage", "answer_recall")
-"""Tried in this order, as additions to a gate that missed a drill."""
-
-
-def drills_for_power(
-    project: Project, primary: str, baseline: Recording | None
-) -> tuple[list[Drill], list[str]]:
-    """The drills, and notes on what they leave out."""
-    stored = baseline.stored if baseline and project.settings.gate.run is None else None
-    if stored is None and (path := project.root / run_path(project)).exists():
-        stored = read_run(path)
-    if stored is None and baseline and not baseline.run.results:
-        # Probes need no traces.
-        stored = StoredRun(baseline.run, lambda: iter(()))
-    if stored is None:
-        return [], ["Drills need a stored run. Make one with `ragci run`, then ask again."]
-    gated, notes = _gated(project, primary, stored.run), []
-    if judged := [m.name for m in stored.run.info.metrics if m.judge and m.name in gated]:
-        notes.append(f"Drills call no model, so {', '.join(judged)} took no part in them.")
-    if len(stored.run.results) > _MOST_QUESTIONS:
-        notes.append(f"The drills used {_MOST_QUESTIONS:,} of the questions, chosen at random.")
-    gated = [name for name in gated if name not in judged]
-    if gated and all(m.needs == "answer" for m in stored.run.info.metrics if m.name in gated):
-        notes.append(
-            "A drill that damages chunks leaves the stored answers as they are. In a real run "
-            "the answers may get worse too, and this gate may notice that."
-        )
-    if gated and (drills := _drills(project, stored, gated, None, with_remedies=True)):
-        return drills, notes
-    absent = f"Drills need a run that has {', '.join(gated)}. Make one with `ragci run`."
-    return [], [absent] if gated else notes
-
-
-def drills_for_baseline(
-    project: Project, stored: StoredRun, dataset: Dataset | None
-) -> list[Drill]:
-    """None where they would be slow, or would need a judge or the user's code to be fair."""
-    gated = _gated(project, stored.run.info.primary, stored.run)
-    not_ours = {
-        *project.settings.metrics.custom,
-        *(m.name for m in stored.run.info.metrics if m.judge),
-    }
-    if len(stored.run.results) > _MOST_FOR_A_BASELINE or not_ours.intersection(gated):
-        return []
-    return _drills(project, stored, gated, dataset, with_remedies=False)
-
-
-def _gated(project: Project, primary: str, run: Run) -> list[str]:
-    others = [*(metric.name for metric in run.info.metrics), *project.settings.metrics.custom]
-    return [primary, *(full_name(name, primary, others) for name in project.settings.gate.metrics)]
-
-
-def _drills(
-    project: Project,
-    stored: StoredRun,
-    gated: Sequence[str],
-    dataset: Dataset | None,
-    with_remedies: bool,
-) -> list[Drill]:
-    settings = project.settings
-    has_references = any("reference_answer" in result.digests for result in stored.run.results)
-    spare = (
-        [*_SPARE_METRICS, *([] if has_references else ["word_support"])] if with_remedies else []
-    )
-    judged = {metric.name for metric in stored.run.info.metrics if metric.judge}
-    limits = {name: value for name, value in settings.gate.limits.items() if name not in judged}
-    metrics = replace(
-        settings.metrics,
-        primary=gated[0],
-        names=[*gated, *spare],
-        custom={
-            name: node
-            for name, node in settings.metrics.custom.items()
-            if name in (*gated, *limits)
-        },
-    )
-    gate = replace(settings.gate, baseline_ref=None, limits=limits)
-    alone = replace(settings, judge={}, metrics=metrics, gate=replace(gate, metrics=[]))
-    scoring = load_scoring(
-        dataclasses.replace(project, settings=alone, primary_is_default=False),
-        saved=stored.run.info.metrics,
-    )
-    ids = [result.id for result in stored.run.results]
-    chosen = Random(settings.seed).sample(ids, min(len(ids), _MOST_QUESTIONS))
-    seen = list(stored.observations(set(chosen)))
-    if dataset is None:
-        # A saved run carries its own questions, so it needs no golden set or corpus.
-        with suppress(InputError):
-            dataset = load_dataset(project)
-    today = dataset or Dataset([each.question for each in seen], None, None)
-    observations = [
-        today.observe(question, each.trace)
-        for each in seen
-        if (question := today.by_id.get(each.question.case.id))
-        and question.key == each.question.key
-    ]
-
-    def score(before: Observation, old: Result, trace: Trace) -> Result:
-        # Today's question, since the stored one may lack some of a passage's places.
-        damaged = today.observe(today.by_id[old.id], trace)
-        part = on_answers if trace.retrieval == before.trace.retrieval else on_chunks
-        new, scored = next(part.results([damaged])), {metric.name for metric in part.metrics}
-        kept = {name: value for name, value in old.scores.items() if name not in scored}
-        return replace(new, scores=kept | new.scores)
-
-    on_answers = scoring.only(lambda metric: metric.needs != "passages")
-    on_chunks = scoring.only(lambda metric: metric.needs != "answer" or "chunks" in metric.reads)
-    results = list(scoring.results(observations))
-    scored = [name for name in gated if any(name in r.scores for r in results)]
-    if not scored and not stored.run.info.probes:
-        return []
-    primary = (scored or gated)[0]
-    run = Run(replace(stored.run.info, primary=primary, metrics=scoring.metrics), results)
-    gate = replace(gate, metrics=[name for name in gate.metrics if name not in judged])
-    return Drills(run, observations, score, replace(settings, gate=gate)).all(with_remedies)
-
-
-DAMAGE = {
-    "lost_document": "one document is lost",
-    "lost_documents": "a tenth of the documents are lost",
-    "cut_chunks": "chunks are cut short",
-    "shuffled_ranks": "ranks are shuffled",
-    "dropped_top_result": "the top result is dropped",
-    "empty_slice": "one slice gets nothing",
-    "swapped_answers": "answers are swapped",
-    "cut_answers": "answers are cut short",
-    "declined_answers": "every question is declined",
-}
-
-
-def missed_drills(drills: Sequence[Drill]) -> list[Block]:
-    """One line, for `ragci baseline`."""
-    if not (missed := [DAMAGE[drill.name] for drill in drills if not drill.caught]):
-        return []
-    text = f"This gate missed {len(missed)} of {len(drills)} drills ({some(missed, 3)})"
-    return [Paragraph(f"{text}: see `ragci power`.", "warning")]

@@ -1,13 +1,14 @@
 """Statistical power: how often the gate would block a drop of a given size.
 
-It simulates how many groups move by each amount, and approximates the gate's two tests in closed
-form, so the time doesn't grow with the number of questions.
+It simulates how many groups move by each amount, and works out the gate's two tests on each outcome
+from their characteristic functions, so the time doesn't grow with the number of questions.
 """
 
 import math
-from collections import Counter
-from collections.abc import Sequence
-from statistics import NormalDist
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -28,11 +29,13 @@ class Scatter(Record, frozen=True):
     """How far a question moves when it does: 1 from hit to miss, less for a graded score."""
 
 
+_Value = TypeVar("_Value")
 ASSUMED = Scatter(churn=0.1, correlation=0.3)
 """Until two runs have shown how a change moves the questions."""
-MOST_QUESTIONS = 10_000_000
-_TRIALS = 4000
-_NEWTON_STEPS = 25
+_ROUND_NUMBERS = sorted({digits * 10**zeros for digits in range(1, 101) for zeros in range(6)})
+# A loss of so many standard deviations is significant without a test.
+_CLEAR = 4
+_TRIALS, _FREQUENCIES = 2000, 64
 _FEWEST_CHANGED = 5
 
 
@@ -72,15 +75,15 @@ def too_little_to_lose(
     ]
 
 
-def scatter_in(changes: Floats, groups: Integers, correlation: float) -> Scatter | None:
-    """Estimate it from two runs, or None if too few scores changed. `correlation` is a default."""
+def scatter_in(changes: Floats, groups: Integers) -> Scatter | None:
+    """Estimate it from two runs, or None if too few scores changed."""
     amounts = np.abs(changes)
     if np.count_nonzero(amounts > TOLERANCE) < _FEWEST_CHANGED:
         return None
     # Steps of this size have the changes' mean and variance.
     step = float((amounts**2).sum() / amounts.sum())
     churn = float(amounts.mean() - abs(changes.mean())) / step
-    centred = changes - changes.mean()
+    centred, correlation = changes - changes.mean(), ASSUMED.correlation
     sums, sizes = group_totals(centred, groups)
     if (pairs := (sizes * (sizes - 1)).sum()) and centred.var() > TOLERANCE:
         together = ((sums**2).sum() - (centred**2).sum()) / pairs
@@ -92,109 +95,83 @@ class Forecaster:
     """The primary metric's power, for groups of these `sizes`."""
 
     def __init__(self, sizes: Sequence[int], scatter: Scatter, rule: Rule) -> None:
-        self._sizes = Counter(_rounded(size, 2) for size in sizes)
-        self._questions = sum(size * groups for size, groups in self._sizes.items())
-        self._scatter, self._rule = scatter, rule
+        self._sizes, self._scatter, self._rule = Counter(sizes), scatter, rule
 
     def rate(self, drop: float, questions: int) -> float:
-        rule, groups = self._rule, self._groups(questions)
-        if sum(groups.values()) < rule.fewest_groups():
+        rule, groups, churn = self._rule, self.groups(questions), self._scatter.churn
+        if groups.total() < rule.fewest_groups():
             return 0.0
-        up = self._scatter.churn / 2
-        step = max(self._scatter.step, min(1.0, drop / max(1 - 2 * up, TOLERANCE)))
-        down = min(1.0, up + drop / step)
-        up = min(up, max(0.0, down - drop / step))
-        rng, drawn = np.random.default_rng(rule.seed), []
-        for size, many in groups.items():
-            sums, chances = self._outcomes(size, down, up)
-            drawn.append((size, sums, rng.multinomial(many, chances, _TRIALS)))
-        sizes = np.concatenate([np.full(len(sums), size) for size, sums, _ in drawn])
-        sums = np.concatenate([sums for _, sums, _ in drawn])
-        counts = np.hstack([counts for _, _, counts in drawn], dtype=float)
-        total = counts @ sums
-        mean = total / (counts @ sizes)
-        variance, skew = (_moment(counts, sums, sizes, mean, order) for order in (2, 3))
-        # The bootstrap's upper end, by Cornish and Fisher's expansion, on whole steps.
-        z = NormalDist().inv_cdf(1 - rule.alpha / 2)
-        reach = z * np.sqrt(variance.clip(0)) + (z * z - 1) * skew / (6 * variance.clip(TOLERANCE))
-        large = -mean * step >= rule.min_effect - TOLERANCE
-        # Each of the gains that are expected cancels a loss, and both add to the squares.
-        squares = (np.abs(total) + 2 * up * questions) * step**2
-        is_plain = is_large_loss(-total * step, squares, questions, rule.min_effect)
-        suspect = ~is_plain & large & (total + reach + 0.5 < 0) & (total < -1)
-        evidence = _sign_flip_z(np.abs(sums), counts[suspect], -total[suspect])
-        is_proven = evidence >= NormalDist().inv_cdf(1 - rule.alpha)
-        return int(is_plain.sum() + is_proven.sum()) / _TRIALS
+        step = max(self._scatter.step, min(1.0, drop / max(1 - churn, TOLERANCE)))
+        down = min(1.0, churn / 2 + drop / step)
+        up = max(0.0, down - drop / step)
+        sums, counts = self._trials(groups, down, up)
+        loss, moved = -counts @ sums, counts @ abs(sums)
+        # The net steps leave out the pairs that cancel within a group.
+        pairs = max(0.0, (down + up) * questions - moved.mean()) / 2
+        moved += 2 * np.random.default_rng(rule.seed).poisson(pairs, _TRIALS)
+        blocked = is_large_loss(loss * step, moved * step**2, questions, rule.min_effect)
+        matters = ~blocked & (loss * step / questions >= rule.min_effect - TOLERANCE)
+        deviations = loss / np.sqrt(counts @ sums**2 + TOLERANCE)
+        is_clear = matters & (deviations > _CLEAR)
+        in_doubt = matters & ~is_clear & (deviations > 1)
+        proven = _proven(counts[in_doubt], sums, rule.alpha) if in_doubt.any() else 0
+        return (int((blocked | is_clear).sum()) + proven) / _TRIALS
 
     def smallest_drop(self, questions: int, rate: float) -> float | None:
-        missed, caught = 0.0, 1.0
-        if self.rate(caught, questions) < rate:
-            return None
-        while caught - missed > 0.0005:
-            middle = (missed + caught) / 2
-            enough = self.rate(middle, questions) >= rate
-            missed, caught = (missed, middle) if enough else (middle, caught)
-        return round(caught, 3)
+        drops = [thousandths / 1000 for thousandths in range(1, 1001)]
+        return _first(drops, lambda drop: self.rate(drop, questions) >= rate)
 
     def questions_needed(self, drop: float, rate: float) -> int | None:
-        few, enough = 1, MOST_QUESTIONS
-        if drop <= self._rule.min_effect + TOLERANCE or self.rate(drop, enough) < rate:
+        if drop <= self._rule.min_effect + TOLERANCE:
             return None
-        while enough > max(few + 1, few * 1.02):
-            middle = max(few + 1, round(math.sqrt(few * enough)))
-            few, enough = (few, middle) if self.rate(drop, middle) >= rate else (middle, enough)
-        return _rounded(enough, 2, up=True)
+        return _first(_ROUND_NUMBERS, lambda questions: self.rate(drop, questions) >= rate)
 
-    def groups(self, questions: int) -> int:
-        return sum(self._groups(questions).values())
-
-    def _groups(self, questions: int) -> dict[int, int]:
+    def groups(self, questions: int) -> Counter[int]:
         """How many of each size, in the shares that the golden set has."""
-        counts, owed = {}, 0.0
+        total, owed = sum(self._sizes.elements()), 0.0
+        counts: Counter[int] = Counter()
         for size, many in sorted(self._sizes.items(), reverse=True):
-            owed += size * many * questions / self._questions
+            owed += size * many * questions / total
             counts[size] = max(0, round(owed / size))
             owed -= size * counts[size]
-        return {size: many for size, many in counts.items() if many}
+        return +counts
 
-    def _outcomes(self, size: int, down: float, up: float) -> tuple[Floats, Floats]:
-        """Each sum of steps that a group can have, and its chance."""
-        one, width = np.array([down, max(0.0, 1 - down - up), up]), 2 * size + 1
-        chances = np.fft.irfft(np.fft.rfft(one, width) ** size, width)
-        chances *= 1 - self._scatter.correlation
-        chances[[0, size, -1]] += self._scatter.correlation * one
-        likely = chances > 1e-9
-        return np.arange(-size, size + 1.0)[likely], chances[likely] / chances[likely].sum()
+    def _trials(self, groups: Counter[int], down: float, up: float) -> tuple[Integers, Floats]:
+        """The net numbers of steps that groups take, and for each trial how many groups do."""
+        one, together = np.array([down, max(0.0, 1 - down - up), up]), self._scatter.correlation
+        rng = np.random.default_rng(self._rule.seed)
+        counts: dict[int, Floats] = defaultdict(lambda: np.zeros(_TRIALS))
+        for size, many in groups.items():
+            width = 2 * size + 1
+            chances = (1 - together) * np.fft.irfft(np.fft.rfft(one, width) ** size, width)
+            chances[[0, size, -1]] += together * one
+            likely = np.flatnonzero(chances > TOLERANCE)
+            drawn = rng.multinomial(many, chances[likely] / chances[likely].sum(), _TRIALS)
+            for steps, column in zip((likely - size).tolist(), drawn.T, strict=True):
+                counts[steps] += column
+        return np.array(list(counts)), np.column_stack(list(counts.values()))
 
 
-def _moment(counts: Floats, sums: Floats, sizes: Floats, mean: Floats, order: int) -> Floats:
-    """For each trial, the sum over its groups of (sum - size * mean) ** order, multiplied out."""
-    powers = np.arange(order + 1)
-    terms = counts @ (sums[:, None] ** (order - powers) * sizes[:, None] ** powers)
-    return np.asarray((terms * (-mean[:, None]) ** powers) @ [math.comb(order, k) for k in powers])
+def _proven(counts: Floats, sums: Integers, alpha: float) -> int:
+    """How many of the trials both the sign-flip test and the bootstrap interval call a drop.
 
-
-def _sign_flip_z(amounts: Floats, counts: Floats, totals: Floats) -> Floats:
-    """The sign-flip test of each row's whole-number total, as a normal deviate.
-
-    A saddlepoint approximation, which holds where a few large groups move among small ones.
+    Each test asks how often a resampled total is 0 or more, which Gil-Pelaez's formula gives.
     """
-    amounts, kinds = np.unique(amounts, return_inverse=True)
-    many = counts @ np.eye(len(amounts))[kinds]
-    # Totals lie two apart.
-    goal, tilt = totals - 1, np.zeros(len(totals))
-    for _ in range(_NEWTON_STEPS):
-        lean = np.tanh(np.outer(tilt, amounts))
-        variance = (many * (1 - lean**2)) @ amounts**2
-        tilt += (step := (goal - (many * lean) @ amounts) / variance)
-        if np.abs(step).max(initial=0) < TOLERANCE:
-            break
-    tilted = np.outer(tilt, amounts)
-    cumulant = (many * (np.logaddexp(tilted, -tilted) - math.log(2))).sum(axis=1)
-    root = np.sqrt(2 * (tilt * goal - cumulant))
-    return np.asarray(root + np.log(np.sinh(tilt) * np.sqrt(variance) / root) / root)
+    counts, trials = np.unique(counts, axis=0, return_counts=True)
+    sums = sums // np.gcd.reduce(sums)
+    half_period = math.ceil(2 * _CLEAR * math.sqrt((counts @ sums**2).max()))
+    angles = (np.arange(min(half_period, _FREQUENCIES)) + 0.5) * np.pi / half_period
+    # Where a typical trial's function has died away, a frequency adds nothing.
+    angles = angles[counts.mean(axis=0) @ np.log(abs(np.cos(np.outer(sums, angles / 2)))) > -6]
+    weights = np.exp(0.5j * angles) / (2 * half_period * np.sin(angles / 2))
+    waves, groups = np.exp(1j * np.outer(sums, angles)), counts[0].sum()
+    # Unlike `@`, einsum starts no threads, which would cost more than they save.
+    flipped = np.exp(np.einsum("ts,sa->ta", counts, np.log((1 + waves) / 2)))
+    resampled = np.einsum("ts,sa->ta", counts / groups, waves) ** groups
+    p_value, tail = (0.5 + (each * weights).imag.sum(axis=1) for each in (flipped, resampled))
+    return int(trials[(p_value <= alpha) & (tail <= alpha / 2)].sum())
 
 
-def _rounded(amount: int, digits: int, up: bool = False) -> int:
-    unit = int(10 ** max(0, len(str(amount)) - digits))
-    return (math.ceil(amount / unit) if up else round(amount / unit)) * unit
+def _first(values: Sequence[_Value], is_enough: Callable[[_Value], bool]) -> _Value | None:
+    at = bisect_left(values, True, key=is_enough)
+    return values[at] if at < len(values) else None

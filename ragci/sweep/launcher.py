@@ -5,6 +5,7 @@ import os
 import secrets
 import shutil
 import socket
+import threading
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -32,6 +33,8 @@ from ragci.sweep.worker import SWEEPING, Job, Reply, Worker
 _JOBS_A_WORKER = 8
 _workers: dict[str, Worker] = {}
 """By sweep. A process keeps its worker, and so its indexes, from one job to the next."""
+# The working folder and the variables belong to the process, and Dask may give it many threads.
+_ONE_JOB_AT_A_TIME = threading.RLock()
 
 
 class LaunchError(Exception):
@@ -45,17 +48,14 @@ class Task:
     sweep: str
     folder: Path
     arguments: list[str]
+    variables: Any
+    """`hydra.job.env_set`, as it was written."""
     jobs: list[Job] = field(default_factory=list)
 
     def __call__(self, config: DictConfig) -> Reply | Exception:
         try:
-            worker = _workers.get(self.sweep) or self._start_worker()
-            worker.indexes.forget_shared()
-            if self.jobs[config.job].home is None:
-                return worker.run(self.jobs[config.job])
-            # A launcher can't be told where a job goes, so each worker picks out its own, once.
-            mine = [job for job in self.jobs if job.home == worker.name and job != worker.last_job]
-            return worker.run(mine[0]) if mine else Reply(worker.name)
+            with _ONE_JOB_AT_A_TIME, env_override(OmegaConf.create(self.variables)):
+                return self._run(self.jobs[config.job])
         except Exception as error:
             # As data: raised, it would abort the batch, or be printed by Hydra.
             return error
@@ -64,6 +64,15 @@ class Task:
     def ledger(self) -> Path:
         """Through which the workers keep to one cap on the cost of model calls."""
         return self.folder / SWEEPING / f"costs-{self.sweep}" / "ledger.json"
+
+    def _run(self, job: Job) -> Reply:
+        worker = _workers.get(self.sweep) or self._start_worker()
+        worker.indexes.forget_shared()
+        if job.home is None:
+            return worker.run(job)
+        # A launcher can't be told where a job goes, so each worker picks out its own, once.
+        mine = [job for job in self.jobs if job.home == worker.name and job != worker.last_job]
+        return worker.run(mine[0]) if mine else Reply(worker.name)
 
     def _start_worker(self) -> Worker:
         release_workers()
@@ -85,8 +94,13 @@ class Task:
 @atexit.register
 def release_workers() -> None:
     """Close the adapters, and forget the code, of sweeps that other processes planned."""
-    while _workers:
-        _workers.popitem()[1].project.cleanup.close()
+    # Dask calls this on its event loop, which must not wait for another client's job.
+    if _ONE_JOB_AT_A_TIME.acquire(blocking=False):
+        try:
+            while _workers:
+                _workers.popitem()[1].project.cleanup.close()
+        finally:
+            _ONE_JOB_AT_A_TIME.release()
 
 
 class Launcher:
@@ -94,7 +108,8 @@ class Launcher:
         project, options = worker.project, config.hydra.launcher
         self._worker, self._hydra, self._config = worker, hydra, config
         project.calls.run = f"sweep-{secrets.token_hex(6)}"
-        self._task = Task(project.calls.run, project.root.folder, project.arguments)
+        variables = OmegaConf.to_container(config.hydra.job.env_set)
+        self._task = Task(project.calls.run, project.root.folder, project.arguments, variables)
         self._scratch = project.root.folder / SWEEPING / f"jobs-{project.calls.run}"
         self._launched, self._keep_logs = 0, False
         self.is_parallel = not options._target_.endswith(".BasicLauncher")
@@ -128,13 +143,13 @@ class Launcher:
     def _plugin(self) -> Any:
         """A launcher composes a config for every job, so it is given one with a single key."""
         hydra, cleanup = self._config.hydra, self._worker.project.cleanup
-        given: Any = OmegaConf.to_container(hydra)
-        if given["sweep"]["dir"].startswith("multirun/"):
+        given: Any = OmegaConf.to_container(hydra.sweep)
+        if given["dir"].startswith("multirun/"):
             hydra.sweep.dir = self._scratch.as_posix().replace("${", "\\${")
             hydra.sweep.subdir = "."
-        job = {"chdir": False, "env_set": given["job"]["env_set"]}
         quiet = [{f"override hydra/{log}_logging": "none"} for log in ("hydra", "job")]
-        plain = {"output_subdir": None, "sweep": OmegaConf.to_container(hydra.sweep), "job": job}
+        sweep = OmegaConf.to_container(hydra.sweep)
+        plain = {"output_subdir": None, "sweep": sweep, "job": {"chdir": False}}
         content = {"defaults": ["_self_", *quiet], "job": 0, "hydra": plain}
         ConfigStore.instance().store("ragci_job", content)
         hydra.job.config_name, hydra.overrides.hydra = "ragci_job", []

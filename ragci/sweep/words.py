@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from ragci.config.settings import Settings
-from ragci.gate.change_words import intervals
+from ragci.gate.view import intervals
 from ragci.report.summary import problem_paragraphs
 from ragci.report.view import (
     CURRENT,

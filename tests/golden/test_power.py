@@ -5,9 +5,11 @@ from tests.benchmarks.power import rates
 from tests.support import numbers, ragci, scripted_project
 
 
-@pytest.mark.parametrize(("sizes", "drop"), [([1], 0.08), ([5], 0.12)])
-def test_the_prediction_is_the_gates_own_rate(sizes, drop):
-    predicted, simulated = rates(sizes, Scatter(0.1, 0.3), 100, drop, 400)
+@pytest.mark.parametrize(
+    ("sizes", "questions", "drop"), [([1], 100, 0.08), ([5], 100, 0.12), ([1], 30, 0.2)]
+)
+def test_the_prediction_is_the_gates_own_rate(sizes, questions, drop):
+    predicted, simulated = rates(sizes, Scatter(0.1, 0.3), questions, drop, 300)
     assert 0.3 < simulated < 0.8 and predicted == pytest.approx(simulated, abs=0.05)
 
 
