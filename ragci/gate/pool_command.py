@@ -55,27 +55,26 @@ OUTPUT = Pooled
 
 
 def execute(project: Project) -> Outcome:
-    (pool, sides), review, golden = _sides(project), Review(project), project.settings.golden
-    rater: RaterKind = "model" if golden.propose == "model" else "reference"
-    missed, page = len(pool.tasks(sides)), "html" in project.typed_reports
+    pool, sides = _sides(project)
+    golden, page = project.settings.golden, "html" in project.typed_reports
+    review, missed = Review(project, pool.dataset.corpus), len(pool.tasks(sides))
     if pool.unplaced:
         project.console.warn(
             f"The results of {count(len(pool.unplaced), 'missed question')} can't be rated, since "
             "their text was not found. Set corpus.path to the pipeline's documents, and return "
             "each chunk's original text, or its doc_id with its offsets."
         )
+    rater: RaterKind = "model" if golden.propose == "model" else "reference"
+    rate = pool.rate_by_model if rater == "model" else pool.rate_by_reference
     try:
-        if rater == "model":
-            pool.rate_by_model(sides)
-        else:
-            pool.rate_by_reference(sides)
+        rate(sides)
     finally:
         # What has been paid for is kept, even where the cap on cost ends the command.
         with review.editing():
             review.ratings.add(*pool.made)
     with review.editing():
-        _queue_for_a_person(review.ratings, pool, sides)
         before, ratings = dict(review.golden.cases), review.ratings
+        _queue_for_a_person(ratings, pool, sides)
         labels = [
             NewLabel(case.id, case.question, each.doc_id, each.quote, _FOUND_BY[each.rater])
             for case in before.values()
@@ -85,12 +84,19 @@ def execute(project: Project) -> Outcome:
         for case in before.values() if golden.accept_all else ():
             review.golden.cases[case.id] = pool.labelled(case, rater)
             ratings.add(*(replace(each, waiting=False) for each in ratings.quotes(case, rater)))
-    if rater != "model" and not (golden.accept_all or page) and sys.stdin.isatty():
-        Session(review, review.waiting_for_ratings()).run()
+    is_for_a_person = rater != "model" and not (golden.accept_all or page) and sys.stdin.isatty()
+    if is_for_a_person and (ids := review.waiting_for_ratings()):
+        Session(review, ids).run()
     ids, cases = review.waiting_for_ratings(), review.golden.cases
-    accepted = sum(bool(new_passages(before.get(id_), case)) for id_, case in cases.items())
-    problems = problems_in((id_, Unscored("judge", why)) for id_, why in pool.failures.items())
-    result = Pooled(len(cases), missed, len(pool.made), labels, accepted, len(ids), problems)
+    result = Pooled(
+        questions=len(cases),
+        missed=missed,
+        rated=len(pool.made),
+        labels=labels,
+        accepted=sum(bool(new_passages(before.get(id_), case)) for id_, case in cases.items()),
+        to_review=len(ids),
+        problems=problems_in((id_, Unscored("judge", why)) for id_, why in pool.failures.items()),
+    )
     if page and ids:
         view = review_page(review, ids, _findings(result))
     else:

@@ -14,7 +14,7 @@ from ragci.errors import InputError
 from ragci.golden.duplicates import near_duplicates
 from ragci.golden.records import MARK, PROPOSED, Remark
 from ragci.golden.store import command_line, golden_store
-from ragci.model.case import Question
+from ragci.model.case import Question, Target
 from ragci.model.golden_file import read_golden
 from ragci.record import Record
 from ragci.report.outcome import Outcome
@@ -26,9 +26,7 @@ from ragci.text.folding import fold
 from ragci.text.tokens import words
 from ragci.text.wording import count, share, some
 
-_COPYING, _THIN, _LONG_GAP, _SHOWN = 0.7, 30, 10_000, 6
-# A label may be two words of the sentence from which the question was written.
-_AROUND = 200
+_COPYING, _THIN, _LONG_GAP, _AROUND, _SHOWN = 0.7, 30, 10_000, 200, 6
 _UNSURE = {"approximate": "placed approximately", PROPOSED: "proposed by ragci"}
 _T = TypeVar("_T")
 
@@ -82,11 +80,12 @@ OUTPUT = Findings
 
 def execute(project: Project) -> Outcome:
     store, rule = golden_store(project), Rule.of(project.settings)
-    dataset = make_dataset(cases := read_golden(store.path), project.corpus())
+    cases = read_golden(store.path)
+    dataset = make_dataset(cases, project.corpus())
     questions, asked = dataset.questions, {case.id: case.question for case in cases}
-    plain = ((" ".join(c.question.casefold().split()).rstrip("?？؟.。! "), c.id) for c in cases)
-    equal = [tuple(ids) for ids in _grouped(plain).values() if len(ids) > 1]
-    alike = [tuple(cases[at].id for at in each) for each in near_duplicates([*asked.values()])]
+    same = _grouped((fold(text.casefold()).rstrip("?؟.。! "), id_) for id_, text in asked.items())
+    equal = {ids[0]: ids for ids in same.values() if len(ids) > 1}
+    alike = [[cases[at].id for at in each] for each in near_duplicates(list(asked.values()))]
     strata = _grouped((f"{k}={v}", q) for q in questions for k, v in strata_of(q.case).items())
     spellings = _grouped((fold(name.casefold()), name) for name in sorted(strata))
     findings = Findings(
@@ -94,8 +93,8 @@ def execute(project: Project) -> Outcome:
         groups=_independent(questions),
         stale=[Remark(q.case.id, "stale", q.stale) for q in questions if q.stale],
         loose=[remark for q in questions if not q.stale for remark in _loose(q)],
-        duplicates=[list(ids) for ids in equal],
-        near_duplicates=[list(ids) for ids in sorted(set(alike) - set(equal))],
+        duplicates=list(equal.values()),
+        near_duplicates=[ids for ids in alike if ids != equal.get(ids[0])],
         copying=_copying(dataset),
         coverage=None if dataset.corpus is None else _coverage(dataset),
         thin_strata=[
@@ -149,13 +148,11 @@ def _loose(question: Question) -> Iterator[Remark]:
 
 def _copying(dataset: Dataset) -> list[Remark]:
     """By the share of a question's words that stand in a run of three which a passage also has."""
-    spaced, shares = lru_cache(256)(lambda text: f" {' '.join(words(text))} "), {}
+    spaced = lru_cache(256)(lambda text: f" {' '.join(words(text))} ")
+    shares = {}
     for question in dataset.questions:
-        texts = [target.passage.text or "" for target in question.targets]
-        for place in (place for target in question.targets for place in target.places[:1]):
-            document = document_text(dataset, place.doc_id) or ""
-            texts.append(document[max(0, place.start - _AROUND) : place.end + _AROUND])
-        asked, sources, lifted = words(question.case.question), [*map(spaced, texts)], set[int]()
+        sources = [spaced(_surroundings(dataset, target)) for target in question.targets]
+        asked, lifted = words(question.case.question), set[int]()
         for at in range(len(asked) - 2):
             if any(f" {' '.join(asked[at : at + 3])} " in source for source in sources):
                 lifted.update(range(at, at + 3))
@@ -165,6 +162,15 @@ def _copying(dataset: Dataset) -> list[Remark]:
         for id_ in sorted(shares, key=lambda id_: -shares[id_])
         if shares[id_] >= _COPYING
     ]
+
+
+def _surroundings(dataset: Dataset, target: Target) -> str:
+    """A label may be two words of the sentence from which the question was written."""
+    if dataset.corpus is None or not target.places:
+        return target.passage.text or ""
+    place = target.places[0]
+    document = document_text(dataset, place.doc_id) or ""
+    return document[max(0, place.start - _AROUND) : place.end + _AROUND]
 
 
 def _coverage(dataset: Dataset) -> Coverage:

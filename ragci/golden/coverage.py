@@ -110,12 +110,12 @@ class _Map:
         return [traces[case.id] for case in numbered]
 
     def landing(self, trace: Trace) -> _Spot | None:
-        for first in _chunks(trace)[:1]:
-            place = locate(self._dataset, first)
-            doc_id = first.doc_id if self._dataset.corpus is None else place.doc_id
-            middle = (place.start + place.end) // 2
-            return self._spots(doc_id, middle, middle + 1)[0] if doc_id else None
-        return None
+        if not (chunks := _chunks(trace)):
+            return None
+        place = locate(self._dataset, chunks[0])
+        doc_id = chunks[0].doc_id if self._dataset.corpus is None else place.doc_id
+        middle = (place.start + place.end) // 2
+        return self._spots(doc_id, middle, middle + 1)[0] if doc_id else None
 
     def _spots(self, doc_id: str, start: int, end: int) -> list[_Spot]:
         """The areas that this span touches. A long document is divided equally."""
@@ -150,7 +150,8 @@ def lands_uncovered(project: Project, cases: Sequence[Case]) -> list[bool]:
 
 
 def execute(project: Project) -> Outcome:
-    (traffic, sample), areas, settings = _traffic(project), _Map(project), project.settings
+    traffic, sample = _traffic(project)
+    areas, settings = _Map(project), project.settings
     if not (areas.can_ask or any(asked.retrieved for asked in sample)):
         raise InputError(
             "Coverage needs a pipeline that retrieves for any question, or traces that hold what "
@@ -159,7 +160,8 @@ def execute(project: Project) -> Outcome:
     if not areas.can_ask:
         project.console.note("No pipeline can be asked, so the traces' own results are used.")
     traces = areas.ask([asked.case() for asked in sample], bool(settings.runner.answers))
-    declines, failures, counts = Declines.of_settings(settings.metrics), [], Counter[str]()
+    declines = Declines.of_settings(settings.metrics)
+    counts, failures = Counter[str](), []
     landed: dict[_Spot, Counter[str]] = defaultdict(Counter)
     for asked, trace in zip(sample, traces or map(_recorded, sample), strict=True):
         counts["worked" if trace.error is None else "failed"] += asked.count
@@ -174,7 +176,8 @@ def execute(project: Project) -> Outcome:
         answered = trace if trace.answer else _recorded(asked)
         if item := item_of(Observation(Question(asked.case(), ""), answered)):
             counts["declined"] += asked.count * declines.of(item)
-    golden, total, every = areas.golden_questions(), max(1, counts["worked"]), {}
+    golden, total = areas.golden_questions(), max(1, counts["worked"])
+    every: dict[_Spot, Area] = {}
     for spot in sorted(landed, key=lambda spot: (-landed[spot].total(), spot)):
         examples = [question for question, _ in landed[spot].most_common(_EXAMPLES)]
         every[spot] = Area(spot[0], landed[spot].total() / total, examples, *spot[1:])

@@ -1,19 +1,13 @@
 """Proposes a passage for each answer that has only a page, or nothing, to support it."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TypeAlias
 
 from msgspec.structs import replace
 
 from ragci.golden.evidence import Claim, Evidence, EvidenceIndex
-from ragci.golden.records import (
-    MARK,
-    PROPOSED,
-    Candidate,
-    Remark,
-    Suggested,
-    has_proposal,
-)
+from ragci.golden.records import MARK, PROPOSED, Candidate, Remark, Suggested, has_proposal
 from ragci.golden.store import GoldenSet
 from ragci.io.corpus import page_starts
 from ragci.io.documents import page_at
@@ -49,11 +43,12 @@ def queue_proposals(
     golden: GoldenSet, corpus: Corpus, model: Model | None, workers: int
 ) -> list[Remark]:
     """Make each proposal a candidate, and say what became of each label."""
-    cases = {id_: case for id_, case in golden.known.items() if _lacks_a_passage(golden, case)}
-    proposer = _Proposer(corpus, list(cases.values()), model)
-    done = concurrently(lambda id_: proposer.propose(cases[id_]), cases, workers if model else 1)
+    cases = [case for case in golden.known.values() if _lacks_a_passage(golden, case)]
+    proposer = _Proposer(corpus, cases, _SHOWN_TO_A_MODEL if model else _SHOWN_TO_A_PERSON)
+    work = concurrently(partial(proposer.propose, model=model), cases, workers if model else 1)
+    proposals = {case.id: proposal for case, proposal in work if proposal}
     remarks = []
-    for candidate, said in filter(None, map(dict(done).get, cases)):
+    for candidate, said in (proposals[case.id] for case in cases):
         remarks += said
         if has_proposal(candidate.case):
             golden.candidates[candidate.case.id] = candidate
@@ -78,19 +73,17 @@ def _labels(case: Case) -> list[Passage]:
 class _Proposer:
     """Searches for all the cases at once, and then keeps the documents that were found."""
 
-    def __init__(self, corpus: Corpus, cases: Sequence[Case], model: Model | None) -> None:
+    def __init__(self, corpus: Corpus, cases: Sequence[Case], most: int) -> None:
         cases = [case for case in cases if _claim(case).answer]
         named = {label.doc_id or "" for case in cases for label in _labels(case)}
         searched = corpus if cases else ()
         index = EvidenceIndex(searched, map(_claim, cases), None if "" in named else named)
-        self._model, self._page_starts = model, page_starts(corpus)
-        most = _SHOWN_TO_A_MODEL if model else _SHOWN_TO_A_PERSON
+        self._page_starts = page_starts(corpus)
         self._searches: dict[tuple[str, int], _Searches] = {}
         for case in cases:
             for at, label in enumerate(_labels(case)):
-                found = {
-                    scope: index.find(_claim(case), scope, most) for scope in self._scopes(label)
-                }
+                scopes = self._scopes(label)
+                found = {scope: index.find(_claim(case), scope, most) for scope in scopes}
                 named.update(each.place.doc_id for places in found.values() for each in places)
                 self._searches[case.id, at] = found
         self._texts = {each.doc_id: each.text for each in searched if each.doc_id in named}
@@ -105,7 +98,7 @@ class _Proposer:
             return [Place(label.doc_id, starts[number - 1], starts[number]), whole]
         return [whole]
 
-    def propose(self, case: Case) -> tuple[Candidate, list[Remark]]:
+    def propose(self, case: Case, model: Model | None) -> tuple[Candidate, list[Remark]]:
         """A label on which nothing fits stays as it is."""
         if not _claim(case).answer:
             return Candidate(case), [Remark(case.id, "unsupported", "it has no answer to look for")]
@@ -114,9 +107,7 @@ class _Proposer:
             searches = self._searches[case.id, at]
             remark = "unsupported", f"nothing in {label.doc_id or 'the corpus'} fits the answer"
             try:
-                chosen = (
-                    self._ask(self._model, case, searches) if self._model else self._best(searches)
-                )
+                chosen = self._ask(model, case, searches) if model else self._best(searches)
             except _NoQuoteError as error:
                 chosen, remark = None, ("failed", str(error))
             if chosen:
@@ -171,14 +162,12 @@ class _Proposer:
         call = model.ask(prompt, Purpose("golden propose", question=case.id))
         if call.verdict is None:
             raise _NoQuoteError(call.error)
-        number, quote = call.verdict["excerpt"], call.verdict["quote"].strip()
-        if not number or not quote:
+        quote = call.verdict["quote"].strip()
+        if not (call.verdict["excerpt"] and quote):
             return None
         if len(quote) > _LONGEST_QUOTE:
             raise _NoQuoteError("its quote is longer than a few sentences")
-        for excerpt in sorted(
-            excerpts, key=lambda each: each.text not in texts[number - 1 : number]
-        ):
+        for excerpt in excerpts:
             if passage := quoted_in(excerpt, quote):
                 return replace(passage, extra={"model": model.name})
         raise _NoQuoteError("its quote is not in the documents")

@@ -67,7 +67,8 @@ def execute(project: Project, save: bool = True) -> Outcome:
     if source := other_source(project):
         for row in import_source(project, save, hold_all=True).skipped:
             warn(f"Skipped {row.where}: {row.reason}.")
-    review, whole_set = Review(project), golden.source is not None and source is None
+    review = Review(project, project.corpus())
+    whole_set = golden.source is not None and source is None
     files = [project.root / name for name in settings.review.files]
     applied = Applied()
     with review.editing(save):
@@ -238,6 +239,7 @@ class Session:
                 # The files may be edited while the review is open.
                 self._review.read()
         finally:
+            # A terminal that was closed fails in many ways, and all of them mean a hang-up.
             if not sys.stdin.isatty():
                 raise SignalInterrupt(signal.SIGHUP)
         return [step.ruling for step in self._steps if step.ruling]

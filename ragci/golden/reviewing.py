@@ -36,6 +36,7 @@ from ragci.golden.store import GoldenSet, golden_store
 from ragci.judges.rater import Rating, Ratings, located, question_hash
 from ragci.model.case import Case, Passage
 from ragci.model.golden_file import case_to_row
+from ragci.model.protocols import Corpus
 from ragci.record import fingerprint
 from ragci.report.forms import Applied, Conflict
 from ragci.text.folding import fold
@@ -120,8 +121,8 @@ def _answer_words(case: Case) -> list[str]:
 class Review:
     """The golden set with its candidates, ratings and past decisions, as they were last read."""
 
-    def __init__(self, project: Project) -> None:
-        self.project, self.corpus, self._store = project, project.corpus(), golden_store(project)
+    def __init__(self, project: Project, corpus: Corpus | None) -> None:
+        self.project, self.corpus, self._store = project, corpus, golden_store(project)
         self._history_path = self._store.candidates_path.with_suffix(".decided.json")
         self.texts: dict[str, str] = {}
         """The documents that have been read so far."""

@@ -8,6 +8,7 @@ import random
 import re
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -27,10 +28,11 @@ from ragci.judges.labels import drawn_labels_path, read_labels
 from ragci.judges.loading import chosen_judge
 from ragci.judges.pairwise import Pairwise, swapped
 from ragci.model.formats import Format
-from ragci.model.trace import WIN_SCORES, Item, item_of
+from ragci.model.trace import WIN_SCORES, Item, Label, item_of
 from ragci.record import Record, fingerprint
 from ragci.report.forms import Applied, Conflict, page_view, show, user_name
 from ragci.report.outcome import Outcome, planned
+from ragci.report.summary import case_context
 from ragci.report.view import Commands, Paragraph, View
 from ragci.text.wording import count, share
 
@@ -92,8 +94,11 @@ def execute(project: Project) -> Outcome:
         write_rows(path, _draw(project, judge))
     elif not files:
         project.console.note(f"Going on with {path}. For a new draw, set another calibrate.labels.")
-    labels = _Labels(path, judge, metric, settings.seed)
-    applied = labels.apply(files, settings.review.overrule)
+    labels, applied = _Labelling(path, judge, metric, settings.seed), Applied()
+    for file in files:
+        labels.apply_file(file, settings.review.overrule, applied)
+    if applied.decisions or applied.conflicts:
+        labels.save()
     queue = labels.queue(settings.calibrate.sample)
     if not (files or page):
         labels.grade_in_terminal(queue)
@@ -108,8 +113,10 @@ def execute(project: Project) -> Outcome:
     else:
         blocks.append(Paragraph(f"They are in {path}. Compare the judge with them:"))
         blocks.append(Commands([suggest("judge calibrate")]))
-        view = View(f"{share(labels.graded, len(labels.rows), 'answer')} labelled", "plain", blocks)
-    counts = labels.graded, len(labels.rows), applied.repeated
+        view = View(
+            f"{share(labels.graded, len(labels.answers), 'answer')} labelled", "plain", blocks
+        )
+    counts = labels.graded, len(labels.answers), applied.repeated
     return Outcome(Labelled(path.as_posix(), *counts, applied.conflicts), view, applied.status)
 
 
@@ -164,98 +171,138 @@ def _answers_in(project: Project, name: str) -> dict[tuple[str, str], Item]:
     raise InputError(f"There are no answers in {name}. Run `ragci {command} runner.answers=true`.")
 
 
-class _Labels:
-    """A labels file. Its rows are named by their position."""
+@dataclass
+class _Answer:
+    """One row of a labels file."""
+
+    label: Label
+    row: dict[str, Any]
+    grade: str
+    """Empty until someone has graded it."""
+    is_swapped: bool = False
+    """Its two answers are shown the other way round."""
+
+    @property
+    def grader(self) -> str:
+        return str(self.row.get("graded_by") or "someone")
+
+    @property
+    def others(self) -> dict[str, str]:
+        others = self.row.get("other_grades")
+        return others if isinstance(others, dict) else {}
+
+    @property
+    def dispute(self) -> list[tuple[str, str]]:
+        """Who gave which grade, if that is unsettled."""
+        grades = [(self.grader, self.grade), *self.others.items()]
+        said = "; ".join(f"{by} gave {_turned(grade, self.is_swapped)}" for by, grade in grades)
+        return [("Conflict", f"{said}. Your grade will stand.")] if self.row.get("disputed") else []
+
+    def give(self, grade: str, by: str) -> None:
+        row = {k: v for k, v in self.row.items() if column_name(k) not in ("human", "disputed")}
+        if self.grade:
+            row["other_grades"] = self.others | {self.grader: self.grade}
+        human = grade if grade in WIN_SCORES else msgspec.json.decode(grade)
+        self.row, self.grade = row | {"human": human, "graded_by": by}, grade
+
+
+class _Labelling:
+    """A labels file, on the scale of one metric."""
 
     def __init__(self, path: Path, judge: Judge, metric: str, seed: int) -> None:
         self._path, self._judge, self._metric = path, judge, metric
-        self._is_pairwise = isinstance(judge, Pairwise)
-        self._items = read_labels(path, judge.levels, self._is_pairwise)
-        self.rows = [row for _, row in json_rows(path)]
-        names = list(WIN_SCORES) if self._is_pairwise else [f"{n:g}" for n in judge.levels]
+        is_pairwise = isinstance(judge, Pairwise)
+        names = list(WIN_SCORES) if is_pairwise else [f"{level:g}" for level in judge.levels]
         self._scale = dict(zip(names, judge.levels.values(), strict=True))
         self.header: dict[str, object] = GRADES.stamp | {"metric": metric, "scale": names}
-        named: dict[float | None, str] = dict(zip([None, *judge.levels], ["", *names], strict=True))
-        self._grades = [named.get(item.human, f"{item.human}") for item in self._items]
+        grades: dict[object, str] = dict(zip([None, *judge.levels], ["", *names], strict=True))
+        rows = zip(read_labels(path, judge.levels, is_pairwise), json_rows(path), strict=True)
+        self.answers = [
+            _Answer(label, row, grades.get(label.human, str(label.human)))
+            for label, (_, row) in rows
+        ]
         rng = random.Random(seed)
-        self._order = rng.sample(range(len(self.rows)), len(self.rows))
-        # People favour a position too, so half of the pairs are shown the other way round.
-        self._swapped = {at for at in self._order if self._is_pairwise and rng.random() < 0.5}
+        self._shuffled = rng.sample(self.answers, len(self.answers))
+        for answer in self._shuffled:
+            # People favour a position too, so half of the pairs are shown the other way round.
+            answer.is_swapped = is_pairwise and rng.random() < 0.5
 
     @property
     def graded(self) -> int:
-        return sum(map(bool, self._grades))
+        return sum(bool(answer.grade) for answer in self.answers)
 
-    def queue(self, wanted: int) -> list[int]:
-        ungraded = [at for at in self._order if not self._grades[at]]
-        disputed = [at for at in self._order if self.rows[at].get("disputed")]
-        return [*disputed, *ungraded[: max(0, wanted - self.graded)]]
+    def queue(self, wanted: int) -> list[_Answer]:
+        disputed = [answer for answer in self._shuffled if answer.dispute]
+        ungraded = [answer for answer in self._shuffled if not answer.grade]
+        return disputed + ungraded[: max(0, wanted - self.graded)]
 
-    def page_data(self, queue: Sequence[int]) -> dict[str, object]:
+    def page_data(self, queue: Sequence[_Answer]) -> dict[str, object]:
         items = []
-        for at in queue:
-            parts, notes = self._parts(at, at in self._swapped), self._notes(at)
-            entry = {"id": self._items[at].id, "shown": fingerprint(parts), "settles": bool(notes)}
-            key = fingerprint(self.header, entry["id"], parts, notes)
+        for answer in queue:
+            parts, notes = _parts(self._judge, answer.label, answer.is_swapped), answer.dispute
+            key = fingerprint(self.header, answer.label.id, parts, notes)
+            entry = {"id": answer.label.id, "shown": fingerprint(parts), "settles": bool(notes)}
             items.append({"key": key, "parts": parts, "notes": notes, **entry})
-        return {"items": items, "grades": list(self._scale.items()), "task": self._task()}
+        task = _task(self._judge, self._metric)
+        return {"items": items, "grades": list(self._scale.items()), "task": task}
 
-    def grade_in_terminal(self, queue: Sequence[int]) -> None:
-        """Lines are read, so they may be piped in. Skipping would spoil the random sample."""
-        grades = {grade.casefold(): grade for grade in self._scale}
-        earlier: list[tuple[dict[str, Any], str]] = []
+    def grade_in_terminal(self, queue: Sequence[_Answer]) -> None:
+        """No answer can be skipped, or the graded ones would not be a random sample."""
+        earlier: list[tuple[_Answer, dict[str, Any], str]] = []
         while len(earlier) < len(queue):
-            at, typed = queue[len(earlier)], ""
-            heading = f"{len(earlier) + 1} of {len(queue)}", self._metric
-            parts = [*self._parts(at, at in self._swapped), *self._task(), *self._notes(at)]
-            parts = [(f"\n{label}", text) for label, text in parts]
-            show([heading, *parts, ("",), *self._scale.items()], clear=True)
-            while typed not in (*grades, "u", "q"):
-                show([(f"\nGrade ({', '.join(self._scale)}), u to undo or q to stop:",)])
-                typed = (sys.stdin.readline() or "q").strip().casefold().replace(",", ".")
-            if typed == "q":
+            answer = queue[len(earlier)]
+            grade = self._ask(answer, f"{len(earlier) + 1} of {len(queue)}")
+            if grade == "q":
                 return
-            if typed != "u":
-                earlier.append((self.rows[at], self._grades[at]))
-                self._set(at, _unswapped(grades[typed], at in self._swapped), user_name())
+            if grade != "u":
+                earlier.append((answer, answer.row, answer.grade))
+                answer.give(_turned(grade, answer.is_swapped), user_name())
             elif earlier:
-                at = queue[len(earlier) - 1]
-                self.rows[at], self._grades[at] = earlier.pop()
-            write_rows(self._path, self.rows)
+                answer, row, grade = earlier.pop()
+                answer.row, answer.grade = row, grade
+            self.save()
 
-    def apply(self, paths: Sequence[Path], overrule: bool) -> Applied:
+    def _ask(self, answer: _Answer, heading: str) -> str:
+        """A grade, `u` to undo or `q` to stop. Lines are read, so they may be piped in."""
+        parts = _parts(self._judge, answer.label, answer.is_swapped)
+        parts += _task(self._judge, self._metric) + answer.dispute
+        spaced = [(label, f"{text}\n") for label, text in [(heading, self._metric), *parts]]
+        show([*spaced, *self._scale.items()], clear=True)
+        allowed = {grade.casefold(): grade for grade in (*self._scale, "u", "q")}
+        while True:
+            show([(f"\nGrade ({', '.join(self._scale)}), u to undo or q to stop:",)])
+            typed = (sys.stdin.readline() or "q").strip().casefold().replace(",", ".")
+            if typed in allowed:
+                return allowed[typed]
+
+    def apply_file(self, path: Path, overrule: bool, applied: Applied) -> None:
         """Take each grade whose answer is still as it was shown, and has no other grade."""
-        applied, before = Applied(), list(self.rows)
+        file = self._read(path)
+        by = file.reviewer or path.name
         shown = {
-            (item.id, fingerprint(self._parts(at, swap))): (at, swap)
-            for at, item in enumerate(self._items)
-            for swap in {False, self._is_pairwise}
+            (answer.label.id, fingerprint(_parts(self._judge, answer.label, swap))): (answer, swap)
+            for answer in self.answers
+            for swap in {False, isinstance(self._judge, Pairwise)}
         }
-        for path in paths:
-            file = self._read(path)
-            by = file.reviewer or path.name
-            for line in file.decisions:
-                conflict = partial(Conflict, str(path), line.id)
-                if (line.id, line.shown) not in shown:
-                    reason = f"{self._path} doesn't hold the answer that was graded."
-                    applied.conflicts.append(conflict("", line.grade, reason, False))
-                    continue
-                at, swap = shown[line.id, line.shown]
-                row, old, new = self.rows[at], self._grades[at], _unswapped(line.grade, swap)
-                if not old or (line.settles and row.get("disputed")) or (overrule and new != old):
-                    self._set(at, new, by)
-                    applied.decisions.append(new)
-                elif new == old or (_others(row).get(by) == new and not row.get("disputed")):
-                    applied.repeated += 1
-                else:
-                    others = _others(row) | {by: new}
-                    self.rows[at] = row | {"other_grades": others, "disputed": True}
-                    reason = f"It has been graded {old} already, by {_grader(row)}."
-                    question = self._items[at].question
-                    applied.conflicts.append(conflict(question, f"{by} gave {new}", reason))
-        if self.rows != before:
-            write_rows(self._path, self.rows)
-        return applied
+        for line in file.decisions:
+            conflict = partial(Conflict, str(path), line.id)
+            if (line.id, line.shown) not in shown:
+                reason = f"{self._path} doesn't hold the answer that was graded."
+                applied.conflicts.append(conflict("", line.grade, reason, False))
+                continue
+            answer, swap = shown[line.id, line.shown]
+            old, new = answer.grade, _turned(line.grade, swap)
+            if not old or (line.settles and answer.dispute) or (overrule and new != old):
+                answer.give(new, by)
+                applied.decisions.append(new)
+            elif new == old or (answer.others.get(by) == new and not answer.dispute):
+                applied.repeated += 1
+            else:
+                answer.row |= {"other_grades": answer.others | {by: new}, "disputed": True}
+                reason = f"It has been graded {old} already, by {answer.grader}."
+                applied.conflicts.append(
+                    conflict(answer.label.question, f"{by} gave {new}", reason)
+                )
 
     def _read(self, path: Path) -> GradesFile:
         file = GRADES.read(path)
@@ -269,62 +316,38 @@ class _Labels:
                 raise InputError(f"{path}: the grade {line.grade!r} of {line.id} is off the scale.")
         return file
 
-    def _set(self, at: int, grade: str, by: str) -> None:
-        row = {
-            k: v for k, v in self.rows[at].items() if column_name(k) not in ("human", "disputed")
-        }
-        if self._grades[at]:
-            row["other_grades"] = _others(row) | {_grader(row): self._grades[at]}
-        human = grade if self._is_pairwise else msgspec.json.decode(grade)
-        self.rows[at], self._grades[at] = row | {"human": human, "graded_by": by}, grade
-
-    def _parts(self, at: int, swap: bool) -> list[tuple[str, str]]:
-        """The texts that the judge reads, each with its heading, and nothing more."""
-        item, reads = swapped(self._items[at]) if swap else self._items[at], self._judge.reads
-        parts = []
-        if "context" in reads:
-            parts += [(f"Chunk {n}", text) for n, text in enumerate(item.context or (), 1)]
-            parts = parts or [("Chunks", "No text was retrieved.")]
-        parts += [(name, str(value)) for name, value in item.inputs.items()]
-        parts += [(f"Earlier, {turn.role}", turn.content) for turn in item.history]
-        parts.append(("Question", item.question))
-        if "reference" in reads:
-            reference = "There is no answer." if item.unanswerable else "\n".join(item.references)
-            parts.append(("Reference", reference))
-        for name in sorted(reads & {"must_contain", "must_not_contain"}):
-            if texts := getattr(item, name):
-                parts.append((name.replace("_", " ").capitalize(), "\n".join(texts)))
-        if item.answer_b is None:
-            return [*parts, ("Answer", item.answer)]
-        return [*parts, ("Answer A", item.answer), ("Answer B", item.answer_b)]
-
-    def _task(self) -> list[tuple[str, str]]:
-        """What the judge is asked, so that a person answers the same question."""
-        judge = self._judge
-        if isinstance(judge, MetricJudge):
-            return [("Your task", "Choose what is true of the answer.")]
-        task = [("Your task", " ".join(_TEMPLATE_TAG.sub("", judge.settings.prompt).split()))]
-        criterion = self._metric.removeprefix(f"{judge.name}_")
-        if meaning := getattr(judge.settings, "criteria", {}).get(criterion):
-            task.append((f"Grade only this: {criterion}", meaning))
-        return task
-
-    def _notes(self, at: int) -> list[tuple[str, str]]:
-        """Who gave a disputed row which grade."""
-        row, swap = self.rows[at], at in self._swapped
-        grades = [(_grader(row), self._grades[at]), *_others(row).items()]
-        said = "; ".join(f"{by} gave {_unswapped(grade, swap)}" for by, grade in grades)
-        return [("Conflict", f"{said}. Your grade will stand.")] if row.get("disputed") else []
+    def save(self) -> None:
+        write_rows(self._path, [answer.row for answer in self.answers])
 
 
-def _unswapped(grade: str, swap: bool) -> str:
+def _parts(judge: Judge, item: Item, swap: bool) -> list[tuple[str, str]]:
+    """The texts that the judge reads, each with its heading, and nothing more."""
+    item, parts = swapped(item) if swap else item, []
+    if "context" in judge.reads:
+        parts += [(f"Chunk {n}", text) for n, text in enumerate(item.context or (), 1)]
+        parts = parts or [("Chunks", "No text was retrieved.")]
+    parts += [*case_context(item), ("Question", item.question)]
+    if "reference" in judge.reads:
+        reference = "There is no answer." if item.unanswerable else "\n".join(item.references)
+        parts.append(("Reference", reference))
+    for name in sorted(judge.reads & {"must_contain", "must_not_contain"}):
+        if texts := getattr(item, name):
+            parts.append((name.replace("_", " ").capitalize(), "\n".join(texts)))
+    if item.answer_b is None:
+        return [*parts, ("Answer", item.answer)]
+    return [*parts, ("Answer A", item.answer), ("Answer B", item.answer_b)]
+
+
+def _task(judge: Judge, metric: str) -> list[tuple[str, str]]:
+    """What the judge is asked, so that a person answers the same question."""
+    if isinstance(judge, MetricJudge):
+        return [("Your task", "Choose what is true of the answer.")]
+    task = [("Your task", " ".join(_TEMPLATE_TAG.sub("", judge.settings.prompt).split()))]
+    criterion = metric.removeprefix(f"{judge.name}_")
+    if meaning := getattr(judge.settings, "criteria", {}).get(criterion):
+        task.append((f"Grade only this: {criterion}", meaning))
+    return task
+
+
+def _turned(grade: str, swap: bool) -> str:
     return {"A": "B", "B": "A"}.get(grade, grade) if swap else grade
-
-
-def _grader(row: dict[str, Any]) -> str:
-    return str(row.get("graded_by") or "someone")
-
-
-def _others(row: dict[str, Any]) -> dict[str, str]:
-    others = row.get("other_grades")
-    return others if isinstance(others, dict) else {}

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from ragci.model.case import Case
 from ragci.model.run import Metric, Problem, Summary, Variation
+from ragci.model.trace import Item
 from ragci.report.metric_words import MetricWords
 from ragci.report.questions import QuestionChange
 from ragci.report.view import Block, Paragraph, Tally
@@ -95,7 +96,7 @@ def calibration_notes(metrics: Sequence[Metric]) -> list[Block]:
     return blocks
 
 
-def case_context(case: Case) -> list[tuple[str, str]]:
+def case_context(case: Case | Item) -> list[tuple[str, str]]:
     """What the pipeline is told besides the question."""
     turns = [(f"Earlier, {turn.role}", turn.content) for turn in case.history]
     return [*((name, str(value)) for name, value in case.inputs.items()), *turns]
