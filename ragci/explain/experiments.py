@@ -204,10 +204,8 @@ class Experiments:
         for seen in self._run.observations() if inquiries else ():
             self._note_chunks(seen)
         for inquiry in inquiries:
-            inputs, homes = (
-                fingerprint(inquiry.seen.question.case.inputs),
-                documents_of(inquiry.target),
-            )
+            inputs = fingerprint(inquiry.seen.question.case.inputs)
+            homes = documents_of(inquiry.target)
             returned = [chunk for home in homes for chunk in self._returned[inputs, home].values()]
             query = self._as_chunk(inquiry.target, 0).text.strip()[:_QUERY_CHARS]
             if self._first_rank(inquiry, inquiry.target, returned):

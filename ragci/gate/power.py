@@ -151,10 +151,13 @@ def _scatter(
     # What a change itself moves is what is left of the scatter without the trials' noise.
     noise = variation.variance * sum(1 / run.info.repeats for run in runs)
     from_change = max(0.0, measured.churn * measured.step**2 - noise) if measured else 0.0
-    now, doubled = (
-        Scatter(min(1.0, from_change + variation.variance * (1 / a + 1 / b)), scatter.correlation)
-        for a, b in ((recorded, repeats), (max(recorded, 2 * repeats), 2 * repeats))
-    )
+
+    def with_trials(before: int, after: int) -> Scatter:
+        churn = from_change + variation.variance * (1 / before + 1 / after)
+        return Scatter(min(1.0, churn), scatter.correlation)
+
+    now = with_trials(recorded, repeats)
+    doubled = with_trials(max(recorded, 2 * repeats), 2 * repeats)
     rule, questions = Rule.of(settings), wanted.questions or sum(sizes)
     more_trials = Forecaster(sizes, doubled, rule).rate(wanted.drop, questions)
     more_questions = Forecaster(sizes, now, rule).rate(wanted.drop, 2 * questions)

@@ -47,7 +47,7 @@ class Sample:
 
     def __init__(self, plan: Plan, variant: Variant, target: int) -> None:
         self._plan, self._variant, self._target = plan, variant, target
-        configuration = plan.worker.configuration(variant.point)
+        self._configuration = configuration = plan.worker.configuration(variant.point)
         if configuration.dataset.scan is None or not configuration.builds:
             raise RefusedError(
                 "no distractors to vary: it takes corpus.path, and an adapter that builds its "
@@ -75,32 +75,26 @@ class Sample:
 
     def by_score_tail(self, scheduler: Scheduler) -> Extrapolation | None:
         """From the distractors' scores. None where the adapter's scores won't do."""
-        plan, needed = self._plan, len(self._needed)
-        configuration, cut = (
-            plan.worker.configuration(self._variant.point),
-            parse_cut(plan.metric.name),
-        )
-        if not (cut and isinstance(configuration.top_k, int) and configuration.top_k <= _DEPTH):
+        plan, settings, top_k = self._plan, self._plan.settings, self._configuration.top_k
+        cut = parse_cut(plan.metric.name)
+        if cut is None or not isinstance(top_k, int) or top_k > _DEPTH:
             return None
-        model = TailModel(
-            cut, plan.settings.metrics.threshold, configuration.top_k, plan.settings.seed
-        )
+        model = TailModel(cut, settings.metrics.threshold, top_k, settings.seed)
 
         def project(trials: list[Trial], size: int, documents: int) -> Pool:
-            growth, questions = (documents - needed) / (size - needed), configuration.dataset.by_id
-            scores = [
-                t.listing and model.expected(questions[t.result.id], t.listing, growth)
-                for t in trials
-            ]
-            return Pool(documents, np.array(scores, dtype=np.float64))
+            growth = (documents - len(self._needed)) / (size - len(self._needed))
+            scores = np.full(len(trials), np.nan)
+            for at, trial in enumerate(trials):
+                if trial.listing:
+                    question = self._configuration.dataset.by_id[trial.result.id]
+                    scores[at] = model.expected(question, trial.listing, growth)
+            return Pool(documents, scores)
 
         size, whole = self._measure(scheduler, 1, listed=True)
         if not _has_usable_scores(whole):
             return None
-        now, known = (
-            project(whole, size, size),
-            scores_of(scheduler.trials(self._variant, plan.searched)),
-        )
+        now = project(whole, size, size)
+        known = scores_of(scheduler.trials(self._variant, plan.searched))
         # A reranker orders a deep list otherwise than a short one.
         if np.nanmean(np.abs(now.scores[: len(known)] - known)) > 0.02:
             return None

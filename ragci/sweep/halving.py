@@ -50,7 +50,7 @@ def group_ends(groups: Integers) -> Integers:
 
 
 def margin_of(gaps: Floats, groups: Integers) -> float:
-    """Two standard errors. Its floor keeps points that agree on a few questions from a tie."""
+    """Two standard errors. The floor is for points that agree on a few questions by chance."""
     return 2 * math.hypot(standard_error(*group_totals(gaps, groups)), 1 / len(gaps))
 
 

@@ -92,16 +92,14 @@ class Plan:
         self._loaded = [self.worker.configuration(variant.point) for variant in self.variants]
         self.first, self.metric = self._loaded[0], self.worker.gated[0]
         require_read(self.project, {each.pipeline for each in self._loaded}, self.space)
-        self.takes_turns = (
-            len({each.index_key for each in self._loaded if not each.independent}) > 1
-        )
+        shared = {each.index_key for each in self._loaded if not each.independent}
+        self.takes_turns = len(shared) > 1
         """Whether some indexes may overwrite each other."""
         current = self._variant({})
         self.current = next((variant for variant in self.variants if variant == current), current)
-        self.outside = [current] if isinstance(current, Variant) else []
+        is_outside = current not in self.variants
+        self.outside = [current] if isinstance(current, Variant) and is_outside else []
         """The current settings where the space lacks them. They are measured, but don't race."""
-        if current in self.variants:
-            self.outside = []
         self.measured = self.variants + self.outside
 
     def _variant(self, point: Point) -> Variant | Fault:

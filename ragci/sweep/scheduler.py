@@ -89,10 +89,11 @@ class Scheduler:
         progress = [len(self._journaled[variant.key]) for variant in self._plan.variants]
         variant = max(self._plan.measured, key=lambda variant: len(self._journaled[variant.key]))
         earlier = self._journaled[variant.key]
-        checked = {id_: earlier.pop(id_) for id_ in list(earlier)[:_ASKED_AGAIN]}
+        ids = [id_ for id_ in self._plan.ids if id_ in earlier][:_ASKED_AGAIN]
+        checked = {id_: earlier.pop(id_) for id_ in ids}
         if not checked:
             return progress
-        self.ask("Checking the earlier work", [variant], list(checked))
+        self.ask("Checking the earlier work", [variant], ids)
         now = self._table[variant]
         if all(id_ in now and _chunks(now[id_]) == _chunks(checked[id_]) for id_ in checked):
             self._console.note("Resuming an interrupted sweep; sweep.resume=false starts anew.")

@@ -109,10 +109,7 @@ class Search:
 
     def _standing(self, variant: Variant, best: Variant, is_finalist: bool) -> Standing:
         plan, scheduler = self._plan, self._scheduler
-        trials, fault = (
-            scheduler.trials(variant, plan.searched),
-            scheduler.fault(variant, plan.searched),
-        )
+        trials = scheduler.trials(variant, plan.searched)
         ends = [end for end in sorted(self.race.entrants) if end <= len(trials)]
         means = [(end, _mean(trials[:end])) for end in ends]
         standing = Standing(
@@ -125,7 +122,7 @@ class Search:
             means_by_rung=[(end, mean) for end, mean in means if mean is not None],
         )
         standing = replace(standing, **scheduler.costs(variant, plan.searched))
-        if fault:
+        if fault := scheduler.fault(variant, plan.searched):
             return replace(standing, status=fault.status, reason=fault.reason)
         if variant == best:
             return replace(standing, status="best", estimate=standing.mean)

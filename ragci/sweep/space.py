@@ -13,7 +13,7 @@ from omegaconf import OmegaConf
 
 from ragci.config.layers import nested
 from ragci.config.overrides import Override, read_override
-from ragci.config.settings import flatten
+from ragci.config.settings import Settings, flatten
 from ragci.engine.project import Project
 from ragci.errors import InputError
 from ragci.io.files import write_text
@@ -47,7 +47,7 @@ def read_space(project: Project, params: Mapping[str, Any]) -> dict[str, list[An
         elif override.key in space and override.key not in swept:
             space[override.key] = [override.value]
     for key, values in space.items():
-        _check_axis(key, values, project.settings.judge)
+        _check_axis(key, values, project.settings)
     if declared:
         untyped = [key for key in space if not project.is_typed(key)]
         for warning in composer.check_parameters(untyped):
@@ -55,7 +55,7 @@ def read_space(project: Project, params: Mapping[str, Any]) -> dict[str, list[An
     return space
 
 
-def _check_axis(key: str, values: list[Any], judges: Mapping[str, Any]) -> None:
+def _check_axis(key: str, values: list[Any], settings: Settings) -> None:
     if not values:
         raise InputError(f"{key} has no values to try.")
     if not _OF_THE_PIPELINE.fullmatch(key):
@@ -63,11 +63,11 @@ def _check_axis(key: str, values: list[Any], judges: Mapping[str, Any]) -> None:
             f"{key} can't be swept. A sweep compares pipelines by one measure, so it varies "
             "adapter, adapter.*, corpus.path, experiment and llm.*."
         )
-    for name, judge in judges.items():
+    for name, judge in settings.judge.items():
         if key == "llm.model" and not judge.get("model"):
             raise InputError(
                 f"llm.model can't be swept while the judge {name} uses it too. Give the judge "
-                f"a model of its own: judge.{name}.model=MODEL."
+                f"a model of its own: judge.{name}.model={settings.llm['model']}."
             )
         if key.startswith("llm") and key != "llm.model":
             raise InputError(f"{key} can't be swept, because the judge {name} uses it too.")

@@ -285,12 +285,8 @@ def _extrapolation(projected: Extrapolation, metric: str) -> list[Block]:
         f"{backtest.from_documents:,}, the same method predicts "
         f"{number(backtest.predicted)} for that."
     )
-    measured, curve = (
-        [
-            Point(p.documents, p.estimate, p.low, p.high, count(p.documents, "document"))
-            for p in pools
-        ]
-        for pools in (projected.measured, projected.curve)
-    )
-    series = [Series("measured", measured), Series("projected", curve, joined=True)]
+    series = []
+    for name, pools in (("measured", projected.measured), ("projected", projected.curve)):
+        points = [Point(p.documents, p.estimate, p.low, p.high, f"{p.documents:,}") for p in pools]
+        series.append(Series(name, points, joined=name == "projected"))
     return [Paragraph(text), Chart("Extrapolation", "documents", metric, series, log_x=True)]

@@ -168,3 +168,20 @@ def test_an_interrupted_sweep_is_not_resumed_once_the_service_has_changed(monkey
     done = ragci("-m", "adapter.index.size=5,9", "format=json")
     assert "Starting anew" in done.err
     assert done.json["resumed"] == 0
+
+
+def test_the_cap_on_cost_counts_every_repeat_and_hydra_sets_variables():
+    priced = """
+import os
+from ragci import RetrievalTrace, Step
+
+def retrieve(query, index, config):
+    with open(os.environ["LOG"], "a") as file:
+        print(config["size"], file=file)
+    return RetrievalTrace([Step(query, [])], cost_usd=1.0)
+"""
+    graded_project(40, priced)
+    limits = "runner.repeats=2", "runner.max_cost=30", "sweep.first_rung=5"
+    done = ragci("-m", "adapter.index.size=1,3", *limits, "+hydra.job.env_set.LOG=asked.txt")
+    assert "runner.max_cost" in done.err
+    assert len(noted("asked")) == 30
