@@ -286,7 +286,11 @@ def _fields_of(item: Any) -> Iterable[Any]:
 
 
 def _checked(text: Any, doc_id: Any, start: Any, end: Any, score: Any) -> Chunk:
-    text = _text(text)
+    # There may be a million chunks, so plain text is passed without a call.
+    if type(text) is not str or not text.isascii():
+        text = _text(text)
+    if doc_id is not None and (type(doc_id) is not str or not doc_id.isascii()):
+        doc_id = _text(str(doc_id))
     if start is not None and not (type(start) is type(end) is int):
         start, end = _number(start, "char_start"), _number(end, "char_end")
         if start is not None:
@@ -294,13 +298,12 @@ def _checked(text: Any, doc_id: Any, start: Any, end: Any, score: Any) -> Chunk:
     # LangChain gives -1 where it lost its place.
     if start is None or not 0 <= start < end < 1 << 40:
         start = end = None
-    doc_id = None if doc_id is None else _text(str(doc_id))
-    return Chunk(text, doc_id or None, start, end, _number(score, "score"))
+    return Chunk(
+        text, doc_id or None, start, end, None if score is None else _number(score, "score")
+    )
 
 
 def _text(value: object) -> str:
-    if type(value) is str and value.isascii():
-        return value
     if not isinstance(value, str):
         raise QuestionError(f"a text is {type(value).__name__}, not a string")
     # Half a surrogate pair, as PDF readers leave, can't be stored.

@@ -12,7 +12,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import product
+from itertools import islice
+from operator import attrgetter
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -27,11 +28,12 @@ from ragci.engine.journal import Recorder
 from ragci.engine.parameters import takes
 from ragci.engine.project import Project
 from ragci.engine.scoring import Scoring
-from ragci.engine.warnings import RunChecks
 from ragci.errors import InputError, UntrustworthyError
 from ragci.io.pool import can_interrupt, concurrently, within
 from ragci.llm.calls import REPEAT
 from ragci.metrics.answers import ANSWER_RATE
+from ragci.metrics.catalog import parse_cut
+from ragci.metrics.retrieval import ALL
 from ragci.model.case import Case, Question
 from ragci.model.golden_file import unused_fields
 from ragci.model.run import Result
@@ -41,8 +43,14 @@ from ragci.record import fingerprint
 SHAPING_A_REPLY = ("_target_", "model", "base_url", "max_tokens", "options")
 # How SQLite, greenlets and `signal` refuse a thread other than the one that set them up.
 _WRONG_THREAD = re.compile(r"\b(same|different|main) thread\b")
-_Trial = tuple[int, int]
-"""One asking of one question: the question's place in its batch, and the number of the repeat."""
+
+
+@dataclass(eq=False, slots=True)
+class Trial:
+    """One asking of one question."""
+
+    question: Question
+    repeat: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +79,8 @@ class Configuration:
     def parameters(self) -> dict[str, Any]:
         """What the adapter gets as `config`."""
         node = self.project.settings.adapter
-        return self.project.build.arguments(
-            "adapter", node.get("index", {}) | node.get("query", {})
-        )
+        given = node.get("index", {}) | node.get("query", {})
+        return self.project.build.arguments("adapter", given)
 
     @cached_property
     def top_k(self) -> int | None:
@@ -216,7 +223,7 @@ class Evaluator:
         self.indexes = indexes or IndexCache()
         self.spent, self.max_cost = 0.0, runner.max_cost
         self._runner, self._paying = runner, threading.Lock()
-        self._checks: dict[Configuration, RunChecks] = {}
+        self._checks: dict[Configuration, _RunChecks] = {}
         self._needs_its_thread = False
 
     def evaluate(
@@ -226,27 +233,19 @@ class Evaluator:
         recorder: Recorder | None = None,
     ) -> Iterator[tuple[Observation, Result]]:
         """Each question as it is scored. Nothing more is asked once the caller stops reading."""
-        dataset, scoring, asked = configuration.dataset, configuration.scoring, list(questions)
-        checks = RunChecks(scoring.metrics, configuration.top_k, dataset.scan is not None)
-        checks = self._checks.setdefault(configuration, checks)
+        checks = self._checks.setdefault(configuration, _RunChecks(configuration))
+        repeats, done = self._runner.repeats, defaultdict[str, list[Observation]](list)
+        trials = [Trial(question, repeat) for question in questions for repeat in range(repeats)]
 
         def observations() -> Iterator[Observation]:
-            cases, repeats = [question.case for question in asked], self._runner.repeats
-            how = configuration.parameters, configuration.answers, repeats, recorder
-            trials: dict[int, dict[int, Observation]] = defaultdict(dict)
-            for (at, repeat), trace in self._traces(configuration, cases, *how):
-                seen = trials[at][repeat] = replace(
-                    dataset.observe(asked[at], trace), repeat=repeat
-                )
+            for seen in self._observe(configuration, trials, {}, configuration.answers, recorder):
                 checks.see(seen)
-                # Before it is judged, so that a judge's outage costs no call to the pipeline.
-                if recorder:
-                    recorder.record(seen)
-                if len(trials[at]) == repeats:
-                    first, *others = map(trials.pop(at).__getitem__, range(repeats))
+                done[id_ := seen.question.case.id].append(seen)
+                if len(done[id_]) == repeats:
+                    first, *others = sorted(done.pop(id_), key=attrgetter("repeat"))
                     yield replace(first, others=tuple(others))
 
-        return scoring.scored(observations())
+        return configuration.scoring.scored(observations())
 
     def ask(
         self,
@@ -261,11 +260,9 @@ class Evaluator:
         `query` replaces parameters of the pipeline, such as `top_k`. A call that failed on
         every retry has `Trace.error`.
         """
-        config, asked = configuration.parameters | dict(query or {}), list(cases)
-        for (at, _), trace in self._traces(configuration, asked, config, answers, 1, recorder):
-            if recorder:
-                recorder.record(Observation(Question(asked[at], ""), trace))
-            yield asked[at], trace
+        trials = [Trial(Question(case, "")) for case in cases]
+        for seen in self._observe(configuration, trials, query or {}, answers, recorder):
+            yield seen.question.case, seen.trace
 
     def index(self, configuration: Configuration, config: dict[str, Any] | None = None) -> object:
         """The configuration's index, or None if its adapter builds none."""
@@ -274,60 +271,67 @@ class Evaluator:
 
     def warnings(self, configuration: Configuration) -> list[str]:
         """About its trials since the last call. Raises where their scores would be meaningless."""
-        if (checks := self._checks.pop(configuration, None)) is None:
-            return []
-        cases = [question.case for question in configuration.dataset.questions]
-        unused = configuration.pipeline.unused_context(cases, configuration.parameters)
-        return [*unused, *unused_fields(cases), *checks.warnings()]
+        checks = self._checks.pop(configuration, None)
+        return list(checks.warnings()) if checks else []
 
-    def _traces(
+    def _observe(
         self,
         configuration: Configuration,
-        cases: list[Case],
-        config: dict[str, Any],
+        trials: Iterable[Trial],
+        query: Mapping[str, Any],
         answers: bool,
-        repeats: int,
         recorder: Recorder | None,
-    ) -> Iterator[tuple[_Trial, Trace]]:
+    ) -> Iterator[Observation]:
         """The pipeline retries its own failures. Calls that time out are retried here, last."""
-        waiting: dict[_Trial, None] = {}
-        for trial in product(range(len(cases)), range(repeats)):
-            if recorder and (earlier := recorder.earlier(cases[trial[0]], trial[1])):
-                yield trial, earlier
-            else:
-                waiting[trial] = None
-        index = self.index(configuration, config) if waiting else None
 
-        def ask(trial: _Trial) -> Trace:
+        def observed(trial: Trial, trace: Trace) -> Observation:
+            seen = configuration.dataset.observe(trial.question, trace)
+            seen = replace(seen, repeat=trial.repeat)
+            # Before it is judged, so that a judge's outage costs no call to the pipeline.
+            if recorder:
+                recorder.record(seen)
+            return seen
+
+        def ask(trial: Trial) -> Trace:
             if self.max_cost is not None and 0 < self.spent >= self.max_cost:
                 raise UntrustworthyError(
                     f"The evaluation is unfinished: the pipeline has spent runner.max_cost "
                     f"(${self._runner.max_cost:g}). To go on from here, add --resume."
                 )
-            outer = REPEAT.set(trial[1])
+            outer = REPEAT.set(trial.repeat)
             try:
-                trace = configuration.pipeline.ask(cases[trial[0]], index, config, answers)
+                trace = configuration.pipeline.ask(trial.question.case, index, config, answers)
             finally:
                 REPEAT.reset(outer)
             with self._paying:
                 self.spent += trace.cost_usd or 0
             return trace
 
+        waiting, config = [], {**configuration.parameters, **query}
+        for trial in trials:
+            if recorder and (earlier := recorder.earlier(trial.question.case, trial.repeat)):
+                yield observed(trial, earlier)
+            else:
+                waiting.append(trial)
+        index = self.index(configuration, config) if waiting else None
         # More than this is an outage, and every retry would take the whole timeout again.
         most_retried = max(1, len(waiting) // 2)
         for _ in range(self._runner.retries + 1):
-            for trial, trace in self._calls(configuration, ask, list(waiting)):
-                if trace is not None:
-                    del waiting[trial]
-                    yield trial, trace
+            asked, waiting = waiting, []
+            for trial, trace in self._calls(configuration, ask, asked):
+                if trace is None:
+                    waiting.append(trial)
+                else:
+                    yield observed(trial, trace)
             if not 0 < len(waiting) <= most_retried:
                 break
         for trial in waiting:
-            yield trial, Trace(error=f"timed out after {self._runner.timeout:g} s (runner.timeout)")
+            late = f"timed out after {self._runner.timeout:g} s (runner.timeout)"
+            yield observed(trial, Trace(error=late))
 
     def _calls(
-        self, configuration: Configuration, ask: Callable[[_Trial], Trace], trials: list[_Trial]
-    ) -> Iterator[tuple[_Trial, Trace | None]]:
+        self, configuration: Configuration, ask: Callable[[Trial], Trace], trials: list[Trial]
+    ) -> Iterator[tuple[Trial, Trace | None]]:
         """In worker threads, or else in the one that imported the adapter and built its index."""
         runner, waiting = self._runner, dict.fromkeys(trials)
         is_serial = runner.concurrency == 1 and not configuration.pipeline.is_remote
@@ -344,3 +348,87 @@ class Evaluator:
                 yield trial, trace
         for trial in waiting:
             yield trial, within(runner.timeout, partial(ask, trial))
+
+
+class _RunChecks:
+    """Watches a configuration's replies for set-ups that would give a quiet, wrong number."""
+
+    def __init__(self, configuration: Configuration) -> None:
+        self._configuration = configuration
+        self._cuts = [cut for m in configuration.scoring.metrics if (cut := parse_cut(m.name))]
+        self._chars: list[int] = []
+        """Of all the chunks of each reply that could be matched."""
+        self._most_chunks = self._textless = self._split = self._found = 0
+        self._doubts: list[tuple[str, str]] = []
+        self._returned: set[str | None] = set()
+
+    def see(self, seen: Observation) -> None:
+        retrieval, match, targets = seen.trace.retrieval, seen.match, seen.question.targets
+        if retrieval is None or match is None:
+            return
+        self._chars.append(sum(match.chunk_chars))
+        self._most_chunks = max(self._most_chunks, len(match.chunk_chars))
+        self._doubts += islice(match.doubtful_ids.items(), 1)
+        self._found += bool(match.pieces)
+        for step in retrieval.steps:
+            for chunk in step.chunks:
+                self._returned.add(chunk.doc_id)
+                if not chunk.text and chunk.char_start is None:
+                    self._textless += not all(t.passage.is_whole_document for t in targets)
+        if self._cuts and sum(bool(step.chunks) for step in retrieval.steps) > 1:
+            size = self._chars[-1] if self._cuts[0].in_chars else len(match.chunk_chars)
+            self._split += size > self._cuts[0].size
+
+    def warnings(self) -> Iterator[str]:
+        configuration, top_k = self._configuration, self._configuration.top_k
+        cases = [question.case for question in configuration.dataset.questions]
+        yield from configuration.pipeline.unused_context(cases, configuration.parameters)
+        yield from unused_fields(cases)
+        yield from self._about_ids()
+        if self._textless:
+            yield (
+                f"{self._textless:,} chunks have no text and no offsets, so each counts as its "
+                "whole document. Return a chunk's text as `text`."
+            )
+        setting = "" if top_k is None else f" adapter.query.top_k is {top_k}."
+        # One warning for each size, in the name of the first metric that has it.
+        for cut in {(cut.size, cut.in_chars): cut for cut in reversed(self._cuts)}.values():
+            if cut.in_chars and (unfilled := sum(chars < cut.size for chars in self._chars)):
+                yield (
+                    f"On {unfilled} of {len(self._chars)} questions the chunks don't fill the "
+                    f"budget of {cut.size} characters, which favours big chunks.{setting}"
+                )
+            elif not cut.in_chars and self._chars and ALL > cut.size > self._most_chunks:
+                yield (
+                    f"{cut} looks at {cut.size} chunks, but no question got more than "
+                    f"{self._most_chunks}.{setting}"
+                )
+        if self._split:
+            yield (
+                f"On {self._split:,} of {len(self._chars):,} questions the pipeline searched in "
+                f"several steps, and {self._cuts[0]} cuts through them: it sees the first step's "
+                f"chunks first. Use {self._cuts[0].measure}@all, or metrics.steps=last or cited."
+            )
+
+    def _about_ids(self) -> Iterator[str]:
+        returned = set(filter(None, self._returned))
+        if self._doubts:
+            labelled, said = min(self._doubts)
+            message = (
+                f"The pipeline says {said!r} where the golden set says {labelled!r}, so their "
+                "chunks can't match. Make the adapter return the golden set's doc_id."
+            )
+            if self._configuration.dataset.scan is None:
+                message += " Or set corpus.path, which shows whether they are one document."
+            # One lookalike may be another document. A pattern of them is another spelling.
+            is_varied = len(dict(self._doubts)) > 1 or labelled not in returned
+            if (len(self._doubts) >= 3 and is_varied) or not self._found:
+                raise InputError(message)
+            yield message
+        elif returned and not self._found:
+            wanted = {d for q in self._configuration.dataset.questions for d in q.documents}
+            if wanted and wanted.isdisjoint(returned):
+                yield (
+                    "The pipeline returned no document of the golden set. It has ids such as "
+                    f"{min(returned)!r}; the golden set, such as {min(wanted)!r}."
+                )

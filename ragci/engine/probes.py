@@ -52,10 +52,10 @@ class _Part:
     is_a_copy: bool = False
     """Each of its sentences also stands in another document."""
     missed: dict[str, None] = field(default_factory=dict)
-    answered: set[int] = field(default_factory=set)
     found_elsewhere: set[int] = field(default_factory=set)
     """The tries whose sentence came back, but not as this part's."""
     tries: int = 0
+    answered: int = 0
     reached: Probe | None = None
 
     def hear(self, id_: str, chunks: Sequence[Chunk], locator: Locator) -> None:
@@ -72,7 +72,7 @@ class _Part:
             self.reached = Probe(id_, self.doc_id, True, self.tries, self._line, chars=chars)
 
     def as_probe(self) -> Probe:
-        missed, failed = tuple(self.missed), 2 * len(self.answered) <= self.tries
+        missed, failed = tuple(self.missed), 2 * self.answered <= self.tries
         return self.reached or Probe("", self.doc_id, False, self.tries, self._line, missed, failed)
 
     @property
@@ -92,14 +92,9 @@ class _Part:
         )
 
 
-def planned_probes(configuration: Configuration) -> int:
-    """How many parts would be probed. Most take one call."""
-    return len(_chosen_parts(configuration, None))
-
-
-def sample_probes(configuration: Configuration, most: int) -> list[Case]:
-    """A few questions, for a project that has none."""
-    parts = _chosen_parts(configuration, None)[:most]
+def planned_probes(configuration: Configuration) -> list[Case]:
+    """The first question about each part that would be probed. Most take no other."""
+    parts = _chosen_parts(configuration, None)
     return [Case(f"probe-{at}", part.questions[0][0]) for at, part in enumerate(parts)]
 
 
@@ -125,13 +120,12 @@ def probe(
                 cases.setdefault(id_, Case(id_, question, inputs=inputs))
                 askers[id_].append(part)
         for case, trace in evaluator.ask(configuration, cases.values(), recorder=recorder):
-            if not (found := trace.whole_retrieval):
+            chunks = trace.whole_retrieval.all_chunks if trace.whole_retrieval else None
+            if chunks is None:
                 errors.append(trace.error or "the reply has no chunks")
             for part in askers[case.id]:
-                part.answered.update([part.tries] if found and turn == 0 else [])
-                part.hear(
-                    case.id.removeprefix("probe-"), found.all_chunks if found else [], locator
-                )
+                part.answered += chunks is not None and turn == 0
+                part.hear(case.id.removeprefix("probe-"), chunks or [], locator)
 
     with console.progress("Probes", len(parts)) as advance:
         for waiting in (parts[:_PILOT], parts[_PILOT:]):

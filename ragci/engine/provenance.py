@@ -176,9 +176,8 @@ def _pipeline_files(project: Project) -> Iterator[Path]:
     for folder in sorted(folders) if "command" in settings.adapter else ():
         for file in sorted(_files_under(folder, elsewhere)):
             name = file.relative_to(folder).as_posix().lower()
-            if (name.endswith(PROGRAM_SUFFIXES) or _TEMPLATE.search(name)) and not _TEST.search(
-                name
-            ):
+            is_source = name.endswith(PROGRAM_SUFFIXES) or _TEMPLATE.search(name)
+            if is_source and not _TEST.search(name):
                 yield file
 
 
@@ -209,14 +208,16 @@ def document_checksums(
     cells = [b - a for a, b in zip(_cells(old), _cells(new), strict=True)]
     before, after = dict[str, str](), dict[str, str]()
     # Take out the documents that are alone in a cell, which leaves others alone in theirs.
-    for at in [*range(len(cells))] * len(cells):
-        cell = cells[at]
+    unread = set(range(len(cells)))
+    while unread and len(before) + len(after) < len(cells):
+        cell = cells[at := unread.pop()]
         number, places = _entry(content := _to_bytes(abs(cell))[_ROWS:])
         if number == abs(cell) and at in places:
             text = content.decode(errors="replace")
             (after if cell > 0 else before)[text[8:]] = text[:8]
             for place in places:
                 cells[place] -= cell
+                unread.add(place)
     return before, after, not any(cells)
 
 

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
-from functools import partial
 from unicodedata import normalize
 
 from msgspec.structs import replace
@@ -18,32 +17,12 @@ from ragci.text.folding import fold, letters
 _MOST_BRANCHES = 5
 
 
-class _StaleError(Exception):
-    pass
-
-
 def prepare_questions(cases: Sequence[Case], scan: CorpusScan | None) -> list[Question]:
-    place = partial(_in_corpus, scan) if scan else _as_given
-    targets, stale = [], {}
-    for case in cases:
-        found = []
-        for passage in case.relevant:
-            options, error = [], None
-            for option in passage.options:
-                if passage.alternatives:
-                    option = replace(option, grade=passage.grade, alternatives=())
-                try:
-                    options.append(place(option))
-                except _StaleError as raised:
-                    error = error or str(raised)
-            # A passage is stale only if all its alternatives are too.
-            if not options:
-                stale[case.id], options = error, [Target(passage)]
-            found.append(replace(options[0], alternatives=tuple(options[1:])))
-        targets.append(_each_once(found))
+    labels = [[_target(passage, scan) for passage in case.relevant] for case in cases]
+    targets = [_each_once(found) for found in labels]
     return [
-        Question(case, question_key(case), group, found, stale.get(case.id))
-        for case, found, group in zip(cases, targets, _groups(cases, targets), strict=True)
+        Question(case, question_key(case), group, targets[at], _why_stale(labels[at], scan))
+        for at, (case, group) in enumerate(zip(cases, _groups(cases, targets), strict=True))
     ]
 
 
@@ -86,28 +65,38 @@ def _identities(target: Target) -> list[Hashable]:
     return [*target.places[:1]] or [(target.doc_id, wanted)]
 
 
-def _as_given(passage: Passage) -> Target:
-    if passage.doc_id is None or passage.char_start is None or passage.char_end is None:
+def _target(passage: Passage, scan: CorpusScan | None) -> Target:
+    """In a corpus, one that has no places is stale. Then so are all its alternatives."""
+    if passage.alternatives:
+        options = (replace(p, grade=passage.grade, alternatives=()) for p in passage.options)
+        found = [t for option in options if (t := _target(option, scan)).places or not scan]
+        return replace(found[0], alternatives=tuple(found[1:])) if found else Target(passage)
+    doc_id, start, end = passage.doc_id, passage.char_start, passage.char_end
+    if scan is None:
+        if doc_id is None or start is None or end is None:
+            return Target(passage)
+        return Target(passage, (Place(doc_id, start, end),))
+    if not (places := scan.places(passage)):
         return Target(passage)
-    return Target(passage, (Place(passage.doc_id, passage.char_start, passage.char_end),))
-
-
-def _in_corpus(scan: CorpusScan, passage: Passage) -> Target:
-    """With its text as it stands today, and its page if it is in a PDF."""
-    doc_id, places, start = scan.home(passage), scan.places(passage), passage.char_start
-    if doc_id is not None and doc_id not in scan.texts:
-        near = "".join(f", which has {name!r}" for name in scan.names.namesakes(doc_id)[:1])
-        raise _StaleError(f"the document {doc_id!r} is not in the corpus{near}")
-    if not places:
-        raise _StaleError(f"the passage is no longer in {doc_id or 'the corpus'}")
+    passage = replace(passage, doc_id=scan.home(passage))
     if passage.is_whole_document:
-        return Target(replace(passage, doc_id=doc_id), places)
+        return Target(passage, places)
     if start is not None:
         places = (min(places, key=lambda place: abs(place.start - start)),)
-    passage = replace(passage, doc_id=doc_id, text=scan.text_at(places[0]))
+    # With its text as it stands today, and its page if it is in a PDF.
+    passage = replace(passage, text=scan.text_at(places[0]))
     if page := page_at(scan.page_starts.get(places[0].doc_id, ()), places[0].start):
         passage = replace(passage, extra=passage.extra | {PAGE: page})
     return Target(passage, places)
+
+
+def _why_stale(targets: Sequence[Target], scan: CorpusScan | None) -> str | None:
+    if scan is None or not (lost := [target for target in targets if not target.places]):
+        return None
+    if (doc_id := scan.home(lost[-1].passage)) is None or doc_id in scan.texts:
+        return f"the passage is no longer in {doc_id or 'the corpus'}"
+    near = "".join(f", which has {name!r}" for name in scan.names.namesakes(doc_id)[:1])
+    return f"the document {doc_id!r} is not in the corpus{near}"
 
 
 def _groups(cases: Sequence[Case], targets: Sequence[Sequence[Target]]) -> list[str | None]:

@@ -250,9 +250,8 @@ def source_of_run(project: Project) -> LiveRun | SavedRun:
     if project.settings.gate.run is None:
         from babel.dates import format_timedelta
 
-        age = format_timedelta(
-            datetime.now(UTC) - datetime.fromisoformat(info.created_at), locale="en"
-        )
+        made = datetime.fromisoformat(info.created_at)
+        age = format_timedelta(datetime.now(UTC) - made, locale="en")
         project.console.note(f"No pipeline is configured; using the latest run, {age} old.")
     # Otherwise a branch could commit a good run, name it in ragci.yaml, and never be tested.
     if info.commit != commit and not project.is_typed("gate.run"):

@@ -101,16 +101,14 @@ class BothSides:
             return
         # A relabelled question stands in for the branch's version, so that it counts once.
         told = {fingerprint(q.case.question, q.case.context) for q in questions}
-        twins = {
-            q.case.id
-            for q in source.questions
-            if fingerprint(q.case.question, q.case.context) in told
-        }
+        ours = {q.case.id: fingerprint(q.case.question, q.case.context) for q in source.questions}
 
         def joined(run: Run, results: Iterable[Result]) -> Run:
             # These weren't timed side by side, so their latencies don't compare.
             untimed = (_with_latency(result, None) for result in results)
-            return Run(run.info, [*(r for r in run.results if r.id not in twins), *untimed])
+            return Run(
+                run.info, [*(r for r in run.results if ours.get(r.id) not in told), *untimed]
+            )
 
         before = MergeBase(self._project, source, self._target.base, questions).recording.run
         configuration = dataclasses.replace(source.configuration, dataset=dataset)
@@ -152,9 +150,8 @@ class BothSides:
                 with self._project.console.progress("Timing both sides", len(blocks)) as advance:
                     for block in blocks:
                         for timed, least in order.sample(sides, 2):
-                            least |= {
-                                i: min(ms, least.get(i, ms)) for i, ms in timed(block).items()
-                            }
+                            for id_, ms in timed(block).items():
+                                least[id_] = min(ms, least.get(id_, ms))
                         advance()
         job, both = secrets.token_hex(8), before.keys() & after.keys()
 
@@ -189,11 +186,8 @@ class BothSides:
             message = f"This branch edits or removes {count(len(edited), 'question')}, and both "
             message += f"sides ran on its golden set: {some(edited)}."
             yield Finding("questions_edited", "warn", message)
-        redefined = [
-            m.name
-            for m in run.info.metrics
-            if reply.definitions.get(m.name, m.definition) != m.definition
-        ]
+        ours = {metric.name: metric.definition for metric in run.info.metrics}
+        redefined = [name for name, was in reply.definitions.items() if ours.get(name, was) != was]
         if reply.steps != base.job.steps and not project.is_typed("metrics.steps"):
             redefined.append("retrieval metrics (metrics.steps)")
         if redefined:

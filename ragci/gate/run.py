@@ -67,7 +67,7 @@ def planned_run(project: Project, source: LiveRun | SavedRun) -> Outcome:
         blocks.insert(0, Paragraph("This assumes answers of a usual length, and none in the log."))
     title, probes = f"{count(calls, 'question')} would be put to the pipeline", 0
     if isinstance(source, LiveRun) and source.asks_probes:
-        probes = planned_probes(source.configuration)
+        probes = len(planned_probes(source.configuration))
     if probes:
         title += f", and probes of {count(probes, 'part')} of the corpus at about one call each"
     return planned(title, blocks, cost, evaluations=calls, probes=probes, metric_names=names)

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 from ragci.config.settings import Node
 from ragci.contract import Chunk
-from ragci.engine.probes import sample_probes
+from ragci.engine.probes import planned_probes
 from ragci.engine.project import Project
 from ragci.engine.provenance import named_files
 from ragci.engine.runs import LiveRun
@@ -101,7 +101,7 @@ def _some_chunks(source: LiveRun, stored: StoredRun) -> list[Chunk]:
     """Each of another document. A project with no questions is asked a few probes."""
     traces = [seen.trace for seen in islice(stored.observations(), _SAMPLED_QUESTIONS)]
     if not traces:
-        cases = sample_probes(source.configuration, _SAMPLED_PROBES)
+        cases = planned_probes(source.configuration)[:_SAMPLED_PROBES]
         traces = [trace for _, trace in source.evaluator.ask(source.configuration, cases)]
     chunks = (c for t in traces if t.whole_retrieval for c in t.whole_retrieval.all_chunks)
     return list({chunk.doc_id or chunk.text: chunk for chunk in chunks}.values())[:_SAMPLED_CHUNKS]

@@ -48,10 +48,8 @@ class Checkout:
         entries, new = git.untracked(Root(top))
         for entry in (name.rstrip("/") for name in entries):
             files = set(islice(self._files(top, entry), _MOST_FILES + 1))
-            if (
-                len(files) > _MOST_FILES
-                or sum((top / f).stat().st_size for f in files) > _MOST_BYTES
-            ):
+            size = sum((top / file).stat().st_size for file in files)
+            if len(files) > _MOST_FILES or size > _MOST_BYTES:
                 self.large.add(entry)
             else:
                 self.copied |= files
@@ -125,17 +123,13 @@ class Checkout:
 
     def _files(self, top: Path, name: str) -> Iterator[str]:
         """Those under a name. Folders of packages, and links to folders, are noted instead."""
-        path, marks = top / name, ("pyvenv.cfg", "conda-meta")
+        path = top / name
         with suppress(OSError):
             if not _LITTER.isdisjoint(name.split("/")):
                 return
             if path.is_file():
                 yield name
-            elif (
-                path.is_symlink()
-                or path.name == "node_modules"
-                or any((path / m).exists() for m in marks)
-            ):
+            elif path.is_symlink() or _holds_packages(path):
                 self._packages.add(name)
             else:
                 for inner in sorted(path.iterdir()):
@@ -170,6 +164,11 @@ def export(top: Root, commit: str, folder: Path, *patterns: str) -> None:
         elif mode == "160000" and not patterns and (original / ".git").exists():
             _fetch(Root(original), id_)
             export(Root(original), id_, file)
+
+
+def _holds_packages(folder: Path) -> bool:
+    marks = ("pyvenv.cfg", "conda-meta")
+    return folder.name == "node_modules" or any((folder / mark).exists() for mark in marks)
 
 
 def _is_pointer(file: Path) -> bool:
