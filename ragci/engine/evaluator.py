@@ -285,8 +285,9 @@ class Evaluator:
         """The pipeline retries its own failures. Calls that time out are retried here, last."""
 
         def observed(trial: Trial, trace: Trace) -> Observation:
-            seen = configuration.dataset.observe(trial.question, trace)
-            seen = replace(seen, repeat=trial.repeat)
+            # A case from outside the golden set has no key, and nothing to be matched with.
+            observe = configuration.dataset.observe if trial.question.key else Observation
+            seen = replace(observe(trial.question, trace), repeat=trial.repeat)
             # Before it is judged, so that a judge's outage costs no call to the pipeline.
             if recorder:
                 recorder.record(seen)

@@ -208,16 +208,16 @@ def document_checksums(
     cells = [b - a for a, b in zip(_cells(old), _cells(new), strict=True)]
     before, after = dict[str, str](), dict[str, str]()
     # Take out the documents that are alone in a cell, which leaves others alone in theirs.
-    unread = set(range(len(cells)))
-    while unread and len(before) + len(after) < len(cells):
-        cell = cells[at := unread.pop()]
+    unread = list(range(len(cells)))
+    for at in islice(unread, len(cells) ** 2):
+        cell = cells[at]
         number, places = _entry(content := _to_bytes(abs(cell))[_ROWS:])
         if number == abs(cell) and at in places:
             text = content.decode(errors="replace")
             (after if cell > 0 else before)[text[8:]] = text[:8]
             for place in places:
                 cells[place] -= cell
-                unread.add(place)
+            unread += places
     return before, after, not any(cells)
 
 
