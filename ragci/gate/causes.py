@@ -18,7 +18,8 @@ from ragci.report.questions import Cause
 from ragci.text.tokens import words
 from ragci.text.wording import number, shortened
 
-ABSENT = (Cause.DOCUMENT_NOT_RETRIEVED, Cause.PASSAGE_NOT_RETRIEVED, Cause.WRONG_PART)
+_NO_DOCUMENT = (Cause.DOCUMENT_NOT_RETRIEVED, Cause.PASSAGE_NOT_RETRIEVED)
+ABSENT = (*_NO_DOCUMENT, Cause.WRONG_PART)
 """None of the passage came back. Only an experiment tells why."""
 CAUSE_OF_FAILURE = {"pipeline": Cause.FAILED, "stale": Cause.ANCHOR_STALE}
 """By the kind of failure that left a question without a score."""
@@ -157,7 +158,7 @@ class Retrieval:
             lacking = [at for at in every if self._share(at, self._counted) < 1]
         if lacking:
             # A label that held for an earlier run is doubted only where its document is gone too.
-            doubtful = (*ABSENT, Cause.RANKED_LOW) if before is None else ABSENT[:2]
+            doubtful = (*ABSENT, Cause.RANKED_LOW) if before is None else _NO_DOCUMENT
             diagnoses = [self._or_doubted(self._why_missing(at), doubtful) for at in lacking]
             if measure in _ONLY_THE_FIRST_COUNTS:
                 return min(diagnoses, key=lambda diagnosis: diagnosis.cause in ABSENT)
@@ -175,12 +176,16 @@ class Retrieval:
 
     def _expected(self, before: Sequence[int | None] | None) -> dict[int, int]:
         """The passages that should count, each with its earlier rank or 0, the best first."""
-        is_first_only = self._cut.measure in _ONLY_THE_FIRST_COUNTS
-        if before is None and not (is_first_only and any(self._ranks)):
-            return dict.fromkeys(range(len(self._targets)), 0)
-        ranks = self._ranks if before is None else before[: len(self._targets)]
-        found = sorted((rank, at) for at, rank in enumerate(ranks) if rank and rank <= self._last)
-        return {at: rank if before else 0 for rank, at in found[: 1 if is_first_only else None]}
+        most = 1 if self._cut.measure in _ONLY_THE_FIRST_COUNTS else len(self._targets)
+        if before is not None:
+            ranked = sorted(
+                (rank, at) for at, rank in enumerate(before[: len(self._ranks)]) if rank
+            )
+            return {at: rank for rank, at in ranked[:most] if rank <= self._last}
+        found = sorted((rank, at) for at, rank in enumerate(self._ranks) if rank)
+        if found and most == 1:
+            return {found[0][1]: 0}
+        return dict.fromkeys(range(len(self._targets)), 0)
 
     def _share(self, at: int, pieces: Sequence[Piece]) -> float:
         return covered_share(self._targets, at, pieces)

@@ -306,9 +306,9 @@ def change_blocks(change: BaselineChange | None, metric_words: MetricWords) -> I
     watched = *metric_words.gated, ANSWER_RATE
     moved = [mean for mean in means if mean.has_moved]
     moved.sort(key=lambda mean: (mean.metric not in watched, not mean.lower_is_better))
-    for lead, is_loss in () if change.outdated else (("Given up", True), ("Gained", False)):
-        parts = [f"{m.metric} {number(m.delta, True)}" for m in moved if m.is_loss == is_loss]
-        yield Paragraph(f"{lead}: {some(parts, 3) or 'nothing on the questions that both have'}.")
+    if not change.outdated:
+        yield _listed("Given up", [mean for mean in moved if mean.is_loss])
+        yield _listed("Gained", [mean for mean in moved if not mean.is_loss])
     if change.questions:
         had = [question.before for question in change.questions if question.before is not None]
         score = f" Their {change.metrics[0].metric} had been {number(fmean(had))}." if had else ""
@@ -325,6 +325,11 @@ def change_blocks(change: BaselineChange | None, metric_words: MetricWords) -> I
     ]
     title = "Questions whose old score no longer counts"
     yield from table(title, ["id", "question", "what", *sides], dropped, detail=True)
+
+
+def _listed(lead: str, means: Sequence[MovedMean]) -> Paragraph:
+    parts = [f"{mean.metric} {number(mean.delta, signed=True)}" for mean in means]
+    return Paragraph(f"{lead}: {some(parts, 3) or 'nothing on the questions that both have'}.")
 
 
 def change_lines(change: BaselineChange | None, metric_words: MetricWords) -> list[str]:

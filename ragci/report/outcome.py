@@ -160,7 +160,9 @@ def execute(project: Project) -> Outcome:
         )
     view = LAST.read(project.root / LAST_PATH).view
     project.console.note(f"The result of `ragci {view.command}` at {view.created_at}.")
-    for report in () if project.settings.dry_run else reports.values():
+    if project.settings.dry_run:
+        return Outcome(view.result, view)
+    for report in reports.values():
         report.publish(view)
         if isinstance(report, FileReport):
             project.console.note(f"Wrote {report.path}.")
