@@ -29,7 +29,6 @@ from ragci.gate.accept import Accepted
 from ragci.gate.records import Decision
 from ragci.io.files import Root
 from ragci.io.secrets import masked, redact
-from ragci.judges.loading import load_judge_scorers
 from ragci.model.case import Case
 from ragci.model.run import Estimate, Problem, Result, Run, Summary
 from ragci.model.trace import Trace
@@ -266,9 +265,11 @@ def _open(
     """A project with no files. NumPy's numbers become Python's, since a config holds no others."""
     given = {key: value for key, value in keys.items() if value is not None}
     point = {k: v.item() if isinstance(v, np.generic) else v for k, v in given.items()}
-    services = CollectingConsole(), cleanup, load_judge_scorers
+    console = CollectingConsole()
     with _ONE_COMMAND_AT_A_TIME:
-        return LoadedProject.open(Root(), overrides, *services, "never", False, point, content)
+        return LoadedProject.open(
+            Root(), overrides, console, cleanup, "never", False, point, content
+        )
 
 
 def _listed(names: Iterable[str]) -> list[str]:

@@ -15,7 +15,6 @@ from ragci.engine.components import Components
 from ragci.engine.project import Project
 from ragci.errors import EXIT_CODES, InputError
 from ragci.io.files import Root
-from ragci.judges.loading import load_judge_scorers
 from ragci.model.protocols import Console
 from ragci.report import files
 from ragci.report.outcome import Outcome, publish_error, run_command
@@ -34,9 +33,7 @@ def dispatch(request: Request, console: Console, root: Root) -> tuple[Outcome, s
     command = COMMANDS[words or "run"]
     may_sweep = words == "sweep" or (not words and "experiment" in map(key_of, overrides))
     with ExitStack() as cleanup:
-        project = Project.open(
-            root, overrides, console, cleanup, load_judge_scorers, command.adapter_use, may_sweep
-        )
+        project = Project.open(root, overrides, console, cleanup, command.adapter_use, may_sweep)
         if "--cfg" in switches:
             shown = project.composer.resolved() if "--resolve" in switches else project.recorded
             return Outcome(shown, View("", "plain", [])), "yaml"

@@ -20,6 +20,9 @@ from ragci.model.golden_file import read_cases, read_golden
 from ragci.model.protocols import Scorer
 from ragci.model.run import Metric
 
+_JUDGES = {"_target_": "ragci.judges.loading.load_judge_scorers"}
+"""Judges lie above the engine, so it reaches them as it does any component."""
+
 
 def load_configuration(
     project: Project, pipeline: Pipeline | None = None, gated: bool = False
@@ -110,7 +113,7 @@ def load_scoring(
 ) -> Scoring:
     """`saved` are a saved run's metrics, its primary first: they may be named as they are."""
     settings = project.settings
-    judges = project.load_judges(project)
+    judges = project.build("judge", _JUDGES, project=project) if settings.judge else []
     custom: list[Scorer] = [
         CustomScorer(name, project.build(f"metrics.custom.{name}", node), node)
         for name, node in settings.metrics.custom.items()

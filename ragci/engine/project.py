@@ -1,11 +1,11 @@
 """A project: a root folder, its typed settings, and what is built from them."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from ragci.config.compose import BUILTIN, AdapterUse, Composer
 from ragci.config.settings import Node, Settings
@@ -19,11 +19,7 @@ from ragci.text.commands import command_line, key_of
 from ragci.text.wording import count
 
 if TYPE_CHECKING:
-    from ragci.judges.base import JudgeScorer
     from ragci.llm.model import Account, Model
-
-JudgeLoader: TypeAlias = "Callable[[Project], list[JudgeScorer]]"
-"""Judges lie above the engine, so whoever opens a project says how they are built."""
 
 
 @dataclass
@@ -53,7 +49,6 @@ class Project:
     """Closed when the command has ended and its reports are written."""
     composer: Composer
     """What the settings came from."""
-    load_judges: JudgeLoader
     calls: Calls = field(default_factory=Calls)
 
     @classmethod
@@ -63,7 +58,6 @@ class Project:
         arguments: Sequence[str],
         console: Console,
         cleanup: ExitStack,
-        load_judges: JudgeLoader,
         adapter_use: AdapterUse = "always",
         sweeping: bool = False,
         point: Mapping[str, Any] | None = None,
@@ -76,11 +70,14 @@ class Project:
         keys = [] if point else [argument.partition("=")[0] for argument in arguments]
         for warning in composer.check_parameters(keys):
             console.warn(warning)
-        return cls(root, *composer.checked(point), build, console, cleanup, composer, load_judges)
+        return cls(root, *composer.checked(point), build, console, cleanup, composer)
 
-    def compose(self, root: Root, arguments: Sequence[str]) -> "Project":
-        """The project of another folder or other overrides. None of its code is imported."""
-        return Project.open(root, arguments, self.console, self.cleanup, self.load_judges, "never")
+    def compose(
+        self, root: Root, arguments: Sequence[str], adapter_use: AdapterUse = "never"
+    ) -> "Project":
+        """The project of another folder or other overrides. By default no code is imported."""
+        sweeping = bool(self.composer.swept)
+        return Project.open(root, arguments, self.console, self.cleanup, adapter_use, sweeping)
 
     @property
     def arguments(self) -> list[str]:

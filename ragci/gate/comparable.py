@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from ragci.config.compose import BUILTIN
 from ragci.config.packaged import CONF, packaged_config
 from ragci.config.settings import Role, Settings, flatten, role_of
 from ragci.errors import InputError
@@ -61,7 +62,7 @@ def _metric(info: RunInfo, name: str) -> Metric | None:
 
 
 def is_builtin(info: RunInfo) -> bool:
-    return bool(info.config.get("adapter", {}).get("_target_") == "ragci.adapters.builtin.Builtin")
+    return bool(info.config.get("adapter", {}).get("_target_") == BUILTIN)
 
 
 def is_comparable(baseline: RunInfo, metric: Metric) -> bool:

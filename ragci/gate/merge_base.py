@@ -38,7 +38,6 @@ from ragci.golden.pool import with_fewer_labels
 from ragci.io.checkout import Checkout
 from ragci.io.files import Root
 from ragci.io.pool import enable_watchdog
-from ragci.judges.loading import load_judge_scorers
 from ragci.metrics.digests import label_digests
 from ragci.model.case import ANSWER_LABELS, Case
 from ragci.model.golden_file import read_golden, write_golden
@@ -199,7 +198,7 @@ class _Side:
 
     def _written(self, arguments: list[str]) -> Project:
         """As its files describe it. None of its code is imported."""
-        given = self._root, [*arguments, "gate.run=null"], *self._shared, load_judge_scorers
+        given = self._root, [*arguments, "gate.run=null"], *self._shared
         return Project.open(*given, "never", point=self._job.point)
 
     def _opened(self, arguments: list[str]) -> Project:
@@ -208,7 +207,7 @@ class _Side:
         settings, recorded = written.settings, dict(flatten(written.recorded))
         paths = flatten({"adapter": settings.adapter, "corpus": {"path": settings.corpus.path}})
         moved = {key: new for key, value in paths if (new := self._moved(value)) != value}
-        given = self._root, written.arguments, *self._shared, load_judge_scorers
+        given = self._root, written.arguments, *self._shared
         project = Project.open(*given, point=self._job.point | moved)
         # They are applied. One may be for a parameter that only the branch's adapter reads.
         project.composer.arguments.clear()

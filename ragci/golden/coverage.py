@@ -134,10 +134,9 @@ def _chunks(trace: Trace) -> list[Chunk]:
 def lands_uncovered(project: Project, cases: Sequence[Case]) -> list[bool]:
     """Whether each case lands where no golden question does. False if that can't be told."""
     # An import is composed without its adapter, whose code may declare parameters.
-    opening = project.root, project.arguments, project.console, project.cleanup
     try:
         if golden_store(project).read().cases:
-            areas = _Map(Project.open(*opening, project.load_judges, "if_configured"))
+            areas = _Map(project.compose(project.root, project.arguments, "if_configured"))
             if areas.can_ask:
                 project.console.note(
                     "Asking the pipeline, to prefer questions from uncovered areas."

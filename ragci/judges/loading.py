@@ -1,24 +1,19 @@
-"""Builds the judges that `judge` names, with the stored verdicts of their calibration.
-
-A command without any imports none of their code.
-"""
+"""Builds the judges that `judge` names, with the stored verdicts of their calibration."""
 
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from ragci.config.packaged import CONF, packaged_config
 from ragci.engine.project import Project
 from ragci.errors import InputError, did_you_mean
 from ragci.io.pool import concurrently
+from ragci.judges.base import Judge, JudgeScorer, MetricJudge
 from ragci.metrics.answers import ANSWER_METRICS, Declines
 from ragci.model.formats import Format
 from ragci.model.run import Metric
 from ragci.record import Record
-
-if TYPE_CHECKING:
-    from ragci.judges.base import Judge, JudgeScorer
 
 _METHOD = 2
 """Raised when judges are shown an answer in another way."""
@@ -51,14 +46,12 @@ CALIBRATION = Format(
 )
 
 
-def load_judges(project: Project) -> list["Judge"]:
+def load_judges(project: Project) -> list[Judge]:
     return [load_judge(project, name, node) for name, node in project.settings.judge.items()]
 
 
-def load_judge(project: Project, name: str, node: dict[str, Any]) -> "Judge":
+def load_judge(project: Project, name: str, node: dict[str, Any]) -> Judge:
     """Keys with no `_target_` change the packaged judge of that name, or make a new rubric."""
-    from ragci.judges.base import Judge
-
     if not re.fullmatch(r"[^\W\d][\w-]*", name):
         raise InputError(f"judge.{name}: name a judge with letters, digits, `_` and `-`.")
     if "name" in node:
@@ -72,11 +65,7 @@ def load_judge(project: Project, name: str, node: dict[str, Any]) -> "Judge":
     return judge
 
 
-def load_judge_scorers(project: Project) -> list["JudgeScorer"]:
-    if not project.settings.judge:
-        return []
-    from ragci.judges.base import JudgeScorer
-
+def load_judge_scorers(project: Project) -> list[JudgeScorer]:
     judges = [judge for judge in load_judges(project) if "answer_b" not in judge.answers]
     if not judges:
         project.console.warn("A pairwise judge scores no single run. Use `ragci judge compare`.")
@@ -86,10 +75,8 @@ def load_judge_scorers(project: Project) -> list["JudgeScorer"]:
     return scorers
 
 
-def chosen_judge(project: Project) -> tuple["Judge", str]:
+def chosen_judge(project: Project) -> tuple[Judge, str]:
     """The judge and metric to calibrate or label for. An answer metric is its own judge."""
-    from ragci.judges.base import MetricJudge
-
     judges, settings = load_judges(project), project.settings
     known = {judge.name: (judge, judge.metric_names[0]) for judge in judges}
     known |= {name: (judge, name) for judge in judges for name in judge.metric_names}
@@ -108,7 +95,7 @@ def chosen_judge(project: Project) -> tuple["Judge", str]:
     )
 
 
-def metrics_of(project: Project, judge: "Judge") -> list[Metric]:
+def metrics_of(project: Project, judge: Judge) -> list[Metric]:
     """Each metric's calibration follows from its own checks."""
     reads = tuple(label for read in sorted(judge.reads) for label in _READ_AS.get(read, ()))
     definition, stored, metrics = f"{_METHOD};{judge.version}", stored_checks(project, judge), []
@@ -121,11 +108,11 @@ def metrics_of(project: Project, judge: "Judge") -> list[Metric]:
     return metrics
 
 
-def verdict_path(project: Project, judge: "Judge") -> Path:
+def verdict_path(project: Project, judge: Judge) -> Path:
     return project.root / project.settings.calibrate.verdicts / f"{judge.name}-{judge.version}.json"
 
 
-def stored_checks(project: Project, judge: "Judge") -> list[CalibrationCheck]:
+def stored_checks(project: Project, judge: Judge) -> list[CalibrationCheck]:
     path = verdict_path(project, judge)
     return CALIBRATION.read(path).checks if path.exists() else []
 

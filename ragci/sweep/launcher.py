@@ -25,7 +25,6 @@ from ragci.errors import InputError, RagciError
 from ragci.io.files import Root
 from ragci.io.pool import enable_watchdog
 from ragci.io.secrets import excerpt
-from ragci.judges.loading import load_judge_scorers
 from ragci.report.console import QuietConsole
 from ragci.sweep.worker import SWEEPING, Job, Reply, Worker
 
@@ -80,8 +79,9 @@ class Task:
         enable_watchdog()
         try:
             os.chdir(self.folder)
-            services = QuietConsole(), ExitStack(), load_judge_scorers
-            project = Project.open(Root(), self.arguments, *services, sweeping=True)
+            project = Project.open(
+                Root(), self.arguments, QuietConsole(), ExitStack(), sweeping=True
+            )
         except (OSError, RagciError) as error:
             raise InputError(
                 f"A worker on {socket.gethostname()} can't load the project, which it must see "

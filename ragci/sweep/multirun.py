@@ -92,8 +92,7 @@ def _example(project: Project) -> Project | None:
         return None
     corpus, questions = (path.as_posix() for path in write_almanac(root / STATE_DIR / "example"))
     paths = override("corpus.path", corpus), override("golden.path", questions)
-    services = project.console, project.cleanup, project.load_judges
-    return Project.open(root, [*project.arguments, *paths], *services, sweeping=True)
+    return project.compose(root, [*project.arguments, *paths], "always")
 
 
 def _sweep(plan: Plan, launcher: Launcher, notes: list[str]) -> Outcome:

@@ -24,7 +24,6 @@ from ragci.engine.probes import probe
 from ragci.engine.project import Project
 from ragci.gate.reach import compare_reach
 from ragci.io.files import Root
-from ragci.judges.loading import load_judge_scorers
 from ragci.report.console import QuietConsole
 from tests.benchmarks.pipelines import Retriever
 from tests.support import DATA, read_jsonl, write_jsonl
@@ -84,7 +83,7 @@ def measure(documents, retrievers):
         write_jsonl(Path(folder, "tests/golden.jsonl"), [{"id": "q", "question": "Why?"}])
         arguments = ["corpus.path=corpus.jsonl", "runner.concurrency=1"]
         given = Root(Path(folder)), arguments, QuietConsole(), cleanup
-        project = Project.open(*given, load_judge_scorers)
+        project = Project.open(*given)
         dataset, scoring = load_dataset(project), load_scoring(project)
 
         def probed(variant):
