@@ -218,7 +218,8 @@ class Review:
             is_open = self._is_open(decision, items.pop(case.id, None), by)
             # A question that was deleted comes back only if a person, who is told so, takes it.
             can_overrule = not self._was_deleted(decision)
-            if not is_open and self._is_settled(decision, case, overrule):
+            is_over = not overrule and self._has_had_its_turn(decision)
+            if not is_open and (is_over or self._is_in_force(decision, case)):
                 applied.repeated += 1
             elif not is_open and not (overrule and can_overrule):
                 reason, lines = self._account(decision, by)
@@ -333,19 +334,29 @@ class Review:
             return is_as_shown or item.conflict is not None
         return id_ in self.golden.cases or id_ not in self.golden.candidates
 
-    def _is_settled(self, decision: Decision, wanted: Case, overrule: bool) -> bool:
-        """Whether it is in force, or has had its turn: it lost a conflict, or was followed."""
-        id_, ruling, digest = wanted.id, decision.decision, fingerprint(decision)
-        for entry in () if overrule else self.history.get(id_, ()):
-            is_over = ruling == "rejected" or entry is not self._last_applied(id_)
-            if entry.digest == digest and not entry.conflict and is_over:
-                return True
-        accepted, latest = content(self.golden.cases.get(id_)), self._latest(id_)
-        if ruling == "edited":
+    def _has_had_its_turn(self, decision: Decision) -> bool:
+        """A decision that lost a conflict, or was followed by another, is not raised again."""
+        id_, digest = decision.shown.id, fingerprint(decision)
+        earlier = [
+            each for each in self.history.get(id_, ()) if each is not self._last_applied(id_)
+        ]
+        return any(each.digest == digest and not each.conflict for each in earlier)
+
+    def _is_in_force(self, decision: Decision, wanted: Case) -> bool:
+        now, latest, base = self.golden.cases.get(wanted.id), self._latest(wanted.id), decision.base
+        if decision.decision == "edited":
             return latest is not None and content(latest.case) == content(wanted)
-        if ruling == "accepted":
-            return accepted == content(wanted)
-        return accepted == content(decision.outcome) and not self._candidate(id_)
+        if decision.decision == "accepted":
+            is_decided = now is not None and bool(now.reviewed_at or decision.results)
+            return is_decided and content(now) == content(wanted)
+        if self._candidate(wanted.id):
+            return False
+        if now is None or decision.decision == "removed" or decision.accepted_as is None:
+            return now is None
+        # A change stays rejected through edits by hand, but not once someone has accepted it.
+        is_taken = now.reviewed_at != (base.reviewed_at if base else None)
+        is_taken |= base is not None and content(now) == content(decision.shown)
+        return content(now) == content(base) or not is_taken
 
     def _was_deleted(self, decision: Decision) -> bool:
         """Whether its question left the golden set by other means than a review."""

@@ -148,6 +148,13 @@ def test_a_deletion_outlasts_a_rejected_proposal_and_an_overruling(proposal):
     assert cases() == []
 
 
+def test_a_rejection_that_is_applied_again_spares_a_later_hand_edit(proposal):
+    apply(file := saved(proposal, "Ana", "rejected"))
+    write_jsonl(GOLDEN, [ASKED | {"reference_answer": "Two weeks"}])
+    assert apply(file, "review.overrule=true")["already_applied"] == 1
+    assert cases()[0]["reference_answer"] == "Two weeks"
+
+
 def test_a_review_can_be_made_again_after_its_result_was_thrown_away(proposal):
     apply(saved(proposal, "Ana", "accepted"))
     write_jsonl(GOLDEN, [ASKED])
