@@ -26,7 +26,7 @@ from ragci.engine.provenance import describe_run
 from ragci.engine.scoring import summarise
 from ragci.errors import InputError, RagciError
 from ragci.gate.accept import Accepted
-from ragci.gate.records import Decision
+from ragci.gate.decision import Decision
 from ragci.io.files import Root
 from ragci.io.secrets import masked, redact
 from ragci.model.case import Case

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ragci.cli.arguments import parse
 from ragci.cli.dispatch import dispatch, exit_code
 from ragci.engine.project import Project
-from ragci.gate.records import Decision
+from ragci.gate.decision import Decision
 from ragci.io.files import Root, write_text
 from ragci.model.golden_file import read_golden, write_golden
 from ragci.report.console import QuietConsole

@@ -26,12 +26,18 @@ from ragci.errors import AdapterError, InputError, UntrustworthyError
 from ragci.explain.blame_search import Blame, Reverts, blame_view, sample_size
 from ragci.gate.against import MergeBaseError, ask_in_checkout
 from ragci.gate.command import Gate
-from ragci.gate.comparable import changed_settings, is_comparable, named_metrics
+from ragci.gate.comparable import is_comparable, named_metrics
 from ragci.gate.finding import Finding
 from ragci.gate.pairing import Pairing
 from ragci.gate.parts import slices_of
-from ragci.gate.records import SettingChange
-from ragci.gate.sources import ABSENT, MOST_SHOWN, changed_files, version_of
+from ragci.gate.setting_changes import (
+    ABSENT,
+    MOST_SHOWN,
+    SettingChange,
+    changed_files,
+    changed_settings,
+    version_of,
+)
 from ragci.gate.verdict import findings_of
 from ragci.io import git
 from ragci.io.files import STATE_DIR

@@ -9,8 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from msgspec.structs import replace
 
-from ragci.gate.records import SettingChange
-from ragci.gate.view import setting_text, settings_table
+from ragci.gate.setting_changes import SettingChange, setting_text, settings_table
 from ragci.gate.words import label
 from ragci.record import Record
 from ragci.report.view import Paragraph, View, table

@@ -16,15 +16,15 @@ from ragci.engine.recordings import Recording, open_recording, run_path
 from ragci.engine.scoring import Scoring
 from ragci.errors import InputError
 from ragci.gate import changes, words
+from ragci.gate.changes import CauseCount
 from ragci.gate.checks import check_outdated
-from ragci.gate.comparable import changed_settings, is_comparable
+from ragci.gate.comparable import is_comparable
 from ragci.gate.finding import Finding
 from ragci.gate.pairing import OUTPUTS, Pairing, same_output
-from ragci.gate.parts import shift_of
-from ragci.gate.records import CauseCount, Collapse, Shift
+from ragci.gate.parts import Collapse, Shift, shift_of
 from ragci.gate.reference import Reference, reference_for_reading
 from ragci.gate.rescoring import Rescorer
-from ragci.gate.view import settings_table
+from ragci.gate.setting_changes import changed_settings, settings_table
 from ragci.io import git
 from ragci.metrics.answers import Declines
 from ragci.metrics.catalog import builtin_scorers

@@ -14,11 +14,16 @@ from ragci.engine.scoring import summarise
 from ragci.errors import InputError, UntrustworthyError
 from ragci.gate import baseline
 from ragci.gate.against import MergeBase, MergeBaseError
-from ragci.gate.baseline_change import compare_baselines, what_changed
+from ragci.gate.baseline_change import (
+    BaselineChange,
+    change_blocks,
+    change_lines,
+    compare_baselines,
+    what_changed,
+)
 from ragci.gate.checks import IF_STALE
 from ragci.gate.comparable import with_rule_of
 from ragci.gate.pairing import Pairing
-from ragci.gate.records import BaselineChange
 from ragci.gate.reference import UP_TO_DATE, Reference
 from ragci.gate.rescoring import Rescorer
 from ragci.gate.run import planned_run
@@ -32,7 +37,6 @@ from ragci.gate.target import (
     write_acceptance,
 )
 from ragci.gate.verdict import findings_of
-from ragci.gate.view import change_blocks, change_lines
 from ragci.io import git
 from ragci.io.files import let_git_see
 from ragci.io.secrets import redact

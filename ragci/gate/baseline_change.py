@@ -1,24 +1,32 @@
 """How a branch's baseline differs from the target's: what it gives up, and what it gains."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 
 import numpy as np
 
 from ragci.config.settings import Settings, role_of
 from ragci.gate.checks import check_outdated
-from ragci.gate.comparable import OF_THE_RULE, changed_settings, is_comparable
+from ragci.gate.comparable import is_comparable
 from ragci.gate.pairing import Pairing
 from ragci.gate.reach import no_longer_reached
-from ragci.gate.records import BaselineChange, DroppedQuestion, MovedMean, SettingChange
+from ragci.gate.setting_changes import (
+    OF_THE_RULE,
+    SettingChange,
+    changed_settings,
+    setting_text,
+    settings_table,
+)
 from ragci.metrics.answers import ANSWER_RATE
-from ragci.model.run import Result, Run
+from ragci.model.run import LATENCY, Result, Run
+from ragci.record import Record
 from ragci.report.metric_words import MetricWords
+from ragci.report.view import Block, Paragraph, table
 from ragci.stats.resampling import TOLERANCE
-from ragci.text.wording import count, sentence, some
+from ragci.text.wording import count, number, sentence, shortened, some
 
-FATES = {
+_FATES = {
     "pipeline": "pipeline failed",
     "stale": "passage is gone",
     "judge": "judge gave no score",
@@ -26,6 +34,61 @@ FATES = {
     "unmatched": "chunks were rewritten",
 }
 _MOST_NAMED = 3
+_QUESTION_CHARS = 110
+
+
+class MovedMean(Record, frozen=True):
+    metric: str
+    before: float | None
+    after: float | None
+    """Each baseline's mean over its own questions."""
+    delta: float | None
+    """On the `n` questions that both have. None where the metric's definition changed."""
+    n: int
+    lower_is_better: bool
+
+    @property
+    def has_moved(self) -> bool:
+        return has_moved(self.metric, self.before or 0, self.delta or 0)
+
+    @property
+    def is_loss(self) -> bool:
+        return self.has_moved and ((self.delta or 0) > 0) == self.lower_is_better
+
+
+def has_moved(metric: str, before: float, delta: float) -> bool:
+    """Enough to be listed. Latency differs on every run, so only what someone would notice is."""
+    if metric == LATENCY:
+        return abs(delta) >= max(5, 0.2 * before)
+    return number(abs(delta)) != number(0)
+
+
+class DroppedQuestion(Record, frozen=True):
+    """A question whose old score no longer holds the pipeline to anything."""
+
+    id: str
+    question: str
+    fate: str
+    """`edited`, `removed`, or the kind of failure that left it without a score."""
+    before: float | None
+    after: float | None
+
+
+class BaselineChange(Record, frozen=True):
+    """How a branch's baseline differs from the target's."""
+
+    metrics: list[MovedMean]
+    """The target's primary first."""
+    questions: list[DroppedQuestion]
+    added: int
+    settings: list[SettingChange]
+    new_origin: bool
+    questions_before: int
+    """All of the target's questions."""
+    lost_documents: list[str] = []
+    """Those with a part that the target's probes reach, and this branch's don't."""
+    outdated: int = 0
+    """The target's questions whose scores are by an older method, and can't be scored again."""
 
 
 def compare_baselines(
@@ -110,14 +173,14 @@ def what_changed(change: BaselineChange | None, words: MetricWords) -> str:
         parts.append(f"it gives up {count(len(lost), 'document')}: {some(lost, _MOST_NAMED)}")
     parts = parts or ["the metrics were replaced" if change.metrics else "it has no scores"]
     if change.questions:
-        parts.append(f"the questions changed: {fates(change)}")
+        parts.append(f"the questions changed: {_fates(change)}")
     if rules := changed_rules(change):
         parts.append(f"it changes {some(rules, _MOST_NAMED)} for later merges")
     return " ".join(map(sentence, parts))
 
 
-def fates(change: BaselineChange) -> str:
-    counted = Counter(FATES.get(question.fate, question.fate) for question in change.questions)
+def _fates(change: BaselineChange) -> str:
+    counted = Counter(_FATES.get(question.fate, question.fate) for question in change.questions)
     counts = ", ".join(f"{n:,} {fate}" for fate, n in counted.items())
     return f"{counts}, of the target's {change.questions_before:,}"
 
@@ -131,3 +194,68 @@ def watched_losses(change: BaselineChange, words: MetricWords) -> list[MovedMean
 def changed_rules(change: BaselineChange) -> list[str]:
     keys = (setting.key for setting in change.settings)
     return [key for key in keys if key == "metrics.primary" or role_of(key) in OF_THE_RULE]
+
+
+def change_blocks(change: BaselineChange | None, words: MetricWords) -> Iterator[Block]:
+    """How a branch's baseline differs from the target's."""
+    if change is None:
+        return
+    means, sides = _shown_means(change, words), ["target", "this branch"]
+    watched = *words.gated, ANSWER_RATE
+    moved = [mean for mean in means if mean.has_moved]
+    moved.sort(key=lambda mean: (mean.metric not in watched, not mean.lower_is_better))
+    if not change.outdated:
+        yield _listed("Given up", [mean for mean in moved if mean.is_loss])
+        yield _listed("Gained", [mean for mean in moved if not mean.is_loss])
+    if change.questions:
+        had = [question.before for question in change.questions if question.before is not None]
+        score = f" Their {change.metrics[0].metric} had been {number(fmean(had))}." if had else ""
+        yield Paragraph(f"Questions: {_fates(change)}.{score}")
+    if change.added:
+        yield Paragraph(f"The new baseline adds {count(change.added, 'question')}.")
+    rows = [(m.metric, m.before, m.after, number(m.delta, signed=True), m.n) for m in means]
+    columns = ["metric", *sides, "change", "shared questions"]
+    yield from table("The baseline's means", columns, rows, detail=True)
+    yield from settings_table("The baseline's settings", change.settings, sides)
+    dropped = [
+        (
+            q.id,
+            shortened(q.question, _QUESTION_CHARS),
+            _FATES.get(q.fate, q.fate),
+            q.before,
+            q.after,
+        )
+        for q in sorted(change.questions, key=lambda question: question.before or 0)
+    ]
+    title = "Questions whose old score no longer counts"
+    yield from table(title, ["id", "question", "what", *sides], dropped, detail=True)
+
+
+def _listed(lead: str, means: Sequence[MovedMean]) -> Paragraph:
+    parts = [f"{mean.metric} {number(mean.delta, signed=True)}" for mean in means]
+    return Paragraph(
+        f"{lead}: {some(parts, _MOST_NAMED) or 'nothing on the questions that both have'}."
+    )
+
+
+def change_lines(change: BaselineChange | None, words: MetricWords) -> list[str]:
+    """The same for the acceptance file, which holds no question's text."""
+    if change is None:
+        return ["The target had no baseline."]
+    means = _shown_means(change, words)
+    lines = [f"{m.metric}: {number(m.before)} -> {number(m.after)}" for m in means]
+    for c in change.settings:
+        lines.append(f"{c.key}: {setting_text(c.before, 60)} -> {setting_text(c.after, 60)}")
+    if ids := [question.id for question in change.questions]:
+        lines.append(f"{_fates(change)}: {some(ids)}")
+    return [*lines, *([f"added, {count(change.added, 'question')}"] if change.added else [])]
+
+
+def _shown_means(change: BaselineChange, words: MetricWords) -> list[MovedMean]:
+    return [
+        m
+        for m in change.metrics
+        if m.metric in (change.metrics[0].metric, "context_chars", "cost_usd")
+        or (words.is_shown(m.metric) and m.has_moved)
+        or (words.was_asked_for(m.metric) and m.delta is None)
+    ]

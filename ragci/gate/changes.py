@@ -16,8 +16,7 @@ from ragci.engine.recordings import Recording
 from ragci.errors import InputError
 from ragci.gate.causes import CAUSE_OF_FAILURE, find_cause, worst_trial
 from ragci.gate.pairing import Column, Pairing
-from ragci.gate.parts import shift_of
-from ragci.gate.records import CauseCount, Shift
+from ragci.gate.parts import Shift, shift_of
 from ragci.io.files import STATE_DIR
 from ragci.io.secrets import masked_json
 from ragci.metrics.catalog import parse_cut
@@ -26,7 +25,8 @@ from ragci.model.case import PAGE
 from ragci.model.run import Result, Run
 from ragci.model.run_file import StoredRun, holds_run
 from ragci.model.trace import Observation, Trace
-from ragci.report.questions import Direction, QuestionChange, Quote
+from ragci.record import Record
+from ragci.report.questions import Cause, Direction, QuestionChange, Quote
 from ragci.report.summary import cause_tally
 from ragci.report.view import Block, Change, Changes, RunFile, Tone
 from ragci.stats.resampling import TOLERANCE
@@ -37,6 +37,11 @@ _ORDER: tuple[Direction, ...] = ("worse", "unscored", "better", "added", "same")
 _REBUILT, _MOST_REBUILT, _MOST_SLICES = STATE_DIR / "before.json", 1000, 12
 _GONE = "(The corpus doesn't have this chunk's text now.)"
 _UNSTEADY = "it varies by itself"
+
+
+class CauseCount(Record, frozen=True):
+    cause: Cause
+    questions: int
 
 
 def compare_questions(

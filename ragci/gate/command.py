@@ -16,26 +16,24 @@ from ragci.errors import InputError, UntrustworthyError
 from ragci.gate.accept import way_to_accept
 from ragci.gate.against import MergeBaseError
 from ragci.gate.both_sides import BothSides
-from ragci.gate.changes import at_equal_budget, cause_counts, compare_questions
+from ragci.gate.changes import compare_questions
 from ragci.gate.checks import check_comparable, check_outdated
-from ragci.gate.comparable import changed_settings
+from ragci.gate.decision import Decision, decision_of, with_figures
 from ragci.gate.early_stop import EarlyStop
-from ragci.gate.finding import Finding, Severity
+from ragci.gate.finding import Finding, Severity, worst_first
 from ragci.gate.lock import check_reference
 from ragci.gate.pairing import Pairing, crash_of
 from ragci.gate.parts import expand_slices
 from ragci.gate.pool import Pooling
-from ragci.gate.records import Decision
 from ragci.gate.reference import Reference, find_reference
 from ragci.gate.rescoring import Rescorer
 from ragci.gate.run import planned_run
-from ragci.gate.verdict import conclude, decide
+from ragci.gate.verdict import findings_of
 from ragci.gate.view import gate_view, undecided_view
 from ragci.io import git
 from ragci.model.run import Run
 from ragci.model.run_file import StoredRun
 from ragci.report.outcome import Outcome
-from ragci.report.questions import QuestionChange
 
 OUTPUT = Decision
 _CI_FILES = (".gitlab-ci.yml", ".github/workflows/*")
@@ -54,14 +52,20 @@ def execute(project: Project) -> Outcome:
     try:
         gate = Gate(project)
         pairing, stored = gate.pair()
-        ask_again = (
-            partial(_asked_again, pairing, gate.source)
-            if isinstance(gate.source, LiveRun)
-            else None
-        )
-        return _outcome(pairing, decide(pairing, ask_again), stored, gate.source.dataset)
+        reference, source, settings = pairing.reference, gate.source, pairing.settings
+        ask_again = partial(_asked_again, pairing, source) if isinstance(source, LiveRun) else None
+        findings = findings_of(pairing, ask_again)
     except UntrustworthyError as error:
         return _undecided(project, error)
+    assert reference is not None
+    is_red = any(finding.is_red for finding in findings)
+    step = way_to_accept(reference, pairing) if is_red else None
+    decision = decision_of(findings, settings.gate.alpha, reference, step)
+    rows = compare_questions(pairing, stored)
+    decision = with_figures(decision, reference, pairing, stored, rows)
+    view = gate_view(decision, pairing, stored, rows, source.dataset)
+    warn_code = settings.gate.warn_code if findings[0].severity == "warn" else 0
+    return Outcome(decision, view, decision.status, stored, warn_code)
 
 
 def plan(project: Project) -> Outcome:
@@ -208,56 +212,13 @@ def _no_baseline(reference: Reference, severity: Severity) -> Finding:
     return Finding("no_baseline", severity, message, advice, reference.command("baseline"))
 
 
-def _outcome(
-    pairing: Pairing, decision: Decision, stored: StoredRun, dataset: Dataset | None
-) -> Outcome:
-    reference, settings = pairing.reference, pairing.settings
-    assert reference is not None
-    rows = compare_questions(pairing, stored)
-    decision = _with_causes(decision, pairing, stored, rows)
-    if decision.status != "ok" and (step := way_to_accept(reference, pairing)):
-        decision = replace(decision, can_accept=True, next_steps=[*decision.next_steps, step])
-    has_warning = any(finding.severity == "warn" for finding in decision.findings)
-    warn_code = settings.gate.warn_code if has_warning and decision.status == "ok" else 0
-    view = gate_view(decision, pairing, stored, rows, dataset)
-    return Outcome(decision, view, decision.status, stored, warn_code)
-
-
-def _with_causes(
-    decision: Decision, pairing: Pairing, stored: StoredRun, rows: list[QuestionChange]
-) -> Decision:
-    """What only the run's traces and the project's files can tell."""
-    assert pairing.reference is not None
-    project, baseline = pairing.reference.project, pairing.baseline
-    threshold = project.settings.metrics.threshold
-    worse = {row.id: row for row in rows if row.change == "worse"}
-    return replace(
-        decision,
-        changed_settings=changed_settings(
-            baseline.info, stored.run.info, project.recorded, project.root
-        ),
-        worse=[
-            replace(c, cause=worse[c.id].cause, detail=worse[c.id].detail) for c in decision.worse
-        ],
-        causes=cause_counts(rows),
-        gain_costs=[
-            replace(c, at_equal_budget=at_equal_budget(baseline, stored, c.metric, threshold))
-            for c in decision.gain_costs
-        ],
-    )
-
-
 def _undecided(project: Project, error: UntrustworthyError) -> Outcome:
     reference, findings = None, [Finding("unfinished", "untrusted", str(error))]
     if isinstance(error, NoVerdictError):
-        reference, findings = error.reference, error.findings
+        reference, findings = error.reference, worst_first(error.findings)
     elif isinstance(error, MergeBaseError):
         reference, findings = find_reference(project), [replace(findings[0], kind="merge_base")]
-    decision = conclude(findings, project.settings.gate.alpha)
-    if reference and (reference.baseline or reference.runs_both):
-        step = way_to_accept(reference)
-        steps = [*decision.next_steps, *([step] if step else [])]
-        decision = replace(
-            decision, can_accept=bool(step), next_steps=steps, acceptance_refused=reference.refusal
-        )
+    can_accept = reference and (reference.baseline or reference.runs_both)
+    step = way_to_accept(reference) if reference and can_accept else None
+    decision = decision_of(findings, project.settings.gate.alpha, reference, step)
     return Outcome(decision, undecided_view(decision), "untrustworthy")

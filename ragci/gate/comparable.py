@@ -9,15 +9,11 @@ from ragci.config.compose import BUILTIN
 from ragci.config.packaged import CONF, packaged_config
 from ragci.config.settings import Role, Settings, flatten, role_of
 from ragci.errors import InputError
-from ragci.gate.records import SettingChange
-from ragci.gate.sources import changed_sources
-from ragci.io.files import Root
+from ragci.gate.setting_changes import SettingChange
 from ragci.metrics.answers import GUARDS
 from ragci.metrics.catalog import AMOUNTS, full_name
 from ragci.model.run import Metric, RunInfo
 from ragci.stats.resampling import TOLERANCE
-
-OF_THE_RULE = (Role.RULE, Role.STRICT)
 
 
 class Limit(NamedTuple):
@@ -91,36 +87,6 @@ def _default(key: str) -> Any:
     if rest and (CONF / section / "default.yaml").is_file():
         return dict(flatten(packaged_config(f"{section}/default"))).get(rest)
     return dict(flatten(packaged_config("config"))).get(key)
-
-
-def _is_of_the_pipeline(key: str) -> bool:
-    return role_of(key) in (Role.PIPELINE, Role.DOCUMENTS, Role.MEASURE) or key == "llm.model"
-
-
-def changed_settings(
-    baseline: RunInfo, run: RunInfo, gate_config: Mapping[str, Any], root: Root | None = None
-) -> list[SettingChange]:
-    """The pipeline's settings come from the run, and the rule's from `gate_config`."""
-    before = {key: value for key, value in flatten(baseline.config) if key not in baseline.unread}
-    after = {key: value for key, value in flatten(run.config) if _is_of_the_pipeline(key)}
-    after |= {key: value for key, value in flatten(gate_config) if role_of(key) in OF_THE_RULE}
-    # The CI templates turn this on themselves, and it only makes the gate stricter.
-    if after.get("gate.count_failures"):
-        del after["gate.count_failures"]
-    # A key that only one side has is a newer ragci's, unless users choose the keys there.
-    open_ended = ("adapter.", "gate.limits.") if gate_config else ("adapter.",)
-    keys = [key for key in after if key in before or key.startswith(open_ended)]
-    keys += [key for key in before if key.startswith(open_ended) and key not in after]
-    changes = [SettingChange(k, before.get(k), after.get(k)) for k in keys if k not in run.unread]
-    changes += [
-        SettingChange(f"{name} contents", digest[:8], run.fingerprints[name][:8])
-        for name, digest in baseline.fingerprints.items()
-        if name in run.fingerprints
-        # The pipeline's files are listed by name, and the adapter is usually one of them.
-        if name != "adapter.file" or before.get(name) not in baseline.files
-    ]
-    changes += changed_sources(baseline, run, root)
-    return [change for change in changes if change.before != change.after]
 
 
 def with_rule_of(baseline: RunInfo, settings: Settings) -> Settings:

@@ -15,10 +15,11 @@ from ragci.engine.recordings import Recording, open_recording, run_path
 from ragci.engine.runs import estimate_cost, require_finished
 from ragci.errors import InputError, UntrustworthyError
 from ragci.gate import words
-from ragci.gate.finding import Finding, status_of
+from ragci.gate.decision import decision_of
+from ragci.gate.finding import Finding, status_of, worst_first
 from ragci.gate.pairing import Pairing
 from ragci.gate.reference import reference_for_reading
-from ragci.gate.verdict import conclude, decide
+from ragci.gate.verdict import findings_of, verdict_of
 from ragci.gate.view import compared
 from ragci.judges.base import Judge
 from ragci.judges.calibrate import MOST_ENTRIES, SHOWN_CHARS, excerpts
@@ -211,8 +212,8 @@ def _decide(
     gate = replace(settings.gate, floor=None, limits={}, require_calibration=calibration)
     before = b.scored(metric, {id_: WIN_SCORES["tie"] for id_, _ in b.answers})
     after = a.scored(metric, {pair.id: WIN_SCORES[pair.winner] for pair in pairs})
-    decision = decide(Pairing(before, after, replace(settings, gate=gate), [metric]))
-    findings = [f for f in decision.findings if f.severity != "note" or f.kind == "improved"]
+    pairing = Pairing(before, after, replace(settings, gate=gate), [metric])
+    findings = [f for f in findings_of(pairing) if f.severity != "note" or f.kind == "improved"]
     if len(b.gaps) > gate.max_missing * len(before.results):
         message = f"B has no answer to {share(len(b.gaps), len(before.results), 'question')}."
         findings.append(Finding("unanswered", "untrusted", message))
@@ -222,9 +223,10 @@ def _decide(
         sway = [f"The judge followed the order on {flipped:,} of {asked:,} questions."]
         if is_gate:
             findings.append(Finding("order_bias", "untrusted", sway[0]))
-        elif decision.verdict == Verdict.PASS:
+        elif verdict_of(findings) == Verdict.PASS:
             findings.append(Finding("inconclusive", "warn", sway[0]))
-    whole, winners, rate = conclude(findings, gate.alpha), Counter(p.winner for p in pairs), None
+    whole = decision_of(worst_first(findings), gate.alpha)
+    winners, rate = Counter(pair.winner for pair in pairs), None
     if judged := [result for result in after.results if result.scores]:
         scores = np.array([result.scores[metric.name] for result in judged])
         groups = clusters(judged, settings.stats.cluster)
@@ -243,8 +245,11 @@ def _decide(
         ties=winners["tie"],
         identical=identical,
         flipped=flipped,
-        comparisons=decision.comparisons,
-        missing=[*decision.missing, *decision.counted_as_misses, *problems_in(b.gaps.items())],
+        comparisons=pairing.comparisons,
+        missing=[
+            *pairing.problems(c.missing | c.counted_as_misses for c in pairing.columns),
+            *problems_in(b.gaps.items()),
+        ],
         questions=pairs,
     )
 

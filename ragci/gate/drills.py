@@ -22,7 +22,7 @@ from ragci.errors import InputError
 from ragci.gate.finding import Finding
 from ragci.gate.pairing import Pairing
 from ragci.gate.parts import slices_of
-from ragci.gate.verdict import conclude, findings_of
+from ragci.gate.verdict import findings_of, verdict_of
 from ragci.metrics.catalog import full_name
 from ragci.model.run import Run
 from ragci.model.run_file import StoredRun
@@ -211,7 +211,7 @@ class _Drills:
 
         pairing = self._pairing(self._damaged(damage))
         findings = findings_of(pairing)
-        verdict = conclude(findings, pairing.rule.alpha).verdict
+        verdict = verdict_of(findings)
         worse = np.any([column.gains < -TOLERANCE for column in pairing.columns], axis=0)
         drill = Drill(damage.name, verdict, is_caught(findings), damage.subject, int(worse.sum()))
         if drill.caught or not self._wants_remedies:

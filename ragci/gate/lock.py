@@ -9,11 +9,7 @@ from collections.abc import Iterator
 
 from ragci.gate import words
 from ragci.gate.baseline_change import changed_rules, watched_losses, what_changed
-from ragci.gate.comparable import (
-    incomparable_settings,
-    is_builtin,
-    is_comparable,
-)
+from ragci.gate.comparable import incomparable_settings, is_builtin, is_comparable
 from ragci.gate.finding import Finding, Severity
 from ragci.gate.pairing import Pairing
 from ragci.gate.rules import RULE_LABELS, check_growth

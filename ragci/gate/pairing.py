@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import nan
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from msgspec.structs import replace
@@ -14,12 +14,12 @@ from msgspec.structs import replace
 from ragci.config.settings import Settings
 from ragci.engine.scoring import flips_anyway
 from ragci.gate.comparable import answer_guards, is_comparable, named_metrics
-from ragci.gate.parts import collapsed_parts, expand_slices, positions_by_name, slices_of
-from ragci.gate.records import Collapse, Decay, GainCost
+from ragci.gate.parts import Collapse, collapsed_parts, expand_slices, positions_by_name, slices_of
 from ragci.metrics.answers import ANSWER_RATE
 from ragci.metrics.digests import PIPELINE_INPUTS, is_unlabelled
-from ragci.model.run import LATENCY, Metric, Result, Run, Unscored
+from ragci.model.run import LATENCY, Metric, Origin, Problem, Result, Run, Unscored, problems_in
 from ragci.model.trace import ChunkText
+from ragci.record import Record
 from ragci.report.metric_words import MetricWords
 from ragci.stats.resampling import TOLERANCE, Floats, Integers, clusters
 from ragci.stats.rule import LOOKS, Comparison, Paired, Rule, Verdict, compare_gated, is_large_drop
@@ -44,6 +44,24 @@ _LOST_TEXT = Unscored(
     "the chunks name the right document but no longer hold its text, as the baseline's did. "
     "Return each chunk's text as `text`",
 )
+
+
+class GainCost(Record, frozen=True):
+    """A gain that came with much more text, and so is not called `improved`."""
+
+    metric: str
+    size: Literal["context", "answer"]
+    before: float
+    after: float
+    """Characters a question."""
+    at_equal_budget: float | None = None
+    """The run's mean when each question gets no more context than it had in the baseline."""
+
+
+class Decay(Record, frozen=True):
+    origin: Origin
+    comparisons: list[Comparison]
+    """With the origin: those that block."""
 
 
 @dataclass(frozen=True)
@@ -233,6 +251,12 @@ class Pairing:
             # A judge that fails on an unchanged answer hides no drop.
             return why.kind != "judge" or not is_same_output
         return why.kind == "pipeline" and self.settings.gate.count_failures
+
+    def problems(self, by_position: Iterable[Mapping[int, Unscored]]) -> list[Problem]:
+        """Columns' questions that have no score, by the reason."""
+        return problems_in(
+            (self.before[at].id, why) for each in by_position for at, why in each.items()
+        )
 
     def paired(self, column: Column, slice_name: str | None = None) -> Paired:
         both = ~np.isnan(column.gains)

@@ -7,8 +7,8 @@ import numpy as np
 from msgspec.structs import asdict
 
 from ragci.errors import InputError, did_you_mean
-from ragci.gate.records import Collapse, Shift
 from ragci.model.run import Result
+from ragci.record import Record
 from ragci.stats.resampling import TOLERANCE, at_least, group_numbers
 
 if TYPE_CHECKING:
@@ -17,6 +17,24 @@ if TYPE_CHECKING:
 _FEWEST_WORSE = 3
 _KEPT_AT_MOST = 0.5
 _FALSE_ALARMS = 0.025
+
+
+class Shift(Record, frozen=True):
+    """One metric on some questions that both runs scored. It is described, and not tested."""
+
+    name: str
+    metric: str
+    before: float
+    after: float
+    n: int
+    better: int
+    worse: int
+
+
+class Collapse(Shift, frozen=True):
+    """A part that lost half of its score or more, and fell clearly further than the rest."""
+
+    kind: Literal["document", "stratum"]
 
 
 def positions_by_name(names: Iterable[Iterable[str]]) -> dict[str, list[int]]:

@@ -24,10 +24,9 @@ from ragci.engine.recordings import (
     open_recording,
 )
 from ragci.errors import InputError
-from ragci.gate.baseline_change import compare_baselines
+from ragci.gate.baseline_change import BaselineChange, compare_baselines
 from ragci.gate.comparable import is_comparable, named_metrics, stricter_limits, with_rule_of
 from ragci.gate.finding import Finding
-from ragci.gate.records import BaselineChange
 from ragci.gate.target import (
     Acceptance,
     TargetBranch,

@@ -1,21 +1,22 @@
 """A gate's report: the verdict, why, and the next step. The page adds the statistics."""
 
 from collections.abc import Iterator, Sequence
-from statistics import fmean
 
-import msgspec
 from msgspec.structs import replace
 
 from ragci.engine.dataset import Dataset
 from ragci.engine.project import Project
 from ragci.gate import changes, words
-from ragci.gate.baseline_change import FATES, fates
+from ragci.gate.baseline_change import (
+    change_blocks,
+    has_moved,
+)
+from ragci.gate.decision import Decision
 from ragci.gate.pairing import STRICTER, Pairing
 from ragci.gate.pool import label_table
-from ragci.gate.records import BaselineChange, Decision, MovedMean, SettingChange, has_moved
 from ragci.gate.run import run_file
+from ragci.gate.setting_changes import settings_table
 from ragci.golden.records import origin_of
-from ragci.metrics.answers import ANSWER_RATE
 from ragci.metrics.digests import is_unlabelled
 from ragci.model.golden_file import read_cases
 from ragci.model.run import Run
@@ -187,17 +188,6 @@ def _worse_table(worse: Sequence[QuestionChange], is_aside: bool) -> list[Block]
     return table(title, columns, rows, left_out=rest, aside=is_aside, text_only=True, detail=True)
 
 
-def settings_table(
-    title: str, settings: Sequence[SettingChange], sides: Sequence[str] = ("baseline", "now")
-) -> list[Block]:
-    rows = [(c.key, setting_text(c.before), setting_text(c.after)) for c in settings]
-    return table(title, ["setting", *sides], rows, numeric=())
-
-
-def setting_text(value: object, most: int = 400) -> str:
-    return shortened(value if isinstance(value, str) else msgspec.json.encode(value).decode(), most)
-
-
 def _also_moved(decision: Decision, metric_words: MetricWords) -> list[Block]:
     rows = [
         (m.metric, m.baseline, m.candidate, number(m.candidate - m.baseline, signed=True), m.n)
@@ -296,60 +286,3 @@ def _figures(decision: Decision) -> Iterator[Figure]:
     yield from (Figure("cause", c.questions, {"cause": c.cause.value}) for c in decision.causes)
     yield Figure("worse", len(decision.worse))
     yield Figure("missing", len({id_ for problem in decision.missing for id_ in problem.ids}))
-
-
-def change_blocks(change: BaselineChange | None, metric_words: MetricWords) -> Iterator[Block]:
-    """How a branch's baseline differs from the target's."""
-    if change is None:
-        return
-    means, sides = _shown_means(change, metric_words), ["target", "this branch"]
-    watched = *metric_words.gated, ANSWER_RATE
-    moved = [mean for mean in means if mean.has_moved]
-    moved.sort(key=lambda mean: (mean.metric not in watched, not mean.lower_is_better))
-    if not change.outdated:
-        yield _listed("Given up", [mean for mean in moved if mean.is_loss])
-        yield _listed("Gained", [mean for mean in moved if not mean.is_loss])
-    if change.questions:
-        had = [question.before for question in change.questions if question.before is not None]
-        score = f" Their {change.metrics[0].metric} had been {number(fmean(had))}." if had else ""
-        yield Paragraph(f"Questions: {fates(change)}.{score}")
-    if change.added:
-        yield Paragraph(f"The new baseline adds {count(change.added, 'question')}.")
-    rows = [(m.metric, m.before, m.after, number(m.delta, signed=True), m.n) for m in means]
-    columns = ["metric", *sides, "change", "shared questions"]
-    yield from table("The baseline's means", columns, rows, detail=True)
-    yield from settings_table("The baseline's settings", change.settings, sides)
-    dropped = [
-        (q.id, shortened(q.question, _QUESTION_CHARS), FATES.get(q.fate, q.fate), q.before, q.after)
-        for q in sorted(change.questions, key=lambda question: question.before or 0)
-    ]
-    title = "Questions whose old score no longer counts"
-    yield from table(title, ["id", "question", "what", *sides], dropped, detail=True)
-
-
-def _listed(lead: str, means: Sequence[MovedMean]) -> Paragraph:
-    parts = [f"{mean.metric} {number(mean.delta, signed=True)}" for mean in means]
-    return Paragraph(f"{lead}: {some(parts, 3) or 'nothing on the questions that both have'}.")
-
-
-def change_lines(change: BaselineChange | None, metric_words: MetricWords) -> list[str]:
-    """The same for the acceptance file, which holds no question's text."""
-    if change is None:
-        return ["The target had no baseline."]
-    means = _shown_means(change, metric_words)
-    lines = [f"{m.metric}: {number(m.before)} -> {number(m.after)}" for m in means]
-    for c in change.settings:
-        lines.append(f"{c.key}: {setting_text(c.before, 60)} -> {setting_text(c.after, 60)}")
-    if ids := [question.id for question in change.questions]:
-        lines.append(f"{fates(change)}: {some(ids)}")
-    return [*lines, *([f"added, {count(change.added, 'question')}"] if change.added else [])]
-
-
-def _shown_means(change: BaselineChange, metric_words: MetricWords) -> list[MovedMean]:
-    return [
-        m
-        for m in change.metrics
-        if m.metric in (change.metrics[0].metric, "context_chars", "cost_usd")
-        or (metric_words.is_shown(m.metric) and m.has_moved)
-        or (metric_words.was_asked_for(m.metric) and m.delta is None)
-    ]

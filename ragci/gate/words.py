@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ragci.gate.records import Collapse
+from ragci.gate.parts import Collapse
 from ragci.report.metric_words import MetricWords, percent
 from ragci.report.view import Tone
 from ragci.stats.rule import Comparison, Verdict

@@ -9,8 +9,7 @@ import msgspec
 import pytest
 
 from ragci.engine.provenance import content_digest, list_documents
-from ragci.gate.records import SettingChange
-from ragci.gate.sources import changed_lines, changed_sources
+from ragci.gate.setting_changes import SettingChange, changed_lines, changed_sources
 from ragci.io.files import Root
 from tests.hosts.repository import git
 from tests.support import ragci, scripted_project, write

@@ -1,24 +1,77 @@
-"""Names the source files and documents that differ between two runs."""
+"""What differs between two runs: their settings, source files and documents."""
 
 import re
 from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher
 from itertools import chain
+from typing import Any
 
+import msgspec
+
+from ragci.config.settings import Role, flatten, role_of
 from ragci.engine.provenance import DIGITS, content_digest, document_checksums, file_digest
-from ragci.gate.records import SettingChange
 from ragci.io import git
 from ragci.io.files import Root
 from ragci.io.secrets import holds_secret, is_secret
 from ragci.model.run import RunInfo
-from ragci.text.wording import count
+from ragci.record import Record
+from ragci.report.view import Block, table
+from ragci.text.wording import count, shortened
 
+OF_THE_RULE = (Role.RULE, Role.STRICT)
 ABSENT = "absent"
 MOST_SHOWN = 10
 _MOST_LINES, _LONGEST_LINE, _MOST_BYTES_COMPARED = 4, 160, 200_000
 _NAME_BEFORE_A_VALUE = re.compile(r"""([\w.-]+)["'\]]*\s*[=:,>\]]""")
 _WORD = re.compile(r"[^\s\"'=:,()\[\]{}<>]+")
 _TOKEN = re.compile(r"(?=[A-Za-z+=]*\d)[A-Za-z\d+=]{16,}|[\da-f]{8}(-[\da-f]{4}){3}|-----BEGIN")
+
+
+class SettingChange(Record, frozen=True):
+    key: str
+    before: Any
+    after: Any
+
+
+def changed_settings(
+    baseline: RunInfo, run: RunInfo, gate_config: Mapping[str, Any], root: Root | None = None
+) -> list[SettingChange]:
+    """The pipeline's settings come from the run, and the rule's from `gate_config`."""
+    before = {key: value for key, value in flatten(baseline.config) if key not in baseline.unread}
+    after = {key: value for key, value in flatten(run.config) if _is_of_the_pipeline(key)}
+    after |= {key: value for key, value in flatten(gate_config) if role_of(key) in OF_THE_RULE}
+    # The CI templates turn this on themselves, and it only makes the gate stricter.
+    if after.get("gate.count_failures"):
+        del after["gate.count_failures"]
+    # A key that only one side has is a newer ragci's, unless users choose the keys there.
+    open_ended = ("adapter.", "gate.limits.") if gate_config else ("adapter.",)
+    keys = [key for key in after if key in before or key.startswith(open_ended)]
+    keys += [key for key in before if key.startswith(open_ended) and key not in after]
+    changes = [SettingChange(k, before.get(k), after.get(k)) for k in keys if k not in run.unread]
+    changes += [
+        SettingChange(f"{name} contents", digest[:8], run.fingerprints[name][:8])
+        for name, digest in baseline.fingerprints.items()
+        if name in run.fingerprints
+        # The pipeline's files are listed by name, and the adapter is usually one of them.
+        if name != "adapter.file" or before.get(name) not in baseline.files
+    ]
+    changes += changed_sources(baseline, run, root)
+    return [change for change in changes if change.before != change.after]
+
+
+def _is_of_the_pipeline(key: str) -> bool:
+    return role_of(key) in (Role.PIPELINE, Role.DOCUMENTS, Role.MEASURE) or key == "llm.model"
+
+
+def settings_table(
+    title: str, settings: Sequence[SettingChange], sides: Sequence[str] = ("baseline", "now")
+) -> list[Block]:
+    rows = [(c.key, setting_text(c.before), setting_text(c.after)) for c in settings]
+    return table(title, ["setting", *sides], rows, numeric=())
+
+
+def setting_text(value: object, most: int = 400) -> str:
+    return shortened(value if isinstance(value, str) else msgspec.json.encode(value).decode(), most)
 
 
 def changed_sources(
