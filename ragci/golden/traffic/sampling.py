@@ -66,9 +66,7 @@ def import_traffic(
         skipped=traffic.skipped,
         questions=len(golden.cases),
         with_passages=sum(bool(case.required_passages) for case in known.values()),
-        passages={},
         remarks=[Remark(each.case().id, "sampled", _how_often(each)) for each in sample],
-        renamed={},
         notes=notes,
     )
 
