@@ -28,6 +28,7 @@ _TEXT = ("text", "page_content", "pageContent", "content")
 _DOC_ID = ("doc_id", "source", "file_name", "file_path", "document_id")
 _START = ("char_start", "start_index", "start_char_idx", "split_idx_start")
 _END = ("char_end", "end_index", "end_char_idx")
+_SCORE = ("score", "relevance_score")
 # The UUID or SHA-256 that LlamaIndex or Haystack gives to a document that has no id.
 _MADE_UP_ID = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|[\da-f]{64}")
 _GRAPH_MODES = ("values", "updates", "messages", "custom", "tasks", "debug", "checkpoints")
@@ -266,7 +267,7 @@ def _fields_of(item: Any) -> Iterable[Any]:
     if isinstance(item, tuple) and len(item) == 2 and not hasattr(item, "_fields"):
         return *list(_fields_of(item[0]))[:-1], item[1]
     node = _field(item, "node") or item
-    holders = node, _field(node, "metadata") or _field(node, "meta"), item
+    holders = node, _field(node, "metadata") or _field(node, "meta")
 
     def find(*names: str) -> Any:
         found = (_field(holder, name) for name in names for holder in holders)
@@ -277,12 +278,14 @@ def _fields_of(item: Any) -> Iterable[Any]:
         text = node.get_content()
     if doc_id is None:
         # A Haystack document that was never split is its own parent.
-        doc_id = find("ref_doc_id", "source_id") or (node.id if hasattr(node, "meta") else None)
+        itself = _field(node, "id") if hasattr(node, "meta") else None
+        doc_id = find("ref_doc_id", "source_id") or itself
         # No golden set knows a made-up id. Without it, the chunk is matched by its text.
         doc_id = None if text and _MADE_UP_ID.fullmatch(str(doc_id)) else doc_id
     if text is None and doc_id is None:
         raise QuestionError(f"a chunk ({type(item).__name__}) has neither text nor a doc_id")
-    return text or "", doc_id, find(*_START), find(*_END), find("score", "relevance_score")
+    score = _field(item, *_SCORE)
+    return text or "", doc_id, find(*_START), find(*_END), find(*_SCORE) if score is None else score
 
 
 def _checked(text: Any, doc_id: Any, start: Any, end: Any, score: Any) -> Chunk:

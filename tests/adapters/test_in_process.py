@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -42,6 +44,11 @@ def test_forms_of_a_reply(reply):
 def test_a_reply_that_is_no_chunks_is_a_failure_not_a_miss(reply):
     trace = trace_of(reply)
     assert (trace.retrieval, bool(trace.error)) == (None, True)
+
+
+def test_a_hit_of_ones_own_needs_no_id_and_its_own_score_counts():
+    hit = SimpleNamespace(node=SimpleNamespace(text="text", meta={"score": 9}), score=0.0)
+    assert trace_of([hit]).retrieval.all_chunks == [Chunk("text", score=0.0)]
 
 
 def test_half_a_surrogate_pair_can_be_stored():
