@@ -225,9 +225,9 @@ def with_fingerprints(cases: Sequence[Case], corpus: Iterable[Document]) -> list
     updated = []
     for case, doc_ids in zip(cases, labels, strict=True):
         extra = case.extra | {FINGERPRINTS: {d: known[d] for d in doc_ids if d in known}}
-        updated.append(
-            replace(case, extra={k: v for k, v in extra.items() if v or k != FINGERPRINTS})
-        )
+        if not extra[FINGERPRINTS]:
+            del extra[FINGERPRINTS]
+        updated.append(replace(case, extra=extra))
     return updated
 
 

@@ -80,10 +80,8 @@ class _Placer:
             wanted = [*(Passage(text=p.text) for p in lost), *map(Passage, renamed.values())]
             self.scan = CorpusScan(corpus, passages + wanted)
             self.scan.renamed = renamed
-        unfound = (
-            (p.text, self.scan.home(p)) for p in passages if p.text and not self.scan.places(p)
-        )
-        self._near = nearest(corpus, dict.fromkeys(unfound))
+        unfound = [p for p in passages if not self.scan.places(p)]
+        self._near = nearest(corpus, {(p.text, self.scan.home(p)) for p in unfound if p.text})
         self._shifts: dict[str, dict[int, int]] = defaultdict(dict)
         """By document and by its old offset, how far each passage with one place has moved."""
         for passage in passages:
@@ -94,6 +92,7 @@ class _Placer:
     def _find_renames(
         self, corpus: Corpus, cases: Sequence[Case], lost: list[Passage]
     ) -> dict[str, str]:
+        """Those that every run follows, and those that are too slow or too bold for a run."""
         renamed, names = find_renames(cases, corpus, self.scan.names), self.scan.names
         missing = {p.doc_id for p in lost if p.doc_id} - names.doc_ids - self._fingerprinted
         if not self._fresh:
@@ -109,9 +108,8 @@ class _Placer:
 
     def anchored(self, case: Case) -> Anchored:
         labels = enumerate(case.required_passages)
-        return Anchored(
-            case, {at: self._place_all(label) for at, label in labels if label.grade > 0}
-        )
+        placed = {at: self._place_all(label) for at, label in labels if label.grade > 0}
+        return Anchored(case, placed)
 
     def _place_all(self, label: Passage) -> Placed:
         """An alternative that can't be placed is kept as it is, and scoring passes over it."""
@@ -127,8 +125,10 @@ class _Placer:
 
     def _place(self, passage: Passage) -> Placed:
         home, places = self.scan.home(passage), self.scan.places(passage)
+        if places and passage.is_whole_document:
+            return self._whole(passage, places[0].doc_id)
         if places:
-            return (self._whole if passage.is_whole_document else self._at)(passage, places)
+            return self._at(passage, places)
         if passage.text:
             return self._by_similarity(passage, passage.text, home)
         if home in self.scan.texts:
@@ -141,13 +141,12 @@ class _Placer:
 
     def _find_similar_names(self, name: str) -> list[Suggestion]:
         found = process.extract(name, self.scan.doc_ids, scorer=fuzz.ratio, processor=str.lower)
-        return [
-            Suggestion(other, round(score / 100, 3)) for other, score, _ in found if score >= 50
-        ]
+        alike = [(other, score / 100) for other, score, _ in found if score >= 50]
+        return [Suggestion(other, round(similarity, 3)) for other, similarity in alike]
 
-    def _whole(self, old: Passage, places: Sequence[Place]) -> Placed:
+    def _whole(self, old: Passage, doc_id: str) -> Placed:
         """A label that names only a document keeps its first name, which baselines know it by."""
-        new = replace(old, doc_id=places[0].doc_id)
+        new = replace(old, doc_id=doc_id)
         if new == old or (self._fresh and old.doc_id not in self._fingerprinted):
             return Placed(new, "exact" if self._fresh else "unchanged")
         extra = {RENAMED_FROM: old.doc_id} | old.extra
@@ -155,28 +154,24 @@ class _Placer:
         return Placed(replace(new, extra=extra), "moved")
 
     def _at(self, old: Passage, places: Sequence[Place]) -> Placed:
+        """At the place where it was found. Of several, only its old offsets can choose one."""
         place, start = places[0], old.char_start
         in_one_document = all(other.doc_id == place.doc_id for other in places)
         if len(places) > 1 and (start is None or not in_one_document):
-            doc_id, extra = (
-                place.doc_id if in_one_document else None,
-                {MARK: "repeated"} | old.extra,
-            )
-            return Placed(
-                Passage(doc_id, None, None, old.text, old.grade, extra), "repeated", len(places)
-            )
+            doc_id = place.doc_id if in_one_document else None
+            new = Passage(doc_id, None, None, old.text, old.grade, {MARK: "repeated"} | old.extra)
+            return Placed(new, "repeated", len(places))
         if len(places) > 1 and start is not None:
             # Repeated text has most likely moved as far as its nearest neighbour.
             shifts = self._shifts[place.doc_id] or {0: 0}
             expected = start + shifts[min(shifts, key=lambda other: abs(other - start))]
             place = min(places, key=lambda other: abs(other.start - expected))
         extra = {k: v for k, v in old.extra.items() if (k, v) != (MARK, "repeated")}
-        new = Passage(
-            place.doc_id, place.start, place.end, self.scan.text_at(place), old.grade, extra
-        )
-        if old.doc_id not in (None, new.doc_id) and not (
-            self._fresh and old.doc_id in self.scan.renamed
-        ):
+        text = self.scan.text_at(place)
+        new = Passage(place.doc_id, place.start, place.end, text, old.grade, extra)
+        # To an import, another name for the same document is no move.
+        is_respelt = self._fresh and old.doc_id in self.scan.renamed
+        if old.doc_id not in (None, new.doc_id) and not is_respelt:
             return Placed(new, "moved")
         if start is not None and (start, old.char_end) != (place.start, place.end):
             return Placed(new, "repaired")

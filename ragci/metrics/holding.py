@@ -8,7 +8,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
-from itertools import chain, islice
+from itertools import chain
 from typing import Literal
 
 from msgspec import Struct
@@ -18,9 +18,9 @@ from ragci.contract import Chunk
 from ragci.metrics.locating import Located, Placement
 from ragci.model.case import Target
 from ragci.text import aligning
-from ragci.text.aligning import HEADING_LETTERS, Alignment, Run, is_convincing, stands_alone
+from ragci.text.aligning import HEADING_LETTERS, is_convincing, stands_alone
 from ragci.text.folding import FoldedText, Span, letters_as_written
-from ragci.text.locate import as_a_copy, union_length
+from ragci.text.locate import copy_at, union_length
 from ragci.text.names import DocumentNames
 from ragci.text.tokens import sentence_spans, words
 
@@ -55,20 +55,21 @@ class Search:
         self._chars, self._home = target.chars, target.doc_id
         self._passage = FoldedText(target.passage.text or "")
         self._labelled: dict[str, list[Span]] = {}
+        """By document, the passage's places in order."""
         for place in target.places:
             self._labelled.setdefault(place.doc_id, []).append((place.start, place.end))
         self.unmatched: list[Chunk] = []
+        """The chunks that may be rewritten versions of the passage."""
 
     def parts(self, chunks: Sequence[Chunk], located: Sequence[Located]) -> list[tuple[int, Held]]:
         """Each with its chunk's rank."""
         if self._target.passage.is_whole_document:
-            return [
-                (n, held) for n, at in enumerate(located, 1) for held in self._of_the_document(at)
-            ]
+            return list(self._of_the_document(located))
         found, is_whole = [], False
+        homes = {None, self._home, *self._labelled}
         for rank, (chunk, place) in enumerate(zip(chunks, located, strict=True), 1):
             # A second copy would add nothing.
-            if is_whole and place.doc_id != self._home and place.doc_id:
+            if is_whole and place.doc_id not in homes:
                 continue
             # Among chunks with text, one without is an empty page and not a whole document.
             if not chunk.text and chunk.char_start is None and any(c.text for c in chunks):
@@ -98,13 +99,16 @@ class Search:
                     return True
         return False
 
-    def _of_the_document(self, located: Located) -> list[Held]:
-        spans = next((p.spans for p in located.placements if p.doc_id == self._home), ())
-        if not spans and located.doc_id == self._home:
-            spans = ((0, located.chars),)
-        return [Held(min(start, self._chars), min(end, self._chars), 0) for start, end in spans]
+    def _of_the_document(self, located: Sequence[Located]) -> Iterator[tuple[int, Held]]:
+        for rank, place in enumerate(located, 1):
+            spans = next((p.spans for p in place.placements if p.doc_id == self._home), ())
+            if not spans and place.doc_id == self._home:
+                spans = ((0, place.chars),)
+            for start, end in spans:
+                yield rank, Held(min(start, self._chars), min(end, self._chars), 0)
 
     def _in_chunk(self, chunk: Chunk, located: Located, copies_too: bool) -> list[Held]:
+        """By its place if that tells, and else by its offsets or its text."""
         best: list[Held] = []
         for placement in located.placements:
             labelled = self._labelled.get(placement.doc_id, [])
@@ -129,17 +133,15 @@ class Search:
 
     def _copies_near(self, placement: Placement) -> Iterator[Span]:
         """The true copies of the passage that may reach into this place of the corpus."""
-        (needle, (offset, _)), spans = self._needle, placement.spans
-        reach, text = 2 * len(needle.text), (self._documents or {})[placement.doc_id].text
-        origin = max(0, spans[0][0] - reach)
-        nearby = _folded(text[origin : spans[-1][1] + reach])
+        assert self._documents is not None
+        needle, (offset, _) = self._needle
+        reach = 2 * len(needle.text)
+        origin = max(0, placement.spans[0][0] - reach)
+        end = placement.spans[-1][1] + reach
+        nearby = _folded(self._documents[placement.doc_id].text[origin:end])
         for at in aligning.occurrences(nearby.letters, needle.letters):
-            whole = Alignment(nearby, needle, [Run(at, 0, len(needle.letters))])
-            run = Run(at + needle.letters_before(offset), 0, len(self._passage.letters))
-            span = (
-                run.size and as_a_copy(whole) and as_a_copy(Alignment(nearby, self._passage, [run]))
-            )
-            if span:
+            span = copy_at(nearby, self._passage, at + needle.letters_before(offset))
+            if span and copy_at(nearby, needle, at):
                 yield origin + span[0], origin + span[1]
 
     def _by_offsets(self, chunk: Chunk) -> list[Held]:
@@ -157,13 +159,13 @@ class Search:
         if len(chunk.text) == end - start and chunk.text.startswith(part, held.chunk_offset):
             return claimed
         found = self._by_text(chunk)
-        wanted = passage.letters[
-            passage.letters_before(held.start) : passage.letters_before(held.end)
-        ]
+        first, last = map(passage.letters_before, (held.start, held.end))
+        wanted = passage.letters[first:last]
         is_sliver = not is_convincing(wanted) and part != passage.text
         return claimed if wanted in _folded(chunk.text).letters and (found or is_sliver) else found
 
     def _by_text(self, chunk: Chunk) -> list[Held]:
+        """For a chunk that is, or may be, from the passage's own document."""
         found = self._shared_with(chunk)
         if chunk.text and all(held.needs for held in found):
             self.unmatched.append(chunk)
@@ -215,6 +217,7 @@ class Search:
 
 @lru_cache(4096)
 def _shared_text(passage_text: str, chunk_text: str) -> list[Held]:
+    """What a chunk has of a passage, judged by the two texts alone."""
     at = chunk_text.find(passage_text)
     end = at + len(passage_text)
     passage, chunk = _folded(passage_text), _folded(chunk_text)
@@ -222,11 +225,11 @@ def _shared_text(passage_text: str, chunk_text: str) -> list[Held]:
     beside = chunk_text[max(0, at - 1) : at] + chunk_text[end : end + 1]
     if at >= 0 and (not beside.strip() or not passage.letters):
         return [Held(0, len(passage_text), at)]
-    aligned = (
-        aligning.align(passage, chunk) if aligning.may_share(passage.letters, chunk.letters) else ()
-    )
+    aligned = None
+    if aligning.may_share(passage.letters, chunk.letters):
+        aligned = next(aligning.align(passage, chunk), None)
     found = []
-    for each in list(islice(aligned, 1)) or aligning.slivers(passage, chunk):
+    for each in [aligned] if aligned else aligning.slivers(passage, chunk):
         shared = "".join(passage.letters[run.source : run.ends[0]] for run in each.runs)
         spans, first = each.spans(), each.runs[0]
         marks = passage.offset_of(first.source) - spans[0][0]

@@ -43,11 +43,14 @@ class Located(Struct, frozen=True, gc=False):
 
 
 class Locator:
+    """Remembers its searches, since one chunk is retrieved for many questions."""
+
     def __init__(self, documents: Mapping[str, FoldedText], names: DocumentNames) -> None:
         self.documents, self._names = documents, names
         self._search = lru_cache(_REMEMBERED_CHUNKS)(self._search_for)
 
     def locate(self, chunk: Chunk) -> Located:
+        """At its offsets if they are right, and else wherever its text is."""
         name, start, end = chunk.doc_id, chunk.char_start, chunk.char_end
         if start is not None and end is not None and name and chunk.text:
             home = self._names.same(name) or ""
@@ -66,7 +69,14 @@ class Locator:
     def _search_for(
         self, name: str | None, start: int | None, end: int | None, text: str
     ) -> Located:
-        named, chunk = self._names.same(name) if name else None, FoldedText(text)
+        named = self._names.same(name) if name else None
+        whole = self.documents[named].text if named and named in self.documents else ""
+        # The usual case needs no search: the chunk as it is, once, in a short document.
+        if named and text.strip() and len(whole) <= _SEARCHED_CHARS:
+            at = whole.find(text)
+            if at >= 0 and whole.find(text, at + 1) < 0:
+                return Located(named, len(text), (Placement(named, ((at, at + len(text)),)),))
+        chunk = FoldedText(text)
         best: Located | None = None
         for doc_ids in self._likely_homes(name, named, chunk) if text.strip() else ():
             found = self._placed(chunk, self._windows(chunk, doc_ids, start), start, end)
@@ -191,14 +201,16 @@ class _SeedIndex:
     def __init__(self, documents: Mapping[str, FoldedText]) -> None:
         import numpy as np
 
-        self._doc_ids, texts = list(documents), [each.letters for each in documents.values()]
+        self._doc_ids = list(documents)
+        texts = [each.letters for each in documents.values()]
         self._firsts = np.cumsum([0, *(len(text) // _SEED for text in texts)])
+        """The number of each document's first seed."""
         hashes = np.fromiter(chain.from_iterable(_seeds(text, _SEED) for text in texts), np.int64)
         self._order = hashes.argsort(kind="stable")
         self._hashes = hashes[self._order]
 
     def starts(self, wanted: str) -> list[tuple[str, int]]:
-        """The documents, and their letters, at which these letters may start."""
+        """The documents, and their letters, at which many of its seeds say that it starts."""
         hashes = list(_seeds(wanted, 1))
         first, last = self._hashes.searchsorted(hashes), self._hashes.searchsorted(hashes, "right")
         votes: Counter[tuple[str, int]] = Counter()

@@ -45,6 +45,7 @@ class Matcher:
     def _match(
         self, targets: Sequence[Target], chunks: list[Chunk], located: list[Located]
     ) -> Match:
+        """`chunk_text` is that of the best chunk of the worst passage."""
         pieces: list[Piece] = []
         texts: list[ChunkText] = []
         doubts: dict[str, str] = {}
@@ -78,12 +79,9 @@ class Matcher:
     def _as_claimed(self, chunk: Chunk) -> Located:
         """With no corpus, plausible offsets give a chunk's length before it was cleaned."""
         size, start, end = len(chunk.text), chunk.char_start, chunk.char_end
-        if (
-            start is not None
-            and end is not None
-            and (not size or size < 2 * (end - start) < 4 * size)
-        ):
-            size = end - start
+        if start is not None and end is not None:
+            is_plausible = not size or size / 2 < end - start < 2 * size
+            size = end - start if is_plausible else size
         return Located(chunk.doc_id and (self._names.same(chunk.doc_id) or chunk.doc_id), size)
 
     def _with_known_ids(self, trace: Trace) -> Trace:
@@ -97,10 +95,10 @@ class Matcher:
 
     def _respelt(self, chunk: Chunk) -> Chunk:
         name, home = chunk.doc_id, self._locate(chunk).doc_id
+        if not name or not home:
+            return chunk
         # A copy from a folder outside the corpus keeps its id, which a rule may forbid.
-        is_certain = (
-            name and home and (home == self._names.same(name) or self._names.may_mean(name, home))
-        )
+        is_certain = home == self._names.same(name) or self._names.may_mean(name, home)
         return replace(chunk, doc_id=home) if is_certain else chunk
 
     def _unsettled_id(self, target: Target, chunks: list[Chunk], located: list[Located]) -> str:

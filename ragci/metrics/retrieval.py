@@ -61,9 +61,10 @@ class Window:
     def __init__(
         self, targets: Sequence[Target], match: Match, threshold: float, size: int, in_chars: bool
     ) -> None:
-        pieces = (
-            within_budget(match, size) if in_chars else [p for p in match.pieces if p.rank <= size]
-        )
+        if in_chars:
+            pieces = within_budget(match, size)
+        else:
+            pieces = [piece for piece in match.pieces if piece.rank <= size]
         self.k = size
         self.slots = max(1, len(match.chunk_chars)) if size == ALL else size
         self.grades = [target.passage.grade for target in targets]

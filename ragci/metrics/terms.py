@@ -125,9 +125,8 @@ def has_value(text: str, phrase: str) -> bool:
     # `30 days` is not in `30 seats`, though `$30` is in `30`.
     needs_unit = value.units and re.search(r"[^\W\d]", phrase)
     found = (term.key for term in find_values(text, notation))
-    return Vocabulary(v for v in found if type(v) is Value and (v.units or not needs_unit)).has(
-        value
-    )
+    comparable = (v for v in found if type(v) is Value and (v.units or not needs_unit))
+    return Vocabulary(comparable).has(value)
 
 
 @lru_cache(maxsize=100_000)

@@ -132,6 +132,8 @@ def _number_pattern() -> re.Pattern[str]:
 
 
 class _Reader:
+    """At each number of a text, reads a date, or else a time, or else a figure."""
+
     def __init__(self, text: str, notation: Notation) -> None:
         self._text, self._notation = text, notation_of(text, notation)
         self._is_english = notation_of(text) == "english"
@@ -148,6 +150,7 @@ class _Reader:
         yield from self._in_other_words(at, len(self._text))
 
     def _date(self, start: int, earliest: int) -> list[Term]:
+        """The date that has the number at `start`. Its month may stand before that."""
         matches = [pattern.match(self._text, start) for pattern in _DATES]
         if before := _WORD_BEFORE.search(self._text, max(earliest, start - _NEARBY), start):
             matches.append(_MONTH_FIRST.match(self._text, before.start()))
@@ -180,7 +183,9 @@ class _Reader:
         return set() if is_doubtful and key == "may" else next(filter(None, found), set())
 
     def _time(self, number: re.Match[str]) -> list[Term]:
-        (start, end), name = number.span(), number[0].lower()
+        """A time with no period, such as 5:30, may be in either half of the day."""
+        start, end = number.span()
+        name = number[0].lower()
         if name in _NAMED_HOURS:
             return [Term(_value([("time", _NAMED_HOURS[name], 0)]), start, end)]
         match = _TIME.match(self._text, start)
@@ -209,6 +214,7 @@ class _Reader:
         return _with_parts(time, [Decimal(hour)], [Decimal(minutes)])
 
     def _figure(self, number: re.Match[str]) -> list[Term]:
+        """With its sign, scale and unit. One with a point may be a version too."""
         text, notation = self._text, self._notation
         match = (number["digits"] and _DIGITS.match(text, number.start())) or number
         sign, units, start = self._sign_and_currency(number.start())
@@ -221,9 +227,8 @@ class _Reader:
             if notation == "unknown" and _has_currency(units):
                 notation = "decimal comma"
         written = match[0]
-        amounts = _amounts(
-            written if number["digits"] else str(_whole(written or "1") or 0), notation
-        )
+        digits = written if number["digits"] else str(_whole(written or "1") or 0)
+        amounts = _amounts(digits, notation)
         readings: set[Hashable] = {sign * total for n in amounts for total in _totals(n, scales)}
         if "duration-hour" in units:
             readings.update(("time", hour, 0) for hour in amounts if 12 < hour < 24)

@@ -4,6 +4,9 @@ The two share text where they have the same letters in the same order. One of th
 addition that the other lacks: a list's number, a footnote's mark or a page's header. The shared
 text must begin and end where one of the two does, or at a heading or footer of the chunk. Any other
 difference is a changed word or figure, and then they share nothing.
+
+Throughout, `ours` and `at` are the source's letters and a place in them, and `theirs` and `there`
+are the chunk's. A `step` of 1 looks towards the texts' ends, and one of -1 towards their starts.
 """
 
 import re
@@ -22,7 +25,8 @@ HEADING_LETTERS = 200
 
 # Aligning takes time by the product of two lengths. Past this, one text must hold the other.
 _LONGEST_ALIGNED = 10_000
-_FEW_LETTERS, _COMPARED_LETTERS, _RESEMBLES = 4, 30, 0.6
+_FEW_LETTERS, _SEED = 4, 12
+_COMPARED_LETTERS, _RESEMBLES = 30, 0.6
 _MOST_REPEATS, _MOST_LINES = 16, 12
 _STRONG_BREAK = re.compile(r"\n|[.!?](?=\0*\s)|[。！？؟।]")
 _BREAK = re.compile(rf"{_STRONG_BREAK.pattern}|[:：>|\])】—–…]| - |\.\.\.")
@@ -50,6 +54,11 @@ class Run(NamedTuple):
     def edge(self, step: int) -> tuple[int, int]:
         """Where it starts in both texts with a `step` of -1, and where it ends with 1."""
         return self.ends if step > 0 else self[:2]
+
+    def shortened(self, step: int) -> "Run":
+        """Without the letter at that edge."""
+        moved = 0 if step > 0 else 1
+        return Run(self.source + moved, self.chunk + moved, self.size - 1)
 
 
 class Alignment(NamedTuple):
@@ -156,12 +165,10 @@ def align(source: FoldedText, chunk: FoldedText) -> Iterator[Alignment]:
     ours, theirs = source.letters, chunk.letters
     whole = [Run(at, 0, len(theirs)) for at in occurrences(ours, theirs)]
     whole = whole or [Run(0, at, len(ours)) for at in occurrences(theirs, ours)]
-    found = [[run] for run in whole] or (
-        _grown(source, chunk, run) for run in _longest(ours, theirs)
-    )
-    return filter(
-        Alignment.is_unchanged, (Alignment(source, chunk, runs) for runs in found if runs)
-    )
+    for run in whole or _longest(ours, theirs):
+        found = Alignment(source, chunk, [run] if whole else _grown(source, chunk, run))
+        if found.runs and found.is_unchanged():
+            yield found
 
 
 def slivers(source: FoldedText, chunk: FoldedText) -> Iterator[Alignment]:
@@ -188,7 +195,8 @@ def _longest(ours: str, theirs: str) -> list[Run]:
 
     if len(ours) > len(theirs):
         return [Run(run.chunk, run.source, run.size) for run in _longest(theirs, ours)]
-    seed, at, runs = 6 if is_unspaced(ours) else 12, 0, set()
+    seed = _SEED // 2 if is_unspaced(ours) else _SEED
+    at, runs = 0, set()
     while at + seed <= len(ours) <= _LONGEST_ALIGNED:
         reached = at + seed - 1
         for there in islice(occurrences(theirs, ours[at : at + seed]), 4 * _MOST_REPEATS):
@@ -208,16 +216,13 @@ def _grown(source: FoldedText, chunk: FoldedText, run: Run) -> list[Run]:
         runs.reverse()
         while following := _beyond_an_addition(source, chunk, runs[-1], step):
             runs.append(following)
+        last = runs.pop()
         # The nearest letters of a heading or a footer may agree by chance.
-        (at, there, size), is_start = runs.pop(), step < 0
-        shorter = (
-            Run(at + cut * is_start, there + cut * is_start, size - cut)
-            for cut in range(min(size, _COMPARED_LETTERS // 2))
-        )
-        last = next(
-            (run for run in shorter if _may_end(source, chunk, *run.edge(step), step)), None
-        )
-        if last is None:
+        for _ in range(min(last.size, _COMPARED_LETTERS // 2)):
+            if _may_end(source, chunk, last, step):
+                break
+            last = last.shortened(step)
+        else:
             return []
         runs.append(last)
     return runs
@@ -231,18 +236,19 @@ def _beyond_an_addition(source: FoldedText, chunk: FoldedText, run: Run, step: i
     reach = HEADING_LETTERS + min(len(source.letters), len(chunk.letters))
     ours, theirs = _beyond(source, at, step * reach), _beyond(chunk, there, step * reach)
     limit = HEADING_LETTERS + _FEW_LETTERS
+    # Each is how many letters to pass over in the source and in the chunk.
     skips = [(skip, 0) for skip in occurrences(ours, theirs[:_FEW_LETTERS], 0, limit)]
     skips += [(0, skip) for skip in occurrences(theirs, ours[:_FEW_LETTERS], 0, limit)]
     sizes = {skip: Prefix.similarity(ours[skip[0] :], theirs[skip[1] :]) for skip in skips}
-    for skip in sorted(sizes, key=lambda skip: sum(skip) - sizes[skip])[:_FEW_LETTERS]:
-        size = sizes[skip]
+    for added, other_added in sorted(sizes, key=lambda s: sum(s) - sizes[s])[:_FEW_LETTERS]:
+        size = sizes[added, other_added]
         back, on = min(run.size, _COMPARED_LETTERS), min(size, _COMPARED_LETTERS)
-        in_source = _readings(source, at - step * back, at + step * (skip[0] + on))
-        in_chunk = _readings(chunk, there - step * back, there + step * (skip[1] + on))
+        in_source = _readings(source, at - step * back, at + step * (added + on))
+        in_chunk = _readings(chunk, there - step * back, there + step * (other_added + on))
         if in_source[0] in in_chunk or in_chunk[0] in in_source:
             if step > 0:
-                return Run(at + skip[0], there + skip[1], size)
-            return Run(at - skip[0] - size, there - skip[1] - size, size)
+                return Run(at + added, there + other_added, size)
+            return Run(at - added - size, there - other_added - size, size)
     return None
 
 
@@ -257,9 +263,10 @@ def _readings(text: FoldedText, one_end: int, other_end: int) -> list[str]:
     return list(map(letters_as_written, forms))
 
 
-def _may_end(source: FoldedText, chunk: FoldedText, at: int, there: int, step: int) -> bool:
+def _may_end(source: FoldedText, chunk: FoldedText, run: Run, step: int) -> bool:
     """Whether one text ends here, or the chunk has a heading (step -1) or a footer (1) beyond."""
-    reach = step * (_COMPARED_LETTERS + 12)
+    at, there = run.edge(step)
+    reach = step * (_COMPARED_LETTERS + _SEED)
     ours, theirs = _beyond(source, at, reach), _beyond(chunk, there, reach)
     if not ours or not theirs:
         return True
@@ -276,9 +283,9 @@ def _may_end(source: FoldedText, chunk: FoldedText, at: int, there: int, step: i
 
 def _beyond(text: FoldedText, at: int, reach: int) -> str:
     """The letters after this place or, with a negative `reach`, those before it, nearest first."""
-    return (
-        text.letters[at : at + reach] if reach > 0 else text.letters[max(0, at + reach) : at][::-1]
-    )
+    if reach > 0:
+        return text.letters[at : at + reach]
+    return text.letters[max(0, at + reach) : at][::-1]
 
 
 def _resemble(ours: str, theirs: str) -> bool:
@@ -288,7 +295,7 @@ def _resemble(ours: str, theirs: str) -> bool:
     size = min(len(ours), len(theirs), _COMPARED_LETTERS)
     # A few letters are often alike by chance.
     least = _RESEMBLES + (1 - _RESEMBLES) * (1 - size / _COMPARED_LETTERS) ** 2
-    agree_again = any(ours[at : at + 12] in theirs for at in range(len(ours) - 11))
+    agree_again = any(ours[at - _SEED : at] in theirs for at in range(_SEED, len(ours) + 1))
     return agree_again or Indel.normalized_similarity(ours[:size], theirs[:size]) >= least
 
 

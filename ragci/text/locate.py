@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 from ragci.contract import Document
-from ragci.text.aligning import CONVINCING_BYTES, Alignment, align, occurrences
+from ragci.text.aligning import CONVINCING_BYTES, Alignment, Run, align, occurrences
 from ragci.text.folding import FoldedText, fold, letters
 from ragci.text.folding import Span as Span
 from ragci.text.tokens import is_unspaced
@@ -23,10 +23,16 @@ _LONGEST_QUOTE = 30_000
 def copies(document: FoldedText, quote: str) -> list[Span]:
     """Every exact occurrence of the quote or, if there is none, every one that was cleaned."""
     exact = [(at, at + len(quote)) for at in occurrences(document.text, quote)]
-    return exact or list(filter(None, map(as_a_copy, align(document, FoldedText(quote)))))
+    return exact or list(filter(None, map(_as_a_copy, align(document, FoldedText(quote)))))
 
 
-def as_a_copy(found: Alignment) -> Span | None:
+def copy_at(document: FoldedText, quote: FoldedText, at: int) -> Span | None:
+    """The span of the quote's letters from that one on, unless they make other words there."""
+    run = Run(at, 0, len(quote.letters))
+    return _as_a_copy(Alignment(document, quote, [run])) if run.size else None
+
+
+def _as_a_copy(found: Alignment) -> Span | None:
     """Where the source has all the chunk's words. A list's number may differ, but not a line."""
     drift = abs(found.swapped().size - found.size)
     if found.size < len(found.chunk.letters) or 2 * drift >= CONVINCING_BYTES:
@@ -65,6 +71,15 @@ class Needles(Generic[_Owner]):
             yield from ((self._owned[which][1], at) for which, at, _ in found)
 
 
+class _Lead(NamedTuple):
+    """A letter of a document at which a quote may start."""
+
+    votes: int
+    start: int
+    doc_id: str
+    document: FoldedText
+
+
 class Near(NamedTuple):
     """A stretch of a document that resembles a quote."""
 
@@ -84,7 +99,7 @@ def nearest(corpus: Iterable[Document], wanted: Collection[Wanted]) -> dict[Want
     quotes = {key: letters(key[0]) for key in wanted}
     pieces = {key: _pieces(quote) for key, quote in quotes.items()}
     needles = Needles((piece, (key, at)) for key in wanted for at, piece in pieces[key])
-    leads: dict[tuple[Wanted, bool], list[tuple[int, int, str, FoldedText]]] = defaultdict(list)
+    leads: dict[tuple[Wanted, bool], list[_Lead]] = defaultdict(list)
     for document in corpus if wanted else ():
         text = FoldedText(document.text)
         hits: dict[Wanted, list[tuple[int, int]]] = defaultdict(list)
@@ -94,11 +109,11 @@ def nearest(corpus: Iterable[Document], wanted: Collection[Wanted]) -> dict[Want
             best = leads[key, document.doc_id == key[1]]
             for votes, start in _starts(hits[key], quotes[key]):
                 if votes >= len(pieces[key]) // 8:
-                    best.append((votes, start, document.doc_id, text))
-            best[:] = sorted(best, key=lambda lead: -lead[0])[:_SHORTLIST]
+                    best.append(_Lead(votes, start, document.doc_id, text))
+            best[:] = sorted(best, key=lambda lead: -lead.votes)[:_SHORTLIST]
     found: dict[Wanted, list[Near]] = {key: [] for key in wanted}
     for key, kept in found.items():
-        fitted = [_fitted(quotes[key], *lead[1:]) for lead in leads[key, True] + leads[key, False]]
+        fitted = [_fitted(quotes[key], lead) for lead in leads[key, True] + leads[key, False]]
         for near in sorted(fitted, key=lambda near: -near.similarity):
             if near.similarity >= _WORTH_SHOWING and not any(_overlap(near, k) for k in kept):
                 kept.append(near)
@@ -106,6 +121,7 @@ def nearest(corpus: Iterable[Document], wanted: Collection[Wanted]) -> dict[Want
 
 
 def _pieces(quote: str) -> list[tuple[int, str]]:
+    """Some of its groups of letters, each after where it starts."""
     size = 4 if is_unspaced(quote) else 12 if len(quote) > 200 else 8 if len(quote) > 40 else 5
     starts = range(0, len(quote) - size + 1, max(size // 2, len(quote) // _MOST_PIECES))
     pieces = [(at, quote[at : at + size]) for at in starts if len(quote) <= _LONGEST_QUOTE]
@@ -116,38 +132,44 @@ def _pieces(quote: str) -> list[tuple[int, str]]:
 def _starts(hits: list[tuple[int, int]], quote: str) -> list[tuple[int, int]]:
     """The likeliest starts that lie apart, each after the number of pieces that vote for it."""
     hits.sort()
-    slack, voted, best = 10 + len(quote) // 6, [], list[tuple[int, int]]()
+    slack, voted = 10 + len(quote) // 6, []
     for start in {start for start, _ in hits}:
         near = hits[bisect_left(hits, (start, 0)) : bisect_left(hits, (start + slack + 1, 0))]
         voted.append((len({at for _, at in near}), near[len(near) // 2][0]))
+    best: list[tuple[int, int]] = []
     for votes, start in sorted(voted, key=lambda lead: (-lead[0], lead[1])):
         if len(best) < _SHORTLIST and all(abs(start - s) > len(quote) // 2 for _, s in best):
             best.append((votes, start))
     return best
 
 
-def _fitted(quote: str, start: int, doc_id: str, document: FoldedText) -> Near:
+def _fitted(quote: str, lead: _Lead) -> Near:
     """From a likely start, both ends are moved until the text agrees best."""
     from rapidfuzz.distance import Indel
+
+    _, start, doc_id, document = lead
 
     def scored(first: int, last: int) -> tuple[float, int, int]:
         first, last = max(0, first), min(max(0, last), len(document.letters))
         return Indel.normalized_similarity(quote, document.letters[first:last]), first, last
 
-    (best, first, last), step = scored(start, start + len(quote)), max(2, len(quote) // 4)
+    best, first, last = scored(start, start + len(quote))
+    step = max(2, len(quote) // 4)
     while step:
         moved = max(max(scored(first + by, last), scored(first, last + by)) for by in (-step, step))
         if moved[0] > best:
             best, first, last = moved
         else:
             step = step - 1 if step <= 8 else step // 2
-    text, (start, end) = document.text, document.span_of(first, last)
+    text = document.text
+    start, end = document.span_of(first, last)
     start, end = _word_edge(text, start, -1), _word_edge(text, end, 1)
     end += text.startswith(tuple(".!?。！？؟।"), end)
     return Near(doc_id, round(best, 3), start, end, text[start:end])
 
 
 def _word_edge(text: str, offset: int, step: int) -> int:
+    """The nearest offset in that direction that is not inside a word."""
     for at in range(offset, offset + 20 * step, step):
         pair = text[max(0, at - 1) : at + 1]
         # The scripts from Thai on don't mark word ends.
