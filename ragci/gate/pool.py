@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
-from itertools import islice
 
 import msgspec
 from msgspec.structs import replace
@@ -108,7 +107,8 @@ class Pooling:
                 earlier[case.id] = next(versions, replace(case, required_passages=bare))
             if key and key != labelled_key(case):
                 versions = (old for old in with_fewer_labels(case) if labelled_key(old) == key)
-                earlier.update((case.id, old) for old in islice(versions, 1))
+                if old := next(versions, None):
+                    earlier[case.id] = old
         return earlier
 
     @cached_property

@@ -133,19 +133,20 @@ def _chunks(trace: Trace) -> list[Chunk]:
 
 def lands_uncovered(project: Project, cases: Sequence[Case]) -> list[bool]:
     """Whether each case lands where no golden question does. False if that can't be told."""
-    # An import is composed without its adapter, whose code may declare parameters.
+    unknown = [False] * len(cases)
+    if not golden_store(project).read().cases:
+        return unknown
     try:
-        if golden_store(project).read().cases:
-            areas = _Map(project.compose(project.root, project.arguments, "if_configured"))
-            if areas.can_ask:
-                project.console.note(
-                    "Asking the pipeline, to prefer questions from uncovered areas."
-                )
-                covered = {None, *areas.golden_questions()}
-                return [areas.landing(trace) not in covered for trace in areas.ask(cases)]
+        # An import is composed without its adapter, whose code may declare parameters.
+        areas = _Map(project.compose(project.root, project.arguments, "if_configured"))
+        if not areas.can_ask:
+            return unknown
+        project.console.note("Asking the pipeline, to prefer questions from uncovered areas.")
+        covered = {None, *areas.golden_questions()}
+        return [areas.landing(trace) not in covered for trace in areas.ask(cases)]
     except RagciError as error:
         project.console.warn(f"Uncovered areas get no preference, as the pipeline failed: {error}")
-    return [False] * len(cases)
+        return unknown
 
 
 def execute(project: Project) -> Outcome:

@@ -156,14 +156,15 @@ class _Weights:
 
     def needed(self, has: Array) -> slice:
         """The sentences of a run, without those at its ends that add next to nothing."""
-        wanted, first, last = np.array([self.search, self._added]), 0, has.shape[1]
+        wanted = np.array([self.search, self._added])
         least = 0.9 * wanted @ has.any(1)
+        first, last = 0, has.shape[1]
         while last - first > 1:
-            head = wanted @ has[:, first : last - 1].any(1)
-            tail = wanted @ has[:, first + 1 : last].any(1)
-            if ((tail if tail[0] > head[0] else head) < least).any():
+            parts = slice(first, last - 1), slice(first + 1, last)
+            shorter = max(parts, key=lambda part: self.search @ has[:, part].any(1))
+            if (wanted @ has[:, shorter].any(1) < least).any():
                 break
-            first, last = (first + 1, last) if tail[0] > head[0] else (first, last - 1)
+            first, last = shorter.start, shorter.stop
         return slice(first, last)
 
     def judge(

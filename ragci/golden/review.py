@@ -161,10 +161,8 @@ def review_page(review: Review, ids: Sequence[str], before: Sequence[Block]) -> 
         "ratingNote": _RATING_NOTE,
     }
     title, header = f"Review {count(len(items), 'question')}", REVIEW.stamp | {"golden": golden}
-    script, again = (
-        Path(__file__).with_suffix(".js"),
-        partial(command_line, project, "golden review"),
-    )
+    script = Path(__file__).with_suffix(".js")
+    again = partial(command_line, project, "golden review")
     return forms.page_view(script, title, _INSTRUCTIONS, header, data, again, before, page["path"])
 
 

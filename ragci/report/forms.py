@@ -4,9 +4,7 @@ They are shown each item in a terminal, or are sent a page and send back a file 
 """
 
 import getpass
-import shutil
 import sys
-import textwrap
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -113,6 +111,9 @@ def read_key(labels: Mapping[str, str], is_new: bool) -> str:
     Keys that were typed before a new item could be read, or as part of a word, don't count.
     """
     from prompt_toolkit.input import create_input
+    from rich.columns import Columns
+    from rich.console import Console
+    from rich.text import Text
 
     def typed_within(seconds: float) -> str:
         time.sleep(seconds)
@@ -124,14 +125,12 @@ def read_key(labels: Mapping[str, str], is_new: bool) -> str:
         return typed.lower().replace("\x04", "q")
 
     keyboard, key = create_input(), ""
+    listed = [Text(printable(label), "bold cyan") for label in labels.values() if label]
     with keyboard.raw_mode():
         while key not in labels:
             while (is_new or key) and typed_within(_QUIET_SECONDS):
                 pass
-            # Joined by a space at which no line is broken.
-            listed = [label.replace(" ", "\0") for label in labels.values() if label]
-            lines = textwrap.fill("  ".join(listed), shutil.get_terminal_size().columns - 2)
-            show([("\n" + lines.replace("\0", " "),)])
+            Console(stderr=True).print("", Columns(listed, padding=(0, 2)))
             while not (key := typed_within(_POLL_SECONDS)[:1]):
                 pass
     return key
