@@ -14,8 +14,16 @@ from ragci.engine.scan import fingerprinted_by_baseline, page_labels, with_finge
 from ragci.errors import InputError, did_you_mean
 from ragci.golden import traffic
 from ragci.golden.anchoring import Anchoring, anchor
-from ragci.golden.merging import PASSAGES, changes, labels_of, merge, shown
-from ragci.golden.pairing import Match, SortedRows, sort_rows
+from ragci.golden.merging import (
+    PASSAGES,
+    Match,
+    SortedRows,
+    changes,
+    labels_of,
+    merge,
+    shown,
+    sort_rows,
+)
 from ragci.golden.records import (
     AUTO_GROUP,
     MARK,
@@ -105,39 +113,41 @@ def _take_in(
     golden: GoldenSet, rows: SortedRows, corpus: Corpus | None, hold_all: bool, result: ImportResult
 ) -> None:
     """Merge each row into its case, anchor what is new, and accept or queue the outcome."""
-    known, wanted, own = golden.known, dict(rows.new), dict[str, Match]()
+    known, wanted, updates = golden.known, dict(rows.new), dict[str, Match]()
     for match in rows.known:
         # Review decides what becomes of the accepted cases of a source that it was given.
         if golden.is_rejected(match.id) or (hold_all and match.id in golden.cases):
             continue
         case = wanted.get(match.id, known[match.id])
-        if match.is_own:
+        if match.may_update:
             wanted[match.id], kept = merge(case, match.row, match.source)
-            own[match.id] = match
+            updates[match.id] = match
             result.kept += kept
         else:
             wanted[match.id] = _filled(case, match.row)
     unsure = [
-        case for id_, case in wanted.items() if _is_unsure(golden, case, corpus, own.get(id_))
+        case for id_, case in wanted.items() if _is_unsure(golden, case, corpus, updates.get(id_))
     ]
     placed = _regrouped(_placed(anchor(unsure, corpus, fresh=True), result), known, rows.restored)
     for id_, case in wanted.items():
         old, new = golden.cases.get(id_), placed.get(id_)
         if old and new and new.doubts and labels_of(old) != labels_of(new.case):
             # The set keeps the passages that work until review has placed the new ones.
-            if id_ in own:
-                golden.cases[id_], _ = merge(old, own[id_].row, own[id_].source, but=PASSAGES)
+            if id_ in updates:
+                golden.cases[id_], _ = merge(
+                    old, updates[id_].row, updates[id_].source, but=PASSAGES
+                )
             queued = golden.candidates.get(id_, new)
             if not queued.rejected or labels_of(queued.case) != labels_of(new.case):
                 golden.candidates[id_] = replace(new, is_update=True)
             continue
-        golden.revise(new.case if new else case, ends_update=id_ in own)
+        golden.revise(new.case if new else case, ends_update=id_ in updates)
         if new:
             golden.settle(new, hold_all)
     now = golden.known
     result.changes = [each for i in wanted if i in known for each in changes(known[i], now[i])]
     result.updated = list(dict.fromkeys(change.id for change in result.changes))
-    left = [now[id_] for id_, match in own.items() if PASSAGES not in match.source.fields]
+    left = [now[id_] for id_, match in updates.items() if PASSAGES not in match.source.fields]
     if left := [c for c in left if c.relevant and not c.reviewed_at and not has_proposal(c)]:
         result.notes.append(
             f"{count(len(left), 'question')} kept passages that this import didn't give. To drop "

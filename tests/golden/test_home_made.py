@@ -34,12 +34,6 @@ def test_quotes_by_any_name_and_separator(fields):
     }
 
 
-def test_a_quote_belongs_to_the_named_document_that_has_it():
-    write("docs/old.md", REFUNDS)
-    imported(source({"question": Q, "files": ["shipping.md", "billing.md"], "quote": [REFUNDS]}))
-    assert [passage["doc_id"] for passage in passages()] == ["billing.md"]
-
-
 @pytest.mark.parametrize(
     "content",
     [
@@ -185,7 +179,6 @@ def test_unanswerable_questions(fields, is_unanswerable):
     ("content", "field", "wanted"),
     [
         (f"question,quote,type\n{Q},,unanswerable", "unanswerable", None),
-        ("question,group\nA?,money\nB?,money\nC?,money", "strata", {"group": "money"}),
         (f"question,part,page\n{Q},billing,3", "required_passages", [{"doc_id": "billing.md"}]),
         ([{"question": Q, "pflicht": ["card"]}], "must_contain", ["card"]),
     ],

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from ragci.config.packaged import packaged_config
 from ragci.config.settings import GoldenSettings
 from ragci.errors import InputError
-from ragci.golden.pairing import sort_rows
+from ragci.golden.merging import sort_rows
 from ragci.golden.sources.reading import read_rows
 from ragci.text.names import DocumentNames
 from tests.golden.support import (
@@ -77,6 +77,12 @@ def test_cells_are_kept_as_typed_and_every_row_is_accounted_for():
     assert {(case["strata"]["region"], case["group"]) for case in cases()} == {
         ("eu", cases()[0]["group"])
     }
+
+
+def test_an_unknown_format_is_refused():
+    done = ragci("golden", "import", "golden.source=q.csv", "golden.format=ragass")
+    assert done.code == 64
+    assert "ragas" in done.text
 
 
 def test_a_markdown_table_survives():

@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 from ragci.golden.merging import short_hash
 from ragci.golden.records import Source
 from ragci.golden.sheets import read_sheet, sheet_of
+from ragci.golden.store import GoldenStore
+from ragci.io.files import Root
 from ragci.io.rows import table_rows
 from ragci.io.tables import write_table
 from ragci.model.golden_file import case_from_row
@@ -111,6 +113,21 @@ def test_what_review_did_to_a_released_import_survives():
     before = cases()
     assert imported("q.csv")["added"] == 0
     assert cases() == before
+
+
+def test_a_released_import_that_was_reworded_by_hand_is_known_by_its_id():
+    imported(sheet(ROWS))
+    as_released()
+    edit_case(0, question="How long until I get my money?")
+    assert imported("q.csv")["added"] == 0
+
+
+def test_a_proposal_is_still_a_proposal_after_its_row_is_edited():
+    imported(sheet([["When?", "Within fourteen days", ""]]), "golden.propose=true")
+    imported(sheet([["When is it?", "Within fourteen days", ""]]))
+    (waiting,) = GoldenStore(Root(), str(GOLDEN)).read().waiting
+    assert waiting.case.question == "When is it?"
+    assert waiting.is_change
 
 
 def test_a_new_quote_that_is_not_found_waits_beside_the_old_one():

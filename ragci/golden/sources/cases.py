@@ -149,13 +149,11 @@ class _PassageReader:
         self._splits_at_pipes = splits_at_pipes
         # One pass over the corpus answers all that the rows will ask of it.
         asked = [text for row in layout.rows for text in self._telling_texts(row)]
-        self._homes = homes_of(self._catalog.corpus, set(asked))
+        self._held = set(homes_of(self._catalog.corpus, set(asked)))
 
     def _telling_texts(self, row: Row) -> Iterator[str]:
         values = [row.get(name) for name in self._layout.by_role.get("quote", ())]
         values += [v for cell in values for each in cells.objects_in(cell) for v in each.values()]
-        documents = cells.loose_strings(self._layout.cell(row, "document")) if values else []
-        has_several = len(cells.document_names(documents, self._catalog)) > 1
         for value in values:
             for text in cells.loose_strings(value):
                 # The items of a list need no splitting, but may have marks of quoting.
@@ -163,7 +161,7 @@ class _PassageReader:
                 parts = [part for parts in _cuts(text, separators) for part in parts]
                 if text == value and "|" in text:
                     parts += [_seam(text, at) for at in _pipes(text)] + _between(text, _pipes(text))
-                yield from [text, *parts] if parts or has_several else ()
+                yield from [text, *parts] if parts else ()
 
     def of(self, row: Row) -> list[Row]:
         shared = {
@@ -268,14 +266,9 @@ class _PassageReader:
         if start is not None and end is not None and len(quotes or named) == 1:
             rest |= {"char_start": int(start), "char_end": int(end)}
         for at, quote in enumerate(quotes):
-            # Of several documents, the one that has the quote; else the one in its position.
-            beside = [named[at % len(named)]] if len(named) in (1, len(quotes)) else []
-            homes = set(self._homes.get(quote, ()))
-            holding = [n for n in beside + named if homes & set(self._catalog.fitting(n[0]))]
-            yield {
-                "doc_id": next((name for name, _ in holding + beside), None),
-                "text": quote,
-            } | rest
+            # A quote with no document in its own position is looked for in the whole corpus.
+            doc_id = named[at % len(named)][0] if len(named) in (1, len(quotes)) else None
+            yield {"doc_id": doc_id, "text": quote} | rest
         if pages and not named and not quotes and self._catalog.only_book:
             named = [(self._catalog.only_book, [])]
         for at, (name, its_pages) in enumerate(named if not quotes else ()):
@@ -294,21 +287,21 @@ class _PassageReader:
 
     def _quotes(self, value: Any) -> list[str]:
         quotes = cells.strings_of(value, "quote")
-        if all(map(_NUMBERED_DOCUMENT.match, quotes)) and str(value) not in self._homes:
+        if all(map(_NUMBERED_DOCUMENT.match, quotes)) and str(value) not in self._held:
             quotes = [part for quote in quotes for part in _NUMBERED_DOCUMENT.split(quote)]
-        elif quotes == [value] and value not in self._homes:
+        elif quotes == [value] and value not in self._held:
             # A pipe that the corpus also has there is text.
-            cuts = [at for at in _pipes(value) if _seam(value, at) not in self._homes]
+            cuts = [at for at in _pipes(value) if _seam(value, at) not in self._held]
             quotes = _between(value, cuts)
-            if not self._splits_at_pipes and not all(quote in self._homes for quote in quotes):
+            if not self._splits_at_pipes and not all(quote in self._held for quote in quotes):
                 quotes = self._cut(value, _SEPARATORS)
         quotes = [re.sub(r"^<\d+-hop>\s*", "", q) for q in quotes if not cells.is_blank(q)]
         return [part for quote in quotes for part in self._cut(quote, [_QUOTING])]
 
     def _cut(self, text: str, separators: Sequence[str]) -> list[str]:
         """The parts between separators, if the corpus has them all and not the whole."""
-        cuts = _cuts(text, separators) if self._homes and text not in self._homes else ()
-        return next((parts for parts in cuts if set(parts) <= self._homes.keys()), [text])
+        cuts = _cuts(text, separators) if self._held and text not in self._held else ()
+        return next((parts for parts in cuts if set(parts) <= self._held), [text])
 
 
 def _cuts(text: str, separators: Sequence[str]) -> Iterator[list[str]]:

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from ragci.io.tables import column_name
 from ragci.text.names import DocumentNames, is_file_name
 from ragci.text.wording import some
 
-_LONGEST_LABEL, _LONGEST_NAME, _SAMPLE, _MOST_LABELS, _FEW_GROUPS = 100, 200, 200, 20, 15
+_LONGEST_LABEL, _LONGEST_NAME, _SAMPLE, _MOST_LABELS = 100, 200, 200, 20
 _NUMBER = re.compile(r"(?i)[+-]?\d+([.,]\d+)?(e-?\d+)?%?|nan|n/a|none|true|false")
 _CITATION = re.compile(r"\[([^\[\]\n]{1,200}\.[A-Za-z]{2,4}(?:#page=\d+)?)\]")
 _OF_PHRASES = ("must_contain", "must_not_contain", "forbidden_documents")
@@ -140,8 +140,10 @@ def _suits(role: str, column: Column) -> bool:
             return roles.is_named(column.name.rpartition(".")[0], roles.WRAPPER)
         case "history" if column.is_named("conversation"):
             return _mostly(column.values, lambda value: len(str(value).split()) > 1)
-        case "answerable" | "unanswerable" | "multi_hop" | "must_pass":
-            return column.name == role != "answerable" or column.holds_flags()
+        case "answerable":
+            return column.holds_flags()
+        case "unanswerable" | "multi_hop" | "must_pass" if column.name != role:
+            return column.holds_flags()
         case "accepted_answers" | "must_contain" | "must_not_contain" if column.name != role:
             return not _mostly(column.filled, lambda value: str(value).lower() in ("true", "false"))
     return True
@@ -180,9 +182,9 @@ def _may_hold_answers(column: Column) -> int:
     layout, order = column.layout, list(column.layout.columns)
     if layout.by_role.keys() & {"accepted_answers", "must_contain"} or column.names_documents():
         return 0
-    is_distinct = 2 * len(set(column.texts)) > len(column.texts)
-    is_after = order.index(column.name) > order.index(layout.by_role["question"][0])
-    return 1 + is_after if is_distinct and column.is_spare(roles.NOT_ANSWERS) else 0
+    if 2 * len(set(column.texts)) <= len(column.texts) or not column.is_spare(roles.NOT_ANSWERS):
+        return 0
+    return 2 if order.index(column.name) > order.index(layout.by_role["question"][0]) else 1
 
 
 def _may_hold_phrases(column: Column) -> bool:
@@ -242,22 +244,18 @@ HINTS = [
     Rule("answer", _ANY, _may_hold_answers, "holds the reference answers"),
     Rule("unanswerable", _ANY, _marks_unlabelled_rows, "marks questions to be declined"),
 ]
-_OF_A_RUN = {"quote": roles.MAYBE_RETRIEVED, "document": "(?:context|chunk|document|source)s"}
-_OF_A_RUN["answer"] = "answer"
+_OF_A_RUN = {
+    "quote": roles.MAYBE_RETRIEVED,
+    "document": "(?:context|chunk|document|source)s",
+    "answer": "answer",
+}
 
 
 class Layout:
     """The rows of a source with their values by path, and the columns of each role."""
 
-    def __init__(
-        self,
-        name: str,
-        typed: Rows,
-        keys: Columns,
-        prefers: Collection[str],
-        catalog: DocumentNames,
-    ) -> None:
-        self.name, self._prefers = name, prefers
+    def __init__(self, name: str, typed: Rows, keys: Columns, prefers: str, catalog: DocumentNames):
+        self.name, self._prefers = name, prefers.split()
         self.catalog: DocumentNames = catalog
         self.rows = [fields_of(row) for _, row in typed]
         paths = dict.fromkeys(path for row in self.rows for path in row)
@@ -376,13 +374,6 @@ class Layout:
                 f"{self.name} has pages and no column of documents. If all are of one document, "
                 f"set corpus.path, and name it: {example}."
             )
-        for name in self.by_role.get("group", ()) if "group" not in self.chosen else ():
-            values = self.columns[name].values
-            if len(set(map(str, values))) <= min(_FEW_GROUPS - 1, len(values) / 3):
-                yield (
-                    f"{name} makes few groups, and the gate counts each as one piece of evidence. "
-                    f"If it holds topics, add {_key('group', 'none')}."
-                )
 
     def _no_question(self) -> InputError:
         def likelihood(column: Column) -> tuple[int, bool, int]:

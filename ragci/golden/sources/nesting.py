@@ -56,9 +56,9 @@ def rows_in(where: str, value: object, names_question: Callable[[str], bool]) ->
 
     def parts(value: Row) -> Row:
         """The fields that hold rows; none if the object is itself one."""
-        own = [k for k, v in value.items() if isinstance(v, str) or is_conversation(v)]
-        own = list(filter(names_question, own))
-        if any(is_named(key, "question|query|(?:user)?input") for key in own):
+        asked = [k for k, v in value.items() if isinstance(v, str) or is_conversation(v)]
+        asked = list(filter(names_question, asked))
+        if any(is_named(key, "question|query|(?:user)?input") for key in asked):
             return {}
         inner = {key: _renamed(key, part) for key, part in value.items()}
         inner = {k: v for k, v in inner.items() if asks(v) and not is_named(k, ".*history")}
@@ -66,7 +66,7 @@ def rows_in(where: str, value: object, names_question: Callable[[str], bool]) ->
         inner = {k: v for k, v in inner.items() if not is_named(k, roles.REPLY)} or inner
         by_id = len(inner) == len(value) > 1 and not any(is_named(k, roles.WRAPPER) for k in inner)
         # A prompt beside several rows is their template, and beside one it is the question.
-        is_row = own and not any(isinstance(v, list) and v[1:] for v in inner.values())
+        is_row = asked and not any(isinstance(v, list) and v[1:] for v in inner.values())
         return inner if not is_row and (by_id or any(map(holds_rows, inner.values()))) else {}
 
     def holds_rows(part: Row | list[Any]) -> bool:

@@ -163,7 +163,7 @@ def read_rows(path: Path, keys: GoldenSettings, catalog: DocumentNames) -> Sourc
     if chosen.read:
         chosen.read(source, rows)
     else:
-        layout = Layout(str(path), rows, columns, chosen.prefers.split(), catalog)
+        layout = Layout(str(path), rows, columns, chosen.prefers, catalog)
         read_columns(source, [where for where, _ in rows], layout)
     return source
 
