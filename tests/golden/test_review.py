@@ -21,10 +21,10 @@ from tests.golden.support import (
 from tests.support import PROGRAM, ragci, write_jsonl
 
 
-def review(*overrides):
+def review(*overrides, **options):
     environment = os.environ | {"TERM": "xterm", "PYTHONUTF8": "1", "PROMPT_TOOLKIT_NO_CPR": "1"}
     arguments = [*PROGRAM[1:], "golden", "review", *overrides]
-    return pexpect.spawn(PROGRAM[0], arguments, 25, env=environment, encoding="utf-8")
+    return pexpect.spawn(PROGRAM[0], arguments, 25, env=environment, encoding="utf-8", **options)
 
 
 def press(terminal, keys, then):
@@ -113,7 +113,8 @@ def test_picks_rules_and_an_undo_that_spares_a_hand_edit():
 @pytest.mark.slow
 @pytest.mark.parametrize(("key", "then"), [("s", "q quit"), ("e", "Question:")])
 def test_closing_the_terminal_is_no_crash(key, then):
-    with review(write_candidates()) as terminal:
+    # With no signal, only the failing reads and writes tell that it is gone.
+    with review(write_candidates(), ignore_sighup=True) as terminal:
         press(terminal, "", "q quit")
         press(terminal, "a", "q quit")
         press(terminal, key, then)
