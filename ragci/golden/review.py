@@ -106,7 +106,9 @@ def execute(project: Project, save: bool = True) -> Outcome:
     return Outcome(result, View(title, "plain", blocks), applied.status)
 
 
-plan = partial(execute, save=False)
+def plan(project: Project) -> Outcome:
+    project.console.note("Dry run: nothing is saved.")
+    return execute(project, save=False)
 
 
 def _lacking_a_quote(review: Review) -> list[str]:
