@@ -99,7 +99,7 @@ def with_shared_rows_once(section, tables):
 
 
 def configuration_page():
-    from ragci.cli.help import section_keys
+    from ragci.cli.arguments import section_keys
 
     path, marker = ROOT / "docs" / "configuration.md", "<!-- generated: make generated -->"
     lines = [path.read_text(encoding="utf-8").partition(marker)[0] + marker]

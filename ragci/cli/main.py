@@ -77,7 +77,7 @@ def _start(arguments: Sequence[str]) -> int:
 def _respond(arguments: Sequence[str], out: TextIO) -> int:
     request = parse(arguments).check()
     if request.switches & {"--help", "--version"}:
-        from ragci.cli.help import help_text
+        from ragci.cli.arguments import help_text
 
         text = help_text(request.words) if "--help" in request.switches else f"ragci {__version__}"
         with suppress(BrokenPipeError):

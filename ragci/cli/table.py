@@ -158,7 +158,7 @@ COMMANDS = {
         "if_configured",
     ),
     "judge calibrate": CommandInfo(
-        "judges.calibrate",
+        "judges.calibration",
         "Test a judge against known examples, itself and people's labels.",
         ("judge=helpfulness", "judge=helpfulness calibrate.labels=labels.csv"),
         ("calibrate", "llm"),

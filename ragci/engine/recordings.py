@@ -9,9 +9,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ragci.contract import RetrievalTrace, Step
-from ragci.engine.dataset import Dataset, chunks_from_places
+from ragci.engine.dataset import Dataset, chunks_from_places, question_key
 from ragci.engine.project import Project
-from ragci.engine.questions import question_key
 from ragci.errors import InputError
 from ragci.io import git
 from ragci.io.files import STATE_DIR, read_text

@@ -10,7 +10,7 @@ from ragci.config.settings import Settings, role_of
 from ragci.gate.checks import check_outdated
 from ragci.gate.comparable import is_comparable
 from ragci.gate.pairing import Pairing
-from ragci.gate.reach import no_longer_reached
+from ragci.gate.rules import no_longer_reached
 from ragci.gate.setting_changes import (
     OF_THE_RULE,
     SettingChange,

@@ -22,7 +22,7 @@ from ragci.gate.reference import reference_for_reading
 from ragci.gate.verdict import findings_of, verdict_of
 from ragci.gate.view import compared
 from ragci.judges.base import Judge
-from ragci.judges.calibrate import MOST_ENTRIES, SHOWN_CHARS, excerpts
+from ragci.judges.calibration import MOST_ENTRIES, SHOWN_CHARS, excerpts
 from ragci.judges.loading import each_at_once, load_judge, load_judges, metrics_of
 from ragci.judges.pairwise import Pairwise
 from ragci.model.run import Metric, Problem, Result, Run, RunInfo, Unscored, problems_in

@@ -28,9 +28,9 @@ from msgspec.structs import replace
 import ragci
 from ragci.adapters.pipeline import constructor
 from ragci.config.settings import Node, Steps, flatten
+from ragci.engine.dataset import question_key
 from ragci.engine.loading import load_scoring
 from ragci.engine.project import Project
-from ragci.engine.questions import question_key
 from ragci.engine.runs import LiveRun
 from ragci.errors import InputError, RagciError
 from ragci.gate.shared_index import INSTEAD, same_pipeline, shared_sources

@@ -8,10 +8,9 @@ from functools import cached_property
 import msgspec
 from msgspec.structs import replace
 
-from ragci.engine.dataset import Dataset
+from ragci.engine.dataset import Dataset, question_key
 from ragci.engine.loading import load_dataset
 from ragci.engine.project import Project
-from ragci.engine.questions import question_key
 from ragci.engine.recordings import Recording, returned, run_path
 from ragci.engine.scoring import Scoring
 from ragci.errors import InputError

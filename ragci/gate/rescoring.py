@@ -13,10 +13,9 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from ragci.contract import RetrievalTrace, Step
-from ragci.engine.dataset import Dataset, chunks_from_places
+from ragci.engine.dataset import Dataset, chunks_from_places, question_key
 from ragci.engine.loading import load_dataset, load_scoring
 from ragci.engine.project import Project
-from ragci.engine.questions import question_key
 from ragci.engine.recordings import Recording
 from ragci.engine.scoring import Scoring
 from ragci.errors import InputError

@@ -10,7 +10,7 @@ from ragci.engine.recordings import run_path
 from ragci.engine.runs import LiveRun, SavedRun, estimate_run
 from ragci.engine.scoring import summarise
 from ragci.gate.causes import failures, named
-from ragci.gate.reach import describe_reach
+from ragci.gate.rules import describe_reach
 from ragci.metrics.answers import ANSWER_METRICS
 from ragci.model.run import Estimate, Run, Summary
 from ragci.model.run_file import StoredRun

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from msgspec.structs import replace
 
-from ragci.gate import checks, lock, pool, reach, rules
+from ragci.gate import checks, lock, pool, rules
 from ragci.gate.finding import Finding, status_of, worst_first
 from ragci.gate.pairing import Pairing
 from ragci.stats.rule import Verdict
@@ -25,7 +25,7 @@ CHECKS: list[Check] = [
     pool.check_one_sided,
     pool.check_unrated,
     pool.check_new_labels,
-    reach.check_reach,
+    rules.check_reach,
     checks.check_untested,
     checks.check_decay,
     checks.check_collapse,

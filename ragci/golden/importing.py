@@ -8,8 +8,8 @@ from itertools import chain
 
 from msgspec.structs import replace
 
+from ragci.engine.dataset import prepare_questions, question_key
 from ragci.engine.project import Project
-from ragci.engine.questions import prepare_questions, question_key
 from ragci.engine.scan import fingerprinted_by_baseline, page_labels, with_fingerprints
 from ragci.errors import InputError, did_you_mean
 from ragci.golden import traffic

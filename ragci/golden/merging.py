@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 from rapidfuzz import fuzz
 
-from ragci.engine.questions import question_key
+from ragci.engine.dataset import question_key
 from ragci.golden.records import (
     AUTO_GROUP,
     Change,

@@ -11,11 +11,10 @@ from ragci.gate.verdict import findings_of
 from ragci.metrics.catalog import full_name
 from ragci.model.run import Run
 from ragci.stats.rule import Comparison, Verdict
-from ragci.sweep.planner import Plan
+from ragci.sweep.planner import Plan, label, shown
 from ragci.sweep.records import Advantage, HoldoutTest
 from ragci.sweep.scheduler import Scheduler
 from ragci.sweep.search import differing_costs, expense, is_cheaper
-from ragci.sweep.space import label, shown
 from ragci.sweep.worker import Fault, Variant
 
 MOST_TESTS = 3

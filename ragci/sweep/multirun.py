@@ -26,11 +26,18 @@ from ragci.stats.resampling import Floats
 from ragci.sweep.confirmation import MOST_TESTS, Confirmation
 from ragci.sweep.extrapolation import CURVE_PARTS, RefusedError, Sample, extrapolate
 from ragci.sweep.launcher import Launcher
-from ragci.sweep.planner import Plan
+from ragci.sweep.planner import (
+    Plan,
+    current_point,
+    label,
+    read_space,
+    shown,
+    to_adopt,
+    write_experiment,
+)
 from ragci.sweep.records import SWEEP, Rung, SweepPlan, SweepResult
 from ragci.sweep.scheduler import Scheduler
 from ragci.sweep.search import Search, in_order
-from ragci.sweep.space import current_point, label, read_space, shown, to_adopt, write_experiment
 from ragci.sweep.words import plan_view, sweep_view
 from ragci.sweep.worker import Variant, Worker, zeroes_declines
 from ragci.text.commands import override

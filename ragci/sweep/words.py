@@ -23,9 +23,9 @@ from ragci.report.view import (
     View,
 )
 from ragci.stats.rule import Comparison, Verdict
+from ragci.sweep.planner import in_brief, label
 from ragci.sweep.records import Extrapolation, HoldoutTest, Rung, Standing, SweepPlan, SweepResult
 from ragci.sweep.search import differing_costs, expense, is_cheaper
-from ragci.sweep.space import in_brief, label
 from ragci.text.wording import count, interval, number, some
 
 _COSTS = {

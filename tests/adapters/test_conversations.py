@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from ragci.adapters.python import Method
-from ragci.engine.questions import prepare_questions
+from ragci.engine.dataset import prepare_questions
 from ragci.model.case import Case, Turn
 from tests.adapters import test_command, test_http
 from tests.hosts.loopback import serving

@@ -22,7 +22,7 @@ from ragci.engine.evaluator import Configuration, Evaluator
 from ragci.engine.loading import load_dataset, load_scoring
 from ragci.engine.probes import probe
 from ragci.engine.project import Project
-from ragci.gate.reach import compare_reach
+from ragci.gate.rules import compare_reach
 from ragci.io.files import Root
 from ragci.report.console import QuietConsole
 from tests.benchmarks.pipelines import Retriever

@@ -9,8 +9,7 @@ import shlex
 import yaml
 
 import ragci
-from ragci.cli.arguments import parse
-from ragci.cli.help import section_keys
+from ragci.cli.arguments import parse, section_keys
 from ragci.config.compose import Composer
 from ragci.config.layers import read_yaml
 from ragci.config.packaged import CONF, SCHEMAS

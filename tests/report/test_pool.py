@@ -4,7 +4,7 @@ import msgspec
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ragci.report.html.traces import TextSlice, pooled
+from ragci.report.html.page import TextSlice, pooled
 
 
 def unpooled(excerpts):

@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from ragci.engine.questions import question_key
+from ragci.engine.dataset import question_key
 from ragci.errors import InputError
 from ragci.model.case import Turn
 from ragci.model.golden_file import case_from_row, case_to_row, unused_fields
