@@ -135,12 +135,14 @@ class Locator:
         # The index lists only so many places of a text that repeats.
         if not is_all and hint is not None and hint >= 0:
             starts += [(d, documents[d].letters_before(hint)) for d in islice(doc_ids, 1)]
-        windows = []
-        for doc_id, at in dict.fromkeys(starts):
+        windows: dict[tuple[str, int], _Window] = {}
+        for doc_id, at in starts:
+            if any(d == doc_id and abs(at - other) < HEADING_LETTERS for d, other in windows):
+                continue
             first = documents[doc_id].gap_at(max(0, at - HEADING_LETTERS))[0]
             last = documents[doc_id].offset_of(at + len(chunk.letters) + HEADING_LETTERS)
-            windows.append((doc_id, first, FoldedText(documents[doc_id].text[first:last])))
-        return windows
+            windows[doc_id, at] = doc_id, first, FoldedText(documents[doc_id].text[first:last])
+        return list(windows.values())
 
     def _placed(
         self, chunk: FoldedText, windows: list[_Window], start: int | None, end: int | None

@@ -4,7 +4,7 @@ import html
 import re
 import unicodedata
 from bisect import bisect_right
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import TypeAlias
 
@@ -116,6 +116,12 @@ def _as_shown(found: re.Match[str]) -> str:
     return shown.ljust(len(markup), BLANK)
 
 
+@lru_cache(256)
+def _letter_counts(block: str) -> list[int]:
+    """How many letters there are up to each character."""
+    return list(accumulate(map(len, map(_LETTERS.__getitem__, map(ord, block)))))
+
+
 class FoldedText:
     """A text with its `letters`, and the way from a letter's number to its offset and back."""
 
@@ -146,8 +152,7 @@ class FoldedText:
         if letter >= len(self.letters):
             return len(self.text)
         block = bisect_right(self._block_starts, letter) - 1
-        part = self.shown[block * _BLOCK : (block + 1) * _BLOCK]
-        counts = list(accumulate(map(len, map(_LETTERS.__getitem__, map(ord, part)))))
+        counts = _letter_counts(self.shown[block * _BLOCK : (block + 1) * _BLOCK])
         return block * _BLOCK + bisect_right(counts, letter - self._block_starts[block])
 
     def span_of(self, first: int, last: int) -> Span:
