@@ -50,7 +50,7 @@ _OFFER = re.compile(
 )
 _MOST_OTHER_CHARS = 100
 
-METHOD = 3
+METHOD = 4
 """Raised with any change to how answers are scored."""
 ANSWER_RATE = "answer_rate"
 _ARTICLES = frozenset({"a", "an", "the"})

@@ -93,8 +93,7 @@ def content_terms(text: str, notation: Notation = "unknown") -> list[Term]:
 def terms(text: str, notation: Notation = "unknown") -> tuple[Term, ...]:
     """In the order of the text. The numbers of a list are no terms."""
     text = _LIST_NUMBER.sub(lambda number: " " * len(number[0]), plain_signs(text))
-    if not (found := find_values(text, notation)):
-        return tuple(_words(text))
+    found = find_values(text, notation)
     in_a_value = {at for term in found if term.role == "content" for at in range(*term[1:3])}
     for word in _words(text):
         is_part = word.start in in_a_value or word.end - 1 in in_a_value

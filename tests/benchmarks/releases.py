@@ -57,7 +57,7 @@ def main(work, other):
             cpu_seconds([*program, "baseline"], work / name)
         turns = [
             [cpu_seconds([*program, "gate"], work / name) for name, program in sides.items()]
-            for _ in range(3)
+            for _ in range(7)
         ]
         ours, theirs = map(statistics.median, zip(*turns, strict=True))
         setting = f"{questions:,} questions, {'a' if has_corpus else 'no'} corpus"

@@ -98,6 +98,8 @@ def score(name, answer, **fields):
         ("billing.md", "It is there [billing.md]."),
         ("[1, 2]", "[1, 2]"),
         ("Paris", "Hm, Lyon?</think>Paris"),
+        ("上海", "上海的总部没有工厂"),
+        ("红色按钮", "按下红色按钮不需要密码"),
     ],
 )
 def test_the_same_answer_in_another_form(reference, answer):
@@ -156,6 +158,8 @@ def test_the_same_answer_in_another_form(reference, answer):
         ("remboursable", "Il n'est pas remboursable."),
         ("reembolsable", "No es reembolsable."),
         ("可以退款", "不可以退款"),
+        ("北京", "总部不在北京"),
+        ("退款", "我们不提供退款"),
         ("No", "Yes, there is no charge."),
         ("30 days", "<think>30 days?</think>Six weeks."),
         ("30 days", "<think>It may be 30 days, or"),
