@@ -19,7 +19,7 @@ from ragci.engine.project import Project
 from ragci.errors import InputError, did_you_mean
 from ragci.text.commands import key_of
 
-_PARAMETER = re.compile(r"adapter\.(?:index|query)\.([^.=]+)")
+_PARAMETER = re.compile(r"adapter\.(index|query)\.[^.=]")
 _COPYING = ("dict", "copy", "deepcopy", "copy.copy", "copy.deepcopy")
 _DEEPEST_CALL = 6
 
@@ -35,28 +35,43 @@ def require_read(
     project: Project, pipelines: Iterable[Pipeline], swept: Collection[str] = ()
 ) -> None:
     """Refuse a parameter that is overridden or swept, and that none of the pipelines reads."""
-    keys, composer = [*swept, *map(key_of, project.arguments)], project.composer
+    keys = [key for key in (*swept, *_overridden(project)) if _PARAMETER.match(key)]
+    if not keys:
+        return
+    read: set[str] = set()
+    for pipeline in pipelines:
+        if (names := names_read(pipeline)) is None:
+            return
+        read |= names
+    for key in keys:
+        name = key.split(".")[2]
+        if name in read or _is_interpolated(project, name):
+            continue
+        way_out = "drop the override"
+        if key in swept and not project.is_typed(key):
+            way_out = f"leave it out with '~{key}'"
+        raise InputError(
+            f"The adapter never reads {key}, so setting it would change nothing. It reads "
+            f"{', '.join(sorted(read)) or 'no parameter'}.{did_you_mean(name, read)} Have it "
+            f'use config["{name}"], or {way_out}.'
+        )
+
+
+def _overridden(project: Project) -> list[str]:
+    """The keys that the command line sets, itself or through an experiment."""
+    keys = [key_of(argument) for argument in project.arguments if not argument.startswith("~")]
     if "experiment" in keys:
+        composer = project.composer
         for layer in composer.groups.experiment(composer.choices["experiment"]):
             # An experiment asks for enough chunks, and the result warns where there are too few.
             keys += [key for key, _ in flatten(layer.values) if key != "adapter.query.top_k"]
-    removed = {key_of(argument) for argument in project.arguments if argument.startswith("~")}
-    names = {key: found[1] for key in keys if (found := _PARAMETER.match(key))}
-    read_by = [names_read(pipeline) for pipeline in pipelines] if names else []
-    read = {name for each in read_by for name in each or ()}
-    for key, name in names.items():
-        # Another setting may take its value, as in `${adapter.index.size}`.
-        reference = rf"\$\{{[^}}]*\b{re.escape(name)}\b"
-        if None in read_by or name in read or (key in removed and key not in swept):
-            continue
-        if not re.search(reference, str(composer.config()[0])):
-            is_typed = project.is_typed(key) or key not in swept
-            raise InputError(
-                f"The adapter never reads {key}, so setting it would change nothing. It reads "
-                f"{', '.join(sorted(read)) or 'no parameter'}.{did_you_mean(name, read)} Have it "
-                f'use config["{name}"], or '
-                + ("drop the override." if is_typed else f"leave it out with '~{key}'.")
-            )
+    return keys
+
+
+def _is_interpolated(project: Project, name: str) -> bool:
+    """Whether another setting takes its value, as in `${adapter.index.size}`."""
+    written = str(project.composer.config()[0])
+    return bool(re.search(rf"\$\{{[^}}]*\b{re.escape(name)}\b", written))
 
 
 def names_read(pipeline: Pipeline) -> set[str] | None:
@@ -68,7 +83,8 @@ def names_read(pipeline: Pipeline) -> set[str] | None:
         methods.append(Method(pipeline.adapter.respond, "retrieve"))
     try:
         return {name for m in methods for name in _read_by(m.function, m.config_parameter, 0)}
-    except (LookupError, AttributeError, OSError, SyntaxError, TypeError):
+    except (LookupError, AttributeError, OSError, SyntaxError, TypeError, ValueError):
+        # `inspect` raises the others for what has no source or signature, such as C code.
         return None
 
 
@@ -126,10 +142,13 @@ def _is_a_copy(use: ast.AST, config: Any) -> bool:
 
 
 def _callee(caller: Any, call: ast.Call, argument: ast.AST) -> tuple[Any, str]:
-    """What `search(...)`, `self.search(...)` or `app.search(...)` runs, and which of its
-    parameters gets the argument."""
+    """The function that is called, and which of its parameters gets the argument.
+
+    Only calls such as `search(...)`, `self.search(...)` and `app.search(...)` are followed.
+    """
     first, *attributes = ast.unparse(call.func).split(".")
-    code, callee = caller.__code__, None
+    code = caller.__code__
+    callee = None
     if inspect.ismethod(caller) and first == code.co_varnames[0]:
         # What `self.store` holds may change later, so only the adapter's own methods are followed.
         if hasattr(type(caller.__self__), ".".join(attributes)):

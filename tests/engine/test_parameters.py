@@ -10,7 +10,7 @@ from ragci.engine.parameters import names_read
 from tests.support import numbered_cases, ragci, write, write_jsonl
 
 HELPERS = """
-import functools, json, app
+import functools, json, types, app
 
 def search(query, options):
     return options["size"]
@@ -63,6 +63,7 @@ def test_what_is_read_is_found_through_calls_and_copies(body):
         "return {**config}",
         "return search(**config)",
         "return json.dumps(config)",
+        "return types.SimpleNamespace(**config)",
         "self.config = config",
         "options = config or {}; return options",
         "global kept; kept = config",
