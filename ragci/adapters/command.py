@@ -4,6 +4,7 @@ A copy of the program has one question at a time, so a crash or a hang costs onl
 """
 
 import json
+import math
 import os
 import re
 import shlex
@@ -12,10 +13,10 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from subprocess import PIPE, Popen, TimeoutExpired
-from typing import Any
+from typing import Any, NamedTuple
 
 from ragci.adapters.pipeline import Responder
 from ragci.errors import AdapterError, InputError, QuestionError
@@ -27,6 +28,7 @@ from ragci.text.wording import printable
 
 _SECONDS_TO_START, _SECONDS_TO_EXIT, _SECONDS_OF_DOUBT = 30, 2, 10
 _MOST_FALSE_STARTS = 10
+_CHECK_EVERY = 0.1
 _KEPT_LINES, _LONGEST_LOG_LINE = 20, 65_536
 _PAYLOAD = {"chunks", "steps", "answer"}
 _OF_A_REPLY = _PAYLOAD | {"id", "cost_usd", "declined", "tokens", "cited_chunks"}
@@ -38,7 +40,16 @@ class _ExitedError(QuestionError):
     """The program ended before it replied."""
 
 
+class _Doubt(NamedTuple):
+    """A line that is either a misshapen reply or a log."""
+
+    fault: str
+    since: float
+
+
 class Command(Responder):
+    """Starts a copy of the program whenever a question finds none idle."""
+
     def __init__(
         self,
         command: str | Sequence[object] | None,
@@ -57,95 +68,118 @@ class Command(Responder):
         self._startup_timeout = startup_timeout or _SECONDS_TO_START
         self._copies: set[_Copy] = set()
         self._idle: list[_Copy] = []
-        self._has_replied, self._is_closed, self._false_starts = False, False, 0
+        self._has_replied = self._is_closed = False
+        self._false_starts = 0
         self._slowest_start: float | None = None
-        self._doubt: float | None = _SECONDS_OF_DOUBT
-        """How long to wait after a line that is either a misshapen reply or a log."""
+        """Seconds up to a first reply. It is 0 where the whole allowance passed with none."""
+        self._seconds_of_doubt: float = _SECONDS_OF_DOUBT
+        """How long to wait for a reply after a doubtful line."""
 
     def respond(self, case: Case, index: Any, config: dict[str, Any]) -> dict[str, Any]:
         request = {"id": case.id, "question": case.question, "config": config} | case.context
-        # A copy may have ended after its last reply, which is not this question's fault.
-        with suppress(IndexError, _ExitedError):
-            return self._ask(self._idle.pop(), request, 0)
-        if self._is_closed:
-            raise QuestionError("the run has ended")
-        copy, allowance = _Copy(self._arguments), self._startup_timeout
-        self._copies.add(copy)
-        # The copy's own timer ends the wait a moment sooner, and can say more about it.
-        restart_clock(allowance + 1)
-        if self._slowest_start is not None:
-            allowance = min(allowance, 2 * self._slowest_start)
-        try:
-            return self._ask(copy, request, allowance)
-        except _ExitedError as error:
-            self._false_starts += 1
-            if self._has_replied or self._false_starts < _MOST_FALSE_STARTS:
-                raise
-            never = f"adapter.command never replied: each time, {error}"
-            raise AdapterError("\n".join([never, *copy.log])) from error
-
-    def close(self) -> None:
-        self._is_closed, idle = True, set(self._idle)
-        for copy in self._copies - idle:
-            copy.kill()
-        # At once, since each may take its time to end.
-        list(concurrently(_Copy.stop, idle, len(idle)))
-
-    def _ask(self, copy: "_Copy", request: dict[str, Any], allowance: float) -> dict[str, Any]:
-        asked = time.monotonic()
-        try:
-            with copy.killed_after(self._timeout and self._timeout + allowance):
-                copy.send(request)
-                reply = self._read_reply(copy, request["id"])
-        except BaseException:
-            # It is out of step now, and its next line could be taken for another question's.
-            copy.stop(0)
-            self._copies.discard(copy)
-            raise
-        if copy.is_new:
-            self._slowest_start = max(self._slowest_start or 0, time.monotonic() - asked)
-        self._has_replied, copy.is_new = True, False
-        copy.log.clear()
-        self._idle.append(copy)
+        reply = self._ask_an_idle_copy(request) or self._ask_a_new_copy(request)
         if not reply.get("error"):
             return reply
         if type(seconds := reply.get("retry_after")) in (int, float):
             raise BusyError(str(reply["error"]), seconds)
         raise QuestionError(str(reply["error"]))
 
+    def close(self) -> None:
+        self._is_closed = True
+        idle = set(self._idle)
+        for copy in self._copies - idle:
+            copy.kill()
+        # At once, since each may take its time to end.
+        list(concurrently(_Copy.stop, idle, len(idle)))
+
+    def _ask_an_idle_copy(self, request: dict[str, Any]) -> dict[str, Any] | None:
+        # There may be none, or it may have ended after its last reply, through no fault of this.
+        with suppress(IndexError, _ExitedError):
+            return self._ask(self._idle.pop(), request)
+        return None
+
+    def _ask_a_new_copy(self, request: dict[str, Any]) -> dict[str, Any]:
+        copy = _Copy(self._arguments)
+        self._copies.add(copy)
+        # Checked only now, so that `close` can't miss a copy that is just starting.
+        if self._is_closed:
+            copy.stop(patience=0)
+            raise QuestionError("the run has ended")
+        # The copy's own watcher ends the wait a moment sooner, and can say more about it.
+        restart_clock(self._startup_timeout + 1)
+        try:
+            return self._ask(copy, request)
+        except _ExitedError as error:
+            self._false_starts += 1
+            if self._has_replied or self._false_starts < _MOST_FALSE_STARTS:
+                raise
+            never = f"adapter.command ({shlex.join(self._arguments)}) never replied: each time,"
+            raise AdapterError("\n".join([f"{never} {error}", *copy.log])) from error
+
+    def _ask(self, copy: "_Copy", request: dict[str, Any]) -> dict[str, Any]:
+        asked_at = time.monotonic()
+        try:
+            with copy.killed_when(lambda: self._is_overdue(copy, asked_at)):
+                copy.send(request)
+                reply = self._read_reply(copy, request["id"])
+        except BaseException:
+            # It is out of step now, and its next line could be taken for another question's.
+            copy.stop(patience=0)
+            self._copies.discard(copy)
+            raise
+        if copy.is_new:
+            self._slowest_start = max(self._slowest_start or 0, time.monotonic() - asked_at)
+        if copy.doubt:
+            # A reply followed, so such lines are this program's log.
+            self._seconds_of_doubt = math.inf
+        self._has_replied = True
+        copy.is_new = False
+        copy.doubt = None
+        copy.log.clear()
+        self._idle.append(copy)
+        return reply
+
+    def _is_overdue(self, copy: "_Copy", asked_at: float) -> bool:
+        """Asked again and again, since other copies may show meanwhile how long a start takes."""
+        now, doubt = time.monotonic(), copy.doubt
+        if doubt and now - doubt.since > self._seconds_of_doubt:
+            return True
+        to_start = self._startup_timeout if copy.is_new else 0
+        if self._slowest_start is not None:
+            to_start = min(to_start, 2 * self._slowest_start)
+        return now - asked_at > to_start + (self._timeout or math.inf)
+
     def _read_reply(self, copy: "_Copy", wanted: str) -> dict[str, Any]:
-        doubt = None
-        with ExitStack() as timers:
-            while line := copy.read_line(self._max_reply_bytes):
-                if isinstance(found := _understood(line, wanted), dict):
-                    # Where a reply follows a doubtful line, such lines are the program's log.
-                    self._doubt = None if doubt else self._doubt
-                    return found
-                if found and not doubt:
-                    doubt = found
-                    timers.enter_context(copy.killed_after(self._doubt))
-                copy.relay(line)
+        while line := copy.read_line(self._max_reply_bytes):
+            found = _understood(line, wanted)
+            if isinstance(found, dict):
+                return found
+            copy.doubt = copy.doubt or found
+            copy.relay(line)
+        raise self._why_it_ended(copy)
+
+    def _why_it_ended(self, copy: "_Copy") -> QuestionError:
         code = copy.stop()
-        if doubt and (copy.is_overdue or code == 0):
-            self._doubt = self._doubt if self._has_replied else 0
-            raise QuestionError(doubt)
-        if copy.is_overdue:
+        # A program that has never replied doesn't get the same long wait for every question.
+        if copy.doubt and (copy.was_overdue or code == 0):
+            if not self._has_replied:
+                self._seconds_of_doubt = 0
+            return QuestionError(copy.doubt.fault)
+        if copy.was_overdue:
             late = f"timed out after {self._timeout:g} s (adapter.timeout)"
             if not self._has_replied:
                 self._slowest_start = 0
                 late += "; if it is slow to start, raise adapter.startup_timeout"
-            raise QuestionError(late)
+            return QuestionError(late)
         how = f"exited with code {code}" if code >= 0 else f"was ended by signal {-code}"
         # Node and Java end a crash with a stack or a version, so the last line says little.
-        telling = [line for line in copy.log if re.match(r"(?i)(?=\S).*(error|exception)", line)]
-        raise _ExitedError(": ".join([f"the program {how}", *(telling or list(copy.log))[-1:]]))
+        errors = [line for line in copy.log if re.match(r"(?i)(?=\S).*(error|exception)", line)]
+        telling = errors or list(copy.log)
+        return _ExitedError(": ".join([f"the program {how}", *telling[-1:]]))
 
 
-def _understood(line: bytes, wanted: str) -> dict[str, Any] | str | None:
-    """The reply; or its fault, if the line may be meant as one; or None for a line of log.
-
-    A misshapen reply that names its question fails at once.
-    """
+def _understood(line: bytes, wanted: str) -> dict[str, Any] | _Doubt | None:
+    """The reply, or None for a line of log. A misshapen reply that names its question raises."""
     text = line.decode("utf-8-sig", errors="replace").strip()
     if not text.startswith(("{", "[{", '["', "[]")):
         return None
@@ -159,12 +193,13 @@ def _understood(line: bytes, wanted: str) -> dict[str, Any] | str | None:
         has_result = any(type(reply.get(key)) in (list, dict, str) for key in (*_PAYLOAD, "error"))
         return reply if has_result or _OF_A_LOG.isdisjoint(reply) else None
     elif reply.keys() & _PAYLOAD and reply.keys() <= _OF_A_REPLY:
-        fault, is_certain = "the reply doesn't repeat the `id` of the request", "id" in reply
+        fault = "the reply doesn't repeat the `id` of the request"
+        is_certain = "id" in reply
     else:
         return None
     if is_certain:
         raise QuestionError(fault)
-    return fault
+    return _Doubt(fault, time.monotonic())
 
 
 class _Copy:
@@ -172,7 +207,9 @@ class _Copy:
 
     def __init__(self, arguments: Sequence[str]) -> None:
         self.log: deque[str] = deque(maxlen=_KEPT_LINES)
-        self.is_new, self.is_overdue = True, False
+        self.is_new = True
+        self.was_overdue = False
+        self.doubt: _Doubt | None = None
         watched, held = os.pipe()
         self._lifeline = os.fdopen(held, "wb")
         try:
@@ -216,24 +253,28 @@ class _Copy:
                 sys.stderr.write(f"{text}\n")
 
     @contextmanager
-    def killed_after(self, seconds: float | None) -> Iterator[None]:
-        def give_up() -> None:
-            self.is_overdue = True
-            self.kill()
+    def killed_when(self, is_overdue: Callable[[], bool]) -> Iterator[None]:
+        def watch() -> None:
+            while not done.wait(_CHECK_EVERY):
+                if is_overdue():
+                    self.was_overdue = True
+                    self.kill()
+                    return
 
-        never = threading.TIMEOUT_MAX
-        timer = threading.Timer(never if seconds is None else min(seconds, never), give_up)
-        timer.daemon = True
-        timer.start()
+        # A kill that came just after the last reply is not this question's timeout.
+        self.was_overdue = False
+        done = threading.Event()
+        threading.Thread(target=watch, daemon=True).start()
         try:
             yield
         finally:
-            timer.cancel()
+            done.set()
 
     def stop(self, patience: float = _SECONDS_TO_EXIT) -> int:
         """Its exit code. It has `patience` seconds to end by itself, at the end of its input."""
-        with suppress(OSError, TimeoutExpired):
+        with suppress(OSError):
             self._process.stdin.close()
+        with suppress(TimeoutExpired):
             self._process.wait(patience)
         self.kill()
         self._relay.join(_SECONDS_TO_EXIT)

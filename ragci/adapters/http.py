@@ -4,12 +4,12 @@ import json
 import math
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from functools import partial
 from itertools import pairwise
 from string import Template
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import httpx2
@@ -37,6 +37,13 @@ class _Template(Template):
     idpattern = r"(?u:inputs\.\w+)|[_a-z][_a-z0-9]*"
 
 
+class _Event(NamedTuple):
+    """One server-sent event, or one line of NDJSON."""
+
+    name: str
+    data: Any
+
+
 class Http(Responder):
     def __init__(
         self,
@@ -51,7 +58,9 @@ class Http(Responder):
         max_reply_bytes: int,
         declined: str | None = None,
     ) -> None:
-        self._url, self._method, self._request = _checked_url(url), method.upper(), request
+        self._url = _checked_url(url)
+        self._method = method.upper()
+        self._request = request
         if self._method not in _METHODS:
             raise InputError(f"adapter.method: {method!r} is not one of {', '.join(_METHODS)}.")
         self._headers = {name: _checked_header(name, value) for name, value in headers.items()}
@@ -63,13 +72,8 @@ class Http(Responder):
                 "as in `request: {query: $question, limit: $top_k}`."
             )
         self._sends_all = request is None and not (asks and self._method == "GET")
-        self._paths: dict[str, Any] = {}
         paths = {"chunks": chunks, "answer": answer, "cost_usd": cost_usd, "declined": declined}
-        for key, path in paths.items():
-            try:
-                self._paths |= {key: jmespath.compile(path)} if path else {}
-            except ValueError as error:
-                raise InputError(f"adapter.{key} is not valid JMESPath: {error}") from error
+        self._paths = {key: _compiled(key, path) for key, path in paths.items() if path}
         self._timeout, self._max_reply_bytes = timeout, max_reply_bytes
         self._was_let_in = False
         self.if_unanswered = f" at adapter.answer ({answer}); set that to the path of its text"
@@ -83,24 +87,19 @@ class Http(Responder):
         except httpx2.HTTPError as error:
             raise QuestionError(f"the request failed: {type(error).__name__}: {error}") from error
         if events := _events_in(body.decode("utf-8-sig", "replace")):
-            reply, document = _streamed_reply(events, self._paths), events[-1][1]
+            document = events[-1].data
+            reply = _streamed_reply(events, self._paths)
         else:
             try:
                 document = json.loads(body)
             except (ValueError, RecursionError):
                 raise QuestionError(f"the reply is not JSON: {_opening(body)}") from None
-            reply = {key: path.search(document) for key, path in self._paths.items()}
+            reply = {key: _found(key, path, document) for key, path in self._paths.items()}
         if isinstance(document, dict) and isinstance(document.get("declined"), bool):
             reply.setdefault("declined", document["declined"])
-        if not isinstance(chunks := reply.get("chunks", []), list):
-            lacking = "list"
-        # JMESPath makes a mistyped field null, and a chunk without text counts as its document.
-        elif any(isinstance(chunk, dict) and chunk.get("text", "") is None for chunk in chunks):
-            lacking = "text"
-        else:
-            return reply
-        setting = f"adapter.chunks ({self._paths['chunks'].expression})"
-        raise QuestionError(f"{setting} finds no {lacking} in the reply: {_opening(body)}")
+        if "chunks" in reply:
+            _check_chunks(reply["chunks"], self._paths["chunks"].expression, body)
+        return reply
 
     def close(self) -> None:
         self._client.close()
@@ -112,7 +111,8 @@ class Http(Responder):
     def _built(self, case: Case, config: dict[str, Any]) -> httpx2.Request:
         everything = {**case.context, **config, "id": case.id, "question": case.question}
         values = self._placeholders(case) | everything
-        for name in sorted(self._used - values.keys()):
+        if unknown := self._used - values.keys():
+            name = min(unknown)
             known = [f"${known}" for known in values]
             raise InputError(
                 f"adapter.request or adapter.url uses ${name}, but there is only "
@@ -120,19 +120,20 @@ class Http(Responder):
                 f"write $inputs.{name} for an input that only some cases have, or $$ for a $."
             )
         url = httpx2.URL(_substituted(self._url, values, partial(quote, safe="")))
-        headers = {
-            name.encode(): text.encode()
-            for name, typed in self._headers.items()
-            if (text := _INPUT.sub(lambda found: _substituted(found[0], values), typed))
-        }
+        headers = {}
+        for name, typed in self._headers.items():
+            # Only inputs are filled in, since a key may hold a `$`.
+            if text := _INPUT.sub(lambda found: _substituted(found[0], values), typed):
+                headers[name.encode()] = text.encode()
         fields = everything if self._sends_all else _filled(self._request or {}, values)
         if self._method != "GET":
             return self._client.build_request(self._method, url, json=fields, headers=headers)
         for key, value in fields.items():
-            # A list repeats its key, but a conversation is one value.
-            parts = [value] if value and value in (values["history"], values["messages"]) else value
             if value is not None:
-                url = url.copy_merge_params({key: [_as_text(part) for part in as_list(parts)]})
+                # A list repeats its key, but a conversation is one value.
+                is_conversation = value and value in (values["history"], values["messages"])
+                parts = [value] if is_conversation else as_list(value)
+                url = url.copy_merge_params({key: [_as_text(part) for part in parts]})
         return self._client.build_request("GET", url, headers=headers)
 
     def _placeholders(self, case: Case) -> dict[str, Any]:
@@ -143,7 +144,8 @@ class Http(Responder):
         return {**inputs, **dotted, "history": history, "inputs": inputs, "messages": messages}
 
     def _fetch(self, request: httpx2.Request) -> bytes:
-        deadline, body = time.monotonic() + (self._timeout or math.inf), bytearray()
+        deadline = time.monotonic() + (self._timeout or math.inf)
+        body = bytearray()
         with closing(self._client.send(request, stream=True)) as response:
             for part in response.iter_bytes():
                 body += part
@@ -163,7 +165,8 @@ class Http(Responder):
             raise InputError(f"adapter.url answered {status}. Check the key in adapter.headers.")
         if response.has_redirect_location:
             raise QuestionError(f"{status} to {response.headers['location']}; set adapter.url")
-        message, seconds = f"{status}: {_opening(body)}", retry_after(response.headers)
+        message = f"{status}: {_opening(body)}"
+        seconds = retry_after(response.headers)
         if response.status_code == 429 or (response.status_code == 503 and seconds is not None):
             raise BusyError(message, seconds)
         raise QuestionError(message)
@@ -194,6 +197,28 @@ def _checked_header(name: str, typed: str | int) -> str:
     return value
 
 
+def _compiled(key: str, path: str) -> Any:
+    try:
+        return jmespath.compile(path)
+    except ValueError as error:
+        raise InputError(f"adapter.{key} is not valid JMESPath: {error}") from error
+
+
+def _found(key: str, path: Any, document: Any) -> Any:
+    try:
+        return path.search(document)
+    except ValueError as error:
+        raise QuestionError(f"adapter.{key}: {error}") from error
+
+
+def _check_chunks(chunks: Any, path: str, body: bytes) -> None:
+    if not isinstance(chunks, list):
+        raise QuestionError(f"adapter.chunks ({path}) finds no list in the reply: {_opening(body)}")
+    # JMESPath makes a mistyped field null, and a chunk without text counts as its whole document.
+    if any(isinstance(chunk, dict) and chunk.get("text", "") is None for chunk in chunks):
+        raise QuestionError(f"adapter.chunks ({path}) finds no text in the reply: {_opening(body)}")
+
+
 def _opening(body: bytes | bytearray) -> str:
     return excerpt(body[:10_000].decode(errors="replace"), 200) or "(empty)"
 
@@ -220,7 +245,8 @@ def _filled(template: Any, values: Mapping[str, Any]) -> Any:
 
 
 def _substituted(text: str, values: Mapping[str, Any], escape: Callable[[str], str] = str) -> str:
-    template, spelt = _Template(text), {}
+    template = _Template(text)
+    spelt = {}
     for name in template.get_identifiers():
         is_absent = values[name] is None and name.startswith("inputs.")
         spelt[name] = "" if is_absent else escape(_as_text(values[name]))
@@ -231,30 +257,28 @@ def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _events_in(body: str) -> list[tuple[str, Any]]:
-    """The name and data of each server-sent event or line of NDJSON. Other replies have none.
-
-    A stream that reports an error, or is cut off, raises.
-    """
+def _events_in(body: str) -> list[_Event]:
+    """Empty where the body is no stream. One that reports an error, or is cut off, raises."""
     if _SERVER_SENT.match(body):
         # The blank line ends a last event that the service left open.
         response = httpx2.Response(200, text=f"{body}\n\n", request=httpx2.Request("GET", "/"))
         response.headers["content-type"] = "text/event-stream"
         sent = httpx2.EventSource(response, None)
-        events = [(e.event, _decoded(e.data)) for e in sent if e.data not in ("", "[DONE]")]
+        events = [_Event(e.event, _decoded(e.data)) for e in sent if e.data not in ("", "[DONE]")]
     else:
         lines = re.findall(r"[^\r\n\x1e]+", body.strip())
         if len(lines) < 2 or not isinstance(_decoded(lines[0]), dict):
             return []
-        events = [("", _decoded(line)) for line in lines]
+        events = [_Event("", _decoded(line)) for line in lines]
     for name, data in events:
         fields = data if isinstance(data, dict) else {}
         if "error" in (name, fields.get("type"), fields.get("event")) or fields.get("error"):
-            raise QuestionError(f"the stream reports an error: {data}")
-    for _, last in events[-1:]:
-        is_partial = isinstance(last, str) and last.startswith('{"')
-        if is_partial or (isinstance(last, dict) and last.get("done") is False):
-            raise QuestionError("the stream was cut off before its end")
+            said = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+            raise QuestionError(f"the stream reports an error: {said}")
+    last = events[-1].data if events else None
+    is_partial = isinstance(last, str) and last.startswith('{"')
+    if is_partial or (isinstance(last, dict) and last.get("done") is False):
+        raise QuestionError("the stream was cut off before its end")
     return events
 
 
@@ -267,33 +291,37 @@ def _decoded(text: str) -> Any:
     return text
 
 
-def _streamed_reply(events: list[tuple[str, Any]], paths: Mapping[str, Any]) -> dict[str, Any]:
+def _streamed_reply(events: list[_Event], paths: Mapping[str, Any]) -> dict[str, Any]:
     """What each JMESPath finds in the events: the answer joined, all chunks, and the last else."""
-    # A path may start in an event's data, at the event's name, or at the list of all events.
-    data = [data for _, data in events]
-    readings = data, [{name: data} for name, data in events], [data]
-    reply: dict[str, Any] = dict.fromkeys(paths)
-    for key, path in paths.items():
-        found = next(filter(None, (list(_matches(path, each)) for each in readings)), [])
-        pieces = [piece for value in found for piece in as_list(value)]
+    found = {key: _in_events(path, events) for key, path in paths.items()}
+    reply = {key: values[-1] if values else None for key, values in found.items()}
+    if "answer" in found:
+        pieces = [piece for value in found["answer"] for piece in as_list(value)]
         texts = [piece for piece in pieces if isinstance(piece, str)]
-        texts = texts or [d for name, d in events if name == "message" and isinstance(d, str)]
-        if key == "answer" and texts:
-            reply[key] = _joined(texts)
-        elif key == "chunks" and found:
-            # A last event often lists the sources again.
-            reply[key] = list({json.dumps(chunk): chunk for chunk in pieces}.values())
-        elif found:
-            reply[key] = found[-1]
+        plain = [data for name, data in events if name == "message" and isinstance(data, str)]
+        if texts or plain:
+            reply["answer"] = _joined(texts or plain)
+    if found.get("chunks"):
+        chunks = [chunk for value in found["chunks"] for chunk in as_list(value)]
+        # A last event often lists the sources again.
+        reply["chunks"] = list({json.dumps(chunk): chunk for chunk in chunks}.values())
     return reply
 
 
-def _matches(path: Any, documents: list[Any]) -> Iterator[Any]:
-    for document in documents:
-        # A function of the path may not fit this kind of event.
-        with suppress(ValueError):
-            if (value := path.search(document)) is not None and value is not False:
-                yield value
+def _in_events(path: Any, events: list[_Event]) -> list[Any]:
+    """A path may start in an event's data, at the event's name, or at the list of all events."""
+    data = [event.data for event in events]
+    named = [{event.name: event.data} for event in events]
+    for documents in (data, named, [data]):
+        found = []
+        for document in documents:
+            # A function of the path may not fit this kind of event.
+            with suppress(ValueError):
+                if (value := path.search(document)) is not None and value is not False:
+                    found.append(value)
+        if found:
+            return found
+    return []
 
 
 def _joined(texts: list[str]) -> str:

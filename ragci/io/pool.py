@@ -30,6 +30,8 @@ _thread = threading.local()
 _set_alarm: Callable[[float], object] | None = None
 _allowances: list[Callable[[], float]] = []
 """The seconds that work under way may go without a sign of life. The innermost counts."""
+_abandoned: dict[threading.Thread, float] = {}
+"""Workers that overran, with their timeouts. Each may yet seize the global lock."""
 _alarm_lock = threading.RLock()
 
 
@@ -41,12 +43,20 @@ class _Clock:
     """The time limit of the call that this thread is making."""
 
     def __init__(self, timeout: float | None) -> None:
-        self.timeout, self.is_awaited = timeout or math.inf, True
+        self.timeout = timeout or math.inf
+        self.is_awaited = True
         self.deadline = time.monotonic() + self.timeout
+        self.thread = threading.current_thread()
         _thread.clock = self
 
     def left(self) -> float:
         return self.deadline - time.monotonic()
+
+    def abandon(self) -> None:
+        self.is_awaited = False
+        with _alarm_lock:
+            if _set_alarm and self.timeout < math.inf:
+                _abandoned[self.thread] = self.timeout
 
 
 def restart_clock(allowance: float = 0.0) -> bool:
@@ -69,7 +79,8 @@ def concurrently(
 
     Reads only a little ahead of the consumer. An exception in `work` is raised here.
     """
-    waiting: SimpleQueue[Any] = SimpleQueue()
+    # Each item is wrapped in a tuple, since None tells a worker to end.
+    waiting: SimpleQueue[tuple[_Item] | None] = SimpleQueue()
     finished: SimpleQueue[tuple[_Item, Any, BaseException | None]] = SimpleQueue()
     # Whoever takes a call out first, its worker or the check for timeouts, reports it.
     running: dict[_Clock, tuple[_Item]] = {}
@@ -77,7 +88,8 @@ def concurrently(
 
     def serve() -> None:
         while (task := waiting.get()) and not stopped.is_set():
-            running[clock := _Clock(timeout)] = task
+            clock = _Clock(timeout)
+            running[clock] = task
             try:
                 value = work(*task)
             except BaseException as error:
@@ -97,7 +109,7 @@ def concurrently(
                 return finished.get(timeout=_CHECK_EVERY)
             for clock, task in running.copy().items():
                 if clock.left() <= 0 and running.pop(clock, None) is not None:
-                    clock.is_awaited = False
+                    clock.abandon()
                     add_worker()
                     finished.put((task[0], None, None))
 
@@ -122,7 +134,7 @@ def concurrently(
     finally:
         stopped.set()
         for clock in running.copy():
-            clock.is_awaited = False
+            clock.abandon()
         for _ in range(concurrency):
             waiting.put(None)
 
@@ -159,7 +171,8 @@ def within(timeout: float | None, work: Callable[[], _Value]) -> _Value | None:
             if clock.left() > 0:
                 raise
         finally:
-            clock.is_awaited, _thread.clock = False, None
+            clock.is_awaited = False
+            _thread.clock = None
     return value if clock.left() > 0 else None
 
 
@@ -174,21 +187,28 @@ def enable_watchdog(set_alarm: Callable[[float], object] | None = None) -> None:
 
 @contextmanager
 def _watched(allowance: Callable[[], float]) -> Iterator[None]:
-    _allowances.append(allowance)
+    with _alarm_lock:
+        _allowances.append(allowance)
     try:
         _put_off_alarm()
         yield
     finally:
-        _allowances.remove(allowance)
+        with _alarm_lock:
+            _allowances.remove(allowance)
         _put_off_alarm()
 
 
 def _put_off_alarm() -> None:
-    if _set_alarm:
-        with _alarm_lock:
-            _start_watchdog()
-            seconds = min((allowance() for allowance in _allowances[-1:]), default=math.inf)
-            _set_alarm(0 if seconds > _LONGEST_TIMER else max(seconds + _GRACE, 0.001))
+    if not _set_alarm:
+        return
+    with _alarm_lock:
+        _start_watchdog()
+        if _allowances:
+            seconds = _allowances[-1]()
+        else:
+            timeouts = [timeout for thread, timeout in _abandoned.items() if thread.is_alive()]
+            seconds = max(timeouts, default=math.inf)
+        _set_alarm(0 if seconds > _LONGEST_TIMER else max(seconds + _GRACE, 0.001))
 
 
 @cache
@@ -213,6 +233,7 @@ def busy_lines(stacks: str) -> str:
     for thread in stacks.split("\n\n"):
         frames = re.findall(r'File "(.+)", line (\d+) in (.+)', thread)
         users = [frame for frame in frames if not any(part in frame[0] for part in _NOT_THE_USERS)]
-        for file, line, function in users[:1] if "ragci/adapters" in thread else ():
+        if users and "ragci/adapters" in thread:
+            file, line, function = users[0]
             lines[f"\n  {file}:{line} in {function}"] = None
     return "".join(lines)

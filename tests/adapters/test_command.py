@@ -156,6 +156,12 @@ def test_start_up_has_its_own_allowance():
     assert done.json["failed"] == 0
 
 
+def test_a_hang_on_a_first_question_is_not_given_the_whole_allowance():
+    limits = ["runner.timeout=0.3", "adapter.startup_timeout=600"]
+    done = run("time.sleep(600)", *limits, when="number == 0")
+    assert "q0" in done.json["problems"][0]["ids"]
+
+
 def test_a_program_that_never_starts_has_one_allowance():
     limits = ["runner.timeout=0.05", "adapter.startup_timeout=0.3"]
     done = run("time.sleep(60)", *limits, when="True")
