@@ -397,6 +397,21 @@ def test_relabelling_the_questions_that_a_branch_breaks_hides_nothing():
 
 
 @pytest.mark.slow
+def test_mending_questions_that_fail_on_the_merge_base_too_is_no_break():
+    cases = numbered_cases(30)
+    for case in cases[:10]:
+        case["question"] = case["question"] + "99"
+    cases[20]["forbidden_documents"] = ["d20"]
+    write_jsonl("tests/golden.jsonl", cases)
+    write("ragci.yaml", "adapter: {file: rag.py}\ngate: {limits: {recall@5: 0.9}}\n")
+    commit()
+    git("branch", "--force", "main")
+    write_jsonl("tests/golden.jsonl", numbered_cases(30))
+    done = gate("format=json")
+    assert (done.code, done.json["findings"][0]["kind"]) == (0, "questions_edited")
+
+
+@pytest.mark.slow
 def test_a_moved_project_is_no_first_gate(monkeypatch):
     monkeypatch.chdir("..")
     git("mv", "evals", "checks")
