@@ -25,6 +25,7 @@ from ragci.golden.records import (
     is_proposed,
     with_provenance,
 )
+from ragci.golden.sources.cells import objects_in
 from ragci.golden.sources.roles import leaf
 from ragci.model.case import PAGE, Case, Passage
 from ragci.model.golden_file import OPTIONAL_FIELDS, case_from_row, case_to_row
@@ -388,11 +389,16 @@ def changes(before: Case, after: Case) -> Iterator[Change]:
 
 
 def shown(value: Any) -> str:
-    """A field of a golden file's row, in a few words."""
-    if isinstance(value, list | tuple):
-        return " | ".join(map(shown, value))
-    if not isinstance(value, dict):
+    """A field of a golden file's row, or a cell, in a few words."""
+    if isinstance(value, dict):
+        return ", ".join(f"{key}={inner}" for key, inner in value.items())
+    if not isinstance(value, list | tuple):
         return str(value or "")
-    if text := value.get("text") or value.get("doc_id") or value.get("content"):
-        return " OR ".join([str(text), *map(shown, value.get("alternatives", ()))])
-    return ", ".join(f"{key}={inner}" for key, inner in value.items())
+    return " | ".join(map(_shown_item, value))
+
+
+def _shown_item(item: Any) -> str:
+    if not isinstance(item, dict):
+        return str(item)
+    text = item.get("text") or item.get("doc_id") or item.get("content") or shown(item)
+    return " OR ".join([str(text), *map(_shown_item, objects_in(item.get("alternatives")))])

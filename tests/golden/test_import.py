@@ -85,6 +85,13 @@ def test_an_unknown_format_is_refused():
     assert "ragas" in done.text
 
 
+def test_half_a_character_in_yaml_is_refused():
+    path = write("q.yaml", '- {question: "Who?", quote: "a \\ud800; b"}')
+    done = ragci("golden", "import", f"golden.source={path}")
+    assert done.code == 64
+    assert "can't be read as YAML" in done.text
+
+
 def test_a_markdown_table_survives():
     imported(write_csv([["input", "context"], ["Q?", f"{TABLE}\n|{REFUNDS}"]]))
     assert [passage["text"].strip() for passage in passages()] == [TABLE, REFUNDS]

@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+import msgspec
 from msgspec.structs import astuple, replace
 
 from ragci.config.settings import Columns, GoldenSettings
@@ -232,7 +233,7 @@ def _yaml_value(path: Path) -> Any:
     try:
         # Aliases can make a short file endless.
         parts = json.JSONEncoder().iterencode(yaml.load(text, Loader))
-        return json.loads("".join(islice(parts, 20 * len(text) + 1)))
+        return msgspec.json.decode("".join(islice(parts, 20 * len(text) + 1)))
     except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
         reason = " ".join(str(error).split())
         raise InputError(f"{path} can't be read as YAML: {reason}.") from error
