@@ -33,6 +33,7 @@ _NAMES = {
     ),
 }
 _LISTS = [f"{name}.item" for name in ("documents", "docs", "corpus", "passages", "data", "rows")]
+_ABOUT_A_FOLDER = ("readme", "license", "licence")
 _NO_DOCUMENT = "holds no document that corpus.include and corpus.exclude let through."
 _TREC_START = re.compile(rb"(?is)(?:\xef\xbb\xbf)?\s*<DOC>.*<DOCNO>")
 _TREC_NOT_TEXT = r"(?is)<(DOC(?:NO|OLDNO|ID|HDR)|FILEID|PROFILE|script|style)\b.*?</\1>|<!--.*?-->"
@@ -45,7 +46,8 @@ def open_corpus(
     if settings.path is None:
         return None
     root = root or Root()
-    path, cache = root / settings.path, TextCache(root / STATE_DIR / "text", save)
+    path = root / settings.path
+    cache = TextCache(root / STATE_DIR / "text", save)
     if not path.exists():
         raise InputError(f"corpus.path: there is no file or folder at {path}.")
     wanted = Selection(settings.include, settings.exclude)
@@ -66,11 +68,12 @@ def _is_document(name: str) -> bool:
 
 
 def _collection_files(folder: Path, names: Sequence[str]) -> list[str]:
-    """The files of a TREC collection, or Parquet shards, unless documents stand beside them."""
-    for name in filter(_is_document, names):
-        is_about_the_folder = Path(name).stem.lower() in ("readme", "license", "licence")
-        if not is_about_the_folder and not _is_trec(folder / name):
-            return []
+    """The files of a TREC collection, or Parquet shards that have no documents beside them."""
+    documents = (name for name in names if _is_document(name))
+    first = next((name for name in documents if Path(name).stem.lower() not in _ABOUT_A_FOLDER), "")
+    # One document tells, so that a large folder of ordinary ones isn't read twice.
+    if first and not _is_trec(folder / first):
+        return []
     trec = [name for name in names if _is_trec(folder / name)]
     return trec or [name for name in names if name.lower().endswith(".parquet")]
 
@@ -201,7 +204,9 @@ class RowCorpus:
         known = ["doc_id", *_NAMES["text"], *_NAMES["id"], *self._columns.values()]
         for path in self._paths:
             is_table = suffix_of(path) in TABLE_SUFFIXES
-            for where, row in _trec_rows(path) if _is_trec(path) else rows(path, known, _LISTS):
+            found = _trec_rows(path) if _is_trec(path) else rows(path, known, _LISTS)
+            for where, row in found:
+                # A table's cell is text, and a document's metadata is an object.
                 document = self._document(where, row | {"metadata": None} if is_table else row)
                 if document.doc_id in seen:
                     raise InputError(
@@ -232,22 +237,30 @@ class RowCorpus:
     def _field(self, where: str, row: Row, role: str) -> Any:
         """The column or JMESPath that was named, or else a usual name, also inside `metadata`."""
         named = self._columns.get(role)
-        nested = [row[key] for key in ("metadata", "meta") if isinstance(row.get(key), dict)]
-        for fields in [row] if named else [row, *nested]:
-            for name in (named, column_name(named)) if named else _NAMES[role]:
-                if fields.get(name) is not None:
-                    return fields[name]
-        if named:
-            import jmespath
-
-            with suppress(jmespath.exceptions.JMESPathError):
-                if (found := jmespath.search(named, row)) is not None:
-                    return found
+        values = _values_at(named, row) if named else _usual_values(role, row)
+        for value in values:
+            if value is not None:
+                return value
         problem = f"has nothing at {named!r}" if named else f"has no {_NAMES[role][0]}"
         raise InputError(
             f"{where}: the row {problem}; its fields are {', '.join(list(row)[:12])}. "
             f"Name the right one, or a JMESPath into it, with corpus.columns.{role}."
         )
+
+
+def _values_at(named: str, row: Row) -> Iterator[Any]:
+    yield row.get(named)
+    yield row.get(column_name(named))
+    import jmespath
+
+    with suppress(jmespath.exceptions.JMESPathError):
+        yield jmespath.search(named, row)
+
+
+def _usual_values(role: str, row: Row) -> Iterator[Any]:
+    for fields in (row, row.get("metadata"), row.get("meta")):
+        if isinstance(fields, dict):
+            yield from map(fields.get, _NAMES[role])
 
 
 def _is_trec(path: Path) -> bool:

@@ -86,9 +86,10 @@ def read_document(path: Path, cache: TextCache | None = None) -> tuple[str, list
     except ImportError as error:
         task = f"Reading {path}, which corpus.exclude can leave out,"
         raise missing_extra(task, "documents") from error
+    except InputError as error:
+        raise UnreadableError(str(error)) from error
     except Exception as error:
-        opening = "" if isinstance(error, InputError) else f"Can't read {path}: "
-        raise UnreadableError(f"{opening}{error}") from error
+        raise UnreadableError(f"Can't read {path}: {error}") from error
     text = _PARAGRAPH.join(pages)
     if "\0" in text:
         raise UnreadableError(f"{path} is not UTF-8 text. Save it as UTF-8.")
@@ -164,12 +165,17 @@ def _docx(path: Path) -> list[str]:
         paragraphs[next(run.iterancestors(qn("w:p")))] += [
             (part.text or "") if part.tag == qn("w:t") else marks.get(part.tag, "") for part in run
         ]
-    return [_PARAGRAPH.join(filter(str.strip, map("".join, paragraphs.values())))]
+    texts = ("".join(parts) for parts in paragraphs.values())
+    return [_PARAGRAPH.join(text for text in texts if text.strip())]
 
 
 _HTML = (".html", ".htm", ".xhtml")
 _PLAIN = (".txt", ".text", ".md", ".markdown", ".mdx", ".rst", ".adoc")
-READERS: dict[str, Callable[[Path], list[str]]] = {".pdf": _pdf, ".docx": _docx}
+READERS: dict[str, Callable[[Path], list[str]]] = {
+    **dict.fromkeys(_PLAIN, lambda path: [read_text(path)]),
+    **dict.fromkeys(_HTML, _html),
+    ".pdf": _pdf,
+    ".docx": _docx,
+}
 """By suffix. Each gives a document's pages, or its whole text as one."""
-READERS |= dict.fromkeys(_PLAIN, lambda path: [read_text(path)]) | dict.fromkeys(_HTML, _html)
 _LIBRARIES = dict.fromkeys(_HTML, "beautifulsoup4") | {".pdf": "pypdfium2", ".docx": "python-docx"}

@@ -59,7 +59,8 @@ class Retrier:
 
     def call(self, ask: Callable[[], _Value]) -> _Value:
         """Return the first value that `ask` gives, or raise its last failure."""
-        started, failures, refusals, first_failure, backoff_ends = 0.0, 0, 0, 0.0, 0.0
+        failures = refusals = 0
+        started = first_failure = backoff_ends = 0.0
 
         def attempt() -> _Value:
             nonlocal started
@@ -84,7 +85,8 @@ class Retrier:
                 refusals += 1
                 return refusals < _MOST_REFUSALS and self._pause(retry.seconds, started)
             backoff = min(FIRST_BACKOFF * 2**failures, _LONGEST_BACKOFF) * random.uniform(0.5, 1)
-            failures, backoff_ends = failures + 1, time.monotonic() + backoff
+            failures += 1
+            backoff_ends = time.monotonic() + backoff
             last_start = max(first_failure, self._paused_until) + self._deadline
             if failures > self._retries or backoff_ends > last_start:
                 self._given_up_in_a_row += 1

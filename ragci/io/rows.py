@@ -2,11 +2,12 @@
 
 import json
 import re
+from codecs import BOM_UTF8
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, BinaryIO, TypeAlias, TypeVar
 
 import msgspec
 
@@ -26,6 +27,7 @@ _T = TypeVar("_T")
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", *WORKBOOK_SUFFIXES)
 _STREAMED_FROM_CHARS = 8_000_000
+_EVENTS_TO_FIND_THE_LIST = 10_000
 _IDS = ("id", "_id", "doc_id", "client_request_id")
 _JSON_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:```\w*\s*)?(?:\{|\[\s*(?:[\[\]{"]|$))')
 _GAP = re.compile(r"(?:\s|```\w*)*+")
@@ -83,20 +85,24 @@ def json_values(path: Path, on_error: OnError = refuse) -> _Values:
         if not line or line.isspace() or FENCE.fullmatch(line):
             continue
         try:
-            yield f"{path}:{number}", msgspec.json.decode(line)
+            value = msgspec.json.decode(line)
         except (ValueError, RecursionError):
             # A log may have a broken line anywhere, and may begin in the middle of one.
             if on_error is refuse or (is_first and line.rstrip().endswith(("{", "[", ","))):
                 line += "".join(lines)
             yield from _lenient_values(path, line, number, on_error)
+        else:
+            yield f"{path}:{number}", value
         is_first = False
 
 
 def _lenient_values(path: Path, text: str, line: int, on_error: OnError) -> _Values:
     """The values of a text that starts on this line. They may span lines, and hold NaN."""
-    start, end, first_line = 0, 0, line
+    start = end = 0
+    first_line = line
     while (gap := _GAP.match(text, end)) and gap.end() < len(text):
-        line, start = line + text.count("\n", start, gap.end()), gap.end()
+        line += text.count("\n", start, gap.end())
+        start = gap.end()
         try:
             value, end = _LENIENT.raw_decode(text, start)
             msgspec.json.encode(value)
@@ -118,15 +124,22 @@ def _items(where: str, value: Any, lists: Sequence[str]) -> Iterable[tuple[str, 
     """What `_streamed_items` finds, in a value that is read already."""
     if lists and isinstance(value, dict) and value.keys().isdisjoint(_IDS):
         for place in lists:
-            if isinstance(value.get(place.partition(".")[0]), list):
-                value = [value]
-                for key in place.split(".")[::2]:
-                    inner = [holder.get(key) for holder in value if isinstance(holder, dict)]
-                    value = [item for items in inner if isinstance(items, list) for item in items]
+            keys = place.removesuffix(".item").split(".item.")
+            if isinstance(value.get(keys[0]), list):
+                value = list(_nested_items(value, keys))
                 break
     if not isinstance(value, list):
         return [(where, value)]
     return ((f"{where}:item {number}", item) for number, item in enumerate(value, 1))
+
+
+def _nested_items(value: Any, keys: Sequence[str]) -> Iterator[Any]:
+    """The items of the innermost lists, where each key names a list in the items of the last."""
+    if not keys:
+        yield value
+    elif isinstance(value, dict) and isinstance(value.get(keys[0]), list):
+        for item in value[keys[0]]:
+            yield from _nested_items(item, keys[1:])
 
 
 def _is_one_large_value(path: Path) -> bool:
@@ -143,17 +156,31 @@ def _streamed_items(path: Path, lists: Sequence[str], on_error: OnError) -> _Val
     import ijson
 
     with open_bytes(path) as file:
-        start, number = file.seek(3 if file.read(3) == b"\xef\xbb\xbf" else 0), 0
+        start = len(BOM_UTF8) if file.read(len(BOM_UTF8)) == BOM_UTF8 else 0
+        file.seek(start)
+        place = _place_of_rows(file, lists)
+        file.seek(start)
+        number = 0
         try:
-            prefixes = (prefix for prefix, _, _ in islice(ijson.parse(file), 10_000))
-            place = next((prefix for prefix in prefixes if prefix in ("item", *lists, *_IDS)), "")
-            file.seek(start)
-            place = "" if place in _IDS else place
             for row in ijson.items(file, place, multiple_values=True, use_float=True):
                 number += 1
                 yield f"{path}:item {number}", row
         except ijson.JSONError:
             on_error(f"{path}:item {number + 1}", "from here on it is cut off or not valid JSON")
+
+
+def _place_of_rows(file: BinaryIO, lists: Sequence[str]) -> str:
+    """The prefix of the first list of rows. It is empty where each value is a row itself."""
+    import ijson
+
+    # A second value is an error here. Real faults are reported when the rows are read.
+    with suppress(ijson.JSONError):
+        for prefix, _, _ in islice(ijson.parse(file), _EVENTS_TO_FIND_THE_LIST):
+            if prefix in _IDS:
+                break
+            if prefix == "item" or prefix in lists:
+                return str(prefix)
+    return ""
 
 
 def _parquet_rows(path: Path) -> Rows:

@@ -13,7 +13,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote
 
 import msgspec
@@ -91,6 +91,15 @@ _SIGNS = {
 _AFTER_A_SIGN = [re.compile(pattern.encode()) for pattern in _SIGNS.values()]
 _encode = msgspec.json.Encoder(enc_hook=str).encode
 _remembered: set[str] = set()
+
+
+class _Credential(NamedTuple):
+    """Where something that may be a credential stands in a text."""
+
+    start: int
+    end: int
+    is_plain: bool
+    """It can hardly be anything else, so it is hidden even in documents and answers."""
 
 
 def redact(message: str) -> str:
@@ -197,7 +206,8 @@ def _map_settings(change: Callable[[str, str], str], node: Any, key: str = "") -
     if isinstance(node, list):
         # In a list of arguments, a flag such as `--token` names the item after it.
         flags = [v if isinstance(v, str) and re.fullmatch(r"--?[\w-]+", v) else key for v in node]
-        return [_map_settings(change, *pair) for pair in zip(node, [key, *flags], strict=False)]
+        named_items = zip([key, *flags], node, strict=False)
+        return [_map_settings(change, item, name) for name, item in named_items]
     is_count = key.lower().endswith(("token", "pass"))
     is_pin = type(node) is int and not is_count and is_secret(key, str(node))
     return change(key, str(node)) if is_pin or isinstance(node, str) else node
@@ -254,29 +264,38 @@ def _is_private(key: str, variable: str, value: str) -> bool:
     return not (is_trivial or _PUBLIC_KEY.fullmatch(key))
 
 
-def _credentials(text: str) -> Iterator[tuple[int, int, bool]]:
-    """The start and end of what may be a credential, and whether it plainly is one.
-
-    They stand in URLs, connection strings, headers, command lines and JSON.
-    """
+def _credentials(text: str) -> Iterator[_Credential]:
+    """Those that stand in URLs, connection strings, headers, command lines and JSON."""
     # A sweep asks this of every value of every configuration, and most are a short word.
     if len(text) < 16 and text.replace("_", "").isalnum():
         return
+    yield from _credentials_by_shape(text)
+    yield from _credentials_by_name(text)
+
+
+def _credentials_by_shape(text: str) -> Iterator[_Credential]:
     for found in _SHAPES.finditer(text):
         shape = str(found.lastgroup)
         start, end = found.span(shape)
+        # The colon of `${oc.env:NAME}` starts no password, and a variable is none.
         password = _VARIABLE.sub("$", found["login"] or "").partition(":")[2]
         if password and "$}" not in password:
-            yield end - len(password), end, True
+            yield _Credential(end - len(password), end, is_plain=True)
         if "${" not in found[shape]:
-            yield start, end, shape not in ("login", "header") or _is_generated(found[shape])
+            may_be_a_word = shape in ("login", "header")
+            yield _Credential(start, end, not may_be_a_word or _is_generated(found[shape]))
         if shape == "issued":
-            yield found.start(), end, False
+            # A message loses the issuer's prefix too, and a document keeps it.
+            yield _Credential(found.start(), end, is_plain=False)
+
+
+def _credentials_by_name(text: str) -> Iterator[_Credential]:
     end = 0
     for found in _NAME.finditer(text):
-        name, given = found["name"], None
-        if found.start() >= end and _test_of_values(name):
-            given = _VALUE.match(text, found.end(), found.end() + _LONGEST)
+        name = found["name"]
+        if found.start() < end or _test_of_values(name) is None:
+            continue
+        given = _VALUE.match(text, found.end(), found.end() + _LONGEST)
         if given is None:
             continue
         value = given[given.lastindex or 0]
@@ -287,7 +306,7 @@ def _credentials(text: str) -> Iterator[tuple[int, int, bool]]:
         is_url_key = in_url and name.lower() == "key" and len(value) >= _DISTINCT_LENGTH
         if (is_url_key or _is_telling(name, value)) and not is_prose and not is_variable:
             start, end = given.span(given.lastindex or 0)
-            yield start, end, _is_generated(value.rstrip(".,)"))
+            yield _Credential(start, end, _is_generated(value.rstrip(".,)")))
 
 
 def _credentials_in(text: str) -> list[str]:
@@ -309,7 +328,8 @@ class _Known:
         self.pattern = re.compile("|".join(map(_spellings, longest_first)) or "(?!)")
         # Letters and digits read the same however a secret is escaped.
         runs = [max(re.findall("[A-Za-z0-9]+", s) or [s[0]], key=len) for s in longest_first]
-        self._signs, self._runs = _searcher(_SIGNS), _searcher(runs) if runs else None
+        self._runs = _searcher(runs) if runs else None
+        self._signs = _searcher(_SIGNS)
 
     def may_be_in(self, json: bytes) -> bool:
         for sign, _, end in self._signs.find_matches_as_indexes(json):
@@ -331,7 +351,8 @@ class _Known:
             old = msgspec.structs.asdict(value)
             new = {key: self.mask(old[key], is_name or key in _NAMING_FIELDS) for key in old}
             if new != old:
-                new |= {"masked": True} if "masked" in new else {}
+                if "masked" in new:
+                    new["masked"] = True
                 return msgspec.structs.replace(value, **new)
         if isinstance(value, list | tuple):
             # Item by item, so that a long list is neither walked nor held twice.

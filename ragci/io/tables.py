@@ -87,11 +87,13 @@ def _under_header(
     first = next((at for at, name in enumerate(names) if name), 0)
     is_after_fence = False
     for where, cells in lines:
-        is_fence = bool(FENCE.fullmatch("".join(cells)))
-        is_after_fence ^= is_fence
+        if FENCE.fullmatch("".join(cells)):
+            is_after_fence = not is_after_fence
+            continue
         is_remark = is_after_fence and len(cells) != len(names)
         is_rule = len(cells) > 1 and all(map(_MARKDOWN_RULE.fullmatch, cells))
-        if is_fence or is_remark or is_rule or [column_name(c[:100]) for c in cells] == names:
+        is_header_again = [column_name(cell[:100]) for cell in cells] == names
+        if is_remark or is_rule or is_header_again:
             continue
         pairs = zip(chain(names[first:], repeat("")), map(str.strip, cells[first:]), strict=False)
         row = {name: value for name, value in pairs if value}
@@ -112,7 +114,9 @@ def _split_lines(path: Path, known: Known, on_error: OnError) -> Iterable[_Line]
         reader = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=True)
         rows = list(islice(filter(any, reader), _HEADER_WITHIN))
         named, at = _find_header(rows, known)
-        return named, -at if named else 0, sum(len(row) == len(rows[at]) > 1 for row in rows)
+        as_wide = sum(len(row) == len(rows[at]) > 1 for row in rows)
+        earliness = -at if named else 0
+        return named, earliness, as_wide
 
     def read(on_error: OnError, quoting: Any = csv.QUOTE_MINIMAL) -> Iterator[_Line]:
         dialect = {"delimiter": separator, "quoting": quoting, "skipinitialspace": True}
@@ -126,11 +130,14 @@ def _split_lines(path: Path, known: Known, on_error: OnError) -> Iterable[_Line]
             on_error(f"{path}:{line}", f"a cell's quotation marks don't pair up. {advice}")
 
     separator = max("\t,;|" if ".tsv" in path.name.lower() else ",;\t|", key=fit)
-    unpaired: list[str] = []
     if separator == "\t":
         # Spreadsheets quote a TSV's cells; most programs write quotation marks as they are.
-        all(read(lambda where, _: unpaired.append(where)))
-    return read(on_error, csv.QUOTE_NONE) if unpaired else read(on_error)
+        unpaired: list[str] = []
+        for _ in read(lambda where, why: unpaired.append(where)):
+            pass
+        if unpaired:
+            return read(on_error, csv.QUOTE_NONE)
+    return read(on_error)
 
 
 def _sheets(path: Path) -> Iterator[Iterable[_Line]]:
@@ -205,7 +212,8 @@ def write_table(path: Path, rows: list[list[str]]) -> None:
         if is_workbook:
             _workbook(rows).save(file)
         else:
-            csv.writer(text := io.StringIO(), quoting=csv.QUOTE_ALL).writerows(rows)
+            text = io.StringIO()
+            csv.writer(text, quoting=csv.QUOTE_ALL).writerows(rows)
             # Without the BOM, Excel reads another encoding.
             file.write(text.getvalue().encode("utf-8-sig"))
 

@@ -244,6 +244,14 @@ def test_accepting_all_takes_the_questions_and_none_of_the_labels(words):
     assert imported("t.jsonl")["present"] == 2
 
 
+def test_a_search_may_give_its_query_as_messages():
+    messages = [{"role": "user", "parts": [{"type": "text", "content": "Is there parking?"}]}]
+    attributes = {"gen_ai.operation.name": "retrieval", "gen_ai.input.messages": messages}
+    write_jsonl("t.jsonl", [{"traceId": "t", "spanId": "s", "attributes": attributes}])
+    imported("t.jsonl")
+    assert list(waiting()) == ["Is there parking?"]
+
+
 @pytest.mark.parametrize(("good", "poor"), [(1, 0), (1, -1), (5, 2), ("thumbs_up", "thumbs down")])
 def test_poorly_rated_questions_come_first_and_then_the_most_asked(good, poor):
     write_jsonl(GOLDEN, [{"id": "a", "question": "Who runs the shop?"}])

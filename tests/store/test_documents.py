@@ -121,6 +121,14 @@ def test_a_collection_is_read_in_any_usual_form(name, content):
     assert read(path=path.parts[0])[0] == {"1": "One & all.", "2": "Two."}
 
 
+def test_a_trec_collection_may_have_its_judgements_beside_it():
+    write("docs/docs.txt", TREC)
+    write("docs/qrels.txt", "51 0 1 1")
+    texts, warning = read()
+    assert texts == {"1": "One & all.", "2": "Two."}
+    assert "qrels.txt" in warning
+
+
 def test_fields_are_named_by_paths_as_the_error_advises():
     write_jsonl("c.jsonl", [{"key": "a", "page": {"parts": [{"t": "One."}, {"t": "Two."}]}}])
     with pytest.raises(InputError, match=r"c.jsonl:1.*key, page.*corpus.columns.id"):

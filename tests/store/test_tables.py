@@ -122,6 +122,13 @@ def test_a_large_json_value_is_streamed_to_the_same_rows(monkeypatch):
     assert [row for _, row in rows(Path("c.json"), lists=["data.item"])] == DOCUMENTS
 
 
+def test_a_large_file_of_indented_values_gives_a_row_for_each(monkeypatch):
+    monkeypatch.setattr("ragci.io.rows._STREAMED_FROM_CHARS", 20)
+    spans = [{"name": "ask", "context": {"trace_id": f"0x{n}"}} for n in range(3)]
+    Path("console.json").write_text("\n".join(json.dumps(s, indent=4) for s in spans), "utf-8")
+    assert [row for _, row in rows(Path("console.json"), lists=["data.item"])] == spans
+
+
 def test_a_log_is_read_around_its_broken_lines():
     Path("t.log").write_bytes(b'd"}\n{"a": NaN}\n{"a": "cut\n{"a": "\xff"}\n\n{"a": 2}\n')
     broken = []

@@ -81,13 +81,20 @@ def traffic_sign(path: Path, settings: Settings, is_sampled: bool = False) -> st
     for file, kind in _formats(path).items():
         if kind != LOG:
             return f"its {kind} fields"
-        sign = "its name" if suffix_of(file) == ".log" else None
-        with suppress(InputError, BadRowError, RecursionError):
-            if sign is None and suffix_of(file) in _SUFFIXES:
-                sign = Log(file, settings.golden.columns.question).sign(is_sampled)
+        sign = _sign_of_a_log(file, settings.golden.columns.question, is_sampled)
+        # A folder is traffic only if all of its files are.
         if sign is None:
             break
     return sign
+
+
+def _sign_of_a_log(file: Path, question: str | None, is_sampled: bool) -> str | None:
+    if suffix_of(file) == ".log":
+        return "its name"
+    if suffix_of(file) in _SUFFIXES:
+        with suppress(InputError, BadRowError, RecursionError):
+            return Log(file, question).sign(is_sampled)
+    return None
 
 
 def _formats(path: Path) -> dict[Path, str]:
@@ -111,10 +118,11 @@ def read_traffic(
         raise InputError(f"golden.source: there is no file or folder at {path}.")
     keys, clean, traffic = settings.golden, masking(settings), Traffic()
     is_told = keys.format in FORMATS and not path.is_dir()
-    spans = _spans(
-        {path: keys.format} if is_told else _formats(path), keys.columns.question, traffic
-    )
-    seen, of_the_set = QuestionIndex[Asked](), Asked("", (), 0)
+    formats = {path: keys.format} if is_told else _formats(path)
+    spans = _spans(formats, keys.columns.question, traffic)
+    seen = QuestionIndex[Asked]()
+    # One record counts the questions that the golden set has already.
+    of_the_set = Asked("", (), 0)
     for case in known:
         for question in {case.question, case.edited_from or case.question}:
             turns = (*case.history, Turn("user", question))
@@ -145,13 +153,16 @@ def _spans(formats: dict[Path, str], question: str | None, traffic: Traffic) -> 
     """`question` names a field of a span's input, or a path into it."""
     number = 0
     for path, kind in formats.items():
-        log, first = Log(path, question) if kind == LOG else None, number
+        log = Log(path, question) if kind == LOG else None
+        rows = log.rows(traffic.skip) if log else traffic_rows(path, traffic.skip)
         read = log.spans if log else partial(spans_of, export=kind)
-        for where, row in log.rows(traffic.skip) if log else traffic_rows(path, traffic.skip):
+        first = number
+        for where, row in rows:
             number += 1
             try:
                 for span in read(row):
-                    span.trace, span.where, span.number = span.trace or where, where, number
+                    span.trace = span.trace or where
+                    span.where, span.number = where, number
                     if question and span.kind != "model":
                         span.input = _with_question(decoded(span.input), question)
                     yield span

@@ -45,10 +45,12 @@ class Asked(msgspec.Struct, array_like=True):
         return self.rating < 0.5
 
     def case(self) -> Case:
-        origin = {"origin": "production", "asked": self.count, "trace": self.trace}
-        origin |= {"rated": "poorly" if self.poor else ""}
+        provenance: dict[str, Any] = {"origin": "production", "asked": self.count}
+        if self.trace:
+            provenance["trace"] = self.trace
+        if self.poor:
+            provenance["rated"] = "poorly"
         id_ = f"p-{fingerprint(*self.wording)[:12]}"
-        provenance = {name: value for name, value in origin.items() if value != ""}
         return Case(id_, self.question, history=self.history, provenance=provenance)
 
 
@@ -80,7 +82,9 @@ def questions_of(
         return not asked.poor, -asked.count, fingerprint(seed, *map(" ".join, asked.wording))
 
     in_sessions = _sorted(traces(), Asked, lambda asked: asked.when)
-    return _sorted(_counted(map(rated, _with_history(in_sessions))), Asked, rank)
+    # The scales are complete by now: a sort reads all of its input before it yields.
+    questions = map(rated, _with_history(in_sessions))
+    return _sorted(_counted(questions), Asked, rank)
 
 
 def _sorted(
@@ -103,7 +107,9 @@ def _joined(spans: Sequence[Span], clean: Callable[[str], str]) -> Asked | None:
         talks = ((span, payloads.conversation(span.input)) for span in spans if span.kind == kind)
         return next((pair for pair in talks if pair[1]), (None, []))
 
-    (step, said), (_, query), (_, prompt) = map(first_asked, ("step", "retriever", "model"))
+    step, said = first_asked("step")
+    _, query = first_asked("retriever")
+    _, prompt = first_asked("model")
     # Building an index is traced too, and its steps take documents' text as their input.
     is_outermost = step is not None and (step.is_root or not spans[0].is_root)
     if not query and (spans[0].kind == "indexing" or not (prompt or is_outermost)):
@@ -147,7 +153,8 @@ def _with_history(questions: Iterable[Asked]) -> Iterator[Asked]:
                 asked.history, asked.is_inferred = tuple(earlier[-_MOST_TURNS:]), True
             earlier = [*asked.history, Turn("user", asked.question)]
             asked.wording = QuestionWords.of(earlier)
-            earlier += [Turn("assistant", asked.answer)] if asked.answer else []
+            if asked.answer:
+                earlier.append(Turn("assistant", asked.answer))
             yield asked
 
 
@@ -163,6 +170,7 @@ def _counted(questions: Iterable[Asked]) -> Iterator[Asked]:
     alone = QuestionWords((), ())
 
     def order(asked: Asked) -> tuple[str, bool, str]:
+        """Those with no history come first, and those whose history is inferred right after."""
         question, follows = map(" ".join, asked.wording)
         return question, bool(follows) and not asked.is_inferred, follows
 
@@ -179,4 +187,5 @@ def _counted(questions: Iterable[Asked]) -> Iterator[Asked]:
         one.count = other.count = one.count + other.count
         return other if other.rating < one.rating else one
 
-    return (reduce(worse, alike) for _, alike in groupby(_sorted(questions, Asked, order), wording))
+    for _, alike in groupby(_sorted(questions, Asked, order), wording):
+        yield reduce(worse, alike)

@@ -93,10 +93,14 @@ def _messages(value: Any) -> list[Turn]:
 
 def _history(value: Any) -> list[Turn]:
     """Messages, or pairs of a question and its answer."""
-    if not isinstance(value := decoded(value), list):
-        return _messages(value)
-    pairs = (zip(("user", "assistant"), pair, strict=False) for pair in value if type(pair) is list)
-    return _messages(value) or _messages([list(turn) for pair in pairs for turn in pair])
+    value = decoded(value)
+    turns = _messages(value)
+    if turns or not isinstance(value, list):
+        return turns
+    for pair in value:
+        if isinstance(pair, list) and len(pair) == 2:
+            turns += [Turn("user", _text(pair[0])), Turn("assistant", _text(pair[1]))]
+    return [turn for turn in turns if turn.content]
 
 
 def conversation(value: Any) -> list[Turn]:

@@ -65,7 +65,7 @@ _OUTPUT = (
     *("output", "outputs", "outputspreview", "response", "responsepreview"),
 )
 # OpenInference gives a chain's span only the first of its messages.
-_INPUTS = {"model": _MESSAGES + _INPUT, "step": _INPUT + _MESSAGES, "retriever": _INPUT}
+_INPUTS = {"model": _MESSAGES + _INPUT, "step": _INPUT + _MESSAGES, "retriever": _INPUT + _MESSAGES}
 _OUTPUTS = {"model": _REPLIES + _OUTPUT, "step": _OUTPUT + _REPLIES, "retriever": _OUTPUT}
 
 # These two are asked of the same few names again and again.
@@ -106,11 +106,14 @@ def export_of(row: Row) -> str | None:
         names.update(f"{outer}.{inner}" for inner in _plain_names(fields.get(outer)))
     if str(fields.get("type")).lower() in _KINDS:
         names.add("observationtype")
-    for export, signs in EXPORTS.items():
-        if any(all(names & set(either.split("|")) for either in sign.split()) for sign in signs):
-            # Langfuse's data sets name the traces that they were made from.
-            return None if "expectedoutput" in names else export
-    return None
+    # Langfuse's data sets name the traces that they were made from.
+    if "expectedoutput" in names:
+        return None
+
+    def shows(sign: str) -> bool:
+        return all(names.intersection(either.split("|")) for either in sign.split())
+
+    return next((export for export, signs in EXPORTS.items() if any(map(shows, signs))), None)
 
 
 def spans_of(row: Row, export: str) -> Iterator[Span]:
@@ -152,7 +155,9 @@ def spans_of(row: Row, export: str) -> Iterator[Span]:
 
 def _placed(fields: Row) -> Span:
     """A span with its trace, its place in it, and its time."""
-    parent = (decoded(fields.get("parentrunids")) or [first_of(fields, _PARENT)])[0]
+    # LangSmith lists all that are above a run, its root first.
+    ancestors = decoded(fields.get("parentrunids"))
+    parent = ancestors[0] if ancestors else first_of(fields, _PARENT)
     trace = first_of(fields, _TRACE) or parent or fields.get("id") or ""
     is_root = not parent and str(fields.get("isroot")).lower() != "false"
     start = int(fields.get("starttimeunixnano") or 0) / 1e9 or time_of(first_of(fields, _START))
@@ -170,14 +175,16 @@ def _kind(fields: Row, is_root: bool, export: str) -> str:
     if _INDEXING.search(name):
         return "indexing"
     # Langfuse's spans have no kind unless their author gave them one.
-    is_search = export == "langfuse" and declared and _SEARCH.search(name)
-    return "retriever" if is_search and (not is_root or _objects(fields.get("output"))) else "step"
+    if export == "langfuse" and declared and _SEARCH.search(name):
+        has_results = bool(_objects(fields.get("output")))
+        return "retriever" if has_results or not is_root else "step"
+    return "step"
 
 
 def _metadata(fields: Row) -> Row:
     of_langsmith = _object(fields.get("extra")).get("metadata")
-    own = first_of(fields, ("metadata", "tracemetadata"))
-    return _object(fields.get("tags")) | _object(of_langsmith) | _object(own)
+    of_the_rest = first_of(fields, ("metadata", "tracemetadata"))
+    return _object(fields.get("tags")) | _object(of_langsmith) | _object(of_the_rest)
 
 
 def _attributes_of(row: Row, fields: Row) -> Row:
@@ -241,12 +248,13 @@ def _plain(name: str) -> str:
 
 
 def _object(value: Any) -> Row:
-    return value if value and isinstance(value := decoded(value), dict) else {}
+    value = value and decoded(value)
+    return value if isinstance(value, dict) else {}
 
 
 def _objects(value: Any) -> list[Row]:
-    is_list = value and isinstance(value := decoded(value), list)
-    return [item for item in value if isinstance(item, dict)] if is_list else []
+    value = value and decoded(value)
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def session_of(fields: Row) -> str:
@@ -266,8 +274,8 @@ def time_of(value: Any) -> float:
 
 def ratings_of(fields: Row, scores: Iterable[tuple[Any, Any]] = ()) -> dict[str, float]:
     """The fields that are named like a rating, and the scores, where higher is better."""
-    given = [*((name, fields[name]) for name in filter(_is_rating, fields)), *scores]
-    numbers = ((str(name), _number(value)) for name, value in given)
+    named = [(name, value) for name, value in fields.items() if _is_rating(name)]
+    numbers = ((str(name), _number(value)) for name, value in [*named, *scores])
     return {n: v for n, v in numbers if math.isfinite(v) and not _LOW_IS_GOOD.search(n)}
 
 
