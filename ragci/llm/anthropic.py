@@ -34,7 +34,8 @@ class Anthropic(SdkProvider):
         problem = problem_of(str(body.get("stop_reason")))
         if not (usage := body.get("usage")):
             return Reply(text, problem=problem)
-        read, written = (usage.get(f"cache_{n}_input_tokens") or 0 for n in ("read", "creation"))
+        read = usage.get("cache_read_input_tokens") or 0
+        written = usage.get("cache_creation_input_tokens") or 0
         prompt = usage["input_tokens"] + read + written
         return Reply(text, prompt, usage["output_tokens"], problem, read, written)
 

@@ -40,7 +40,8 @@ _CREATE = f"""
     PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {_VERSION};
     COMMIT;"""
 _FIELDS = Call.__struct_fields__
-_INSERT = f"INSERT INTO calls VALUES (:{', :'.join(_FIELDS)})"
+_COLUMNS = ", ".join(_FIELDS)
+_INSERT = f"INSERT INTO calls ({_COLUMNS}) VALUES (:{', :'.join(_FIELDS)})"
 _AS_JSON = ("options", "prompt", "verdict", "scores")
 _MAY_HOLD_SECRETS = ("model", "options", "prompt", "reply", "verdict", "error")
 # Its parameters are the `log` settings. One that is null or false matches every call.
@@ -102,8 +103,8 @@ class CallLog:
     def calls(self, wanted: Mapping[str, object]) -> Iterator[Call]:
         """The calls that match some `log` settings, oldest first. They are read one by one."""
         values = defaultdict(lambda: None, wanted)
-        for id_ in self._rows(f"SELECT id FROM calls WHERE {_MATCHES} ORDER BY id", values):
-            yield from self._select("id = ?", id_)
+        for (id_,) in self._rows(f"SELECT id FROM calls WHERE {_MATCHES} ORDER BY id", values):
+            yield from self._select("id = ?", [id_])
 
     def listing(self, wanted: LogSettings) -> CallListing:
         order = "key, id" if wanted.inconsistent else "id DESC"
@@ -126,7 +127,7 @@ class CallLog:
 
     def _select(self, where: str, values: Any) -> list[Call]:
         calls = []
-        for row in self._rows(f"SELECT * FROM calls WHERE {where}", values):
+        for row in self._rows(f"SELECT {_COLUMNS} FROM calls WHERE {where}", values):
             fields = dict(zip(_FIELDS, row, strict=True))
             try:
                 fields |= {n: msgspec.json.decode(fields[n]) for n in _AS_JSON if fields[n]}
@@ -156,7 +157,9 @@ class CallLog:
         make_folder(self.path.parent)
         # SQLite doesn't wait for another process while it changes the journal mode.
         with FileLock(f"{self.path}.lock"), ExitStack() as on_failure:
-            db = sqlite3.connect(self.path, 60, isolation_level=None, check_same_thread=False)
+            db = sqlite3.connect(
+                self.path, timeout=60, isolation_level=None, check_same_thread=False
+            )
             on_failure.callback(db.close)
             is_new = not db.execute("SELECT 1 FROM sqlite_master").fetchone()
             if not is_new:
@@ -164,7 +167,8 @@ class CallLog:
                     raise InputError(f"{self.path} is not a ragci call log. Set another log.path.")
                 check_version(self.path, db.execute("PRAGMA user_version").fetchone()[0], _VERSION)
             db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
-            db.executescript(_CREATE if is_new else "")
+            if is_new:
+                db.executescript(_CREATE)
             on_failure.pop_all()
         return db
 

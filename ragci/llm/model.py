@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
@@ -48,12 +49,17 @@ class Budget:
     """
 
     def __init__(self, cap: float | None, ledger: Path | None = None, timeout: float = 0) -> None:
-        self.cap, self._ledger = cap, None if cap is None else ledger
+        self.cap = cap
+        self._ledger = None if cap is None else ledger
         self._timeout = timeout if ledger else math.inf
-        self._lock, self._stored = threading.Lock(), {"paid": (0.0, 0.0)}
+        self._lock = threading.Lock()
+        self._stored = {"paid": (0.0, 0.0)}
 
     def reserve(self, ticket: str, most: float, ceiling: float) -> bool:
-        """False if it has to wait. A call that can't have its `ceiling` runs alone, on `most`."""
+        """Set a call's `ceiling` aside. False if it has to wait for calls that are under way.
+
+        Where the cap has no room for the ceiling, the call runs alone if there is room for `most`.
+        """
         assert self.cap is not None
         with self._entries() as entries:
             taken = sum(dollars for dollars, _ in entries.values())
@@ -86,7 +92,8 @@ class Budget:
             with FileLock(self._ledger.with_suffix(".lock")):
                 if self._ledger.exists():
                     self._stored = msgspec.json.decode(self._ledger.read_bytes())
-                yield (entries := dict(self._stored))
+                entries = dict(self._stored)
+                yield entries
                 if entries != self._stored:
                     write_text(self._ledger, msgspec.json.encode(entries).decode())
 
@@ -110,7 +117,8 @@ class Account:
 
     def close(self) -> None:
         """Gives replies that have just been paid for a second to reach the log."""
-        self.closed, ends = True, time.monotonic() + 1
+        self.closed = True
+        ends = time.monotonic() + 1
         while self.under_way and time.monotonic() < ends:
             time.sleep(0.01)
         self.log.close()
@@ -129,12 +137,13 @@ class Model:
         self.provider, self.account, self._settings = provider, account, provider.settings
         self.name = self._settings.model
         self.identity = fingerprint(provider.name, self.name, self._settings.options)
+        """A hash of the provider, the model and its options."""
         # An address that is itself secret is logged by its hash. Older logs have it in full.
         address = self._address = without_credentials(provider.endpoint)
         self._endpoint = HIDDEN + fingerprint(address) if holds_secret(address) else address
         self._lock = threading.Lock()
         self._asking: WeakValueDictionary[tuple[str, int], threading.Lock] = WeakValueDictionary()
-        self._is_prepared = self._was_reached = self._thinks_apart = False
+        self._is_prepared = self._was_reached = self._thinks_apart = self._said_why_slow = False
         self._longest_reply: int | None = None
         self._fatal: RagciError | None = None
         deadline = self._settings.deadline
@@ -153,6 +162,7 @@ class Model:
             else:
                 account.under_way.add(threading.get_ident())
                 try:
+                    self._prepare()
                     call = account.log.add(_with_verdict(self._with_retries(blank), read))
                     account.made.append(call.cost_usd)
                     account.log.note_use(call, blank.run, purpose.question)
@@ -199,17 +209,19 @@ class Model:
             usable = usable or whole or calls[-1:]
         return usable[0] if usable else None
 
-    def _with_retries(self, call: Call) -> Call:
+    def _prepare(self) -> None:
         with self._lock:
-            if not self._is_prepared:
-                self.provider.prepare()
-                if self._cost(1, 1) is None and self.account.budget.cap is not None:
-                    raise InputError(
-                        f"llm.max_cost needs the price of {self.name}, which ragci doesn't know. "
-                        "Set llm.price.input and llm.price.output, in US dollars a million tokens."
-                    )
-                self._is_prepared = True
+            if self._is_prepared:
+                return
+            self.provider.prepare()
+            if self._cost(1, 1) is None and self.account.budget.cap is not None:
+                raise InputError(
+                    f"llm.max_cost needs the price of {self.name}, which ragci doesn't know. "
+                    "Set llm.price.input and llm.price.output, in US dollars a million tokens."
+                )
+            self._is_prepared = True
 
+    def _with_retries(self, call: Call) -> Call:
         def attempt() -> Call:
             nonlocal call
             call = replace(call, attempts=call.attempts + 1)
@@ -230,19 +242,18 @@ class Model:
         self.account.note(f"Waiting {seconds:.0f} s, as {self._endpoint} asks.")
 
     def _send(self, call: Call) -> Call:
-        budget, ticket, owed, most = self.account.budget, secrets.token_hex(8), 0.0, 0.0
-        while budget.cap is not None:
-            most, ceiling = self._bounds(call.prompt)
-            if budget.reserve(ticket, most, ceiling):
-                break
-            time.sleep(0.02)
-            restart_clock()
+        ticket = secrets.token_hex(8)
+        most = self._reserve(ticket, call.prompt)
+        owed = 0.0
         try:
-            if self._fatal is not None or self.account.closed:
-                raise self._fatal or UntrustworthyError("The command has ended.")
+            if self._fatal is not None:
+                raise self._fatal
+            if self.account.closed:
+                raise UntrustworthyError("The command has ended.")
             started = time.perf_counter()
             reply = self.provider.send(call.prompt)
-            latency, cost = round((time.perf_counter() - started) * 1000, 1), None
+            seconds = time.perf_counter() - started
+            cost = None
             if reply.input_tokens is not None and reply.output_tokens is not None:
                 cached = reply.cache_read_tokens, reply.cache_write_tokens
                 cost = self._cost(reply.input_tokens, reply.output_tokens, *cached)
@@ -258,23 +269,52 @@ class Model:
             failure.transient &= self._was_reached or call.attempts < _TRIES_TO_CONNECT
             raise
         finally:
-            budget.pay(ticket, owed)
-        usage = {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens}
-        call = replace(call, **usage, cost_usd=cost, latency_ms=latency)
-        return replace(call, reply=reply.text, error=reply.problem)
+            self.account.budget.pay(ticket, owed)
+        return replace(
+            call,
+            reply=reply.text,
+            error=reply.problem,
+            input_tokens=reply.input_tokens,
+            output_tokens=reply.output_tokens,
+            cost_usd=cost,
+            latency_ms=round(seconds * 1000, 1),
+        )
 
-    def _bounds(self, prompt: Prompt) -> tuple[float, float]:
-        """The most that a call should cost, and the most that it could.
+    def _reserve(self, ticket: str, prompt: Prompt) -> float:
+        """Wait for room under the cap, and return what to pay if the real cost stays unknown."""
+        budget = self.account.budget
+        if budget.cap is None:
+            return 0.0
+        price = cache(lambda reply_tokens: self._most(prompt, reply_tokens) or 0.0)
+        while True:
+            most, ceiling = map(price, self._reply_bounds())
+            if budget.reserve(ticket, most, ceiling):
+                return most
+            if ceiling > most and self._longest_reply is not None:
+                self._say_why_slow(ceiling)
+            time.sleep(0.02)
+            restart_clock()
+
+    def _reply_bounds(self) -> tuple[int, int]:
+        """The most tokens that a reply should have, and the most that it could.
 
         They are the same once replies have shown that `llm.max_tokens` limits what is billed.
         """
         limit, longest = self._settings.max_tokens, self._longest_reply
         if longest is not None and longest <= limit and not self._thinks_apart:
-            ceiling = limit
-        else:
-            limit = max(limit, round((longest or 0) * _MARGIN_OVER_THE_LONGEST))
-            ceiling = max(limit, _MOST_OF_ANY_MODEL)
-        return self._most(prompt, limit) or 0.0, self._most(prompt, ceiling) or 0.0
+            return limit, limit
+        most = max(limit, round((longest or 0) * _MARGIN_OVER_THE_LONGEST))
+        return most, max(most, _MOST_OF_ANY_MODEL)
+
+    def _say_why_slow(self, ceiling: float) -> None:
+        with self._lock:
+            if self._said_why_slow:
+                return
+            self._said_why_slow = True
+        self.account.note(
+            f"{self.name} may think past llm.max_tokens, so calls wait for each other unless "
+            f"llm.max_cost has ${ceiling:.2f} to spare for each. A higher cap is faster."
+        )
 
     def _most(self, prompt: Prompt, reply_tokens: int) -> float | None:
         """No token is shorter than a byte, and the whole prompt may be written to the cache."""
@@ -290,8 +330,12 @@ class Model:
             raise InputError("Set both llm.price.input and llm.price.output, or neither.")
         from genai_prices import Usage, calc_price
 
-        cache = {"cache_read_tokens": read, "cache_write_tokens": written}
-        usage = Usage(input_tokens=max(prompt, read + written), output_tokens=reply, **cache)
+        usage = Usage(
+            input_tokens=max(prompt, read + written),
+            output_tokens=reply,
+            cache_read_tokens=read,
+            cache_write_tokens=written,
+        )
         try:
             return float(calc_price(usage, self.name, provider_id=self.provider.name).total_price)
         except LookupError:

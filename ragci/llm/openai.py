@@ -36,41 +36,50 @@ class OpenAI(SdkProvider):
         return self._sdk.OpenAI(api_key=key, **arguments).chat.completions
 
     def send(self, prompt: Prompt) -> Reply:
-        system = [{"role": "system", "content": prompt.system}] if prompt.system else []
-        schema = {"name": "reply", "strict": True, "schema": prompt.schema}
         field = self._limit_field
         try:
-            return self._create(
-                messages=[*system, *map(msgspec.structs.asdict, prompt.messages)],
-                response_format={"type": "json_schema", "json_schema": schema},
-                extra_body=self.settings.options,
-                **{field: self.settings.max_tokens},
-            )
+            return self._complete(prompt, field)
         except CallFailed as failure:
-            is_refused = not failure.transient and "max_completion_tokens" in failure.reason
-            if field != "max_tokens" or not is_refused:
+            is_about_the_limit = re.search("max_(completion_)?tokens", failure.reason)
+            if field != "max_tokens" or failure.transient or not is_about_the_limit:
                 raise
         # A proxy may serve one of OpenAI's own models under any name.
+        reply = self._complete(prompt, "max_completion_tokens")
         self._limit_field = "max_completion_tokens"
-        return self.send(prompt)
+        return reply
+
+    def _complete(self, prompt: Prompt, limit_field: str) -> Reply:
+        system = [{"role": "system", "content": prompt.system}] if prompt.system else []
+        schema = {"name": "reply", "strict": True, "schema": prompt.schema}
+        return self._create(
+            messages=[*system, *map(msgspec.structs.asdict, prompt.messages)],
+            response_format={"type": "json_schema", "json_schema": schema},
+            extra_body=self.settings.options,
+            **{limit_field: self.settings.max_tokens},
+        )
 
     def _reply(self, body: Any) -> Reply:
-        text, ending, usage = "", "stop", body.get("usage") or {}
-        for choice in body["choices"][:1]:
-            refusal = choice["message"].get("refusal")
-            text = refusal or choice["message"].get("content") or ""
-            ending = "refusal" if refusal else choice.get("finish_reason") or "stop"
+        choice = body["choices"][0] if body["choices"] else {"message": {}}
+        refusal = choice["message"].get("refusal")
+        ending = "refusal" if refusal else choice.get("finish_reason") or "stop"
+        usage = body.get("usage") or {}
         prompt, output = usage.get("prompt_tokens"), usage.get("completion_tokens")
         if (output or 0) > self.settings.max_tokens:
-            # The server ignores the other field.
+            # The server ignores `max_completion_tokens`.
             self._limit_field = "max_tokens"
         # Gemini counts its thinking only in the total, and bills it as output.
-        beyond_prompt = (usage.get("total_tokens") or 0) - prompt if prompt is not None else 0
+        beyond_prompt = 0 if prompt is None else (usage.get("total_tokens") or 0) - prompt
         thinks_apart = beyond_prompt > (output or 0)
         cache = usage.get("prompt_tokens_details") or {}
-        read, written = cache.get("cached_tokens") or 0, cache.get("cache_write_tokens") or 0
-        output = beyond_prompt if thinks_apart else output
-        return Reply(text, prompt, output, problem_of(ending), read, written, thinks_apart)
+        return Reply(
+            text=refusal or choice["message"].get("content") or "",
+            input_tokens=prompt,
+            output_tokens=beyond_prompt if thinks_apart else output,
+            problem=problem_of(ending),
+            cache_read_tokens=cache.get("cached_tokens") or 0,
+            cache_write_tokens=cache.get("cache_write_tokens") or 0,
+            thinks_apart=thinks_apart,
+        )
 
 
 class Azure(OpenAI):

@@ -136,7 +136,8 @@ class SdkProvider(Provider):
 
     def _key(self) -> str:
         variable = self.settings.api_key_env
-        remember(key := os.environ.get(variable, "").strip())
+        key = os.environ.get(variable, "").strip()
+        remember(key)
         if not key:
             login = " llm.sdk_login=true lets the SDK find its own credentials."
             raise InputError(
@@ -171,7 +172,8 @@ class SdkProvider(Provider):
             self._http.close()
 
     def _create(self, **fields: Any) -> Reply:
-        data, ends = bytearray(), time.monotonic() + self.settings.timeout
+        data = bytearray()
+        ends = time.monotonic() + self.settings.timeout
         try:
             create = self._resource.with_streaming_response.create
             with create(model=self.settings.model, **fields) as response:
@@ -186,17 +188,15 @@ class SdkProvider(Provider):
         except Exception as error:
             raise self._explained(error) from None
         try:
-            match body := msgspec.json.decode(data):
-                # OpenRouter has sent status 200 by the time that a model fails.
-                case {"error": e} | {"choices": [{"error": e}, *_]} | [{"error": e}, *_] if e:
-                    failure = self._refusal(200, e, {})
-                case _:
-                    # Converting it checks the type of each field.
-                    return msgspec.convert(msgspec.structs.asdict(self._reply(body)), Reply)
+            body = msgspec.json.decode(data)
+            embedded = _embedded_error(body)
+            if not embedded:
+                # Converting it checks the type of each field.
+                return msgspec.convert(msgspec.structs.asdict(self._reply(body)), Reply)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             reason = f"the server's reply is not one of the {self.package} API; check llm.base_url"
             raise CallFailed(reason, maybe_billed=True) from error
-        raise failure
+        raise self._refusal(200, embedded, {})
 
     def _explained(self, error: Any) -> Any:
         """An error of the SDK, its transport or a cloud's login, as one of ours."""
@@ -221,7 +221,8 @@ class SdkProvider(Provider):
 
     def _refusal(self, status: int, body: object, headers: Any) -> CallFailed | InputError:
         """An InputError for what every later call would meet too, and CallFailed for the rest."""
-        error, model, maybe_billed = _unwrapped(body), self.settings.model, status in (200, 504)
+        error, model = _unwrapped(body), self.settings.model
+        maybe_billed = status in (200, 504)
         if status == 200:
             code = str(error.get("code"))
             status = int(code) if re.fullmatch(r"[45][0-9][0-9]", code) else 502
@@ -271,9 +272,21 @@ def _is_url(text: str) -> bool:
     return False
 
 
+def _embedded_error(body: object) -> object:
+    """OpenRouter has sent status 200 by the time that a model fails."""
+    match body:
+        case {"error": error} if error:
+            return error
+        case {"choices": [{"error": error}, *_]} | [{"error": error}, *_]:
+            return error
+    return None
+
+
 def _unwrapped(body: object) -> dict[str, Any]:
     """The error's own fields. Most services put them under `error`, and Gemini in a list too."""
     match body:
         case [inner, *_] | {"error": dict(inner)}:
             return _unwrapped(inner)
-    return {"message": body.get("error")} | body if isinstance(body, dict) else {"message": body}
+        case dict():
+            return {"message": body.get("error")} | body
+    return {"message": body}

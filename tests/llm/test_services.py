@@ -143,6 +143,21 @@ def test_the_token_limit_is_sent_in_the_field_that_the_server_reads(server, mode
     assert len(server.rejections) == refused
 
 
+def test_one_prompt_that_is_too_long_does_not_change_the_field(server):
+    graded_project(2)
+    too_long = http(400, error("'max_tokens' or 'max_completion_tokens' is too large: 4096."))
+    server.reply = lambda request: too_long if "question 0" in request.text else fair(request)
+    ragci(*RUN, *server.overrides("openai"), "llm.model=llama3", "runner.concurrency=1")
+    assert "max_tokens" in server.requests[-1].body
+
+
+def test_an_error_in_a_choice_is_seen_beside_a_null_error(server):
+    graded_project(1)
+    choice = {"message": {"content": GOOD}} | error("Insufficient credits", code=402)
+    server.reply = lambda _: http(200, {"error": None, "choices": [choice]})
+    assert ragci(*RUN, *server.overrides("openai")).code == 64
+
+
 def test_a_server_that_ignores_the_limit_gets_the_other_field(server):
     graded_project(2)
     server.reply = lambda _: Stop("end", GOOD, output_tokens=9000)
@@ -242,7 +257,9 @@ def test_thinking_that_grows_after_a_short_reply_is_held_to_the_cap(server):
     server.reply, server.delay = reply, 0.02
     price = "llm.price.input=0", "llm.price.output=10", "llm.max_tokens=100"
     options = "llm.max_cost=0.2", "runner.concurrency=16"
-    assert ragci(*RUN, *server.overrides("openai"), *price, *options).code == 2
+    done = ragci(*RUN, *server.overrides("openai"), *price, *options)
+    assert done.code == 2
+    assert done.err.count("A higher cap is faster") == 1
     assert 0 < (len(server.requests) - 1) * 0.05 <= 0.2
 
 
