@@ -78,7 +78,8 @@ def ci_files(
     if is_gitlab:
         include = _GITLAB_INCLUDE + indent(given, " " * 6)
         pipeline = f"{_GITLAB_RULES}\n{include}"
-        advice += [] if existing is None else _gitlab_advice(existing, include.splitlines())
+        if existing is not None:
+            advice += _gitlab_advice(existing, include.splitlines())
         text = "For a note on each merge request, add the CI/CD variable RAGCI_GITLAB_TOKEN."
         advice.append(Paragraph(text))
     else:
@@ -146,19 +147,22 @@ def _source_advice(source: str) -> Iterator[Block]:
 def _gitlab_advice(existing: str, include: list[str]) -> Iterator[Block]:
     try:
         # This loader passes over GitLab's `!reference` tags. A `spec` may come first.
-        *_, last = None, *yaml.load_all(existing, yaml.BaseLoader)
+        documents = list(yaml.load_all(existing, yaml.BaseLoader))
     except yaml.YAMLError as error:
         raise InputError(f".gitlab-ci.yml is not valid YAML. Correct it first: {error}") from error
-    config = last if isinstance(last, dict) else {}
+    config = documents[-1] if documents and isinstance(documents[-1], dict) else {}
     sections = {key: value for key, value in config.items() if isinstance(value, dict)}
     if "ragci" not in str(config.get("include")):
         stages = [stage for stage in config.get("stages", []) if stage not in (".pre", ".post")]
         if stages and "test" not in stages:
             include += indent(as_yaml({"stage": stages[0]}), " " * 6).splitlines()
-        # A second `include` would replace the first.
-        place = "the `include` list of " if "include" in config else ""
-        yield Paragraph(f"Add this to {place}.gitlab-ci.yml:")
-        yield Commands(include[1:] if place else include)
+        if "include" in config:
+            # A second `include` would replace the first.
+            yield Paragraph("Add this to the `include` list of .gitlab-ci.yml:")
+            yield Commands(include[1:])
+        else:
+            yield Paragraph("Add this to .gitlab-ci.yml:")
+            yield Commands(include)
     rules = sections.pop("workflow", {}).get("rules")
     if not rules:
         yield warning(

@@ -63,12 +63,17 @@ class StickyComment(ABC):
         try:
             self._console.note(self._publish(view))
         except Exception as error:
-            why = str(error) if isinstance(error, InputError) else excerpt(repr(error))
-            if isinstance(error, httpx2.HTTPStatusError):
-                why = f"HTTP {error.response.status_code}, {excerpt(error.response.text, 200)}"
-                if error.response.status_code in (401, 403, 404) and not _retry_for(error):
-                    why += f" {self.permission_hint}"
-            self._console.warn(f"No comment was posted: {why}")
+            self._console.warn(f"No comment was posted: {self._why(error)}")
+
+    def _why(self, error: Exception) -> str:
+        if isinstance(error, InputError):
+            return str(error)
+        if not isinstance(error, httpx2.HTTPStatusError):
+            return excerpt(f"{type(error).__name__}: {error}")
+        status = error.response.status_code
+        why = f"HTTP {status}, {excerpt(error.response.text, 200)}"
+        is_refused = status in (401, 403, 404) and _retry_for(error) is None
+        return f"{why} {self.permission_hint}" if is_refused else why
 
     def _publish(self, view: View) -> str:
         if (request := self.merge_request()) is None:

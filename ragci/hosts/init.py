@@ -30,7 +30,8 @@ _READ_BY_THE_EXTRA = {".pdf": "pypdfium2", ".docx": "docx", ".html": "bs4", ".ht
 
 def execute(project: Project, is_dry_run: bool = False) -> Outcome:
     """A file that already exists is kept as it is."""
-    root, (files, advice) = project.root, _scaffold(project)
+    root = project.root
+    files, advice = _scaffold(project)
     kept = [name for name in files if (root / name).exists() or (root / name).is_symlink()]
     new = [name for name in files if name not in kept]
     lines = [f"{'Would write' if is_dry_run else 'Wrote'} {name}" for name in new]
@@ -60,26 +61,35 @@ def _scaffold(project: Project) -> Scaffold:
     names = _names(root, documents) if documents else []
     is_starter = not (configs or documents or len(pipeline) == 2)
     if configs:
+        # These exist, so they are only listed as kept.
         files, advice = dict.fromkeys([*configs, *pipeline], ""), list[Block]()
+    elif is_starter:
+        files, advice = _starter(root)
     else:
-        files, advice = _starter(root) if is_starter else _own_project(project, documents, names)
+        files, advice = _own_project(project, documents, names)
     files[f"{STATE_DIR}/.gitignore"] = f"{IGNORE_RULES}!.gitignore\n"
     libraries = {_READ_BY_THE_EXTRA.get(Path(name).suffix.lower(), "") for name in names} - {""}
     if not all(map(find_spec, libraries)):
         advice.append(warning(str(missing_extra("Reading these documents", "documents"))))
-    step = "Next, compare the pipeline with its baseline: `ragci gate`"
     if settings.init.ci:
         for_ci, ci_advice = ci_files(root, settings, needs_extra=bool(libraries))
-        files, advice = files | for_ci, advice + ci_advice
-        step = f"Next, commit these files, and {LAST_STEPS[settings.init.ci]}."
-    advice += outdated_copies(root)
+        files |= for_ci
+        advice += ci_advice
+    return files, [*advice, *outdated_copies(root), *_next_step(project, is_starter)]
+
+
+def _next_step(project: Project, is_starter: bool) -> list[Block]:
+    settings = project.settings
     if is_starter:
-        tour = Commands(["ragci baseline", "ragci gate", "ragci gate adapter.index.chunk_size=20"])
-        step = "Record a baseline, then see what the gate says to a change:"
-        return files, [*advice, Paragraph(step), tour]
-    if not settings.gate.against and not (root / settings.gate.baseline).exists():
-        step = "Next, record what the pipeline does today: `ragci baseline`"
-    return files, [*advice, Paragraph(step)]
+        return [
+            Paragraph("Record a baseline, then see what the gate says to a change:"),
+            Commands(["ragci baseline", "ragci gate", "ragci gate adapter.index.chunk_size=20"]),
+        ]
+    if not settings.gate.against and not (project.root / settings.gate.baseline).exists():
+        return [Paragraph("Next, record what the pipeline does today: `ragci baseline`")]
+    if settings.init.ci:
+        return [Paragraph(f"Next, commit these files, and {LAST_STEPS[settings.init.ci]}.")]
+    return [Paragraph("Next, compare the pipeline with its baseline: `ragci gate`")]
 
 
 def _names(root: Root, documents: Documents) -> list[str]:

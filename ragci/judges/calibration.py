@@ -149,7 +149,8 @@ class Calibrator:
         human = np.array(list(people.values()))
         judged = np.array([first[row].value for row in people])
         rest = np.array([score.value for row, score in first.items() if row not in people])
-        scores, found = np.concatenate([judged, rest]), None
+        scores = np.concatenate([judged, rest])
+        found = None
         if people:
             # A metric's 0.5 counts as right.
             grades = judged * judge.top + (TOLERANCE if isinstance(judge, MetricJudge) else 0)
@@ -268,15 +269,19 @@ class Calibrator:
                 passed = steady.alike >= limits.min_consistency * steady.n - TOLERANCE
                 yield CalibrationCheck(name, metric, passed, finding)
         if result.agreement and result.agreement.n >= FEWEST_LABELS:
-            kappa, n, passed = result.agreement.weighted_kappa, result.agreement.n, False
+            yield self._check_against_people(result.agreement)
+
+    def _check_against_people(self, found: Agreement) -> CalibrationCheck:
+        kappa, n, least = found.weighted_kappa, found.n, self._limits.min_kappa
+        if kappa.value is None or kappa.ci_low is None:
             finding = f"all {n:,} answers got one grade, which shows nothing; label bad ones too"
-            if kappa.value is not None and kappa.ci_low is not None:
-                passed = kappa.value >= limits.min_kappa - TOLERANCE and kappa.ci_low > TOLERANCE
-                finding = (
-                    f"weighted kappa is {kappa.value:z.2f} on {n:,} labels; it must reach "
-                    f"{limits.min_kappa:g}, with its interval above 0"
-                )
-            yield CalibrationCheck("people", metric, passed, finding)
+            return CalibrationCheck("people", self.metric, False, finding)
+        passed = kappa.value >= least - TOLERANCE and kappa.ci_low > TOLERANCE
+        finding = (
+            f"weighted kappa is {kappa.value:z.2f} on {n:,} labels; it must reach {least:g}, "
+            "with its interval above 0"
+        )
+        return CalibrationCheck("people", self.metric, passed, finding)
 
 
 def _reversed(label: Label) -> Label:
@@ -287,7 +292,8 @@ def _reversed(label: Label) -> Label:
 
 def plan(project: Project) -> Outcome:
     calibrator = Calibrator(project)
-    judge, asked = calibrator.judge, [p for p in calibrator.probes if p.item.judge is None]
+    judge = calibrator.judge
+    asked = [probe for probe in calibrator.probes if probe.item.judge is None]
     forecasts = (each for probe in asked for each in judge.forecast(probe.item, probe.repeat))
     title = f"{judge.name} would be calibrated on {count(len(calibrator.labels), 'answer')}"
     return planned(title, cost=estimate_cost(project, forecasts))
@@ -326,7 +332,8 @@ def _save(project: Project, judge: Judge, result: Calibration) -> Path:
     checks = [c for c in stored_checks(project, judge) if c.metric != result.metric] + result.checks
     fields = {name: getattr(result, name) for name in CalibrationVerdict.__struct_fields__}
     fields |= {"checks": checks, "verdict": "passed" if passes(checks) else "failed"}
-    CALIBRATION.write(path := verdict_path(project, judge), CalibrationVerdict(**fields))
+    path = verdict_path(project, judge)
+    CALIBRATION.write(path, CalibrationVerdict(**fields))
     return path
 
 

@@ -80,8 +80,9 @@ def chosen_judge(project: Project) -> tuple[Judge, str]:
     judges, settings = load_judges(project), project.settings
     known = {judge.name: (judge, judge.metric_names[0]) for judge in judges}
     known |= {name: (judge, name) for judge in judges for name in judge.metric_names}
-    only = judges[0].name if len(judges) == 1 else ""
-    wanted = settings.calibrate.metric or (only if judges else settings.metrics.primary)
+    wanted = settings.calibrate.metric or ""
+    if not wanted and len(judges) <= 1:
+        wanted = judges[0].name if judges else settings.metrics.primary
     if wanted in known:
         return known[wanted]
     if wanted in ANSWER_METRICS:
@@ -98,14 +99,19 @@ def chosen_judge(project: Project) -> tuple[Judge, str]:
 def metrics_of(project: Project, judge: Judge) -> list[Metric]:
     """Each metric's calibration follows from its own checks."""
     reads = tuple(label for read in sorted(judge.reads) for label in _READ_AS.get(read, ()))
-    definition, stored, metrics = f"{_METHOD};{judge.version}", stored_checks(project, judge), []
-    for name in judge.metric_names:
-        checks = [check for check in stored if check.metric == name]
-        verdict: Any = "none" if not checks else "passed" if passes(checks) else "failed"
-        metrics.append(
-            Metric(name, definition, "answer", judge=judge.name, calibration=verdict, reads=reads)
-        )
-    return metrics
+    stored = stored_checks(project, judge)
+
+    def verdict(metric: str) -> Literal["passed", "failed", "none"]:
+        checks = [check for check in stored if check.metric == metric]
+        if not checks:
+            return "none"
+        return "passed" if passes(checks) else "failed"
+
+    definition = f"{_METHOD};{judge.version}"
+    return [
+        Metric(name, definition, "answer", judge=judge.name, calibration=verdict(name), reads=reads)
+        for name in judge.metric_names
+    ]
 
 
 def verdict_path(project: Project, judge: Judge) -> Path:
@@ -126,7 +132,8 @@ def each_at_once(
     project: Project, work: Callable[[_Task], Any], tasks: Sequence[_Task]
 ) -> list[Any]:
     """Run `work` on the tasks concurrently, and return the values in the tasks' order."""
-    values, concurrency = list[Any](tasks), project.settings.runner.concurrency
+    values: list[Any] = [None] * len(tasks)
+    concurrency = project.settings.runner.concurrency
     with project.console.progress("Judging", len(tasks)) as advance:
         for at, value in concurrently(lambda at: work(tasks[at]), range(len(tasks)), concurrency):
             values[at] = value
