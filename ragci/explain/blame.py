@@ -54,8 +54,17 @@ OUTPUT = Blame
 _UNSET = "(unset)"
 _PIPELINE = ("adapter", "corpus", "llm")
 _OF_THE_COMPARISON = (
-    *("gate.baseline", "gate.baseline_ref", "gate.against", "gate.metrics", "gate.slices"),
-    *("golden.path", "metrics.primary"),
+    "gate.baseline",
+    "gate.baseline_ref",
+    "gate.against",
+    "gate.metrics",
+    "gate.slices",
+    "golden.path",
+    "metrics.primary",
+)
+_UNREAD = (
+    "in a copy of the project, the pipeline didn't read the copy's file. Open it by a relative "
+    "path, or by one that starts at `__file__`."
 )
 _TRIAL_QUESTIONS = 3
 """This many failures, from across the sample, show that a configuration is invalid."""
@@ -72,7 +81,8 @@ def execute(project: Project) -> Outcome:
 def plan(project: Project) -> Outcome:
     """What would be reverted, and the most calls that takes. It runs no merge base."""
     blamer = Blamer(project)
-    reference, configuration, now = blamer.gate.reference, blamer.configuration, blamer.info()
+    reference, configuration = blamer.gate.reference, blamer.configuration
+    now = blamer.info()
     if reference.baseline:
         keys = [*blamer.changes_since(reference.baseline.run.info, now)]
     else:
@@ -80,9 +90,13 @@ def plan(project: Project) -> Outcome:
         base = reference.target.base
         keys = [*_differences(reference.target.configured(base).recorded, blamer.project)]
         keys += [f"file {n}" for n in sorted(git.changed_since(project.root, base) & {*now.files})]
-    questions, runs = configuration.dataset.questions, project.settings.blame.max_runs
-    calls = (len(keys) + (len(keys) > 1)) * sample_size(len(questions), len(keys) or 1, runs)
-    calls = (calls + (0 if blamer.latest else len(questions))) * project.settings.runner.repeats
+    questions = configuration.dataset.questions
+    size = sample_size(len(questions), len(keys) or 1, project.settings.blame.max_runs)
+    # Several changes may also be reverted all at once.
+    calls = size * (len(keys) + 1 if len(keys) > 1 else len(keys))
+    if not blamer.latest:
+        calls += len(questions)
+    calls *= project.settings.runner.repeats
     asked = islice(cycle(questions), calls if configuration.answers else 0)
     forecasts = list(forecast_questions(configuration, asked))
     return planned(
@@ -114,7 +128,10 @@ class Blamer:
         else:
             self.configuration = load_configuration(self.project, gated=True)
         self.latest = latest if latest and self._is_current(latest.info) else None
-        self._evaluator, self._calls = Evaluator(project.settings.runner), 0
+        self._evaluator = Evaluator(project.settings.runner)
+        self._calls = 0
+        self._unread: set[str] = set()
+        """Files that a copy of the project was seen not to read, so no more calls go on them."""
 
     def _is_current(self, info: RunInfo) -> bool:
         gated = named_metrics(self.gate.source.info, self.project.settings)
@@ -169,12 +186,12 @@ class Blamer:
         found = Reverts(paired, size, measure, rule).blame([*changes])
         listed = changed_settings(baseline.info, run.info, {}, self.project.root)
         # A file is shown as the gate lists it: by its changed lines, where it can be.
-        shown = changes | {change.key: change for change in listed}
+        shown = changes | {c.key: c for c in listed if c.key.startswith("file ")}
         reverted = tuple(f"{key}." for key in changes)
         return replace(
             found,
             settings=[
-                replace(e, before=shown[e.key].before, after=shown[e.key].after)
+                replace(e, before=_or_none(shown[e.key].before), after=_or_none(shown[e.key].after))
                 for e in found.settings
             ],
             evaluations=self._calls * settings.runner.repeats,
@@ -193,9 +210,11 @@ class Blamer:
         sample: list[Result],
     ) -> Floats | str:
         """The sample's scores with these changes reverted, or why that can't be run."""
-        ids, failing = [now.id for now in sample], {r.id for r in sample if _failure(r, metric)}
+        ids = [result.id for result in sample]
+        failing = {result.id for result in sample if _failure(result, metric)}
         trial = [id_ for id_ in ids if id_ not in failing][:: len(ids) // _TRIAL_QUESTIONS + 1]
-        label, asked = f"Reverting {', '.join(reverted)}", dict[str, Result]()
+        label = f"Reverting {', '.join(reverted)}"
+        asked: dict[str, Result] = {}
         try:
             if any(key.startswith("file ") for key in reverted):
                 self.project.console.note(f"{label} in a temporary copy.")
@@ -242,10 +261,14 @@ class Blamer:
     ) -> list[Result]:
         """Another process asks, in a temporary copy of the working tree with the files reverted."""
         project, root, configuration = self.project, self.project.root, self.configuration
-        top, (commit, edited, untracked) = git.top_folder(root), git.working_tree(root)
+        commit, edited, untracked = git.working_tree(root)
         old = {
-            k.removeprefix("file "): c.before for k, c in reverted.items() if k.startswith("file ")
+            key.removeprefix("file "): change.before
+            for key, change in reverted.items()
+            if key.startswith("file ")
         }
+        if not self._unread.isdisjoint(old):
+            raise InputError(_UNREAD)
         settings = {k: c for k, c in (self._taken | reverted).items() if k.startswith(_PIPELINE)}
         point = {key: _stored_value(change) for key, change in settings.items()}
         if commit is None or _UNSET in point.values():
@@ -257,23 +280,27 @@ class Blamer:
             f: f.read_bytes() if f.exists() else None for f in (*edited, *new) if not f.is_dir()
         }
         for name, digest in old.items():
-            files[root.folder / name] = content = version_of(root, name, digest, old_commit)
+            content = version_of(root, name, digest, old_commit)
             if content is None and digest != ABSENT:
                 raise InputError("git has no copy of it as the baseline had it.")
+            files[root.folder / name] = content
+        top = git.top_folder(root)
         by_path = {Path(os.path.relpath(f, top)).as_posix(): text for f, text in files.items()}
         cases = [configuration.dataset.by_id[id_].case for id_ in ids]
         info, seen = ask_in_checkout(project, commit, cases, configuration.answers, by_path, point)
         self._calls += len(ids)
-        if any(digest not in (ABSENT, info.files.get(name)) for name, digest in old.items()):
-            raise InputError(
-                "in a copy of the project, the pipeline didn't read the copy's file. Open it by a "
-                "relative path, or by one that starts at `__file__`."
-            )
+        unread = {name for name in old if old[name] not in (ABSENT, info.files.get(name))}
+        if unread and len(reverted) == 1:
+            self._unread |= unread
+            raise InputError(_UNREAD)
         return list(configuration.scoring.results(seen))
 
 
 def _subject(pairing: Pairing) -> tuple[Paired, list[Result], bool]:
-    """The scores that the gate first blocks on, or else the primary's; their results; and which."""
+    """What to explain: the first scores that the gate blocks on, or else the primary's.
+
+    Returns those scores, their results, and whether this change alone would block.
+    """
     metrics = {metric.name: metric for metric in pairing.run.info.metrics}
     blocking = [finding for finding in findings_of(pairing) if finding.severity == "block"]
     for finding in [*blocking, Finding("primary", "note", "", metric=pairing.named[0].name)]:
@@ -295,8 +322,13 @@ def _subject(pairing: Pairing) -> tuple[Paired, list[Result], bool]:
         if at:
             scores = before[at], after[at], pairing.groups[at]
             paired = Paired(*scores, metric.name, finding.part or None, metric.lower_is_better)
-            return paired, [*filter(None, (pairing.after[n] for n in at))], finding.is_red
+            results = [*filter(None, (pairing.after[n] for n in at))]
+            return paired, results, finding.is_red and finding.kind != "decay"
     raise UntrustworthyError("No question has a score both in the baseline and now.")
+
+
+def _or_none(value: Any) -> Any:
+    return None if value == _UNSET else value
 
 
 def _score(result: Result, metric: str) -> float:
@@ -312,12 +344,14 @@ def _failure(result: Result, metric: str) -> str | None:
 
 def _overrides_of(info: RunInfo, project: Project) -> dict[str, SettingChange]:
     """What the gate was given: where the config is older than its run, any difference."""
-    root, settings, changes = project.root, project.settings, _differences(info.config, project)
+    root, settings = project.root, project.settings
+    changes = _differences(info.config, project)
     if settings.gate.run is not None:
         return changes
     groups = (root / settings.config_dir).rglob("*") if settings.config_dir else ()
     configs = filter(Path.exists, (root / "ragci.yaml", root / "ragci.yml", *groups))
-    made_at, recorded = (root / settings.runner.out).stat().st_mtime_ns, stored_baseline(project)
+    made_at = (root / settings.runner.out).stat().st_mtime_ns
+    recorded = stored_baseline(project)
     if (
         any(file.stat().st_mtime_ns >= made_at for file in configs)
         or project.typed(*_PIPELINE)
@@ -337,8 +371,9 @@ def _differences(stored: Mapping[str, Any], project: Project) -> dict[str, Setti
 
     def walk(key: str, old: Any, new: Any) -> Iterator[SettingChange]:
         names = {**new, **old} if isinstance(old, Mapping) and isinstance(new, Mapping) else {}
-        # Another component has other keys, so it is one setting.
-        if names and old.get("_target_") == new.get("_target_") and "." not in "".join(names):
+        # Another component has other keys, so it is one setting. So is what no dotted key can name.
+        is_nameable = all(isinstance(name, str) and "." not in name for name in names)
+        if names and is_nameable and old.get("_target_") == new.get("_target_"):
             for name in names:
                 yield from walk(f"{key}.{name}", old.get(name, _UNSET), new.get(name, _UNSET))
         # Outside the adapter, a key that only one side has is a newer ragci's.

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ragci.gate.setting_changes import SettingChange, setting_text, settings_table
 from ragci.gate.words import label
 from ragci.record import Record
-from ragci.report.view import Paragraph, View, table
+from ragci.report.view import Block, Paragraph, View, table
 from ragci.stats.resampling import TOLERANCE, Floats, Integers, bootstrap_interval, group_totals
 from ragci.stats.rule import Comparison, Paired, Rule
 from ragci.text.wording import count, interval, movement, number
@@ -23,26 +23,14 @@ Conclusion: TypeAlias = Literal[
 Measure: TypeAlias = Callable[[frozenset[str], Integers], Floats | str]
 """The scores at these positions with these settings reverted, or why that can't be run."""
 
-_MOST_UNCHANGED, _FEWEST = 100, 6
+_MOST_UNCHANGED = 100
+_FEWEST = 6
 # A share of the drop that counts as all of it. What is left counts as none.
 _MOST = 0.75
 _BISECT = (
     "The cause may be in the code, the documents, a service or chance. To find the commit, use "
     "`git bisect run`, as the manual's page on blame shows."
 )
-_NOTHING_CHANGED = "No setting or file of the pipeline changed."
-_CONCLUSIONS: dict[Conclusion, tuple[str, str]] = {
-    "no_drop": ("There is no drop to explain", ""),
-    "settings": ("{} caused the drop", ""),
-    "only_together": ("{} only hurt together", "Reverting any one wins back most of the drop."),
-    "revert_together": (
-        "The settings have to be reverted together",
-        "No single one explains the drop, but reverting them all wins it back. Several may break "
-        "the same questions: revert one for good, then run `ragci blame` again.",
-    ),
-    "elsewhere": ("No setting or file that can be reverted explains the whole drop", _BISECT),
-    "unclear": ("No setting clearly caused the drop", "To ask more, raise blame.max_runs."),
-}
 
 
 class SettingEffect(Record, frozen=True, kw_only=True):
@@ -134,7 +122,8 @@ class Reverts:
     def _conclude(
         self, effects: list[SettingEffect]
     ) -> tuple[Conclusion, list[SettingEffect], SettingEffect | None]:
-        paired, harm = self._paired, {effect.key: self._harm(effect.effect) for effect in effects}
+        paired = self._paired
+        harm = {effect.key: self._harm(effect.effect) for effect in effects}
         harmful = [effect for effect in effects if self._is_harmful(effect)]
         # Beside a large effect, one that the gate would let through is no culprit.
         matters = self._rule.min_effect * (paired.before.mean() if paired.lower_is_better else 1)
@@ -150,8 +139,10 @@ class Reverts:
             if joint is not None and self._harm(joint) < first + second / 2:
                 return "only_together", cures, None
         explained = sum(harm[effect.key] for effect in harmful)
-        if explained >= _MOST * drop or not effects:
-            return "settings" if effects else "elsewhere", harmful, None
+        if explained >= _MOST * drop:
+            return "settings", harmful, None
+        if not effects:
+            return "elsewhere", [], None
         keys = {key for effect in effects for key in (effect.key, effect.reverted_with) if key}
         whole = self._effect("all", keys)
         if self._is_harmful(whole) and self._harm(whole.effect) - explained > drop / 2:
@@ -201,31 +192,63 @@ class Reverts:
 
 
 def blame_view(blame: Blame, alpha: float) -> View:
-    (title, advice), seen = _CONCLUSIONS[blame.finding], blame.comparison
+    title, advice = _conclusion(blame)
+    seen = blame.comparison
     assert seen is not None
     calm = "" if blame.blocks else " That alone would not block."
-    text = f"{label(seen)} {movement(seen.baseline, seen.candidate)}.{calm} {advice}"
+    blocks: list[Block] = [
+        Paragraph(f"{label(seen)} {movement(seen.baseline, seen.candidate)}.{calm}")
+    ]
+    if advice:
+        blocks.append(Paragraph(advice))
     rows = [
-        [
-            e.key,
-            *(("", "") if e is blame.all_reverted else map(setting_text, (e.before, e.after))),
-            *(number(e.effect, signed=True), interval(e.ci_low, e.ci_high, signed=True)),
-        ]
-        for e in filter(None, [*blame.settings, blame.all_reverted])
+        (e.key, setting_text(e.before), setting_text(e.after), *_figures(e)) for e in blame.settings
     ]
-    method = (
-        "An effect is the score now, minus the score with that setting reverted. Each was measured "
-        f"on {count(blame.asked, 'question')}, with {count(blame.evaluations, 'call')} in all."
-    )
+    if blame.all_reverted and len(rows) > 1:
+        rows.append(("all at once", "", "", *_figures(blame.all_reverted)))
     columns = ["setting", "baseline", "now", "effect", f"{1 - alpha:.0%} interval"]
-    blocks = [
-        Paragraph(text),
-        *table("What each change did to the score", columns, rows, numeric=(3, 4)),
-        Paragraph(method, detail=True) if rows else Paragraph(_NOTHING_CHANGED),
-        *(Paragraph(caveat, "warning") for caveat in _caveats(blame)),
-        *settings_table("Also changed", blame.other_changes),
-    ]
-    return View(title.format(" and ".join(blame.culprits)), "plain", blocks)
+    blocks += table("What each change did to the score", columns, rows, numeric=(3, 4))
+    blocks += [Paragraph(caveat, "warning") for caveat in _caveats(blame)]
+    blocks += settings_table("Also changed", blame.other_changes)
+    if rows:
+        method = (
+            "An effect is the score now, minus the score with that setting reverted. Each was "
+            f"measured on {count(blame.asked, 'question')}, with "
+            f"{count(blame.evaluations, 'call')} in all."
+        )
+        blocks.append(Paragraph(method, detail=True))
+    return View(title, "warning" if blame.finding == "unclear" else "plain", blocks)
+
+
+def _conclusion(blame: Blame) -> tuple[str, str]:
+    """The title, and what to know or do next."""
+    if not blame.settings:
+        advice = "" if blame.finding == "no_drop" else _BISECT
+        return "No setting or file of the pipeline changed", advice
+    *others, last = blame.culprits or [""]
+    names = f"{', '.join(others)} and {last}" if others else last
+    match blame.finding:
+        case "no_drop":
+            advice = f"Other changes make up for {names}." if names else ""
+            return "There is no drop to explain", advice
+        case "settings":
+            return f"{names} caused the drop", ""
+        case "only_together":
+            return f"{names} only hurt together", "Reverting any one wins back most of the drop."
+        case "revert_together":
+            return "The settings have to be reverted together", (
+                "No single one explains the drop, but reverting them all wins it back. Several may "
+                "break the same questions: revert one for good, then run `ragci blame` again."
+            )
+        case "elsewhere" if names:
+            return f"{names} caused only part of the drop", _BISECT
+        case "elsewhere":
+            return "No setting or file that can be reverted explains the drop", _BISECT
+    return "No setting clearly caused the drop", "To ask more questions, raise blame.max_runs."
+
+
+def _figures(effect: SettingEffect) -> tuple[str, str]:
+    return number(effect.effect, signed=True), interval(effect.ci_low, effect.ci_high, signed=True)
 
 
 def _caveats(blame: Blame) -> Iterator[str]:

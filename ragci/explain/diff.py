@@ -36,10 +36,20 @@ from ragci.record import Record, SparseRecord
 from ragci.report.outcome import Outcome
 from ragci.report.questions import QuestionChange, Quote
 from ragci.report.summary import calibration_notes
-from ragci.report.view import Block, Entries, Entry, Figure, Paragraph, Questions, RunFile, View
+from ragci.report.view import (
+    Block,
+    Entries,
+    Entry,
+    Figure,
+    Paragraph,
+    Questions,
+    RunFile,
+    Tone,
+    View,
+)
 from ragci.text import tokens
 from ragci.text.answers import without_thinking
-from ragci.text.wording import aside, sentence, share
+from ragci.text.wording import aside, sentence, share, some
 
 _SECTIONS = {"worse": "got worse", "unscored": "lost the score", "better": "got better"}
 _MOST_COLLAPSES = 5
@@ -107,14 +117,14 @@ def execute(project: Project) -> Outcome:
         outdated=outdated,
     )
     counts = Counter[str](row.change for row in rows)
-    counts.update({"same": -unlabelled, "with no labels": unlabelled})
-    counted = ", ".join(f"{amount:,} {kind}" for kind, amount in counts.items() if amount)
+    counted = f"{_counted(counts, unlabelled)}, of {len(rows):,}"
     settings = changed_settings(before.run.info, after.run.info, {}, project.root)
     earlier = changes.earlier_traces(project, before, rows, None)
     blocks = [
-        *(Paragraph(words.collapse(part), "warning") for part in diff.collapsed[:_MOST_COLLAPSES]),
+        *_collapses(diff.collapsed),
         *changes.tally(rows, column.metric.name),
-        Paragraph(f"From {before.name} to {after.name}: {counted}, of {len(rows):,}."),
+        Paragraph(f"From {before.name} to {after.name}: {counted}."),
+        Paragraph(pairing.words.meaning(column.metric.name), detail=True),
         *settings_table("Changed settings", settings, ("before", "after")),
         *(changes.slice_plot(pairing) if diff.strata else ()),
         Questions(rows, RunFile(str(after.traces), diff.after_id), earlier, ("Before", "After")),
@@ -122,7 +132,8 @@ def execute(project: Project) -> Outcome:
         *calibration_notes([column.metric]),
     ]
     figures = [Figure("questions", counts[kind], {"change": kind}) for kind in _SECTIONS]
-    return Outcome(diff, View(_title(diff, pairing), "plain", blocks, figures=figures))
+    tone: Tone = "plain" if diff.overall or unlabelled else "warning"
+    return Outcome(diff, View(_title(diff, pairing), tone, blocks, figures=figures))
 
 
 def _sides(project: Project) -> tuple[Project, Recording, Recording]:
@@ -177,13 +188,16 @@ def _paired(project: Project, before: Recording, after: Recording) -> tuple[Pair
             "score one again with `ragci run gate.run=FILE runner.out=FILE`."
         )
     scoring = Scoring(name, scorers, threshold)
-    earlier, scored = (
-        Run(
-            replace(side.run.info, metrics=scoring.metrics), [*scoring.results(side.observations())]
-        )
-        for side in (_traces(before, name), later)
-    )
+    # A baseline that has the metric needs no traces, which a fresh clone lacks.
+    if not is_comparable(earlier.info, scoring.metrics[0]):
+        earlier = _scored(_traces(before, name), scoring)
+    scored = _scored(later, scoring)
     return Pairing(earlier, scored, settings, scoring.metrics[:1]), StoredRun(scored, later.lines)
+
+
+def _scored(stored: StoredRun, scoring: Scoring) -> Run:
+    info = replace(stored.run.info, metrics=scoring.metrics)
+    return Run(info, list(scoring.results(stored.observations())))
 
 
 def _traces(side: Recording, metric: str) -> StoredRun:
@@ -224,8 +238,8 @@ def _movement(old: Observation, new: Observation) -> Movement:
         texts = without_thinking(was.answer.text), without_thinking(now.answer.text)
         distances.append(_distance(*(dict.fromkeys(tokens.words(text), 1.0) for text in texts)))
         answers = tuple(Quote.of(text) for text in texts if distances[-1])
-    moved, lost, gained = round(fmean(distances or [0]), 4), _only_in(had, has), _only_in(has, had)
-    return Movement(case.id, case.question, moved, lost, gained, answers)
+    moved = round(fmean(distances or [0]), 4)
+    return Movement(case.id, case.question, moved, _only_in(had, has), _only_in(has, had), answers)
 
 
 def _content(chunks: Iterable[Chunk]) -> dict[Hashable, float]:
@@ -259,6 +273,22 @@ def _title(diff: Diff, pairing: Pairing) -> str:
         caveat = " Only `ragci gate` tests whether that is chance, and may block a merge."
         return title + caveat if whole.better or whole.worse else title
     return _moved_title(diff) if diff.unlabelled else "No question has a score in both runs"
+
+
+def _counted(counts: Counter[str], unlabelled: int) -> str:
+    amounts = {kind: counts[kind] for kind in ("worse", "better", "same", "unscored", "added")}
+    # A question with no labels has no score to change, so it was counted as the same.
+    amounts["same"] -= unlabelled
+    amounts["with no labels"] = unlabelled
+    always = ("worse", "better", "same") if counts.total() > unlabelled else ()
+    return ", ".join(f"{n:,} {kind}" for kind, n in amounts.items() if n or kind in always)
+
+
+def _collapses(parts: Sequence[Collapse]) -> list[Block]:
+    texts = [words.collapse(part) for part in parts[:_MOST_COLLAPSES]]
+    if rest := [part.name for part in parts[_MOST_COLLAPSES:]]:
+        texts.append(f"Also collapsed: {some(rest)}.")
+    return [Paragraph(text, "warning") for text in texts]
 
 
 def _moved_title(diff: Diff) -> str:

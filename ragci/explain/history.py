@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from statistics import fmean
 
 from msgspec.structs import replace
 
@@ -9,7 +10,7 @@ from ragci.engine.project import Project
 from ragci.engine.recordings import baseline_text
 from ragci.engine.scoring import summarise
 from ragci.errors import InputError
-from ragci.gate.baseline_change import compare_baselines
+from ragci.gate.comparable import is_comparable
 from ragci.gate.target import ACCEPTANCE, acceptance_path, baseline_digest, same_baseline
 from ragci.io import git
 from ragci.metrics.catalog import full_name
@@ -64,7 +65,9 @@ def execute(project: Project) -> Outcome:
     if git.commit_of(root, "HEAD") is None:
         why = git.problem(root) or "There are no commits here."
         raise InputError(f"`ragci history` reads {name} from git. {why}")
-    reasons, entries, warnings = _reasons(project), [], []
+    reasons = _reasons(project)
+    entries: list[RecordedBaseline] = []
+    warnings: list[str] = []
     last_digest, last_run = None, None
     for commit in reversed([*git.changes_of(root, name)]):
         try:
@@ -100,8 +103,6 @@ def _described(
     project: Project, commit: git.FileCommit, reason: str | None, before: Run | None, run: Run
 ) -> RecordedBaseline:
     info, earlier = run.info, before or run
-    change = compare_baselines(earlier, run, project.settings, {})
-    fates = {question.fate for question in change.questions}
     was = {metric.name: metric.definition for metric in earlier.info.metrics}
     overall = Run(info, [replace(result, strata={}) for result in run.results])
     cluster = info.config.get("stats", {}).get("cluster", project.settings.stats.cluster)
@@ -116,13 +117,31 @@ def _described(
         questions=len(run.results),
         metrics=means,
         is_origin=info.first.run_id == info.id,
-        golden_changed=change.added > 0 or not fates.isdisjoint(("edited", "removed")),
+        golden_changed=_questions(earlier, run) != _questions(run, earlier),
         redefined=[m.name for m in info.metrics if was.get(m.name, m.definition) != m.definition],
         primary_changed=earlier.info.primary != info.primary,
         gated=list(dict.fromkeys(full_name(name, info.primary, means) for name in gated)),
-        changes={m.metric: m.delta for m in change.metrics if before and m.delta is not None},
+        changes=_changes(before, run) if before else {},
         lower_is_better=[metric.name for metric in info.metrics if metric.lower_is_better],
     )
+
+
+def _questions(run: Run, other: Run) -> dict[str, object]:
+    """The run's questions by id, with those of their labels that both runs keep digests of."""
+    labels = sorted({*run.info.labels} & {*other.info.labels})
+    return {r.id: (r.key, [r.digests.get(label) for label in labels]) for r in run.results}
+
+
+def _changes(before: Run, run: Run) -> dict[str, float]:
+    earlier = {(result.id, result.key): result.scores for result in before.results}
+    pairs = [(earlier.get((result.id, result.key), {}), result.scores) for result in run.results]
+    changes = {}
+    for metric in run.info.metrics:
+        name = metric.name
+        deltas = [new[name] - old[name] for old, new in pairs if name in old and name in new]
+        if deltas and is_comparable(before.info, metric):
+            changes[name] = fmean(deltas)
+    return changes
 
 
 def _view(entries: Sequence[RecordedBaseline], warnings: Sequence[str]) -> View:
@@ -131,7 +150,8 @@ def _view(entries: Sequence[RecordedBaseline], warnings: Sequence[str]) -> View:
     if not entries:
         advice = Paragraph("Record one with `ragci baseline`, and commit it.")
         return View("No commit holds a baseline", "plain", [advice, *blocks])
-    latest, title = entries[-1], f"{count(len(entries), 'recorded baseline')}."
+    latest = entries[-1]
+    title = f"{count(len(entries), 'recorded baseline')}."
     if (mean := latest.metrics[latest.primary].mean) is not None:
         title += f" The latest has {latest.primary} at {number(mean)}."
     gated = list(dict.fromkeys(name for entry in reversed(entries) for name in entry.gated))
@@ -147,36 +167,52 @@ def _view(entries: Sequence[RecordedBaseline], warnings: Sequence[str]) -> View:
 def _largest_losses(entries: Sequence[RecordedBaseline], gated: Sequence[str]) -> Iterator[Block]:
     """The two ends of a history can hide a fall that was later made up for."""
     for name in gated:
-        sign = 1 if any(name in entry.lower_is_better for entry in entries) else -1
-        if losses := [e for e in entries if round(sign * e.changes.get(name, 0), 3) > 0]:
-            worst = max(losses, key=lambda entry: abs(entry.changes[name]))
-            size = abs(worst.changes[name])
-            yield Paragraph(
-                f"{name} got worse in {count(len(losses), 'recording')}, at most by "
-                f"{number(size) if sign > 0 else f'{100 * size:.1f} points'}, in "
-                f"{worst.commit[:8]}{'' if worst.reason is None else ' (accepted)'}."
-            )
+        is_amount = any(name in entry.lower_is_better for entry in entries)
+        sign = 1 if is_amount else -1
+        losses = [entry for entry in entries if round(sign * entry.changes.get(name, 0), 3) > 0]
+        if not losses:
+            continue
+        worst = max(losses, key=lambda entry: abs(entry.changes[name]))
+        loss = abs(worst.changes[name])
+        size = number(loss) if is_amount else f"{100 * loss:.1f} points"
+        accepted = "" if worst.reason is None else " (accepted)"
+        yield Paragraph(
+            f"{name} got worse in {count(len(losses), 'recording')}, at most by {size}, in "
+            f"{worst.commit[:8]}{accepted}."
+        )
 
 
 def _row(place: int, entry: RecordedBaseline, gated: Sequence[str]) -> list[str]:
     why = entry.subject if entry.reason is None else f"Accepted: {entry.reason}"
     events = _events(entry, entry.redefined)
-    events += ["new origin"] if entry.is_origin and entry.reason is None and place > 1 else []
-    cells = [f"{place}. {entry.commit[:8]}", shortened(why, 200) + aside("; ".join(events))]
-    cells += [entry.date[:10], f"{entry.questions:,}"]
-    for name in gated:
-        e, change = entry.metrics.get(name), entry.changes.get(name)
-        since = aside(number(change, signed=True)) if change else ""
-        cells.append(f"{number(e.mean)} {interval(e.ci_low, e.ci_high)}{since}" if e else "")
-    return cells
+    if entry.is_origin and entry.reason is None and place > 1:
+        events.append("new origin")
+    return [
+        f"{place}. {entry.commit[:8]}",
+        shortened(why, 200) + aside("; ".join(events)),
+        entry.date[:10],
+        f"{entry.questions:,}",
+        *(_cell(entry, name) for name in gated),
+    ]
+
+
+def _cell(entry: RecordedBaseline, name: str) -> str:
+    estimate, change = entry.metrics.get(name), entry.changes.get(name)
+    if estimate is None or estimate.mean is None:
+        return ""
+    text = f"{number(estimate.mean)} {interval(estimate.ci_low, estimate.ci_high)}"
+    return f"{text} ({number(change, signed=True)})" if change else text
 
 
 def _events(entry: RecordedBaseline, redefined: Sequence[str]) -> list[str]:
-    return [
-        *(["golden set changed"] if entry.golden_changed else []),
-        *([f"metric changed: {some(redefined, 2)}"] if redefined else []),
-        *([f"primary metric changed to {entry.primary}"] if entry.primary_changed else []),
-    ]
+    events = []
+    if entry.golden_changed:
+        events.append("golden set changed")
+    if redefined:
+        events.append(f"metric changed: {some(redefined, 2)}")
+    if entry.primary_changed:
+        events.append(f"primary metric changed to {entry.primary}")
+    return events
 
 
 def _trend(name: str, entries: Sequence[RecordedBaseline]) -> Chart:

@@ -113,15 +113,20 @@ def _moved_means(pairing: Pairing) -> Iterator[MovedMean]:
     old, new = pairing.baseline, pairing.run
     metrics = {metric.name: metric for metric in (*old.info.metrics, *new.info.metrics)}
     for name in dict.fromkeys([old.info.primary, new.info.primary, *metrics]):
-        sides = [[r.scores[name] for r in run.results if name in r.scores] for run in (old, new)]
-        if not any(sides):
+        was, now = _mean_score(old, name), _mean_score(new, name)
+        if was is None and now is None:
             continue
-        before, after = pairing.scores(name)
-        changes = (after - before)[~np.isnan(after - before)].tolist()
-        if not all(is_comparable(run.info, metrics[name]) for run in (old, new)):
-            changes = []
-        was, now, delta = (fmean(values) if values else None for values in (*sides, changes))
-        yield MovedMean(name, was, now, delta, len(changes), metrics[name].lower_is_better)
+        metric, changes = metrics[name], []
+        if is_comparable(old.info, metric) and is_comparable(new.info, metric):
+            before, after = pairing.scores(name)
+            changes = (after - before)[~np.isnan(after - before)].tolist()
+        delta = fmean(changes) if changes else None
+        yield MovedMean(name, was, now, delta, len(changes), metric.lower_is_better)
+
+
+def _mean_score(run: Run, metric: str) -> float | None:
+    scores = [result.scores[metric] for result in run.results if metric in result.scores]
+    return fmean(scores) if scores else None
 
 
 def _dropped_questions(pairing: Pairing, texts: Mapping[str, str]) -> Iterator[DroppedQuestion]:
@@ -138,14 +143,15 @@ def _dropped_questions(pairing: Pairing, texts: Mapping[str, str]) -> Iterator[D
 def _changed_settings(old: Run, new: Run) -> list[SettingChange]:
     primaries = old.info.primary, new.info.primary
     definitions = {metric.name: metric.definition for metric in old.info.metrics}
-    changes = [SettingChange("metrics.primary", *primaries)]
+    changes = []
+    if old.info.primary != new.info.primary:
+        changes.append(SettingChange("metrics.primary", *primaries))
     changes += changed_settings(old.info, new.info, new.info.config)
-    changes += [
-        SettingChange(f"definition of {m.name}", definitions[m.name], m.definition)
-        for m in new.info.metrics
-        if m.name in definitions and (m.judge or m.name in primaries)
-    ]
-    return [change for change in changes if change.before != change.after]
+    for metric in new.info.metrics:
+        was = definitions.get(metric.name, metric.definition)
+        if was != metric.definition and (metric.judge or metric.name in primaries):
+            changes.append(SettingChange(f"definition of {metric.name}", was, metric.definition))
+    return changes
 
 
 def _origins_differ(old: Result, new: Result, metric: str) -> bool:
@@ -200,7 +206,8 @@ def change_blocks(change: BaselineChange | None, words: MetricWords) -> Iterator
     """How a branch's baseline differs from the target's."""
     if change is None:
         return
-    means, sides = _shown_means(change, words), ["target", "this branch"]
+    means = _shown_means(change, words)
+    sides = ["target", "this branch"]
     watched = *words.gated, ANSWER_RATE
     moved = [mean for mean in means if mean.has_moved]
     moved.sort(key=lambda mean: (mean.metric not in watched, not mean.lower_is_better))
@@ -227,8 +234,10 @@ def change_blocks(change: BaselineChange | None, words: MetricWords) -> Iterator
         )
         for q in sorted(change.questions, key=lambda question: question.before or 0)
     ]
+    primary = change.metrics[0].metric if change.metrics else "score"
     title = "Questions whose old score no longer counts"
-    yield from table(title, ["id", "question", "what", *sides], dropped, detail=True)
+    columns = ["id", "question", "what", f"{primary} before", "now"]
+    yield from table(title, columns, dropped, short=20, detail=True)
 
 
 def _listed(lead: str, means: Sequence[MovedMean]) -> Paragraph:
@@ -246,9 +255,12 @@ def change_lines(change: BaselineChange | None, words: MetricWords) -> list[str]
     lines = [f"{m.metric}: {number(m.before)} -> {number(m.after)}" for m in means]
     for c in change.settings:
         lines.append(f"{c.key}: {setting_text(c.before, 60)} -> {setting_text(c.after, 60)}")
-    if ids := [question.id for question in change.questions]:
-        lines.append(f"{_fates(change)}: {some(ids)}")
-    return [*lines, *([f"added, {count(change.added, 'question')}"] if change.added else [])]
+    for fate in dict.fromkeys(question.fate for question in change.questions):
+        ids = [question.id for question in change.questions if question.fate == fate]
+        lines.append(f"{_FATES.get(fate, fate)}, {count(len(ids), 'question')}: {some(ids)}")
+    if change.added:
+        lines.append(f"added, {count(change.added, 'question')}")
+    return lines
 
 
 def _shown_means(change: BaselineChange, words: MetricWords) -> list[MovedMean]:

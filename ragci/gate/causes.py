@@ -26,7 +26,9 @@ CAUSE_OF_FAILURE = {"pipeline": Cause.FAILED, "stale": Cause.ANCHOR_STALE}
 
 _ONLY_THE_FIRST_COUNTS = ("mrr", "hit")
 _NEVER_FULL = ("precision", "iou")
-_WRONG_ANSWER, _ON_THE_SUBJECT, _NAMING_CHARS = 0.5, 0.6, 50
+_WRONG_ANSWER = 0.5
+_ON_THE_SUBJECT = 0.6
+_NAMING_CHARS = 50
 
 
 class Diagnosis(NamedTuple):
@@ -59,7 +61,8 @@ def find_cause(
 
 def failures(stored: StoredRun, threshold: float) -> Iterator[Failure]:
     """Each failing question, with the cause that its trace shows."""
-    metrics, failing = yardsticks(stored.run.info.metrics), {}
+    metrics = yardsticks(stored.run.info.metrics)
+    failing = {}
     for result in stored.run.results:
         if metric := next((metric for metric in metrics if fails(result, metric)), None):
             failing[result.id] = result, metric
@@ -129,10 +132,12 @@ class Retrieval:
         self, seen: Observation, metric: Metric, threshold: float, deeper: Match | None = None
     ) -> None:
         """`deeper` is of a longer list of results for the same question."""
-        self._case, self._targets = seen.question.case, seen.question.targets if seen.match else ()
-        self._cut = cut = parse_cut(metric.name) or Cut("recall", ALL)
-        self._is_scored, self._threshold = metric.needs == "passages", threshold
-        self._match = match = seen.match or Match()
+        cut = parse_cut(metric.name) or Cut("recall", ALL)
+        match = seen.match or Match()
+        self._cut, self._match, self._threshold = cut, match, threshold
+        self._case = seen.question.case
+        self._targets = seen.question.targets if seen.match else ()
+        self._is_scored = metric.needs == "passages"
         self._chunks = seen.trace.retrieval.all_chunks if seen.trace.retrieval else []
         self._last = ALL if cut.in_chars else cut.size
         self.counted_chunks = self._chunks[: self._last]
@@ -166,9 +171,12 @@ class Retrieval:
             return max(diagnoses, key=lambda diagnosis: counts[diagnosis.cause])
         if not (self._is_scored and self._targets):
             return None
-        if measure in _NEVER_FULL:
+        if measure == "precision":
+            return Diagnosis(Cause.DILUTED, "fewer of the chunks add relevant text")
+        if measure == "iou":
             chars = sum(self._match.chunk_chars[: self._last])
-            return Diagnosis(Cause.DILUTED, f"less of the chunks' {chars:,} characters is needed")
+            return Diagnosis(Cause.DILUTED, f"the chunks hold {chars:,} characters")
+        # Every passage is there, so name the one that fell furthest.
         at = max(expected, key=lambda at: (self._ranks[at] or 0) - expected[at], default=0)
         was, now = expected.get(at), self._ranks[at]
         detail = f"from rank {was} to {now}" if was else f"at rank {now}"
@@ -178,11 +186,9 @@ class Retrieval:
         """The passages that should count, each with its earlier rank or 0, the best first."""
         most = 1 if self._cut.measure in _ONLY_THE_FIRST_COUNTS else len(self._targets)
         if before is not None:
-            ranked = sorted(
-                (rank, at) for at, rank in enumerate(before[: len(self._ranks)]) if rank
-            )
+            ranked = _best_first(before[: len(self._ranks)])
             return {at: rank for rank, at in ranked[:most] if rank <= self._last}
-        found = sorted((rank, at) for at, rank in enumerate(self._ranks) if rank)
+        found = _best_first(self._ranks)
         if found and most == 1:
             return {found[0][1]: 0}
         return dict.fromkeys(range(len(self._targets)), 0)
@@ -199,8 +205,10 @@ class Retrieval:
         # Where some of it came back, only a later chunk with all of it clears the chunking.
         enough = 1 if share else self._threshold
         rank = next((piece.rank for piece in pieces if self._share(at, [piece]) >= enough), None)
-        if returned < (self._uncut_ranks[at] or 0) <= self._last < ALL:
-            rank = self._uncut_ranks[at]
+        # Where the pipeline returns fewer chunks than would count, a longer list is all it lacks.
+        uncut = self._uncut_ranks[at]
+        if uncut and self._last != ALL and returned < uncut <= self._last:
+            rank = uncut
         if rank is not None:
             limit = self._cut.in_words()
             if returned < min(rank, self._cut.size):
@@ -231,15 +239,14 @@ class Retrieval:
 
         A short answer turns up anywhere by chance, so the chunk must also be on the subject.
         """
-        references = [*filter(None, (self._case.reference_answer, *self._case.accepted_answers))]
-        if (
-            not (references and self._is_scored)
-            or diagnosis.cause not in causes
-            or any(self._ranks)
-        ):
+        if not self._is_scored or diagnosis.cause not in causes or any(self._ranks):
             return diagnosis
-        asked, hits = stems(self._case.question), {piece.rank for piece in self._match.pieces}
+        references = filter(None, (self._case.reference_answer, *self._case.accepted_answers))
+        asked = stems(self._case.question)
         answers = [new for text in references if (new := stems(text) - asked)]
+        if not answers:
+            return diagnosis
+        hits = {piece.rank for piece in self._match.pieces}
         for rank, chunk in enumerate(self.counted_chunks, 1):
             said = set() if rank in hits else stems(chunk.text)
             if any(
@@ -248,6 +255,11 @@ class Retrieval:
                 detail = f"rank {rank} is not the passage, but holds the reference answer"
                 return Diagnosis(Cause.LABEL_DOUBTFUL, detail, diagnosis.target)
         return diagnosis
+
+
+def _best_first(ranks: Sequence[int | None]) -> list[tuple[int, int]]:
+    """The rank and the position of each passage that was found."""
+    return sorted((rank, at) for at, rank in enumerate(ranks) if rank)
 
 
 def _holds(text: set[str], answer: set[str]) -> bool:

@@ -19,10 +19,11 @@ from ragci.gate.pairing import Column, Pairing
 from ragci.gate.parts import Shift, shift_of
 from ragci.io.files import STATE_DIR
 from ragci.io.secrets import masked_json
+from ragci.metrics.answers import ANSWER_RATE
 from ragci.metrics.catalog import parse_cut
 from ragci.metrics.retrieval import RetrievalScorer, within_budget
 from ragci.model.case import PAGE
-from ragci.model.run import Result, Run
+from ragci.model.run import Metric, Result, Run
 from ragci.model.run_file import StoredRun, holds_run
 from ragci.model.trace import Observation, Trace
 from ragci.record import Record
@@ -34,7 +35,9 @@ from ragci.text.answers import without_thinking
 from ragci.text.wording import count, share
 
 _ORDER: tuple[Direction, ...] = ("worse", "unscored", "better", "added", "same")
-_REBUILT, _MOST_REBUILT, _MOST_SLICES = STATE_DIR / "before.json", 1000, 12
+_REBUILT = STATE_DIR / "before.json"
+_MOST_REBUILT = 1000
+_MOST_SLICES = 12
 _GONE = "(The corpus doesn't have this chunk's text now.)"
 _UNSTEADY = "it varies by itself"
 
@@ -51,14 +54,19 @@ def compare_questions(
     columns, threshold = pairing.telling_columns, pairing.settings.metrics.threshold
     worse_on = {at: column for column in reversed(columns) for at in column.worse}
     asked = {result.id: result for result in stored.run.results}
-    rows, to_read = {}, {}
+    rows: dict[str, QuestionChange] = {}
+    to_read: dict[str, tuple[Metric, Result, Result]] = {}
     for at, (old, new) in enumerate(zip(pairing.before, pairing.after, strict=True)):
-        column, latest = worse_on.get(at, columns[0]), asked.pop(old.id, old)
-        rows[old.id] = row = _row(column, at, old, new or replace(latest, ranks=()))
+        column = worse_on.get(at, columns[0])
+        # A question that was edited or removed has no partner, and is shown in its latest words.
+        latest = asked.pop(old.id, old)
+        row = _row(column, at, old, new or replace(latest, ranks=()))
+        rows[old.id] = row
         is_quoted = quote and row.change == "better"
         if new and (is_quoted or (row.change == "worse" and row.cause is None)):
             to_read[old.id] = column.metric, old, new
-    rows |= {r.id: QuestionChange.of(r, columns[0].metric.name, "added") for r in asked.values()}
+    for added in asked.values():
+        rows[added.id] = QuestionChange.of(added, columns[0].metric.name, "added")
     for seen in stored.observations(to_read) if to_read else ():
         row, target = rows[seen.question.case.id], None
         if row.change == "worse":
@@ -80,13 +88,20 @@ def _row(column: Column, at: int, old: Result, new: Result) -> QuestionChange:
     elif abs(gain) > TOLERANCE and at not in column.unsteady:
         change = "worse" if gain < 0 else "better"
     failure = column.missing.get(at) or column.counted_as_misses.get(at)
+    detail = ""
+    if failure:
+        detail = failure.reason
+    elif at in column.unsteady:
+        detail = _UNSTEADY
+    elif new.scores.get(ANSWER_RATE, 1) < old.scores.get(ANSWER_RATE, 0):
+        detail = "it now declines to answer"
     return replace(
         QuestionChange.of(new, column.metric.name, change),
         before=None if isnan(was) else was,
         after=None if isnan(now) else now,
         ranks_before=old.ranks,
         cause=CAUSE_OF_FAILURE.get(failure.kind) if failure and change != "same" else None,
-        detail=failure.reason if failure else _UNSTEADY if at in column.unsteady else "",
+        detail=detail,
     )
 
 
@@ -102,13 +117,18 @@ def _with_quotes(row: QuestionChange, seen: Observation, target: int | None) -> 
         others = (c for rank, c in enumerate(trace.retrieval.all_chunks, 1) if rank not in hits)
         row = replace(row, instead=next((Quote.of(c.text, c.doc_id) for c in others), None))
     if targets:
-        pairs = enumerate(zip(row.ranks_before, row.ranks_after, strict=False))
-        first_moved = next((at for at, (was, now) in pairs if was != now), 0)
-        moved = targets[first_moved if target is None else target]
+        moved = targets[_most_moved(row) if target is None else target]
         text, page = moved.passage.text or "", moved.passage.extra.get(PAGE)
         row = replace(row, passage=Quote.of(text, moved.doc_id, page))
     answer = Quote.of(without_thinking(trace.answer.text)) if trace.answer else None
     return replace(row, answer=answer)
+
+
+def _most_moved(row: QuestionChange) -> int:
+    """The passage whose reciprocal rank changed most."""
+    pairs = zip(row.ranks_before, row.ranks_after, strict=False)
+    moves = [abs((1 / now if now else 0) - (1 / was if was else 0)) for was, now in pairs]
+    return moves.index(max(moves)) if moves else 0
 
 
 def cause_counts(rows: Sequence[QuestionChange]) -> list[CauseCount]:
@@ -116,15 +136,21 @@ def cause_counts(rows: Sequence[QuestionChange]) -> list[CauseCount]:
     return [CauseCount(cause, questions) for cause, questions in counts.most_common()]
 
 
-def tally(rows: Sequence[QuestionChange], primary: str) -> list[Block]:
+def tally(
+    rows: Sequence[QuestionChange], primary: str, may_lead_with_gains: bool = False
+) -> list[Block]:
     """How many got worse, and why. Metrics other than `primary` are named."""
     harmed = [row for row in rows if row.cause]
     fates = {"lost the score" if row.change == "unscored" else "got worse" for row in harmed}
-    compared = sum(row.before is not None or row.cause is not None for row in rows)
-    text = f"{share(len(harmed), compared, 'question')} {' or '.join(sorted(fates))}"
+    fate = " or ".join(sorted(fates))
     if (metrics := {row.metric for row in harmed}) != {primary}:
-        text += f" on {' or '.join(sorted(metrics))}"
-    if better := sum(row.change == "better" for row in rows):
+        fate += f" on {' or '.join(sorted(metrics))}"
+    compared = sum(row.before is not None or row.cause is not None for row in rows)
+    better = sum(row.change == "better" for row in rows)
+    text = f"{share(len(harmed), compared, 'question')} {fate}"
+    if may_lead_with_gains and better > len(harmed):
+        text = f"{share(better, compared, 'question')} got better, and {len(harmed):,} {fate}"
+    elif better:
         text += f", and {better:,} got better"
     if unsteady := sum(row.detail == _UNSTEADY for row in rows):
         text += f"; {unsteady:,} others moved only as they do from trial to trial"
@@ -143,18 +169,26 @@ def slice_plot(pairing: Pairing) -> Iterator[Block]:
     gains = {shift.name: round(sign * (shift.after - shift.before), 9) for shift in shifts}
     rows = []
     for s in sorted(shifts, key=lambda s: (gains[s.name], -s.n))[:_MOST_SLICES]:
-        tone: Tone = "bad" if gains[s.name] < 0 else "good" if gains[s.name] else "plain"
-        rows.append(Change(s.name, s.before, s.after, tone, count(s.n, "question")))
-    which = f": the {len(rows)} of {len(shifts):,} that lost most" if shifts[len(rows) :] else ""
+        rows.append(Change(s.name, s.before, s.after, _tone(gains[s.name]), count(s.n, "question")))
+    title = f"{metric.name} by slice (the questions with one tag)"
+    if len(rows) < len(shifts):
+        title += f": the {len(rows)} of {len(shifts):,} that lost most"
     if rows:
-        yield Changes(f"{metric.name} by slice (the questions with one tag){which}", rows)
+        yield Changes(title, rows)
+
+
+def _tone(gain: float) -> Tone:
+    if gain == 0:
+        return "plain"
+    return "good" if gain > 0 else "bad"
 
 
 def earlier_traces(
     project: Project, before: Recording, rows: Sequence[QuestionChange], dataset: Dataset | None
 ) -> RunFile:
     """A fresh clone has no traces of the baseline, but it has their places, and the corpus."""
-    info, has_page = before.run.info, "html" in project.settings.report
+    info = before.run.info
+    has_page = "html" in project.settings.report
     ids = {row.id for row in rows[:_MOST_REBUILT] if has_page or row.change != "same"}
     placed = [result for result in before.run.results if result.id in ids and result.places]
     if placed and not holds_run(before.traces, info.id):
@@ -178,7 +212,8 @@ def at_equal_budget(before: Run, after: StoredRun, metric: str, threshold: float
     if (cut := parse_cut(metric)) is None:
         return None
     budgets = {r.id: r.sizes.get("context", 0) for r in before.results if metric in r.scores}
-    scorer, scores = RetrievalScorer([cut], threshold), list[float]()
+    scorer = RetrievalScorer([cut], threshold)
+    scores: list[float] = []
     for seen in after.observations(budgets):
         if seen.match:
             pieces = tuple(within_budget(seen.match, budgets[seen.question.case.id]))

@@ -95,7 +95,12 @@ class Side(NamedTuple):
         """As a run that has only this metric."""
         results = [
             Result(
-                *(r.id, r.key, r.question, r.group, r.documents, r.strata),
+                r.id,
+                r.key,
+                r.question,
+                r.group,
+                r.documents,
+                r.strata,
                 scores={metric.name: scores[r.id]} if r.id in scores else {},
                 unscored={metric.name: self.gaps[r.id]} if r.id in self.gaps else {},
             )
@@ -111,7 +116,8 @@ def execute(project: Project) -> Outcome:
     judge, a, b, items = _load(project)
     project.calls.run = a.run.info.id
     gradings = each_at_once(project, judge.grade, items)
-    pairs, winners = [], {score: winner for winner, score in WIN_SCORES.items()}
+    pairs = []
+    winners = {score: winner for winner, score in WIN_SCORES.items()}
     for item, grading in zip(items, gradings, strict=True):
         if isinstance(score := grading.scores[judge.name], Unscored):
             a.gaps[item.id] = score
@@ -124,10 +130,11 @@ def execute(project: Project) -> Outcome:
     may_fail = project.settings.compare.gate or result.verdict == Verdict.UNTRUSTWORTHY
     status = status_of(result.findings) if may_fail else "ok"
     is_let_through = result.verdict == Verdict.REGRESSION and not may_fail
+    sides = f"A is {a.name}, and B is {b.name}."
     blocks = [
-        Paragraph(f"A is {a.name}, and B is {b.name}. {_NOT_A_GATE if is_let_through else ''}"),
+        Paragraph(f"{sides} {_NOT_A_GATE}" if is_let_through else sides),
         *(Paragraph(reason, "warning") for reason in result.reasons),
-        *_win_rate(result, project.settings.gate.alpha),
+        *_win_rate_blocks(result, project.settings.gate.alpha),
         *calibration_notes([metric]),
         *problem_paragraphs(result.missing),
         *_answers(pairs, {item.id: item for item in items}),
@@ -218,7 +225,9 @@ def _decide(
         message = f"B has no answer to {share(len(b.gaps), len(before.results), 'question')}."
         findings.append(Finding("unanswered", "untrusted", message))
     # A judge that only follows the order makes every question a tie, and would pass anything.
-    flipped, asked, sway = sum(not pair.consistent for pair in pairs), len(pairs) - identical, []
+    flipped = sum(not pair.consistent for pair in pairs)
+    asked = len(pairs) - identical
+    sway = []
     if 2 * flipped > asked:
         sway = [f"The judge followed the order on {flipped:,} of {asked:,} questions."]
         if is_gate:
@@ -226,11 +235,7 @@ def _decide(
         elif verdict_of(findings) == Verdict.PASS:
             findings.append(Finding("inconclusive", "warn", sway[0]))
     whole = decision_of(worst_first(findings), gate.alpha)
-    winners, rate = Counter(pair.winner for pair in pairs), None
-    if judged := [result for result in after.results if result.scores]:
-        scores = np.array([result.scores[metric.name] for result in judged])
-        groups = clusters(judged, settings.stats.cluster)
-        rate = Range(float(scores.mean()), *share_interval(scores, groups))
+    winners = Counter(pair.winner for pair in pairs)
     return PairwiseComparison(
         verdict=whole.verdict,
         findings=whole.findings,
@@ -239,7 +244,7 @@ def _decide(
         judge_version=metric.settings,
         a=a.run.info.id,
         b=b.run.info.id,
-        win_rate=rate,
+        win_rate=_win_rate(after, settings.stats.cluster),
         a_wins=winners["A"],
         b_wins=winners["B"],
         ties=winners["tie"],
@@ -252,6 +257,14 @@ def _decide(
         ],
         questions=pairs,
     )
+
+
+def _win_rate(run: Run, cluster: str) -> Range | None:
+    judged = [result for result in run.results if result.scores]
+    if not judged:
+        return None
+    scores = np.array([result.scores[run.info.primary] for result in judged])
+    return Range(float(scores.mean()), *share_interval(scores, clusters(judged, cluster)))
 
 
 def _size_and_certainty(result: PairwiseComparison) -> list[str]:
@@ -269,7 +282,7 @@ def _size_and_certainty(result: PairwiseComparison) -> list[str]:
     return [size, f"A's true win rate is likely {likely}, where 50% is a draw"]
 
 
-def _win_rate(result: PairwiseComparison, alpha: float) -> Iterator[Block]:
+def _win_rate_blocks(result: PairwiseComparison, alpha: float) -> Iterator[Block]:
     if rate := result.win_rate:
         text = (
             f"A's win rate is {number(rate.mean)} {interval(rate.ci_low, rate.ci_high)}, with a "

@@ -25,10 +25,12 @@ from ragci.report.summary import (
     variation_note,
 )
 from ragci.report.view import Block, Figure, Paragraph, Questions, RunFile, Tone, View, table
-from ragci.text.wording import count, interval, number, share, some
+from ragci.text.wording import count, interval, share
 
 OUTPUT = Summary
 _LEGEND = "The true mean is likely within the 95% interval. format=json has every metric."
+_SLICES = "The last rows are slices, each the questions with one tag. The worst come first."
+_ROWS_ON_A_SCREEN = 10
 _REACH_ONLY = "There are no questions, so this tested reach, and not quality."
 _NO_LABELS = "The questions have no labels. `ragci diff` ranks them by how far their results moved."
 
@@ -61,11 +63,13 @@ def _source(project: Project) -> LiveRun | SavedRun:
 
 
 def planned_run(project: Project, source: LiveRun | SavedRun) -> Outcome:
-    (calls, cost), names = estimate_run(project, source), [m.name for m in source.metrics]
+    calls, cost = estimate_run(project, source)
+    names = [metric.name for metric in source.metrics]
     blocks = [Paragraph(f"Metrics: {', '.join(names)}.")]
     if calls and cost:
         blocks.insert(0, Paragraph("This assumes answers of a usual length, and none in the log."))
-    title, probes = f"{count(calls, 'question')} would be put to the pipeline", 0
+    title = f"{count(calls, 'question')} would be put to the pipeline"
+    probes = 0
     if isinstance(source, LiveRun) and source.asks_probes:
         probes = len(planned_probes(source.configuration))
     if probes:
@@ -103,7 +107,8 @@ def summarised(
     questions: Questions | None = None,
 ) -> Outcome:
     """`decision` is a sentence that says what became of the run."""
-    words, probes = MetricWords(stored.run.info.metrics, project.settings), stored.run.info.probes
+    words = MetricWords(stored.run.info.metrics, project.settings)
+    probes = stored.run.info.probes
     if probes and not summary.questions:
         title = describe_reach(probes)
         blocks = [Paragraph(_REACH_ONLY), *closing]
@@ -127,39 +132,37 @@ def summarised(
 
 
 def _means(summary: Summary, words: MetricWords) -> Iterator[Block]:
-    name, total, primary = summary.primary, summary.questions, summary.metrics[summary.primary]
+    name, total = summary.primary, summary.questions
+    primary = summary.metrics[name]
     has_labels = bool(primary.n) or summary.unlabelled < total
-    shown: dict[str, Estimate] = {}
-    for metric, estimate in summary.metrics.items():
-        is_dull = estimate in shown.values() or (metric, estimate.mean) == ("searches", 1)
-        is_telling = words.was_asked_for(metric) or (words.is_shown(metric) and not is_dull)
-        if is_telling and (has_labels or estimate.n):
-            shown[metric] = estimate
-    yield from _estimates("", "metric", shown)
+    means = [(metric, e) for metric, e in _telling(summary, words).items() if has_labels or e.n]
+    slices = [(f"{name} on {tag}", each[name]) for tag, each in summary.slices.items()]
+    slices.sort(key=lambda row: row[1].mean or 0, reverse=words.is_amount(name))
+    rows = [
+        (label, e.mean, interval(e.ci_low, e.ci_high), e.n, e.unscored)
+        for label, e in (means + slices if has_labels else means)
+    ]
+    columns = ["metric", "mean", "95% interval", "scored", "unscored"]
+    # However many metrics there are, a terminal shows the two worst slices.
+    yield from table("", columns, rows, short=max(_ROWS_ON_A_SCREEN, len(means) + 2))
     if not has_labels:
         yield Paragraph(_NO_LABELS)
         return
-    yield Paragraph(f"{words.meaning(name)} {_LEGEND}", detail=True)
-    slices = [(tag, estimates[name]) for tag, estimates in summary.slices.items()]
-    slices.sort(key=lambda row: row[1].mean or 0, reverse=words.is_amount(name))
-    title = f"{name} by slice (the questions with one tag), the worst first"
-    yield from _estimates(title, "slice", dict(slices), detail=True)
-    if worst := [f"{tag} at {number(estimate.mean)}" for tag, estimate in slices]:
-        yield Paragraph(f"The worst slices: {some(worst, 2)}.", text_only=True)
+    legend = f"{words.meaning(name)} {_LEGEND}"
+    yield Paragraph(f"{legend} {_SLICES}" if slices else legend, detail=True)
     if without := total - primary.n - primary.unscored:
         needs = f" It needs the {ANSWER_METRICS[name].needs}." if name in ANSWER_METRICS else ""
         yield Paragraph(f"{name} doesn't apply to {share(without, total, 'question')}.{needs}")
 
 
-def _estimates(
-    title: str, heading: str, estimates: Mapping[str, Estimate], detail: bool = False
-) -> list[Block]:
-    rows = [
-        (k, e.mean, interval(e.ci_low, e.ci_high), e.n, e.unscored) for k, e in estimates.items()
-    ]
-    return table(
-        title, [heading, "mean", "95% interval", "scored", "unscored"], rows, detail=detail
-    )
+def _telling(summary: Summary, words: MetricWords) -> dict[str, Estimate]:
+    """Leaves out a default metric that repeats another, and one search for every question."""
+    shown: dict[str, Estimate] = {}
+    for metric, estimate in summary.metrics.items():
+        is_dull = estimate in shown.values() or (metric, estimate.mean) == ("searches", 1)
+        if words.was_asked_for(metric) or (words.is_shown(metric) and not is_dull):
+            shown[metric] = estimate
+    return shown
 
 
 def _figures(summary: Summary) -> Iterator[Figure]:

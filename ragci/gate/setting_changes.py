@@ -21,7 +21,9 @@ from ragci.text.wording import count, shortened
 OF_THE_RULE = (Role.RULE, Role.STRICT)
 ABSENT = "absent"
 MOST_SHOWN = 10
-_MOST_LINES, _LONGEST_LINE, _MOST_BYTES_COMPARED = 4, 160, 200_000
+_MOST_LINES = 4
+_LONGEST_LINE = 160
+_MOST_BYTES_COMPARED = 200_000
 _NAME_BEFORE_A_VALUE = re.compile(r"""([\w.-]+)["'\]]*\s*[=:,>\]]""")
 _WORD = re.compile(r"[^\s\"'=:,()\[\]{}<>]+")
 _TOKEN = re.compile(r"(?=[A-Za-z+=]*\d)[A-Za-z\d+=]{16,}|[\da-f]{8}(-[\da-f]{4}){3}|-----BEGIN")
@@ -55,8 +57,8 @@ def changed_settings(
         # The pipeline's files are listed by name, and the adapter is usually one of them.
         if name != "adapter.file" or before.get(name) not in baseline.files
     ]
-    changes += changed_sources(baseline, run, root)
-    return [change for change in changes if change.before != change.after]
+    differing = [change for change in changes if change.before != change.after]
+    return differing + changed_sources(baseline, run, root)
 
 
 def _is_of_the_pipeline(key: str) -> bool:
@@ -79,10 +81,14 @@ def changed_sources(
 ) -> list[SettingChange]:
     """With the project's `root`, a file is shown by its changed lines where it can be."""
     files = changed_files(before, after, root)
-    for at, file in enumerate(files[:MOST_SHOWN]):
-        files[at] = (root and changed_lines(root, file, before.commit, after.commit)) or file
-    changes, old, new = _listed("file", files), before.documents, after.documents
-    if old and new:
+    if root:
+        files[:MOST_SHOWN] = [
+            changed_lines(root, file, before.commit, after.commit) or file
+            for file in files[:MOST_SHOWN]
+        ]
+    changes = _listed("file", files)
+    old, new = before.documents, after.documents
+    if old and new and old != new:
         had, has, is_complete = document_checksums(old, new)
         changes += _listed("document", _differing(had, has, had.keys() | has.keys()))
         if not is_complete:
@@ -128,35 +134,49 @@ def version_of(root: Root, name: str, digest: str, commit: str | None) -> bytes 
     A baseline is often recorded before the edit that it measures is committed, so later commits are
     searched as well as its own.
     """
+    if digest == ABSENT:
+        return None
     if (file_digest(root / name) or "").startswith(digest):
         return (root / name).read_bytes()
-    revisions = chain([commit] if commit else [], git.recent_versions(root, name))
-    contents = (git.content_at(root, revision, name) for revision in revisions if digest != ABSENT)
-    return next(
-        (c for c in contents if c is not None and content_digest(c).startswith(digest)), None
-    )
+    for revision in chain([commit] if commit else [], git.recent_versions(root, name)):
+        content = git.content_at(root, revision, name)
+        if content is not None and content_digest(content).startswith(digest):
+            return content
+    return None
 
 
 def changed_lines(
     root: Root, file: SettingChange, old_commit: str | None, new_commit: str | None
 ) -> SettingChange | None:
     """The lines that went and those that came, if they are few and may be shown."""
-    sides = []
-    for digest, commit in ((file.before, old_commit), (file.after, new_commit)):
-        content = version_of(root, file.key, digest, commit)
-        if content is None or len(content) > _MOST_BYTES_COMPARED or b"\0" in content:
-            return None
-        lines = content.decode("utf-8-sig", errors="replace").splitlines()
-        sides.append([line.strip() for line in lines if line.strip()])
-    blocks = SequenceMatcher(a=sides[0], b=sides[1]).get_matching_blocks()
-    shown = []
-    for side, lines in enumerate(sides):
-        kept = {at for block in blocks for at in range(block[side], block[side] + block.size)}
-        changed = [at for at in range(len(lines)) if at not in kept]
-        if len(changed) > _MOST_LINES or any(_is_unfit(lines, at) for at in changed):
-            return None
-        shown.append("\n".join(lines[at] for at in changed) or "(no such line)")
-    return SettingChange(file.key, *shown) if shown[0] != shown[1] else None
+    old = _lines(version_of(root, file.key, file.before, old_commit))
+    new = _lines(version_of(root, file.key, file.after, new_commit))
+    if old is None or new is None:
+        return None
+    went: list[int] = []
+    came: list[int] = []
+    for kind, old_start, old_end, new_start, new_end in SequenceMatcher(a=old, b=new).get_opcodes():
+        if kind != "equal":
+            went += range(old_start, old_end)
+            came += range(new_start, new_end)
+    before, after = _quoted(old, went), _quoted(new, came)
+    if before is None or after is None or before == after:
+        return None
+    return SettingChange(file.key, before, after)
+
+
+def _lines(content: bytes | None) -> list[str] | None:
+    """Without indentation and empty lines. None for what isn't a small text file."""
+    if content is None or len(content) > _MOST_BYTES_COMPARED or b"\0" in content:
+        return None
+    lines = content.decode("utf-8-sig", errors="replace").splitlines()
+    return [line.strip() for line in lines if line.strip()]
+
+
+def _quoted(lines: list[str], changed: list[int]) -> str | None:
+    if len(changed) > _MOST_LINES or any(_is_unfit(lines, at) for at in changed):
+        return None
+    return "\n".join(lines[at] for at in changed) or "(no such line)"
 
 
 def _is_unfit(lines: list[str], at: int) -> bool:

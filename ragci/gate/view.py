@@ -7,11 +7,9 @@ from msgspec.structs import replace
 from ragci.engine.dataset import Dataset
 from ragci.engine.project import Project
 from ragci.gate import changes, words
-from ragci.gate.baseline_change import (
-    change_blocks,
-    has_moved,
-)
+from ragci.gate.baseline_change import change_blocks, has_moved
 from ragci.gate.decision import Decision
+from ragci.gate.finding import Finding
 from ragci.gate.pairing import STRICTER, Pairing
 from ragci.gate.pool import label_table
 from ragci.gate.run import run_file
@@ -29,10 +27,13 @@ from ragci.report.view import Block, Check, Commands, Figure, Paragraph, View, t
 from ragci.stats.rule import Comparison, Verdict
 from ragci.text.wording import count, interval, number, probability, share, shortened, some
 
-_MOST_WORSE, _MOST_INTERVALS, _ENOUGH_QUESTIONS, _QUESTION_CHARS = 20, 5, 100, 110
+_MOST_WORSE = 50
+_MOST_INTERVALS = 5
+_ENOUGH_QUESTIONS = 100
+_QUESTION_CHARS = 110
 _ON_THE_PRIMARY = ("level", "improved", "inconclusive")
 _ONLY_ON_PAGES = ("reference", "small_set")
-_TONES: dict[str, view.Tone] = {"block": "bad", "note": "plain"}
+_TOLD_BY_COMPARISONS = ("drop", "more_declines", "inconclusive")
 _CI_FILES = (".gitlab/ragci.yml", ".github/actions/ragci/action.yml")
 _REVERTIBLE = ("adapter.", "corpus.", "llm.", "file ")
 _SIDES = ("gate.baseline", "gate.baseline_ref", "gate.against", "gate.run")
@@ -46,9 +47,10 @@ def gate_view(
     dataset: Dataset | None,
 ) -> View:
     """`dataset` saves reading the corpus again, where the baseline's chunks must come from it."""
-    reference, shown = pairing.reference, pairing
+    reference = pairing.reference
     assert reference is not None and reference.baseline is not None
-    project, before = reference.project, reference.baseline
+    project, metric_words = reference.project, pairing.words
+    shown, before = pairing, reference.baseline
     side = "Accepted" if decision.acceptance else "Baseline"
     if decision.verdict == Verdict.ACCEPTED and reference.replaced:
         # The run is the accepted one over again. What a reviewer needs to see is what was given up.
@@ -58,37 +60,44 @@ def gate_view(
             rows = changes.compare_questions(given_up, stored)
     title, findings = _opening(decision)
     worse = [row for row in rows if row.change == "worse"]
-    moved_bar = list(change_blocks(decision.baseline_change, pairing.words))
+    baseline_change = list(change_blocks(decision.baseline_change, metric_words))
+
+    blocks: list[Block] = []
+    if decision.acceptance:
+        blocks.append(Paragraph(f"Reason: {decision.acceptance}"))
+    blocks += [_paragraph(finding) for finding in findings if _is_news(finding)]
+    if decision.acceptance:
+        blocks += baseline_change
+    if worse and not decision.decay:
+        may_lead_with_gains = decision.status == "ok" and decision.verdict != Verdict.ACCEPTED
+        blocks += changes.tally(rows, metric_words.gated[0], may_lead_with_gains)
+    blocks += _unscored(decision)
+    blocks += _worse_table(worse, is_aside=decision.status != "regression")
+    blocks += settings_table("Changed since the baseline", decision.changed_settings)
+    blocks += [_paragraph(finding) for finding in findings if not _is_news(finding)]
+    blocks += label_table(pairing)
+    blocks += calibration_notes(pairing.run.info.metrics)
+    blocks += _next_steps(decision, project, pairing.run)
+    if not decision.acceptance:
+        blocks += [replace(block, detail=True) for block in baseline_change]
+    blocks += _statistics(decision, metric_words)
+    blocks += changes.slice_plot(shown)
     earlier = changes.earlier_traces(project, before, rows, dataset)
-    blocks = [
-        *([Paragraph(f"Reason: {decision.acceptance}"), *moved_bar] if decision.acceptance else []),
-        *(changes.tally(rows, pairing.words.gated[0]) if worse and not decision.decay else []),
-        *findings,
-        *_unscored(decision),
-        *_worse_table(worse, is_aside=decision.status != "regression"),
-        *settings_table("Changed since the baseline", decision.changed_settings),
-        *label_table(pairing),
-        *calibration_notes(pairing.run.info.metrics),
-        *_next_steps(decision, project, pairing.run),
-        *(replace(block, detail=True) for block in moved_bar if not decision.acceptance),
-        *_statistics(decision, pairing.words),
-        *changes.slice_plot(shown),
-        view.Questions(rows, run_file(project, stored.run), earlier, (side, "Now")),
-        *_also_moved(decision, pairing.words),
-    ]
-    tones: dict[str, view.Tone] = {"untrusted": "warning", "warn": "plain"}
-    tone = tones.get(decision.findings[0].severity, words.TONES[decision.verdict])
-    return View(title, tone, blocks, list(_checks(decision, pairing)), list(_figures(decision)))
+    blocks.append(view.Questions(rows, run_file(project, stored.run), earlier, (side, "Now")))
+    blocks += _also_moved(decision, metric_words)
+    checks = list(_checks(decision, pairing))
+    return View(title, _tone(decision), blocks, checks, list(_figures(decision)))
 
 
 def undecided_view(decision: Decision) -> View:
     title, findings = _opening(decision)
-    return View(title, "warning", [*findings, *_advice(decision)])
+    return View(title, "warning", [*map(_paragraph, findings), *_advice(decision)])
 
 
-def _opening(decision: Decision) -> tuple[str, list[Block]]:
-    """The title, which tells one finding, and the other findings."""
-    verdict, findings, lead = decision.verdict, decision.findings, decision.findings[0]
+def _opening(decision: Decision) -> tuple[str, list[Finding]]:
+    """The title, which tells one finding, and the other findings to show."""
+    verdict, findings = decision.verdict, decision.findings
+    lead = findings[0]
     if verdict == Verdict.REGRESSION:
         beyond = ", as this is beyond what was accepted" if decision.acceptance else ""
         action = f"Don't merge{beyond}."
@@ -105,11 +114,26 @@ def _opening(decision: Decision) -> tuple[str, list[Block]]:
             action = "Not blocked, but look before you merge."
     # The size of the change is left out where it can't be relied on, or was accepted.
     moot = _ON_THE_PRIMARY if verdict in (Verdict.UNTRUSTWORTHY, Verdict.ACCEPTED) else ()
-    return f"{verdict.upper()}: {action} {lead.message}", [
-        Paragraph(f.message, _TONES.get(f.severity, "warning"), detail=f.kind in _ONLY_ON_PAGES)
-        for f in findings
-        if f != lead and f.kind not in moot
-    ]
+    others = [finding for finding in findings if finding != lead and finding.kind not in moot]
+    return f"{verdict.upper()}: {action} {lead.message}", others
+
+
+def _tone(decision: Decision) -> view.Tone:
+    worst = decision.findings[0].severity
+    if worst == "untrusted":
+        return "warning"
+    return "plain" if worst == "warn" else words.TONES[decision.verdict]
+
+
+def _is_news(finding: Finding) -> bool:
+    """These follow the title. Other notes wait until the report has said what changed."""
+    return finding.severity != "note" or finding.kind in _ON_THE_PRIMARY
+
+
+def _paragraph(finding: Finding) -> Paragraph:
+    if finding.severity == "note":
+        return Paragraph(finding.message, detail=finding.kind in _ONLY_ON_PAGES)
+    return Paragraph(finding.message, "bad" if finding.severity == "block" else "warning")
 
 
 def _advice(decision: Decision) -> list[Block]:
@@ -145,8 +169,6 @@ def next_step(project: Project, run: Run) -> list[Block]:
     """The one thing that would make the gate stronger: a sheet, then traffic, then CI."""
     labelled = sum(not is_unlabelled(result) for result in run.results) + run.info.unasked
     gate, root = project.settings.gate, project.root
-    golden = root / project.settings.golden.path
-    origins = map(origin_of, read_cases(golden) if golden.is_file() else ())
     ci_files = (top / name for top in (root.folder, *root.folder.parents) for name in _CI_FILES)
     if not labelled:
         text = (
@@ -154,7 +176,7 @@ def next_step(project: Project, run: Run) -> list[Block]:
             "proposes their passages: "
             "`ragci golden import golden.source=questions.csv golden.propose=true`"
         )
-    elif labelled < _ENOUGH_QUESTIONS and "production" not in origins:
+    elif labelled < _ENOUGH_QUESTIONS and not _has_traffic(project):
         text = (
             f"Next, since {count(labelled, 'question')} can show only a large drop, add some from "
             "a log of real ones: `ragci golden import golden.source=questions.log`"
@@ -165,6 +187,11 @@ def next_step(project: Project, run: Run) -> list[Block]:
         host = "github" if (root.repository / ".github").is_dir() else "gitlab"
         text = f"Next, gate every change in CI, on GitLab or GitHub: `ragci init init.ci={host}`"
     return [Paragraph(text, text_only=True)]
+
+
+def _has_traffic(project: Project) -> bool:
+    path = project.root / project.settings.golden.path
+    return path.is_file() and any(origin_of(case) == "production" for case in read_cases(path))
 
 
 def _unscored(decision: Decision) -> Iterator[Block]:
@@ -184,8 +211,16 @@ def _worse_table(worse: Sequence[QuestionChange], is_aside: bool) -> list[Block]
         (q.id, q.heading, q.scores, q.metric, q.ranks, q.cause.label if q.cause else "")
         for q in worse[:_MOST_WORSE]
     ]
-    title, rest = "Questions that got worse", len(worse) - len(rows)
-    return table(title, columns, rows, left_out=rest, aside=is_aside, text_only=True, detail=True)
+    return table(
+        "Questions that got worse",
+        columns,
+        rows,
+        short=10,
+        left_out=len(worse) - len(rows),
+        aside=is_aside,
+        text_only=True,
+        detail=True,
+    )
 
 
 def _also_moved(decision: Decision, metric_words: MetricWords) -> list[Block]:
@@ -210,13 +245,7 @@ def _statistics(decision: Decision, metric_words: MetricWords) -> Iterator[Block
         if verdict == Verdict.UNTRUSTWORTHY:
             title = "The scores that exist, which settle nothing"
         yield from compared(title, comparisons, alpha, verdict)
-        c = comparisons[0]
-        text += (
-            " The true change is likely within the interval, and p is how often chance alone would "
-            f"give one as large. This test blocks a {words.loss(c)} in {c.metric} of "
-            f"{words.span(c, c.min_effect)} or more (gate.min_effect), if p is at most {alpha:g} "
-            "and the interval leaves out 0. The p of any other comparison allows for their number."
-        )
+        text += f" {_rule(comparisons, alpha)}"
     if decision.unasked:
         text += (
             f" The figures are for the {decision.asked:,} questions that were asked, and a stop "
@@ -225,6 +254,19 @@ def _statistics(decision: Decision, metric_words: MetricWords) -> Iterator[Block
         )
     if text:
         yield Paragraph(text, detail=True)
+
+
+def _rule(comparisons: Sequence[Comparison], alpha: float) -> str:
+    c = comparisons[0]
+    text = (
+        "The true change is likely within the interval, and p is how often chance alone would "
+        f"give one as large. This test blocks a {words.loss(c)} in {c.metric} of "
+        f"{words.span(c, c.min_effect)} or more (gate.min_effect), if p is at most {alpha:g} "
+        "and the interval leaves out 0."
+    )
+    if others := sum(other.gated for other in comparisons[1:]):
+        text += f" The p of the other {count(others, 'comparison')} allows for their number."
+    return text
 
 
 def compared(
@@ -237,25 +279,34 @@ def compared(
         yield intervals(f"{title}, with its {level}", comparisons, verdict)
     columns = ["metric", "baseline", "now", "change", level, "p", "better", "worse", "same", "of"]
     rows = [
-        [
-            *(words.label(c), c.baseline, c.candidate, number(c.delta, signed=True)),
-            *(interval(c.ci_low, c.ci_high, signed=True), probability(words.p_of(c))),
-            *(c.better, c.worse, c.same, c.n),
+        (
+            words.label(c),
+            c.baseline,
+            c.candidate,
+            number(c.delta, signed=True),
+            interval(c.ci_low, c.ci_high, signed=True),
+            probability(words.p_of(c)),
+            c.better,
+            c.worse,
+            c.same,
+            c.n,
             words.standing(c, verdict)[0] if len(comparisons) > 1 else "",
-        ]
+        )
         for c in sorted(comparisons, key=_most_telling)
     ]
-    yield from table(title, [*columns, "verdict"], rows, short=15, detail=True)
+    yield from table(title, [*columns, "verdict"], rows, short=8, detail=True)
 
 
 def intervals(
     title: str, comparisons: Sequence[Comparison], whole: Verdict | None = None
 ) -> view.Changes:
     """`whole` is the verdict on the result as a whole."""
-    slices, rows = sum(bool(c.slice) for c in comparisons), []
+    slices = sum(bool(c.slice) for c in comparisons)
     if slices > _MOST_INTERVALS:
         title += f": the worst {_MOST_INTERVALS} of {slices:,} slices"
-    for c in sorted(comparisons, key=_most_telling)[: len(comparisons) - slices + _MOST_INTERVALS]:
+    most = len(comparisons) - slices + _MOST_INTERVALS
+    rows = []
+    for c in sorted(comparisons, key=_most_telling)[:most]:
         remark, tone = words.standing(c, whole)
         harm, unit = (c.min_effect, c.metric) if c.lower_is_better else (-c.min_effect, "")
         name, ends = words.label(c), (c.ci_low, c.ci_high)
@@ -276,12 +327,17 @@ def _checks(decision: Decision, pairing: Pairing) -> Iterator[Check]:
             yield Check(name, "skipped", message)
         else:
             yield Check(name, "failure" if c.blocks else "passed", message)
+    for finding in decision.findings:
+        if finding.is_red and finding.kind not in _TOLD_BY_COMPARISONS:
+            blocks = finding.severity == "block"
+            yield Check(finding.kind, "failure" if blocks else "error", finding.message)
 
 
 def _figures(decision: Decision) -> Iterator[Figure]:
     for c in decision.comparisons:
         labels = {"metric": c.metric} | ({"slice": c.slice} if c.slice else {})
-        yield from (Figure("mean", c.candidate, labels), Figure("change", c.delta, labels))
+        yield Figure("mean", c.candidate, labels)
+        yield Figure("change", c.delta, labels)
     yield from (Figure("mean", m.candidate, {"metric": m.metric}) for m in decision.other_metrics)
     yield from (Figure("cause", c.questions, {"cause": c.cause.value}) for c in decision.causes)
     yield Figure("worse", len(decision.worse))

@@ -16,7 +16,8 @@ _MOST_CHARS = 2_000_000
 def call_entries(calls: Iterable[Call]) -> list[Block]:
     """Exact prompts and replies, for the HTML report."""
     entries: list[Entry] = []
-    room, title = _MOST_CHARS, "Model calls"
+    room = _MOST_CHARS
+    title = "Model calls"
     for entry in map(_entry, calls):
         room -= sum(len(text) for _, text in entry.fields)
         if room < 0:
@@ -43,19 +44,24 @@ def log_view(listing: CallListing, settings: LogSettings, exists: bool, done: bo
     )
     if totals.unpriced:
         title += f" and {totals.unpriced:,} at an unknown price"
+    columns = ["id", "prompt" if settings.inconsistent else "UTC", "judge", "version", "question"]
     rows = [
-        [
-            *(str(call.id), call.key[:8] if settings.inconsistent else call.created_at[:16]),
-            *(call.judge, call.version[:12], call.question or "", _outcome(call)),
-            *(call.cost_usd, round(call.latency_ms)),
-        ]
+        (
+            str(call.id),
+            call.key[:8] if settings.inconsistent else call.created_at[:16].replace("T", " "),
+            call.judge,
+            call.version[:12],
+            call.question or "",
+            _outcome(call),
+            _dollars(call.cost_usd),
+            round(call.latency_ms),
+        )
         for call in calls
     ]
-    columns = ["id", "prompt" if settings.inconsistent else "UTC", "judge", "version", "question"]
     if calls:
         shown = f"These are {len(calls):,} of {totals.calls:,} (log.limit)."
         closing.insert(0, f"{shown} To see one in full: ragci judge log log.call={calls[0].id}")
-    listed = table("", [*columns, "result", "dollars", "ms"], rows)
+    listed = table("", [*columns, "result", "cost", "ms"], rows)
     return View(title, "plain", [*listed, *map(Paragraph, closing)])
 
 
@@ -65,7 +71,7 @@ def _entry(call: Call) -> Entry:
         f"{call.version} of {call.judge} in the run {call.run or '–'}. Made at {call.created_at}, "
         f"in {count(call.attempts, 'try', 'tries')} and {call.latency_ms:,.0f} ms: "
         f"{call.input_tokens or 0:,} tokens in, {call.output_tokens or 0:,} out, "
-        f"${number(call.cost_usd)}."
+        f"cost {_dollars(call.cost_usd)}."
     )
     fields = [("system", call.prompt.system)]
     fields += [(message.role, message.content) for message in call.prompt.messages]
@@ -79,3 +85,7 @@ def _outcome(call: Call) -> str:
         return number(next(iter(call.scores.values())))
     scores = ", ".join(f"{name} {number(value)}" for name, value in call.scores.items())
     return call.error or scores or "ok"
+
+
+def _dollars(cost: float | None) -> str:
+    return "unknown" if cost is None else f"${cost:.4f}"

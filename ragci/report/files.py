@@ -10,6 +10,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import msgspec
 
+from ragci.config.settings import flatten
 from ragci.io.files import replacing, write_text
 from ragci.model.formats import Format
 from ragci.report.view import Check, Ending, Figure, Questions, View
@@ -52,7 +53,8 @@ class Json(FileReport):
 
 class Markdown(FileReport):
     def __init__(self, path: str, max_bytes: int) -> None:
-        self.path, self._max_bytes = Path(path), max_bytes
+        super().__init__(path)
+        self._max_bytes = max_bytes
 
     def publish(self, view: View) -> None:
         from ragci.report.markdown import render_markdown
@@ -62,7 +64,8 @@ class Markdown(FileReport):
 
 class Html(FileReport):
     def __init__(self, path: str, max_trace_bytes: int) -> None:
-        self.path, self._max_trace_bytes = Path(path), max_trace_bytes
+        super().__init__(path)
+        self._max_trace_bytes = max_trace_bytes
 
     def publish(self, view: View) -> None:
         from ragci.report.html.page import render_html
@@ -76,16 +79,18 @@ class JUnit(FileReport):
         """A test case fails only where the command does."""
         from ragci.report.terminal import print_view
 
-        print_view(view, report := io.StringIO(), plain=True)
+        report = io.StringIO()
+        print_view(view, report, plain=True)
         name = f"ragci {view.command}".strip()
-        # The first case's name is the same in every run, so that a host can show its history.
-        overall = Check("result", "passed" if view.status == "ok" else "error", view.title)
-        if view.status == "regression":
-            overall = Check("result", "failure", view.title)
+        overall = _overall(view)
         groups = {"": [overall], ".metrics": view.checks, ".questions": _worse_questions(view)}
         outcomes = Counter(check.outcome for checks in groups.values() for check in checks)
-        totals = {"name": name, "tests": str(outcomes.total())}
-        totals |= {"failures": str(outcomes["failure"]), "errors": str(outcomes["error"])}
+        totals = {
+            "name": name,
+            "tests": str(outcomes.total()),
+            "failures": str(outcomes["failure"]),
+            "errors": str(outcomes["error"]),
+        }
         root = Element("testsuites", totals)
         suite = SubElement(root, "testsuite", totals, skipped=str(outcomes["skipped"]))
         for group, checks in groups.items():
@@ -103,31 +108,55 @@ class JUnit(FileReport):
         write_text(self.path, f'<?xml version="1.0" encoding="UTF-8"?>\n{xml}\n')
 
 
+def _overall(view: View) -> Check:
+    """Its name is the same in every run, so that a host can show its history."""
+    if view.status == "ok":
+        return Check("result", "passed", view.title)
+    return Check("result", "failure" if view.status == "regression" else "error", view.title)
+
+
 def _worse_questions(view: View) -> list[Check]:
+    if view.status != "regression":
+        return []
     lists = [block.rows for block in view.blocks if isinstance(block, Questions)]
     worse = [row for rows in lists for row in rows if row.change == "worse"]
     return [
         Check(f"question {row.id}: {row.heading}", "failure", f"{row.score_change}; {row.reason}")
         for row in worse[:_MOST_QUESTIONS]
-        if view.status == "regression"
     ]
 
 
 class Metrics(FileReport):
     def publish(self, view: View) -> None:
         """OpenMetrics, as GitLab reads it."""
-        endings = [Figure(s, view.status == s) for s in ("regression", "untrustworthy", "error")]
+        endings = ("regression", "untrustworthy", "error")
+        figures = [Figure(ending, view.status == ending) for ending in endings]
+        figures += view.figures or _numbers_in_result(view)
         families: dict[str, dict[str, float]] = {}
-        for figure in (*endings, *view.figures):
-            labels = ",".join(f'{key}="{_one_word(text)}"' for key, text in figure.labels.items())
-            samples = families.setdefault(f"ragci_{figure.name}", {})
-            samples[labels and f"{{{labels}}}"] = figure.value
+        for figure in figures:
+            name = "ragci_" + re.sub(r"\W+", "_", figure.name, flags=re.ASCII)
+            families.setdefault(name, {})[_labels(figure)] = figure.value
         lines = []
         for name, samples in families.items():
             lines.append(f"# TYPE {name} gauge")
-            # GitLab compares values as strings, so noise in the last digits would show as a change.
-            lines += [f"{name}{labels} {value:.6g}" for labels, value in samples.items()]
+            lines += [f"{name}{labels} {_number(value)}" for labels, value in samples.items()]
         write_text(self.path, "\n".join([*lines, "# EOF\n"]))
+
+
+def _numbers_in_result(view: View) -> list[Figure]:
+    result = msgspec.to_builtins(view.result or {}, str_keys=True)
+    numbers = [(key, value) for key, value in flatten(result) if isinstance(value, int | float)]
+    return [Figure(view.command, value, {"key": key}) for key, value in numbers]
+
+
+def _number(value: float) -> str:
+    """GitLab compares values as strings, so noise in the last digits would show as a change."""
+    return str(int(value)) if value % 1 == 0 else f"{value:.6g}"
+
+
+def _labels(figure: Figure) -> str:
+    pairs = [f'{name}="{_one_word(text)}"' for name, text in figure.labels.items()]
+    return f"{{{','.join(pairs)}}}" if pairs else ""
 
 
 def _one_word(text: str) -> str:

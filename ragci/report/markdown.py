@@ -26,7 +26,8 @@ _LIVE = re.compile(
 )
 _OPENS_A_BLOCK = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+=:](?:[-+=: ]|$)))")
 _TEXT = str.maketrans({"<": "&lt;", ">": "&gt;", "[": "\\[", "]": "\\]"})
-_LONGEST_CELL, _LONGEST_PARAGRAPH = 200, 2000
+_LONGEST_CELL = 200
+_LONGEST_PARAGRAPH = 2000
 _CUT = "_Shortened to fit. The HTML report has everything._"
 
 
@@ -35,22 +36,33 @@ def render_markdown(view: View, max_bytes: int = 65_000) -> str:
     title = f"### {_ICONS[view.tone]}{_paragraph(view.title, 2 * _LONGEST_CELL)}"
     for most_rows in (50, 10, 3):
         parts = [title, *filter(None, (_block(block, most_rows) for block in view.blocks))]
-        if len((text := "\n\n".join(parts) + "\n").encode()) <= max_bytes:
-            return text
-    for kept in range(len(parts), 0, -1):
-        if len((text := "\n\n".join([*parts[:kept], _CUT]) + "\n").encode()) <= max_bytes:
-            return text
-    return ""
+        if _size(parts) <= max_bytes:
+            return _joined(parts)
+    while parts and _size([*parts, _CUT]) > max_bytes:
+        parts.pop()
+    return _joined([*parts, _CUT]) if parts else ""
+
+
+def _joined(parts: list[str]) -> str:
+    return "\n\n".join(parts) + "\n"
+
+
+def _size(parts: list[str]) -> int:
+    return len(_joined(parts).encode())
 
 
 def inert(text: str) -> str:
     """One line that shows the text as it is, and does nothing."""
-    words, parts = printable(" ".join(text.split())).split(" "), []
+    words = printable(" ".join(text.split())).split(" ")
+    parts = []
     for is_live, run in groupby(words, lambda word: _LIVE.search(word) is not None):
         phrase = " ".join(run)
-        # Brackets and punctuation around the words stay outside the code.
-        code = phrase.lstrip("(").rstrip(".,;)")
-        parts.append(phrase.replace(code, _code(code), 1) if is_live else phrase.translate(_TEXT))
+        if is_live:
+            # Brackets and punctuation around the words stay outside the code.
+            code = phrase.lstrip("(").rstrip(".,;)")
+            parts.append(phrase.replace(code, _code(code), 1))
+        else:
+            parts.append(phrase.translate(_TEXT))
     return " ".join(parts)
 
 
@@ -59,7 +71,8 @@ def _fence(text: str, least: int) -> str:
 
 
 def _code(text: str) -> str:
-    fence, pad = _fence(text, 1), " " if "`" in text else ""
+    fence = _fence(text, 1)
+    pad = " " if "`" in text else ""
     return f"{fence}{pad}{text}{pad}{fence}"
 
 
@@ -73,22 +86,32 @@ def _block(block: Block, most_rows: int) -> str:
             text = "\n".join(printable(line).replace("\n", "\\n") for line in block.lines)
             return f"{_fence(text, 3)}shell\n{text}\n{_fence(text, 3)}"
         case Table():
-            rows = block.rows[: block.short][:most_rows]
-            hidden, grid = len(block.rows) + block.left_out - len(rows), _grid(block, rows)
-            if not block.aside:
-                return _section(block.title, [grid], hidden)
-            summary = f"<details><summary>{escape(block.title)}</summary>"
-            return f"{summary}\n\n{_section('', [grid], hidden)}\n\n</details>"
+            return _table(block, block.rows[:most_rows])
         case Entries() if block.short:
             entries = block.entries[: min(block.short, most_rows)]
-            hidden = len(block.entries) + block.left_out - len(entries)
-            return _section(block.title, [*map(_entry, entries)], hidden)
+            rest = _rest(len(block.entries) + block.left_out - len(entries))
+            return "\n\n".join([f"#### {inert(block.title)}", *map(_entry, entries), *rest])
     return ""
 
 
-def _section(title: str, body: list[str], hidden: int) -> str:
-    heading, rest = title and f"#### {inert(title)}", f"_and {hidden:,} more_" if hidden else ""
-    return "\n\n".join(filter(None, [heading, *body, rest]))
+def _table(table: Table, rows: list[list[str]]) -> str:
+    rest = _rest(len(table.rows) + table.left_out - len(rows))
+    if table.aside:
+        return _folded(table.title, _grid(table, rows), *rest)
+    parts = [f"#### {inert(table.title)}"] if table.title else []
+    shown = rows[: table.short]
+    parts.append(_grid(table, shown))
+    if others := rows[len(shown) :]:
+        parts.append(_folded(f"{len(others)} more", _grid(table, others)))
+    return "\n\n".join([*parts, *rest])
+
+
+def _folded(summary: str, *parts: str) -> str:
+    return "\n\n".join([f"<details><summary>{escape(summary)}</summary>", *parts, "</details>"])
+
+
+def _rest(hidden: int) -> list[str]:
+    return [f"_and {hidden:,} more_"] if hidden else []
 
 
 def _paragraph(text: str, longest: int = _LONGEST_PARAGRAPH) -> str:

@@ -90,7 +90,8 @@ _TELLING = ("ndcg", "coverage", "context_chars", "latency_ms", "cost_usd", "sear
 class MetricWords:
     def __init__(self, metrics: Sequence[Metric], settings: Settings) -> None:
         """`metrics` are a run's, the primary first."""
-        self.metrics, self._metrics = metrics, {metric.name: metric for metric in metrics}
+        self.metrics = metrics
+        self._metrics = {metric.name: metric for metric in metrics}
         self._judges = {metric.name: metric.judge for metric in metrics if metric.judge}
         names = [*self._metrics][:1] + settings.gate.metrics
         self.gated = [full_name(name, names[0], self._metrics) for name in names]
@@ -112,7 +113,8 @@ class MetricWords:
         return f"{whose} {name} is {value}"
 
     def change(self, name: str, before: float, after: float) -> str:
-        was, direction = self.value(name, before), "down" if after < before else "up"
+        was = self.value(name, before)
+        direction = "down" if after < before else "up"
         since = "as before" if was == self.value(name, after) else f"{direction} from {was}"
         return f"{self.level(name, after)}, {since}"
 

@@ -61,7 +61,9 @@ def run_command(words: str, project: Project, module: Any, is_main: bool) -> Out
         return _without_secrets(module.execute(project))
     # Even a command that is killed must not leave an earlier result looking like its own.
     earlier = [report.path for report in reports.values() if isinstance(report, FileReport)]
-    for path in [*earlier, project.root / LAST_PATH] if words == "gate" else earlier:
+    if words == "gate":
+        earlier.append(project.root / LAST_PATH)
+    for path in earlier:
         if path.is_file() and not path.is_symlink():
             path.unlink()
     try:
@@ -161,6 +163,7 @@ def execute(project: Project) -> Outcome:
     view = LAST.read(project.root / LAST_PATH).view
     project.console.note(f"The result of `ragci {view.command}` at {view.created_at}.")
     if project.settings.dry_run:
+        project.console.note(f"Would write: {', '.join(reports)}.")
         return Outcome(view.result, view)
     for report in reports.values():
         report.publish(view)

@@ -14,7 +14,10 @@ PAGE_FIELDS = (
     *("cause", "detail", "explanations", "documents", "strata", "asked_with"),
 )
 """The page holds a question as an array of these. `page.js` names them in the same order."""
-_QUOTED_CHARS, _SHOWN_CHARS, _QUESTION_CHARS, _RANKS_CHARS = 300, 200, 110, 12
+_QUOTED_CHARS = 300
+_SHOWN_CHARS = 200
+_QUESTION_CHARS = 110
+_MOST_RANKS = 5
 
 
 class Cause(StrEnum):
@@ -118,11 +121,9 @@ class QuestionChange(SparseRecord, frozen=True, gc=False):
     @property
     def ranks(self) -> str:
         """Of its passages. Empty for a question with none."""
-        sides = [
-            shortened(",".join(str(rank or "-") for rank in ranks), _RANKS_CHARS)
-            for ranks in (self.ranks_before, self.ranks_after)
-        ]
-        return " -> ".join(side or "-" for side in sides) if any(sides) else ""
+        if not (self.ranks_before or self.ranks_after):
+            return ""
+        return f"{_listed(self.ranks_before)} -> {_listed(self.ranks_after)}"
 
     @property
     def score_change(self) -> str:
@@ -131,3 +132,8 @@ class QuestionChange(SparseRecord, frozen=True, gc=False):
     @property
     def reason(self) -> str:
         return ": ".join(filter(None, (self.cause and self.cause.label, self.detail)))
+
+
+def _listed(ranks: tuple[int | None, ...]) -> str:
+    text = ",".join(str(rank or "-") for rank in ranks[:_MOST_RANKS]) or "-"
+    return f"{text}…" if len(ranks) > _MOST_RANKS else text

@@ -27,7 +27,8 @@ _MOST_REASONS = 10
 
 def run_findings(summary: Summary, words: MetricWords) -> str:
     """The size and the certainty of a run's primary mean, and its failures."""
-    name, total, estimate = summary.primary, summary.questions, summary.metrics[summary.primary]
+    name, total = summary.primary, summary.questions
+    estimate = summary.metrics[name]
     if not summary.trustworthy:
         ids = {id_ for problem in summary.problems for id_ in problem.ids}
         lacking = share(len(ids) if estimate.n else total, total, "question")
@@ -45,23 +46,29 @@ def run_findings(summary: Summary, words: MetricWords) -> str:
 def cause_tally(lead: str, rows: Iterable[QuestionChange]) -> list[Block]:
     """`lead` counts the questions that have a cause. The causes follow, the commonest first."""
     counts = Counter(row.cause for row in rows if row.cause)
-    if not (total := counts.total()):
+    if not counts:
         return []
     (first, most), *others = counts.most_common()
-    who = f"{most:,} of the {total:,}" if others else "That one" if most == 1 else f"All {most:,}"
-    why = [f"{who} {first.predicate(most)}", *(f"{n:,} {c.predicate(n)}" for c, n in others)]
-    return [Tally(f"{lead} {'; '.join(why)}.", [(c.label, n) for c, n in counts.most_common()])]
+    if others:
+        who = f"{most:,} of the {counts.total():,}"
+    else:
+        who = "That one" if most == 1 else f"All {most:,}"
+    clauses = [f"{who} {first.predicate(most)}"]
+    clauses += [f"{amount:,} {cause.predicate(amount)}" for cause, amount in others]
+    labelled = [(cause.label, amount) for cause, amount in counts.most_common()]
+    return [Tally(f"{lead} {'; '.join(clauses)}.", labelled)]
 
 
 def problem_paragraphs(
     problems: Sequence[Problem], lead: str = "Unscored", total: int | None = None
 ) -> list[Block]:
-    rest = [id_ for problem in problems[_MOST_REASONS:] for id_ in problem.ids]
+    reasons = [(_KINDS.get(p.kind, "") + p.reason, p.ids) for p in problems[:_MOST_REASONS]]
+    if rest := [id_ for problem in problems[_MOST_REASONS:] for id_ in problem.ids]:
+        reasons.append(("other reasons", rest))
     blocks: list[Block] = []
-    for p in [*problems[:_MOST_REASONS], *([Problem("", "other reasons", rest)] if rest else [])]:
-        counted = share(len(p.ids), total, "question") if total else count(len(p.ids), "question")
-        text = f"{lead}, {counted}: {_KINDS.get(p.kind, '')}{p.reason}\n  {some(p.ids)}"
-        blocks.append(Paragraph(text, "warning"))
+    for reason, ids in reasons:
+        counted = share(len(ids), total, "question") if total else count(len(ids), "question")
+        blocks.append(Paragraph(f"{lead}, {counted}: {reason}\n  {some(ids)}", "warning"))
     if any(problem.kind == "stale" for problem in problems):
         blocks.append(Paragraph(_IF_STALE))
     return blocks

@@ -51,7 +51,7 @@ class Table(_Block, frozen=True):
     numeric: tuple[int, ...] = ()
     """The columns that are aligned to the right and never wrapped."""
     short: int | None = None
-    """A terminal or Markdown shows this many rows, and counts the rest."""
+    """A terminal shows this many rows and counts the rest, which Markdown folds away."""
     left_out: int = 0
     """How many more rows there are than it holds."""
     aside: bool = False
@@ -186,13 +186,15 @@ def table(
     title: str, columns: Sequence[str], rows: Sequence[Sequence[object]], **options: Any
 ) -> list[Block]:
     """Nothing if there are no rows. Empty columns go, and those with no letter align right."""
+    if not rows:
+        return []
     cells = [[_written(cell) for cell in row] for row in rows]
     texts = ["".join(column) for column in zip(*cells, strict=True)]
     kept = [at for at, text in enumerate(texts) if text]
-    numeric = tuple(n for n, at in enumerate(kept) if not any(map(str.isalpha, texts[at])))
+    numeric = tuple(place for place, at in enumerate(kept) if not any(map(str.isalpha, texts[at])))
     options.setdefault("numeric", numeric)
-    header, *body = ([row[at] for at in kept] for row in (columns, *cells))
-    return [Table(title, header, body, **options)] if body else []
+    header = [columns[at] for at in kept]
+    return [Table(title, header, [[row[at] for at in kept] for row in cells], **options)]
 
 
 def _written(cell: object) -> str:
@@ -224,6 +226,7 @@ class View(Record, frozen=True):
     checks: list[Check] = []
     """Besides the one for the result as a whole."""
     figures: list[Figure] = []
+    """Without any, the metrics report lists the numbers in `result`."""
     # A command leaves the rest alone: `report.outcome` fills it in.
     command: str = ""
     status: Ending = "ok"

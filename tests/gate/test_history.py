@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from tests.support import numbers, ragci, scripted_project
+from tests.support import numbered_cases, numbers, ragci, scripted_project, write_jsonl
 
 
 def record(misses, *overrides):
@@ -28,3 +28,11 @@ def test_it_shows_a_fall_between_its_ends_and_every_metric_that_was_gated():
     assert f"15.0 points, in {found[1]['commit'][:8]}" in text
     for figure in ("0.950", "0.650", "0.800", "mrr@5"):
         assert figure in text
+
+
+def test_an_edited_reference_answer_marks_the_golden_set_as_changed():
+    scripted_project(20, reference_answer=lambda _: "old")
+    record(0)
+    write_jsonl("tests/golden.jsonl", numbered_cases(20, reference_answer=lambda _: "new"))
+    record(0)
+    assert "golden set changed" in " ".join(ragci("history").out.split())

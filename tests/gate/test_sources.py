@@ -161,6 +161,16 @@ def test_many_changes_are_counted():
     assert totals == ("2,000 documents", "1,500 documents")
 
 
+def test_the_gate_counts_the_edited_documents_that_it_does_not_name():
+    ragci("init")
+    for n in range(12):
+        write(f"tests/corpus/{n}.md", f"Page {n}.")
+    ragci("baseline")
+    for n in range(12):
+        write(f"tests/corpus/{n}.md", f"Page {n}, edited.")
+    assert changed()[-1] == "2 more documents"
+
+
 def test_a_hundred_thousand_documents_take_little_room():
     names = [f"handbook/section-{n // 100}/page-{n}.md" for n in range(100_000)]
     assert len(msgspec.json.encode(list_documents(names, range(100_000)))) < 10_000

@@ -199,3 +199,22 @@ def test_a_result_of_the_second_version_keeps_its_questions():
     assert ragci("report", ALL_REPORTS).code == 0
     assert "rank 1 -&gt; -; document not retrieved" in report("junit.xml")
     assert "question 7" in report("report.html")
+
+
+def test_a_broken_rule_has_its_own_junit_case(project):
+    ragci("gate", "gate.limits.context_chars=1", "report=junit")
+    outcomes = junit_outcomes()
+    assert outcomes["limit:context_chars"] == "failure"
+    assert outcomes["recall@5"] == "passed"
+
+
+def test_markdown_folds_the_questions_after_the_first_ten(project):
+    ragci("gate", numbers("miss", range(30)), "report=markdown")
+    shown, folded = report("report.md").split("<details><summary>20 more</summary>")
+    assert shown.count("| question ") == 1 + 10
+    assert folded.count("| question ") == 1 + 20
+
+
+def test_a_command_with_no_figures_of_its_own_gives_those_of_its_result(project):
+    ragci("blame", BROKEN, "report=metrics")
+    assert 'ragci_blame{key="comparison.candidate"} 0.75\n' in report("metrics.txt")

@@ -176,3 +176,16 @@ def test_a_run_with_answers_and_slices_fits_one_screen():
     done = ragci("run", numbers("miss", range(9)))
     assert "answer_recall" in done.out
     assert sum(len(line) // 80 + 1 for line in done.out.splitlines()) <= 24
+
+
+def test_a_run_shows_its_slices_with_their_intervals_and_sizes(project):
+    out = ragci("run", missing(*range(10))).out
+    assert re.search(r"recall@5 on lang=de +0.500 +\[0.\d+, 0.\d+\] +20 ", out)
+
+
+def test_a_gain_counts_the_questions_that_got_better_first(project):
+    title, *others = ragci("gate", numbers("miss", [50])).out.splitlines()
+    assert title.startswith("IMPROVED")
+    assert any(
+        line.startswith("20 of 200 questions got better, and 1 got worse") for line in others
+    )

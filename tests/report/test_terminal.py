@@ -19,3 +19,12 @@ def test_a_table_fits_any_width_and_splits_no_figure(width, monkeypatch):
     assert max(map(cell_len, text.splitlines())) <= width
     assert (text.count(ROW[2]), text.count(ROW[3]), text.count("北")) == (2, 2, 16)
     assert text.endswith("and 6 more\n")
+
+
+def test_a_table_that_becomes_a_list_names_every_cell(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    row = ["adapter.query.system_prompt", "Answer from the context. " * 3, "Be brief. " * 8]
+    out = io.StringIO()
+    print_view(View("Title", "plain", [Table("", ["setting", "baseline", "now"], [row])]), out)
+    assert "baseline: Answer from" in out.getvalue()
+    assert "now: Be brief" in out.getvalue()

@@ -159,7 +159,7 @@ function entries(section, number) {
   });
 }
 
-// `traces.py` stores each stretch of text once, and refers to it by its place in that pool.
+// `page.py` stores each stretch of text once, and refers to it by its place in that pool.
 function traceReader(section, rebuilt) {
   let stored;
   const all = () => (stored ??= read(section, "traces"));
@@ -220,7 +220,7 @@ function chunkRow({ rank, doc, holds, text, spans }) {
 function traceParts(trace, ranks) {
   const chunks = trace.chunks.map(chunkRow), { cut } = trace;
   const past = trace.chunks.findIndex(({ rank }) => cut && rank > cut.last);
-  if (past >= 0) chunks.splice(past, 0, element("div", "cut", `only ${cut.label} count`));
+  if (past >= 0) chunks.splice(past, 0, element("div", "cut", `the score covers ${cut.label}`));
   const hidden = (trace.count ?? 0) - trace.chunks.length;
   return [
     trace.error && element("div", "note warning", userText(trace.error)),

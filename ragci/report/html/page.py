@@ -48,8 +48,13 @@ from ragci.text.wording import number
 
 _TITLE = re.compile(r"(?:([A-Z][A-Z ]{3,})[:.] )?(.*?\.(?= )|.*)(.*)", re.DOTALL)
 """A verdict, a headline, and the sentences that follow it."""
-_SMALLEST_TRACE_BYTES, _BATCH = 200, 2000
-_MOST_CHUNKS, _PLAIN_CHARS, _MARKED_CHARS, _LEAD_CHARS, _ANSWER_CHARS = 20, 500, 3000, 240, 4000
+_SMALLEST_TRACE_BYTES = 200
+_BATCH = 2000
+_MOST_CHUNKS = 20
+_PLAIN_CHARS = 500
+_MARKED_CHARS = 3000
+_LEAD_CHARS = 240
+_ANSWER_CHARS = 4000
 
 
 def render_html(view: View, max_trace_bytes: int) -> Iterator[str]:
@@ -83,8 +88,9 @@ def _render(template: str, script: str, styles: Sequence[str], **values: object)
         finalize=lambda value: wording.printable(value) if type(value) is str else value,
     )
     environment.filters["data"] = _as_script_data
-    helpers = Axis, Plot, kind, interval_groups, row_batches, trace_data
-    environment.globals |= {helper.__name__: helper for helper in helpers} | {"wording": wording}
+    environment.globals["wording"] = wording
+    for helper in (Axis, Plot, kind, interval_groups, row_batches, trace_data):
+        environment.globals[helper.__name__] = helper
     script = _assets("text.js") + script
     return environment.get_template(template).generate(
         style=Markup(_assets("page.css", *styles)),
@@ -120,7 +126,7 @@ class Axis(NamedTuple):
     def around(cls, values: Sequence[float], log: bool = False, whole: bool = False) -> "Axis":
         scaled = [math.log10(value) if log else value for value in values] or [0.0]
         low, high = min(scaled), max(scaled)
-        margin = 0.06 * (high - low) if high - low > 1e-9 else 0.1 * abs(high) or 0.5
+        margin = 0.06 * (high - low) if high - low > 1e-9 else (0.1 * abs(high) or 0.5)
         return cls(low - margin, high + margin, log, whole)
 
     def __call__(self, value: float) -> float:
@@ -154,18 +160,11 @@ class Plot:
     """What can be drawn of a chart, on axes that cover it."""
 
     def __init__(self, chart: Chart) -> None:
-        self.series: list[tuple[Series, str]] = []
+        current = [(series, "current") for series in chart.series if series.name == CURRENT]
+        others = [series for series in chart.series if series.name != CURRENT]
+        coloured = current + [(series, f"s{min(at, 6)}") for at, series in enumerate(others, 1)]
+        self.series = [(_drawable(series, chart.log_x), colour) for series, colour in coloured]
         """Each with the class of its colour. The current settings lead, always in one colour."""
-        ordered = sorted(chart.series, key=lambda series: series.name != CURRENT)
-        first = int(all(series.name != CURRENT for series in ordered))
-        for at, series in enumerate(ordered, first):
-            finite = (
-                p for p in series.points if math.isfinite(p.x + p.y + (p.low or 0) + (p.high or 0))
-            )
-            drawn = Series(
-                series.name, [p for p in finite if p.x > 0 or not chart.log_x], series.joined
-            )
-            self.series.append((drawn, f"s{min(at, 6)}" if at else "current"))
         points = [point for series, _ in self.series for point in series.points]
         self.x = Axis.around([p.x for p in points], chart.log_x, all(p.x % 1 == 0 for p in points))
         self.y = Axis.around([y for p in points for y in (p.y, p.low, p.high) if y is not None])
@@ -179,13 +178,20 @@ class Plot:
         return self.line([*upper, *reversed(lower)]) if len(upper) > 1 else ""
 
 
+def _drawable(series: Series, log_x: bool) -> Series:
+    finite = [p for p in series.points if math.isfinite(p.x + p.y + (p.low or 0) + (p.high or 0))]
+    return replace(series, points=[point for point in finite if point.x > 0 or not log_x])
+
+
 class TextSlice:
     """`text[start:end]` of a text that stands at `offset` in its document, if that is known."""
 
     def __init__(
         self, text: str, start: int, end: int, doc_id: str | None = None, offset: int | None = None
     ) -> None:
-        self.text, self.cuts = text[start:end], (start > 0) + 2 * (end < len(text))
+        self.text = text[start:end]
+        self.cuts = (start > 0) + 2 * (end < len(text))
+        """Bit 1 says that the start is cut off, and bit 2 that the end is."""
         self.key = (doc_id or "", (offset or 0) + start, self.text)
 
 
@@ -232,11 +238,13 @@ def row_batches(block: Questions) -> Iterator[list[list[object]]]:
 
 def trace_data(block: Questions, max_bytes: int) -> dict[str, object]:
     """Each question's chunks. Past `max_bytes`, the least harmed questions lose theirs."""
-    cuts = {row.id: row.metric for row in block.rows[: max_bytes // _SMALLEST_TRACE_BYTES]}
-    wanted: dict[str, dict[str, object]] = {question_id: {} for question_id in cuts}
+    metrics = {row.id: row.metric for row in block.rows[: max_bytes // _SMALLEST_TRACE_BYTES]}
+    wanted: dict[str, dict[str, object]] = {question_id: {} for question_id in metrics}
     marks = any("word_support" in row.explanations for row in block.rows)
-    sizes, documents = Counter[str](), dict[str | None, int]()
-    absent, size = {}, 0
+    documents: dict[str | None, int] = {}
+    absent: dict[str, str] = {}
+    sizes = Counter[str]()
+    size = 0
     for side, file in (("after", block.after), ("before", block.before)):
         if file is None or not wanted:
             continue
@@ -245,7 +253,8 @@ def trace_data(block: Questions, max_bytes: int) -> dict[str, object]:
                 raise InputError(f"{file.path} holds another run.")
             for seen in read_observations(Path(file.path), wanted):
                 id_ = seen.question.case.id
-                wanted[id_][side] = trace = _trace(seen, parse_cut(cuts[id_]), documents, marks)
+                trace = _trace(seen, parse_cut(metrics[id_]), documents, marks)
+                wanted[id_][side] = trace
                 added = len(msgspec.json.encode(trace, enc_hook=attrgetter("text")))
                 sizes[id_] += added
                 size += added
@@ -262,16 +271,12 @@ def _trace(
 ) -> object:
     """`documents` numbers the documents' ids. With `marks`, unsupported words are highlighted."""
     trace, case, targets = seen.trace, seen.question.case, seen.question.targets
-    match, chunks = seen.match or Match(), trace.retrieval.all_chunks if trace.retrieval else []
-    counted, last = match.pieces, cut.size if cut else ALL
-    if cut and cut.in_chars:
-        counted = tuple(within_budget(match, cut.size))
-        last = bisect_left(list(accumulate(match.chunk_chars)), cut.size) + 1
+    match = seen.match or Match()
+    chunks = trace.retrieval.all_chunks if trace.retrieval else []
+    counted, last = _counted(match, cut)
     passages = [
         [
-            _passage(
-                option, [p for p in counted if (p.target, p.option) == (at, n) and p.rank <= last]
-            )
+            _passage(option, [p for p in counted if (p.target, p.option) == (at, n)])
             for n, option in enumerate(target.options)
         ]
         for at, target in enumerate(targets)
@@ -296,12 +301,23 @@ def _trace(
         # A model's thinking stands apart, so that it can't push the answer out of the excerpt.
         said = without_thinking(item.answer)
         thinking = "".join(item.answer[start:end] for start, end in thinking_spans(item.answer))
-        fields["answer"], fields["declined"] = TextSlice(said, 0, _ANSWER_CHARS), item.declined
-        fields["thinking"] = thinking and TextSlice(thinking, 0, _ANSWER_CHARS)
+        fields["answer"] = TextSlice(said, 0, _ANSWER_CHARS)
+        fields["declined"] = item.declined
+        if thinking:
+            fields["thinking"] = TextSlice(thinking, 0, _ANSWER_CHARS)
         if marks and item.context is not None:
             fields["unsupported"] = unsupported_spans(replace(item, answer=said))
     count = len(chunks) if trace.retrieval else None
     return {"passages": passages, "chunks": shown, "count": count} | _present(fields)
+
+
+def _counted(match: Match, cut: Cut | None) -> tuple[list[Piece], int]:
+    """The pieces that the metric sees, and the last rank that it does."""
+    if cut and cut.in_chars:
+        whole_chunks = bisect_left(list(accumulate(match.chunk_chars)), cut.size)
+        return list(within_budget(match, cut.size)), whole_chunks + 1
+    last = cut.size if cut else ALL
+    return [piece for piece in match.pieces if piece.rank <= last], last
 
 
 def _passage(target: Target, pieces: Sequence[Piece]) -> dict[str, object]:
