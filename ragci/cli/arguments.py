@@ -49,16 +49,19 @@ class Request:
     mistakes: list[str] = field(default_factory=list)
 
     def check(self) -> "Request":
-        for mistake in (*self.mistakes, *_mistakes_in_words(self.words, self.switches)):
-            raise InputError(mistake)
+        """Raises the first mistake."""
+        if mistakes := [*self.mistakes, *_mistakes_in_words(self.words, self.switches)]:
+            raise InputError(mistakes[0])
         return self
 
 
 def parse(arguments: Sequence[str]) -> Request:
-    request, rest, metrics = Request(), list(arguments), []
+    request = Request()
     for argument in arguments:
         if re.search("[\ud800-\udfff]", argument):
             request.mistakes.append(f"The argument {argument!a} is not valid UTF-8.")
+    rest = list(arguments)
+    metrics = []
     while rest:
         argument = rest.pop(0)
         flag, has_value, value = argument.partition("=")
@@ -76,9 +79,11 @@ def parse(arguments: Sequence[str]) -> Request:
             metrics.append(value)
         elif flag in FLAGS_WITH_A_VALUE:
             request.overrides += [override.format(value) for override in FLAGS_WITH_A_VALUE[flag]]
-        elif flag in (*_HYDRAS_OTHER_FLAGS, "--cfg"):
+        elif flag == "--cfg":
+            request.mistakes.append("Write `--cfg job` to see the composed config.")
+        elif flag in _HYDRAS_OTHER_FLAGS:
             request.mistakes.append(
-                f"ragci doesn't support Hydra's {argument}. It reads ragci.yaml, takes more config "
+                f"ragci doesn't support Hydra's {flag}. It reads ragci.yaml, takes more config "
                 "groups from --config-dir, and shows the result with `--cfg job`."
             )
         elif argument.startswith("-"):
@@ -108,8 +113,9 @@ def _mistakes_in_words(words: str, switches: set[str]) -> Iterator[str]:
         yield f"Choose one of: {', '.join(family)}."
     for name, command in COMMANDS.items():
         if words.startswith(f"{name} "):
-            extra, example = words.removeprefix(f"{name} "), max(command.examples, key=bool)
-            hint = example and f"For example: `ragci {name} {example}`. "
+            extra = words.removeprefix(f"{name} ")
+            example = next(filter(None, command.examples), "")
+            hint = f"For example: `ragci {name} {example}`. " if example else ""
             yield f"`ragci {name}` takes key=value, not {extra!r}. {hint}See `ragci {name} --help`."
     hint = did_you_mean(words, COMMANDS) or " See `ragci --help`."
     yield f"There is no command {words!r}.{hint}"

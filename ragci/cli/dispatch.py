@@ -39,7 +39,8 @@ def dispatch(request: Request, console: Console, root: Root) -> tuple[Outcome, s
             return Outcome(shown, View("", "plain", [])), "yaml"
         if "--resolve" in switches:
             console.warn("--resolve has no effect without `--cfg job`.")
-        words = "baseline" if "--update-baseline" in switches else words
+        if "--update-baseline" in switches:
+            words = "baseline"
         words = words or _implied_command(project, may_sweep)
         # A branch can edit its config files, so they must not turn a check into a no-op.
         if project.settings.dry_run and words in _CHECKS and not project.is_typed("dry_run"):

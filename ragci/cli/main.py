@@ -2,19 +2,16 @@
 
 import gc
 import io
-import json
 import os
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from typing import NoReturn, TextIO, cast
 
-# Libraries are imported inside `try`: left to Python, a failure would exit 1, a regression.
 from ragci import __version__
-from ragci.cli.arguments import parse
-from ragci.errors import EXIT_CODES, failure
-from ragci.text.wording import printable
 
+# Everything else is imported inside `try`: left to Python, a failure would exit 1, a regression.
+_CRASH, _INTERRUPTED = 70, 130
 _SECONDS_TO_SHUT_DOWN = 3
 
 
@@ -34,7 +31,7 @@ def entry() -> NoReturn:
     except BaseException as error:
         with suppress(BaseException):
             os.write(2, f"ragci: can't run: {str(error) or type(error).__name__}\n".encode())
-        os._exit(EXIT_CODES["interrupted" if isinstance(error, KeyboardInterrupt) else "crash"])
+        os._exit(_INTERRUPTED if isinstance(error, KeyboardInterrupt) else _CRASH)
     sys.exit(code)
 
 
@@ -67,22 +64,25 @@ def _start(arguments: Sequence[str]) -> int:
         return supervise(work, lambda error: _fail(arguments, out, error))
     import threading
 
+    code = work()
     # Python waits for other threads at exit, and an adapter may have left one hanging.
-    last_resort = threading.Timer(_SECONDS_TO_SHUT_DOWN, os._exit, [code := work()])
+    last_resort = threading.Timer(_SECONDS_TO_SHUT_DOWN, os._exit, [code])
     last_resort.daemon = True
     last_resort.start()
     return code
 
 
 def _respond(arguments: Sequence[str], out: TextIO) -> int:
+    from ragci.cli.arguments import help_text, parse
+
     request = parse(arguments).check()
     if request.switches & {"--help", "--version"}:
-        from ragci.cli.arguments import help_text
-
         text = help_text(request.words) if "--help" in request.switches else f"ragci {__version__}"
         with suppress(BrokenPipeError):
             print(text, file=out, flush=True)
         return 0
+
+    import json
 
     import msgspec
     import yaml
@@ -109,10 +109,14 @@ def _respond(arguments: Sequence[str], out: TextIO) -> int:
 
 
 def _fail(arguments: Sequence[str], out: TextIO, error: BaseException) -> int:
+    import json
+
+    from ragci.errors import failure
     from ragci.io.secrets import redact
+    from ragci.text.wording import printable
 
     code, message = failure(error)
-    message, request = redact(message), parse(arguments)
+    message = redact(message)
     with suppress(OSError):
         print(f"ragci: {printable(message)}", file=sys.stderr, flush=True)
 
@@ -121,12 +125,14 @@ def _fail(arguments: Sequence[str], out: TextIO, error: BaseException) -> int:
             print(json.dumps({"error": message, "exit_code": code}), file=out, flush=True)
 
     # Before the reports, whose imports may end a process that is short of memory.
-    if is_told := [a for a in arguments if a.startswith("format=")][-1:] == ["format=json"]:
+    is_told = [a for a in arguments if a.startswith("format=")][-1:] == ["format=json"]
+    if is_told:
         tell_in_json()
     with suppress(BaseException), redirect_stdout(sys.stderr):
+        from ragci.cli.arguments import parse
         from ragci.cli.dispatch import report_failure
         from ragci.io.files import Root
 
-        if report_failure(request, error, Root()) == "json" and not is_told:
+        if report_failure(parse(arguments), error, Root()) == "json" and not is_told:
             tell_in_json()
     return code

@@ -1,5 +1,6 @@
 import os
 import subprocess
+import sys
 
 import pytest
 
@@ -30,6 +31,13 @@ def test_version():
 def imported_by(*arguments):
     done = ragci_process(*arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     return {line.rpartition("|")[2].strip().partition(".")[0] for line in done.err.splitlines()}
+
+
+def test_nothing_is_imported_before_a_failure_can_be_caught():
+    """Out of memory in an import at the top, Python would exit 1, which reads as a regression."""
+    code = "import sys, ragci.cli.main; print(*sorted(m for m in sys.modules if 'ragci.' in m))"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert done.stdout.split() == ["ragci.cli", "ragci.cli.main"]
 
 
 def test_nothing_heavy_is_imported_unasked():
