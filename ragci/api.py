@@ -130,7 +130,8 @@ class Project:
                 if isinstance(error, RagciError):
                     error.args = (redact(str(error)),)
                 raise
-        print_view(outcome.view, text := io.StringIO(), plain=True)
+        text = io.StringIO()
+        print_view(outcome.view, text, plain=True)
         # pytest shortens a repr, but shows the log of a failed test in full.
         _LOG.info("%s", text.getvalue())
         printed = {"exit_code": exit_code(outcome), "text": text.getvalue().strip()}
@@ -215,7 +216,8 @@ def evaluate(
     functions of a case and a trace, or objects with such a method `score`.
     `overrides` set any other key, such as `llm=openai`.
     """
-    spec, names = declared_by(adapter), _listed(metrics or ())
+    spec = declared_by(adapter)
+    names = _listed(metrics or ())
     custom_metrics = custom_metrics or {}
     has_functions = not all(hasattr(metric, "score") for metric in custom_metrics.values())
     keys: dict[str, object] = {
@@ -238,25 +240,31 @@ def evaluate(
     with ExitStack() as cleanup:
         log = {"path": f"{cleanup.enter_context(TemporaryDirectory())}/calls.db"}
         project = _open(keys, _listed(overrides), cleanup, log=log)
-        settings, given = project.settings, project.build.given
         # As they are: nothing in them is built, or needs to be JSON.
-        settings.adapter["query"] |= {**first_values(spec), **(config or {}), "_recursive_": False}
+        parameters = {**first_values(spec), **(config or {}), "_recursive_": False}
+        project.settings.adapter["query"] |= parameters
         for name, metric in custom_metrics.items():
-            settings.metrics.custom[name] = {}
+            project.settings.metrics.custom[name] = {}
             scorer = metric if hasattr(metric, "score") else SimpleNamespace(score=metric)
-            given[f"metrics.custom.{name}"] = scorer
-        pipeline = as_pipeline(project, adapter() if isinstance(adapter, type) else adapter)
-        if isinstance(adapter, type):
-            cleanup.callback(pipeline.close)
-        configuration, evaluator = load_configuration(project, pipeline), Evaluator(settings.runner)
-        scored = evaluator.evaluate(configuration, configuration.dataset.questions)
-        by_id = {result.id: result for _, result in scored}
-        results = [by_id[id_] for id_ in configuration.dataset.by_id]
-        info = describe_run(project, configuration.scoring.metrics, {})
-        done = summarise(Run(info, results), settings.stats.cluster, max_missing=0)
-        warnings = cast(CollectingConsole, project.console).warnings
-        warnings = [*warnings, *evaluator.warnings(configuration)]
-        return masked(Evaluation(done.metrics, done.failed, done.problems, warnings, results))
+            project.build.given[f"metrics.custom.{name}"] = scorer
+        return _evaluated(project, adapter)
+
+
+def _evaluated(project: LoadedProject, adapter: object) -> Evaluation:
+    built = adapter() if isinstance(adapter, type) else adapter
+    pipeline = as_pipeline(project, built)
+    if built is not adapter:
+        project.cleanup.callback(pipeline.close)
+    configuration = load_configuration(project, pipeline)
+    evaluator = Evaluator(project.settings.runner)
+    scored = evaluator.evaluate(configuration, configuration.dataset.questions)
+    by_id = {result.id: result for _, result in scored}
+    results = [by_id[id_] for id_ in configuration.dataset.by_id]
+    info = describe_run(project, configuration.scoring.metrics, {})
+    summary = summarise(Run(info, results), project.settings.stats.cluster, max_missing=0)
+    console = cast(CollectingConsole, project.console)
+    warnings = [*console.warnings, *evaluator.warnings(configuration)]
+    return masked(Evaluation(summary.metrics, summary.failed, summary.problems, warnings, results))
 
 
 def _open(
@@ -265,10 +273,9 @@ def _open(
     """A project with no files. NumPy's numbers become Python's, since a config holds no others."""
     given = {key: value for key, value in keys.items() if value is not None}
     point = {k: v.item() if isinstance(v, np.generic) else v for k, v in given.items()}
-    console = CollectingConsole()
     with _ONE_COMMAND_AT_A_TIME:
         return LoadedProject.open(
-            Root(), overrides, console, cleanup, "never", False, point, content
+            Root(), overrides, CollectingConsole(), cleanup, "never", point=point, content=content
         )
 
 

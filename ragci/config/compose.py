@@ -29,7 +29,8 @@ from ragci.io.secrets import hidden, holds_secret, remember_config
 
 AdapterUse: TypeAlias = Literal["never", "if_configured", "always"]
 """Whether a command calls the pipeline. One that always does also finds rag-ci's adapter file."""
-BUILTIN, FROM_FILE = "ragci.adapters.builtin.Builtin", "ragci.adapters.python.from_file"
+BUILTIN = "ragci.adapters.builtin.Builtin"
+FROM_FILE = "ragci.adapters.python.from_file"
 _ADAPTER_IMPLIED_BY = {
     "adapter.file": "python",
     "adapter._target_": "python",
@@ -39,7 +40,8 @@ _ADAPTER_IMPLIED_BY = {
 }
 _KEPT_WITH_ANOTHER_OPTION = {"adapter": (), "llm": ("max_cost", "offline")}
 """Any other key of these groups is meant for the option that was chosen along with it."""
-_PARAMETERS, _TOP_K = ("adapter.index.", "adapter.query."), "adapter.query.top_k"
+_PARAMETERS = ("adapter.index.", "adapter.query.")
+_TOP_K = "adapter.query.top_k"
 _OF_SWEEPS = re.compile(r"hydra[./](launcher|sweeper|sweep|mode|job\.env_set)\b")
 
 
@@ -55,10 +57,10 @@ class _Merged(NamedTuple):
     """Nothing in it is resolved or checked yet."""
     spec: AdapterSpec | None
     """None where no adapter of the user's was imported."""
-    in_files: set[str]
-    """The keys that the user's files set."""
+    parameters: set[str]
+    """The keys of the adapter's parameters that files set, whether packaged or the user's."""
     given: set[str]
-    """Those, and the keys of the command line."""
+    """The keys that the user sets, in files or on the command line."""
 
 
 class Composer:
@@ -126,13 +128,14 @@ class Composer:
 
         Yields a warning for each parameter that the adapter's decorator doesn't declare.
         """
-        if not (parameters := {*map(_parameter_of, keys)} - {""}):
+        parameters = {_parameter_of(key) for key in keys if key.startswith(_PARAMETERS)}
+        if not parameters:
             return
-        _, spec, in_files, _ = self._at({})
-        if spec is None:
+        merged = self._at({})
+        if merged.spec is None:
             return
-        declared = _declared_parameters(spec)
-        known = {_parameter_of(key) for key in (*in_files, *declared, _TOP_K)} - {""}
+        declared = _declared_parameters(merged.spec)
+        known = {*merged.parameters, *declared, _TOP_K}
         for key in sorted(parameters - known):
             name = key.rpartition(".")[2]
             near = [k for k in sorted(known) if did_you_mean(name, [k.rpartition(".")[2]], 0.78)]
@@ -158,7 +161,9 @@ class Composer:
                 "hydra/sweeper: ragci brings its own. Choose how it cuts with sweep.policy."
             )
         overrides = [f"{group}={option}" for group, option in choices.items()]
-        overrides += [f"{o.prefix}{o.key}={o.text}" for o in self.fixed if o.key[:6] == "hydra."]
+        for typed in self.fixed:
+            if typed.key.startswith("hydra."):
+                overrides.append(f"{typed.prefix}{typed.key}={typed.text}")
         written = [{"hydra": layer.values.get("hydra") or {}} for layer in self._layers({})]
         with config_errors():
             # Left at once, so that an adapter can use Hydra too.
@@ -169,7 +174,7 @@ class Composer:
     def _at(self, point: Mapping[str, Any]) -> _Merged:
         """A grid sets the same parameters again and again, which is quicker than a new merge."""
         with config_errors():
-            if not all(_parameter_of(k) and not isinstance(point[k], dict) for k in point):
+            if any(not k.startswith(_PARAMETERS) or isinstance(v, dict) for k, v in point.items()):
                 return self._merged(point)
             if (keys := tuple(point)) not in self._by_keys:
                 self._by_keys[keys] = self._merged(point)
@@ -184,7 +189,9 @@ class Composer:
         groups = [key for key in values if key in GROUPS or key.startswith("hydra/")]
         typed = Layer({group: values.pop(group) for group in groups}, values)
         experiment = self.groups.experiment(typed.choices.get("experiment"))
-        layers, earlier_keys, is_users_adapter = [], set[str](), False
+        layers = []
+        earlier_keys: set[str] = set()
+        is_users_adapter = False
         for choices, values in (*self._project, *experiment, typed):
             keys = dict(flatten(values)).keys() - earlier_keys
             implied = [kind for key, kind in _ADAPTER_IMPLIED_BY.items() if key in keys]
@@ -201,23 +208,35 @@ class Composer:
         packaged, written = self._sources(layers)
         config: DictConfig = pickle.loads(_composed(packaged))
         config.merge_with(*written)
-        typed = [(o.key, o.value, o.prefix == "~") for o in self.fixed]
-        for key, value, is_deleted in [*typed, *((k, v, False) for k, v in point.items())]:
-            if key not in GROUPS and not key.startswith(("hydra.", "hydra/")):
-                _apply(config, key, value, is_deleted)
+        parameters = {
+            f"{prefix}{name}" for prefix in _PARAMETERS for name in _names_in(config, prefix[:-1])
+        }
+        for override in self.fixed:
+            if override.prefix == "~":
+                _delete(config, override.key)
+            else:
+                _set(config, override.key, override.value)
+        for key, value in point.items():
+            _set(config, key, value)
         _complete(config, self._root)
-        in_files = {key for values in written for key, _ in flatten(values)}
-        given = in_files | {key for key, _ in flatten(layers[-1].values)}
+        given = {key for values in (*written, layers[-1].values) for key, _ in flatten(values)}
         if self._adapter_use == "never" or OmegaConf.select(config, "gate.run"):
-            return _Merged(config, None, in_files, given)
-        target = OmegaConf.select(config, "adapter._target_")
-        has_no_pipeline = target == BUILTIN and OmegaConf.select(config, "corpus.path") is None
-        may_look = self._adapter_use == "always" and "adapter" not in layers[-1].choices
-        rag_ci_file = self._root / packaged_config("adapter/python")["file"]
-        if has_no_pipeline and may_look and rag_ci_file.is_file():
+            return _Merged(config, None, parameters, given)
+        if "adapter" not in layers[-1].choices and self._finds_rag_ci_adapter(config):
             return self._merged({**point, "adapter": "python"})
-        is_users = target == FROM_FILE or not str(target or "ragci.").startswith("ragci.")
-        return _Merged(config, self._declared(config, given) if is_users else None, in_files, given)
+        target = OmegaConf.select(config, "adapter._target_")
+        is_users = target == FROM_FILE or (target and not str(target).startswith("ragci."))
+        spec = self._declared(config, given) if is_users else None
+        return _Merged(config, spec, parameters, given)
+
+    def _finds_rag_ci_adapter(self, config: DictConfig) -> bool:
+        """Whether a pipeline is needed, none is configured, and rag-ci's adapter file is there."""
+        return (
+            self._adapter_use == "always"
+            and OmegaConf.select(config, "adapter._target_") == BUILTIN
+            and OmegaConf.select(config, "corpus.path") is None
+            and (self._root / packaged_config("adapter/python")["file"]).is_file()
+        )
 
     def _sources(self, layers: list[Layer]) -> tuple[tuple[str, ...], list[dict[str, Any]]]:
         """The packaged options as Hydra's overrides, and the keys of the user's files in order."""
@@ -248,14 +267,16 @@ class Composer:
             node.pop("file", None)
             node.pop("name", None)
         spec = self._declare({key: node.get(key) for key in ("_target_", "file", "name")})
-        declared, absent = _declared_parameters(spec), object()
+        declared = _declared_parameters(spec)
+        # The packaged `top_k` gives way to a declared one, of either kind.
         if _TOP_K not in given and declared.keys() & {_TOP_K, "adapter.index.top_k"}:
-            _apply(config, _TOP_K, None, is_deleted=True)
+            _delete(config, _TOP_K)
         for key, value in declared.items():
-            if OmegaConf.select(config, key, default=absent) is absent:
-                _apply(config, key, value)
+            section, _, name = key.rpartition(".")
+            if name not in _names_in(config, section):
+                _set(config, key, value)
         if spec.primary_metric and "metrics.primary" not in given:
-            _apply(config, "metrics.primary", spec.primary_metric)
+            _set(config, "metrics.primary", spec.primary_metric)
         return spec
 
 
@@ -289,13 +310,23 @@ def _in_force(values: dict[str, Any], replaced: list[str]) -> dict[str, Any]:
     return values
 
 
-def _apply(config: DictConfig, key: str, value: Any, is_deleted: bool = False) -> None:
+def _set(config: DictConfig, key: str, value: Any) -> None:
     """Unlike in Hydra, a new key needs no `+`: the schema catches a misspelt one."""
-    section, _, name = key.rpartition(".")
-    if not is_deleted:
+    # The layers have made the choices of groups, and only `multirun` reads Hydra's own keys.
+    if key not in GROUPS and not key.startswith(("hydra.", "hydra/")):
         OmegaConf.update(config, key, value, force_add=True)
-    elif isinstance(holder := OmegaConf.select(config, section), DictConfig) and name in [*holder]:
-        del holder[name]
+
+
+def _delete(config: DictConfig, key: str) -> None:
+    section, _, name = key.rpartition(".")
+    if key not in GROUPS and name in _names_in(config, section):
+        del OmegaConf.select(config, section)[name]
+
+
+def _names_in(config: DictConfig, section: str) -> list[Any]:
+    """Nothing is resolved to find them, and a section that isn't there has none."""
+    node = OmegaConf.select(config, section)
+    return list(node) if isinstance(node, DictConfig) else []
 
 
 def _complete(config: DictConfig, root: Root) -> None:
@@ -311,8 +342,8 @@ def _complete(config: DictConfig, root: Root) -> None:
 
 
 def _parameter_of(key: str) -> str:
-    """The adapter's parameter that a key is, or lies within. Empty for any other key."""
-    return ".".join(key.split(".")[:3]) if key.startswith(_PARAMETERS) else ""
+    """`adapter.query.filters` of `adapter.query.filters.language`."""
+    return ".".join(key.split(".")[:3])
 
 
 def _declared_parameters(spec: AdapterSpec) -> dict[str, object]:

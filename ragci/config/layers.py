@@ -97,16 +97,18 @@ class Groups:
 
     def layers(self, content: dict[str, Any], within: tuple[Path, ...] = ()) -> list[Layer]:
         """Those of a project or an experiment: the experiments that it extends, then itself."""
-        values, choices, extended = dict(content), {}, []
+        values = dict(content)
         defaults = values.pop("defaults", None) or []
         if not isinstance(defaults, list):
             raise InputError("`defaults` must be a list, with lines such as `- adapter: python`.")
+        choices = {}
         for group in sorted(GROUPS & values.keys()):
             if not isinstance(values[group], dict):
                 choices[group] = values.pop(group)
+        extended = []
         for entry in defaults:
             if isinstance(entry, dict):
-                choices |= {key.split()[-1].lstrip("/"): value for key, value in entry.items()}
+                choices |= {_group_of(str(key)): value for key, value in entry.items()}
             elif entry != "_self_":
                 extended.append(entry)
         extended += _listed(choices.pop("experiment", None))
@@ -139,7 +141,8 @@ class Groups:
             else:
                 option.copied.append(nested({home: packaged_config(f"{group}/{path.stem}")}))
             return
-        content, header = read_yaml(path), _PACKAGE_HEADER.search(read_text(path))
+        content = read_yaml(path)
+        header = _PACKAGE_HEADER.search(read_text(path))
         package = header[1].replace("_group_", group) if header else usual
         package = package.removeprefix("_global_").lstrip(".")
         home = home or package or usual
@@ -169,6 +172,11 @@ class Groups:
             f"There is no {group} {stem!r}.{did_you_mean(stem, options)} "
             f"There are: {', '.join(options)}.{hint}"
         )
+
+
+def _group_of(entry: str) -> str:
+    """`gate` of `override /gate`, as a line of `defaults` may have it."""
+    return entry.rpartition(" ")[2].lstrip("/")
 
 
 def _files_in(folder: Path) -> dict[str, Path]:

@@ -32,7 +32,7 @@ def component_schemas() -> dict[str, Schema]:
 
 def validated(config: dict[str, Any]) -> Settings:
     """Raises one error that names everything that is wrong."""
-    unseen = {key: value for key, value in config.items() if f"{key}{value}" not in _valid_sections}
+    unseen = dict(section for section in config.items() if repr(section) not in _valid_sections)
     errors = Draft202012Validator(config_schema() | {"required": []}).iter_errors(unseen)
     problems = [text for error in errors for text in _say(error, config)]
     for key, value in flatten(unseen):
@@ -40,7 +40,7 @@ def validated(config: dict[str, Any]) -> Settings:
             problems.append(f"{key}: {value} is not a usable number.")
     if problems:
         raise InputError("\n".join(dict.fromkeys(problems)))
-    _valid_sections.update(f"{key}{value}" for key, value in unseen.items())
+    _valid_sections.update(map(repr, unseen.items()))
     try:
         return msgspec.convert(config, Settings, strict=False)
     except msgspec.ValidationError as error:
@@ -78,8 +78,9 @@ def leaves(schema: Schema, prefix: str = "") -> Iterator[tuple[str, Schema]]:
 def type_of_key(key: str) -> str | None:
     """The JSON type that a key must have; None where that is open."""
     types = _known_types()
-    is_of_component = not key.startswith(("adapter.index.", "adapter.query.", "hydra"))
-    found = types.get(key) or (is_of_component and types.get(f"*.{_last_name(key)}")) or set()
+    found = types.get(key, set())
+    if not found and not key.startswith(("adapter.index.", "adapter.query.", "hydra")):
+        found = types.get(f"*.{_last_name(key)}", set())
     return next(iter(found)) if len(found) == 1 else None
 
 

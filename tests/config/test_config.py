@@ -64,6 +64,13 @@ def test_the_projects_parameters_stay_with_its_adapter():
     assert composed("adapter=python")["adapter"]["query"]["top_k"] == 5
 
 
+def test_a_parameter_that_is_an_empty_section_is_known():
+    write("rag.py", DECORATED)
+    write("ragci.yaml", "adapter: {file: rag.py, query: {top_ks: {}, filters: {}}}")
+    assert composed("adapter.query.top_ks.faq=1")["adapter"]["query"]["top_ks"] == {"faq": 1}
+    assert "Did you mean adapter.query.filters?" in ragci("run", "adapter.query.filter=a").err
+
+
 def test_the_users_groups_extend_and_replace_the_packaged_ones():
     write("ragci.yaml", "config_dir: my conf")
     write("my conf/gate/strict.yml", "\ufeffmin_effect: 0.001")
