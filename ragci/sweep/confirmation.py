@@ -51,15 +51,18 @@ class Confirmation:
 
     def choose(self) -> tuple[Variant, str | None]:
         """The winner, and why it wasn't compared on held-out questions if it wasn't."""
-        plan, best, current = self._plan, self._ranked[0], self._plan.current
+        plan = self._plan
+        best, current = self._ranked[0], plan.current
         if isinstance(current, Variant):
             current = self._scheduler.fault(current, plan.searched) or current
         if isinstance(current, Fault):
             self.can_stay = False
             return best, f"the current settings can't be run: {current.reason}"
-        self._current, wants_score = current, plan.settings.sweep.goal == "score"
+        self._current = current
+        wants_score = plan.settings.sweep.goal == "score"
         if plan.no_holdout:
-            return best if wants_score else [*self._cheaper(), current][0], plan.no_holdout
+            winner = best if wants_score else next(iter(self._cheaper()), current)
+            return winner, plan.no_holdout
         first = self._highest_scoring() if wants_score else current
         if first != current and self._test(first).advantage == "better":
             return first, None
@@ -68,13 +71,16 @@ class Confirmation:
                 return variant, None
         if first == current:
             return current, "the winner is the current settings"
-        return first, None if self.tests[first].comparison else self.tests[first].objections[0]
+        test = self.tests[first]
+        return first, None if test.comparison else test.objections[0]
 
     def _highest_scoring(self) -> Variant:
         """The search's best, unless the gate objects to it and not to another that gains."""
         best, searched = self._ranked[0], self._plan.searched
         objections = [] if best == self._current else self._rule(best, searched).objections
-        for variant in self._ranked[1:_MOST_SCREENED] if objections else ():
+        if not objections:
+            return best
+        for variant in self._ranked[1:_MOST_SCREENED]:
             ruling = self._rule(variant, searched)
             if not ruling.objections and ruling.primary and ruling.primary.gain > 0:
                 passed_over = f"{label(shown(best.point))} scored higher"
@@ -122,7 +128,8 @@ class Confirmation:
                 failure = f"the {name} failed on the held-out questions: {fault.reason}"
                 return replace(test, objections=[failure])
         # Only held-out questions are evidence for a point, but any question may count against it.
-        held, overall = self._rule(variant, plan.held).primary, self._rule(variant, plan.ids)
+        held = self._rule(variant, plan.held).primary
+        overall = self._rule(variant, plan.ids)
         if held is None:
             return replace(test, objections=["no held-out question has a score from both"])
         before, after = scheduler.costs(current, plan.held), scheduler.costs(variant, plan.held)
@@ -136,12 +143,13 @@ class Confirmation:
 
     def _rule(self, variant: Variant, ids: Sequence[str]) -> Ruling:
         """The gate's own decision, on those of the questions that both sides were asked."""
-        settings, trials = self._plan.settings, self._scheduler.trials
-        before = trials(self._current, [trial.result.id for trial in trials(variant, ids)])
-        after = trials(variant, [trial.result.id for trial in before])
-        if not before:
+        settings = self._plan.settings
+        before = {t.result.id: t.result for t in self._scheduler.trials(self._current, ids)}
+        after = [trial.result for trial in self._scheduler.trials(variant, list(before))]
+        if not after:
             return Ruling(None, [])
-        baseline, run = (Run(self._info, [t.result for t in side]) for side in (before, after))
+        baseline = Run(self._info, [before[result.id] for result in after])
+        run = Run(self._info, after)
         names = [metric.name for metric in self._info.metrics]
         measured = {name for result in run.results for name in result.scores}
         limits = {

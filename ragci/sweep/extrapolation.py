@@ -21,7 +21,9 @@ from ragci.sweep.search import scores_of
 from ragci.sweep.worker import RankedChunks, Trial, Variant
 
 CURVE_PARTS = (1 / 8, 1 / 4, 1 / 2, 1.0)
-_FEWEST_QUESTIONS, _FEWEST_DISTRACTORS, _MOST_GROWTH = 30, 40, 50
+_FEWEST_QUESTIONS, _FEWEST_DISTRACTORS = 30, 40
+# The target may have this many times the sample's distractors.
+_MOST_GROWTH = 50
 # A backtest may miss by this much more than chance explains.
 _BACKTEST_SLACK = 0.03
 # Each model's own error, as a share of the fall that it projects.
@@ -75,7 +77,8 @@ class Sample:
 
     def by_score_tail(self, scheduler: Scheduler) -> Extrapolation | None:
         """From the distractors' scores. None where the adapter's scores won't do."""
-        plan, settings, top_k = self._plan, self._plan.settings, self._configuration.top_k
+        plan, settings = self._plan, self._plan.settings
+        top_k = self._configuration.top_k
         cut = parse_cut(plan.metric.name)
         if cut is None or not isinstance(top_k, int) or top_k > _DEPTH:
             return None
@@ -148,14 +151,15 @@ class Sample:
         self, scheduler: Scheduler, part: float, listed: bool = False
     ) -> tuple[int, list[Trial]]:
         """The size of the pool with this part of the distractors, and every question's trial."""
-        plan, point = self._plan, dict(self._variant.point)
+        plan = self._plan
+        point = dict(self._variant.point)
         if part < 1:
             point["corpus.sample"] = part * (plan.settings.corpus.sample or 1)
         if listed:
             point["adapter.query.top_k"] = _DEPTH
         variant = plan.worker.variant(point, listed)
         calls = scheduler.evaluations + len(plan.ids) - len(scheduler.trials(variant, plan.ids))
-        if calls > (plan.settings.sweep.budget or calls):
+        if calls > (plan.settings.sweep.budget or math.inf):
             raise RefusedError(f"sweep.budget leaves too few calls: the next step needs {calls:,}")
         if (size := self._documents(variant)) == len(self._needed):
             raise RefusedError("too few points: a smaller part of the sample has no distractors")
@@ -201,8 +205,10 @@ class Sample:
     ) -> Extrapolation:
         steps = {round(step) for step in np.geomspace(self._size, self._target, 5).tolist()}
         curve, measured = [*map(at, sorted(steps))], [*map(self._measured, pools)]
-        ends = curve[-1].estimate, curve[-1].low, curve[-1].high
-        return Extrapolation(None, *ends, self._target, method, backtest, measured, curve)
+        end = curve[-1]
+        return Extrapolation(
+            None, end.estimate, end.low, end.high, self._target, method, backtest, measured, curve
+        )
 
 
 def extrapolate(plan: Plan, scheduler: Scheduler, winner: Variant, target: int) -> Extrapolation:

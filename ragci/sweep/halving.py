@@ -63,7 +63,10 @@ class Policy:
     """`guarded` drops a point once it is unlikely to beat the leader by this much."""
 
     def rung_ends(self, groups: Integers) -> list[int]:
-        whole, ends, size = group_ends(groups), {len(groups)}, self.first_rung
+        """How many questions have been asked after each rung. No rung splits a group."""
+        whole = group_ends(groups)
+        ends = {len(groups)}
+        size = self.first_rung
         while self.name != "grid" and size * _STRETCH < len(groups):
             ends.add(int(whole[np.searchsorted(whole, size)]))
             size *= 2 if self.name == "guarded" else self.eta
@@ -104,7 +107,8 @@ class Race(Generic[_Point]):
         settles a tie. A `champion` won an earlier heat, so it costs no call and is never dropped.
         """
         dropped: list[tuple[list[_Point], int]] = []
-        alive, done = points if champion is None else [champion, *points], 0
+        alive = points if champion is None else [champion, *points]
+        done = 0
         while True:
             room, stop = self._affordable(len(alive), done)
             if stop <= done:
@@ -113,7 +117,8 @@ class Race(Generic[_Point]):
             self._cut_by_budget[stop] += len(alive) - room
             self._calls_left -= room * (stop - done)
             dropped.append((alive[room:], done))
-            gains, done = ask(alive[:room], stop), stop
+            gains = ask(alive[:room], stop)
+            done = stop
             # Where all that were left have failed, those that were dropped last get their turn.
             while not gains and dropped:
                 alive, done = dropped.pop()

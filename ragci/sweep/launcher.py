@@ -69,7 +69,7 @@ class Task:
         worker.indexes.forget_shared()
         if job.home is None:
             return worker.run(job)
-        # A launcher can't be told where a job goes, so each worker picks out its own, once.
+        # Not every launcher can be told where a job goes, so each worker picks out its own, once.
         mine = [job for job in self.jobs if job.home == worker.name and job != worker.last_job]
         return worker.run(mine[0]) if mine else Reply(worker.name)
 
@@ -105,13 +105,15 @@ def release_workers() -> None:
 
 class Launcher:
     def __init__(self, worker: Worker, hydra: HydraContext, config: DictConfig) -> None:
-        project, options = worker.project, config.hydra.launcher
+        project = worker.project
+        options = config.hydra.launcher
         self._worker, self._hydra, self._config = worker, hydra, config
         project.calls.run = f"sweep-{secrets.token_hex(6)}"
         variables = OmegaConf.to_container(config.hydra.job.env_set)
         self._task = Task(project.calls.run, project.root.folder, project.arguments, variables)
         self._scratch = project.root.folder / SWEEPING / f"jobs-{project.calls.run}"
-        self._launched, self._keep_logs = 0, False
+        self._launched = 0
+        self._keep_logs = False
         self.is_parallel = not options._target_.endswith(".BasicLauncher")
         self.keeps_workers = options._target_.endswith((".JoblibLauncher", ".DaskLauncher"))
         """Whether its other processes, and so their indexes, outlive a batch."""
@@ -124,8 +126,10 @@ class Launcher:
         if not self.is_parallel:
             with env_override(self._config.hydra.job.env_set):
                 return [*map(self._worker.run, jobs)]
-        plugin, self._task.jobs = self._plugin, jobs
-        first, self._launched = self._launched, self._launched + len(jobs)
+        plugin = self._plugin
+        self._task.jobs = jobs
+        first = self._launched
+        self._launched += len(jobs)
         try:
             returns = plugin.launch([[f"job={at}"] for at in range(len(jobs))], first)
         except RagciError:
@@ -142,7 +146,8 @@ class Launcher:
     @cached_property
     def _plugin(self) -> Any:
         """A launcher composes a config for every job, so it is given one with a single key."""
-        hydra, cleanup = self._config.hydra, self._worker.project.cleanup
+        hydra = self._config.hydra
+        cleanup = self._worker.project.cleanup
         given: Any = OmegaConf.to_container(hydra.sweep)
         if given["dir"].startswith("multirun/"):
             hydra.sweep.dir = self._scratch.as_posix().replace("${", "\\${")
@@ -152,7 +157,8 @@ class Launcher:
         plain = {"output_subdir": None, "sweep": sweep, "job": {"chdir": False}}
         content = {"defaults": ["_self_", *quiet], "job": 0, "hydra": plain}
         ConfigStore.instance().store("ragci_job", content)
-        hydra.job.config_name, hydra.overrides.hydra = "ragci_job", []
+        hydra.job.config_name = "ragci_job"
+        hydra.overrides.hydra = []
         cleanup.callback(self._tidy_up)
         with config_errors():
             try:

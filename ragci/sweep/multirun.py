@@ -66,7 +66,7 @@ def execute(project: Project) -> Outcome:
 
 
 plan = execute
-"""A dry run needs Hydra's sweeper too, which parts the two ways."""
+"""A dry run goes through Hydra's sweeper too, so `search` tells the two apart."""
 
 
 def search(
@@ -108,8 +108,9 @@ def _sweep(plan: Plan, launcher: Launcher, notes: list[str]) -> Outcome:
     for path in (project.root / sweep.out, project.root / sweep.winner_out):
         if path.is_dir():
             raise InputError(f"Can't write {path}: it is a folder.")
-    for advice in plan.index_advice() if plan.is_parallel else ():
-        project.console.warn(advice)
+    if plan.is_parallel:
+        for advice in plan.index_advice():
+            project.console.warn(advice)
     scheduler = Scheduler(plan, launcher)
     search = Search(plan, scheduler)
     standings = search.run()
@@ -117,7 +118,8 @@ def _sweep(plan: Plan, launcher: Launcher, notes: list[str]) -> Outcome:
     confirmation = Confirmation(plan, scheduler, ranked)
     winner, untested = confirmation.choose()
     standings[winner] = replace(standings[winner], status="winner")
-    target, test = sweep.extrapolate_to, confirmation.tests.get(winner)
+    test = confirmation.tests.get(winner)
+    target = sweep.extrapolate_to
     extrapolation = extrapolate(plan, scheduler, winner, target) if target else None
     unscored = {t.result.id: t.unscored for t in scheduler.trials(winner, plan.ids) if t.unscored}
     built = sum(bool(scheduler.trials(variant, plan.searched)) for variant in plan.variants)
@@ -191,9 +193,11 @@ def _warnings(
 
 
 def _forecast(plan: Plan, notes: list[str]) -> Outcome:
-    sweep, points, questions = plan.settings.sweep, len(plan.variants), len(plan.ids)
+    sweep = plan.settings.sweep
+    points, questions = len(plan.variants), len(plan.ids)
     notes = [*notes, *plan.index_advice()]
-    most, fewest = _rungs_with(plan, _cancelling_gaps), _rungs_with(plan, lambda n: -np.ones(n))
+    most = _rungs_with(plan, _cancelling_gaps)
+    fewest = _rungs_with(plan, lambda questions: -np.ones(questions))
     # The current settings, and each point that may be tested against them.
     tested = 1 + min(points, MOST_TESTS) if plan.held else 0
     calls = sum(r.evaluations for r in most) + plan.outside_questions + tested * len(plan.held)
@@ -213,11 +217,8 @@ def _forecast(plan: Plan, notes: list[str]) -> Outcome:
             notes.append(f"The extrapolation will be refused: {refusal}.")
     notes += plan.pointless_values()
     calls = min(calls, sweep.budget or calls)
-    asks_a_model = plan.metric.needs == "answer"
-    if once := list(forecast_questions(plan.first, plan.questions) if asks_a_model else ()):
-        total = round(len(once) * calls * plan.settings.runner.repeats / questions)
-        cost = estimate_cost(plan.first.project, islice(cycle(once), total))
-        notes.append(f"At most {cost.text}")
+    if plan.metric.needs == "answer":
+        notes += _model_cost(plan, calls)
     described = SweepPlan(
         space={key: [shown({key: v})[key] for v in values] for key, values in plan.space.items()},
         metric=plan.metric.name,
@@ -234,6 +235,13 @@ def _forecast(plan: Plan, notes: list[str]) -> Outcome:
         notes=notes,
     )
     return Outcome(described, plan_view(described))
+
+
+def _model_cost(plan: Plan, calls: int) -> Iterator[str]:
+    """Scales the model calls of one pass over the questions up to the sweep's `calls`."""
+    if once := list(forecast_questions(plan.first, plan.questions)):
+        total = round(len(once) * calls * plan.settings.runner.repeats / len(plan.ids))
+        yield f"At most {estimate_cost(plan.first.project, islice(cycle(once), total)).text}"
 
 
 def _rungs_with(plan: Plan, gaps: Callable[[int], Floats]) -> list[Rung]:

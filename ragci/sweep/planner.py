@@ -46,9 +46,10 @@ def read_space(project: Project, params: Mapping[str, Any]) -> dict[str, list[An
 
     On the command line several values replace a key's, and one value pins it.
     """
-    composer, space = project.composer, {}
+    composer = project.composer
     config, spec = composer.config()
     written: Any = OmegaConf.to_container(config.sweep.space)
+    space = {}
     for key, values in flatten({**params, **written}):
         if isinstance(values, str):
             values = _values(read_override(f"{key}={values}", sweeping=True))
@@ -57,7 +58,7 @@ def read_space(project: Project, params: Mapping[str, Any]) -> dict[str, list[An
     swept = {override.key: _values(override) for override in composer.swept}
     kinds = {"index": spec.index_time_params, "query": spec.query_time_params}
     declared = {f"adapter.{kind}.{p.name}": list(p.values) for kind in kinds for p in kinds[kind]}
-    space = space | swept or dict(declared)
+    space = (space | swept) or dict(declared)
     for override in composer.fixed:
         if override.key in space and override.prefix == "~":
             del space[override.key]
@@ -111,8 +112,13 @@ def _plain(value: Any) -> Any:
 
 def grid(space: Mapping[str, list[Any]]) -> list[Point]:
     if math.prod(map(len, space.values())) > _MOST_POINTS:
+        sizes = " x ".join(
+            f"{'over ' if len(values) > _MOST_POINTS else ''}"
+            f"{min(len(values), _MOST_POINTS):,} {key}"
+            for key, values in space.items()
+        )
         raise InputError(
-            f"A sweep may have {_MOST_POINTS:,} configurations, and {' x '.join(space)} has more. "
+            f"A sweep may have {_MOST_POINTS:,} configurations, and this one has {sizes}. "
             "Take coarser steps, then sweep again around the winner."
         )
     return [dict(zip(space, values, strict=True)) for values in product(*space.values())]
@@ -153,16 +159,24 @@ def label(point: Point) -> str:
 def in_brief(point: Point) -> dict[str, str]:
     """Each value as text, by the shortest names that tell the keys apart."""
     names = [key.rpartition(".")[2] if key.count(".") > 1 else key for key in point]
-    values = [v if isinstance(v, str) else json.encode(v).decode() for v in point.values()]
-    return dict(zip(names if len(set(names)) == len(names) else point, values, strict=True))
+    if len(set(names)) < len(names):
+        names = list(point)
+    return dict(zip(names, map(value_text, point.values()), strict=True))
+
+
+def value_text(value: object) -> str:
+    return value if isinstance(value, str) else json.encode(value).decode()
 
 
 class Plan:
+    """A sweep's variants and questions. Of the shuffled `ids`, `searched` precede `held`."""
+
     def __init__(self, worker: Worker, space: dict[str, list[Any]], is_parallel: bool) -> None:
         self.worker, self.space, self.is_parallel = worker, space, is_parallel
         self.project, self.settings = worker.project, worker.project.settings
-        sweep, min_effect = self.settings.sweep, self.settings.gate.min_effect
-        self.policy = Policy(sweep.policy, sweep.first_rung, sweep.eta, min_effect / 2)
+        sweep = self.settings.sweep
+        tolerance = self.settings.gate.min_effect / 2
+        self.policy = Policy(sweep.policy, sweep.first_rung, sweep.eta, tolerance)
         self.may_go_by_index = sweep.policy == "guarded" and not (sweep.budget or is_parallel)
         if sweep.order == "indexes" and not self.may_go_by_index:
             raise InputError(
@@ -220,7 +234,9 @@ class Plan:
         if not self.variants:
             raise none_left(InputError, (standing.reason or "" for standing in self.invalid))
         self._loaded = [self.worker.configuration(variant.point) for variant in self.variants]
-        self.first, self.metric = self._loaded[0], self.worker.gated[0]
+        self.first = self._loaded[0]
+        """The first variant's configuration, for what all of them share."""
+        self.metric = self.worker.gated[0]
         require_read(self.project, {each.pipeline for each in self._loaded}, self.space)
         shared = {each.index_key for each in self._loaded if not each.independent}
         self.takes_turns = len(shared) > 1
@@ -248,8 +264,9 @@ class Plan:
         return self.worker.variant(point)
 
     def _order_questions(self) -> None:
-        settings, metric, every = self.settings, self.metric, self.first.dataset.questions
+        settings, metric = self.settings, self.metric
         self.first.check()
+        every = self.first.dataset.questions
         usable = [question for question in every if _applies(metric, question)]
         self.not_applicable = len(every) - len(usable)
         on_passages = usable if metric.needs == "passages" else []
@@ -268,7 +285,7 @@ class Plan:
         self._least_calls = len(self.variants) * min(FEWEST_QUESTIONS, len(self.ids))
 
     def _hold_out(self) -> None:
-        sweep, fewest_groups = self.settings.sweep, Rule.of(self.settings).fewest_groups()
+        sweep = self.settings.sweep
         budget = sweep.budget or math.inf
         if budget < self._least_calls:
             raise InputError(
@@ -277,18 +294,21 @@ class Plan:
             )
         # The holdout is asked twice, and may take a third of the budget.
         wanted = min(sweep.holdout * len(self.ids), budget / 6, (budget - self._least_calls) / 2)
-        ends = [end for end in group_ends(self.groups) if end >= len(self.ids) - wanted - TOLERANCE]
+        earliest = len(self.ids) - wanted - TOLERANCE
+        split, *held_groups = [end for end in group_ends(self.groups) if end >= earliest]
+        fewest_groups = Rule.of(self.settings).fewest_groups()
         self.no_holdout = ""
         """Why nothing is held out."""
         if not sweep.holdout:
             self.no_holdout = "sweep.holdout is 0, so the winner was chosen on every question"
-        elif len(ends[1:]) < fewest_groups or ends[0] < _FEWEST_TO_SEARCH:
+        elif len(held_groups) < fewest_groups or split < _FEWEST_TO_SEARCH:
             self.no_holdout = (
                 f"there are too few questions{' or calls' if sweep.budget else ''} to hold any "
                 f"out: that takes {fewest_groups} independent ones, and {_FEWEST_TO_SEARCH} more "
                 "to search on"
             )
-        split = len(self.ids) if self.no_holdout else ends[0]
+        if self.no_holdout:
+            split = len(self.ids)
         self.searched, self.held = self.ids[:split], self.ids[split:]
 
     def _share_budget(self) -> None:

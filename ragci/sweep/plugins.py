@@ -42,7 +42,11 @@ class DaskLauncher(Launcher):
             self._dask = import_module("distributed")
         except ImportError:
             raise missing_extra("Dask", "dask") from None
-        self._timeout, self._open, local = timeout, ExitStack(), None
+        self._timeout = timeout
+        self._open = ExitStack()
+        self._addresses: dict[str, str] = {}
+        """Where each of the sweep's workers runs, by its name."""
+        local = None
         if address is None:
             local = self._dask.LocalCluster(
                 n_workers=n_workers or os.cpu_count(),
@@ -67,25 +71,33 @@ class DaskLauncher(Launcher):
     def setup(
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
     ) -> None:
-        self._task = task_function
+        self._task: Any = task_function
 
     def launch(
         self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
     ) -> Sequence[JobReturn]:
-        workers, futures = sorted(self._client.nthreads()), []
-        for at, overrides in enumerate(job_overrides):
-            # A small batch goes to the same workers each time, which have the sweep's indexes.
-            wish = {"workers": workers[at : at + 1], "allow_other_workers": True}
-            where = wish if len(job_overrides) <= len(workers) else {}
+        futures = []
+        for overrides in job_overrides:
             config = OmegaConf.from_dotlist(list(overrides))
+            # A job prefers the worker that has its indexes.
+            home = self._addresses.get(self._task.jobs[config.job].home)
+            where = {"workers": [home], "allow_other_workers": True} if home else {}
             futures.append(self._client.submit(self._task, config, pure=False, **where))
         try:
             self._wait_for(futures)
-            values = self._client.gather(futures)
+            holders = self._client.who_has(futures)
+            replies = self._client.gather(futures)
         finally:
             with suppress(Exception):
                 self._client.cancel(futures)
-        return [JobReturn(status=JobStatus.COMPLETED, _return_value=value) for value in values]
+        returns = []
+        for future, reply in zip(futures, replies, strict=True):
+            if holders.get(future.key) and not isinstance(reply, Exception):
+                self._addresses[reply.worker] = holders[future.key][0]
+            returned = JobReturn(status=JobStatus.COMPLETED)
+            returned.return_value = reply
+            returns.append(returned)
+        return returns
 
     def close(self) -> None:
         from ragci.sweep.launcher import release_workers

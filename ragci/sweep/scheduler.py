@@ -49,11 +49,12 @@ class Scheduler:
 
     def fault(self, variant: Variant, ids: Sequence[str]) -> Fault | None:
         """A variant is out once a run on all these questions could no longer be trusted."""
-        trials, max_missing = self.trials(variant, ids), self._plan.settings.gate.max_missing
-        reasons = Counter(trial.unscored.reason for trial in trials if trial.unscored)
+        trials = self.trials(variant, ids)
         if variant in self._faults or not trials:
             return self._faults.get(variant)
-        if reasons.total() > min(max_missing * len(ids) + TOLERANCE, len(trials) / 2):
+        reasons = Counter(trial.unscored.reason for trial in trials if trial.unscored)
+        allowed = self._plan.settings.gate.max_missing * len(ids) + TOLERANCE
+        if reasons.total() > min(allowed, len(trials) / 2):
             lost = f"no score on {reasons.total():,} of {len(trials):,} questions"
             return Fault("failed", f"{lost}: {reasons.most_common(1)[0][0]}")
         if len(trials) == len(ids) and all(trial.score is None for trial in trials):
@@ -64,9 +65,10 @@ class Scheduler:
         """Ask each variant those of the questions that it has no score for."""
         missing = self._missing(dict.fromkeys(variants, ids))
         self.resumed += len(self._reuse(missing))
-        missing, homes = self._missing(missing), defaultdict(list)
+        missing = self._missing(missing)
         if missing and self._launcher.is_parallel:
             self._console.note(f"{label}: {count(len(missing), 'configuration')}")
+        homes = defaultdict(list)
         for variant in missing:
             if variant.index in self._homes:
                 homes[self._homes[variant.index]].append(variant)
@@ -121,6 +123,7 @@ class Scheduler:
         except LaunchError as error:
             reason = str(error)
         try:
+            # An empty job shows whether the launcher itself is at fault.
             self._launch([self._job(label, [], missing)])
         except LaunchError as error:
             raise InputError(f"hydra/launcher can't run a job: {error}") from error

@@ -27,13 +27,16 @@ class Search:
     def __init__(self, plan: Plan, scheduler: Scheduler) -> None:
         self._plan, self._scheduler = plan, scheduler
         self._places = {variant: at for at, variant in enumerate(plan.variants)}
-        self.race, self.by_index = plan.race(), False
+        self.race = plan.race()
+        self.by_index = False
+        """Whether it finishes with one index before the next."""
 
     def run(self) -> dict[Variant, Standing]:
         """The standings, by merit: the highest-scoring variant's is the first."""
-        plan, scheduler, best = self._plan, self._scheduler, None
+        plan, scheduler = self._plan, self._scheduler
         progress = scheduler.resume()
         scheduler.ask("Current settings", plan.outside, plan.ids[: plan.outside_questions])
+        best = None
         for heat in self._heats(progress):
             best = self.race.run(self._gains, heat, best)
         if best is None:
@@ -55,13 +58,18 @@ class Search:
         shared = min(map(len, rows))
         outcomes = [tuple((t.score, expense(t.costs)) for t in row[:shared]) for row in rows]
         for key in self._plan.space:
-            others = [repr(variant.point | {key: None}) for variant in variants]
-            if len(set(zip(others, outcomes, strict=True))) == len(set(others)) < len(others):
+            # The outcomes of the points that differ in this key alone.
+            alike = defaultdict(list)
+            for variant, outcome in zip(variants, outcomes, strict=True):
+                alike[repr(variant.point | {key: None})].append(outcome)
+            varied = [each for each in alike.values() if len(each) > 1]
+            if varied and all(len(set(each)) == 1 for each in varied):
                 yield key
 
     def _heats(self, progress: list[int]) -> list[list[Variant]]:
         """All variants at once, or those of one index before the next, the current one first."""
-        plan, sweep, indexes = self._plan, self._plan.settings.sweep, defaultdict(list)
+        plan, sweep = self._plan, self._plan.settings.sweep
+        indexes = defaultdict(list)
         for variant in plan.variants:
             indexes[variant.index].append(variant)
         current = plan.current.index if isinstance(plan.current, Variant) else None
@@ -74,11 +82,12 @@ class Search:
 
     def _builds_dominate(self, heat: list[Variant], progress: list[int]) -> bool:
         """Judged by the first rung of one index, which either order needs."""
-        first, effort = self.race.ends[0], self._scheduler.effort
+        first = self.race.ends[0]
         if any(progress):
             # A resumed sweep goes on in the order that it began with.
             return min(progress) < first < max(progress)
         self._gains(heat, first)
+        effort = self._scheduler.effort
         a_question = effort["asking"] / max(1, self._scheduler.evaluations)
         a_build = effort["building"] / max(1, effort["builds"])
         return a_build > max(_QUICK_BUILD_SECONDS, a_question * len(self._plan.searched) / 4)
@@ -89,7 +98,8 @@ class Search:
         Failing on a question must not pay, so it ranks as a miss. A judge's failure ranks as the
         others' mean on that question. A tie goes to the cheaper, and then to the current settings.
         """
-        plan, scheduler, ids = self._plan, self._scheduler, self._plan.ids[:stop]
+        plan, scheduler = self._plan, self._scheduler
+        ids = plan.ids[:stop]
         alive = sorted(alive, key=self._places.__getitem__)
         scheduler.ask(f"Rung of {stop:,} questions", alive, ids)
         alive = [variant for variant in alive if not scheduler.fault(variant, plan.searched)]
@@ -132,7 +142,8 @@ class Search:
         self, standing: Standing, trials: list[Trial], best: list[Trial], is_finalist: bool
     ) -> Standing:
         """With its gap to the highest-scoring point, and the status that follows from that."""
-        plan, shared = self._plan, min(len(trials), len(best))
+        plan = self._plan
+        shared = min(len(trials), len(best))
         theirs = scores_of(best[:shared])
         gaps = scores_of(trials[:shared]) - theirs
         both = ~np.isnan(gaps)
@@ -156,9 +167,7 @@ def in_order(standings: Iterable[Standing], plan: Plan) -> list[Standing]:
     ranked = sorted(standings, key=lambda s: (-merit(s, plan), expense(s.costs)))
     frontier: list[Costs] = []
     for at, standing in enumerate(ranked):
-        differences = (differing_costs(other, standing.costs).values() for other in frontier)
-        saves = all(any(new < old for old, new in difference) for difference in differences)
-        if standing.estimate is not None and saves:
+        if standing.estimate is not None and all(_saves(standing.costs, c) for c in frontier):
             frontier.append(standing.costs)
             ranked[at] = replace(standing, frontier=True)
 
@@ -193,6 +202,11 @@ def differing_costs(before: Costs, after: Costs) -> dict[str, tuple[float, float
 def is_cheaper(costs: Costs, than: Costs) -> bool:
     before, after = next(iter(differing_costs(than, costs).values()), (0, 0))
     return after < before
+
+
+def _saves(costs: Costs, other: Costs) -> bool:
+    """Whether any of the costs is really lower than the other's."""
+    return any(after < before for before, after in differing_costs(other, costs).values())
 
 
 def scores_of(trials: Iterable[Trial]) -> Floats:

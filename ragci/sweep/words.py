@@ -3,6 +3,7 @@
 import math
 import shlex
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -23,7 +24,7 @@ from ragci.report.view import (
     View,
 )
 from ragci.stats.rule import Comparison, Verdict
-from ragci.sweep.planner import in_brief, label
+from ragci.sweep.planner import in_brief, label, value_text
 from ragci.sweep.records import Extrapolation, HoldoutTest, Rung, Standing, SweepPlan, SweepResult
 from ragci.sweep.search import differing_costs, expense, is_cheaper
 from ragci.text.wording import count, interval, number, some
@@ -61,17 +62,19 @@ def sweep_view(result: SweepResult, settings: Settings, is_offered: bool) -> Vie
         Figure("sweep_evaluations", result.evaluations),
         Figure("sweep_index_builds", result.index_builds),
     ]
-    return View(*_title(result, is_offered, settings.sweep.goal == "cost"), blocks, figures=figures)
+    title, tone = _title(result, is_offered, settings.sweep.goal == "cost")
+    return View(title, tone, blocks, figures=figures)
 
 
 def plan_view(plan: SweepPlan) -> View:
-    axes = [[key, ", ".join(map(str, values))] for key, values in plan.space.items()]
+    axes = [[key, ", ".join(map(value_text, values))] for key, values in plan.space.items()]
     calls = count(plan.evaluations, "call")
     if plan.fewest_evaluations < plan.evaluations:
         calls = f"{plan.fewest_evaluations:,} to {calls}"
-    blocks: list[Block] = [
-        *map(Paragraph, plan.notes),
-        *([Table("", ["key", "values"], axes)] if axes else []),
+    blocks: list[Block] = [Paragraph(note) for note in plan.notes]
+    if axes:
+        blocks.append(Table("", ["key", "values"], axes))
+    blocks += [
         replace(_rungs(plan.rungs), title="Rungs, at the most"),
         *_left_out(plan.invalid),
         Paragraph(
@@ -109,17 +112,20 @@ def _evidence(result: SweepResult) -> Iterator[Block]:
     winner = result.standings[0]
     if result.holdout is None:
         text = f"With {label(winner.point)}, {result.metric} is {number(winner.mean)}"
-        caveat = f", but it was picked on those. It wasn't tested on others, as {result.untested}"
-        yield Paragraph(
-            f"{text} on {count(winner.n, 'question')}{'' if winner.current else caveat}."
-        )
+        text += f" on {count(winner.n, 'question')}"
+        if not winner.current:
+            text += (
+                f", but it was picked on those. It wasn't tested on others, as {result.untested}"
+            )
+        yield Paragraph(f"{text}.")
     for test in sorted(result.tests, key=lambda test: test.point != winner.point):
         if test.comparison:
             is_aside = result.confirmed and test.point != winner.point
             yield Paragraph(_test_in_words(test, test.comparison), detail=is_aside)
-    tied = sorted(
-        (s for s in result.standings if s.status == "tied"), key=lambda s: expense(s.costs)
-    )
+    # Of a point that was tested, the held-out questions have said more than the search can.
+    tested = [test.point for test in result.tests]
+    tied = [s for s in result.standings if s.status == "tied" and s.point not in tested]
+    tied.sort(key=lambda standing: expense(standing.costs))
     if names := some([label(standing.point) for standing in tied], 3):
         text = f"The search can't tell these from its best, the cheapest first: {names}."
         yield Paragraph(text, detail=not is_cheaper(tied[0].costs, than=winner.costs))
@@ -144,10 +150,10 @@ def _test_in_words(test: HoldoutTest, seen: Comparison) -> str:
         f"{label(test.point)}, and {number(seen.baseline)} now. {verdict} "
         f"({number(seen.delta, True)}, interval {interval(seen.ci_low, seen.ci_high, True)})."
     )
-    costs = " and ".join(_cost_change(name, *sides) for name, sides in test.costs.items())
-    return " ".join(
-        [text, f"It takes {costs}."] if test.advantage and costs else [text, *objections]
-    )
+    if test.advantage and test.costs:
+        costs = " and ".join(_cost_change(name, *sides) for name, sides in test.costs.items())
+        return f"{text} It takes {costs}."
+    return " ".join([text, *objections])
 
 
 def _cost_change(name: str, before: float, after: float) -> str:
@@ -179,7 +185,8 @@ def _frontier(result: SweepResult, scored: Sequence[Standing]) -> Table:
 
 def _points(title: str, result: SweepResult, standings: Sequence[Standing], in_full: bool) -> Table:
     """`in_full` is for pages, which have room for each status and gap."""
-    rows, costs = [], [name for name in result.standings[0].costs if name != result.metric]
+    costs = [name for name in result.standings[0].costs if name != result.metric]
+    rows = []
     for s in standings:
         is_whole = s.n + s.unscored == result.search_questions or s.estimate is None
         score = number(s.mean) if is_whole else f"~{number(s.estimate)}"
@@ -251,25 +258,22 @@ def _rung_chart(result: SweepResult, scored: Sequence[Standing]) -> Chart:
 def _cost_charts(result: SweepResult, scored: Sequence[Standing]) -> Iterator[Block]:
     """One for each cost in which the points really differ."""
     sign = -1 if result.lower_is_better else 1
+    winner = "winner" if result.confirmed else "best found"
     for name, (noun, unit) in _COSTS.items():
-        kinds: dict[str, list[Point]] = {}
+        kinds: dict[str, list[Point]] = {winner: [], CURRENT: [], "others": []}
         for s in scored:
-            kind = CURRENT if s.current else _role(s, result) if s is scored[0] else "others"
             if name != result.metric and name in s.costs and s.estimate is not None:
+                kind = winner if s.status == "winner" else "others"
                 point = Point(s.costs[name], s.estimate, label=label(s.point))
-                kinds.setdefault(kind, []).append(point)
-        points = sorted(
-            (p for kind in kinds.values() for p in kind), key=lambda p: (p.x, -sign * p.y)
-        )
+                kinds[CURRENT if s.current else kind].append(point)
+        points = sorted(chain(*kinds.values()), key=lambda point: (point.x, -sign * point.y))
         if not points or not differing_costs({name: points[0].x}, {name: points[-1].x}):
             continue
         frontier = points[:1]
         for point in points:
             if sign * point.y > sign * frontier[-1].y:
                 frontier.append(point)
-        series = [
-            Series(kind, kinds[kind]) for kind in sorted(kinds, key=lambda kind: kind == "others")
-        ]
+        series = [Series(kind, members) for kind, members in kinds.items() if members]
         series += [Series("frontier", frontier, joined=True)] if frontier[1:] else []
         yield Chart(f"Quality against {noun}", f"{noun} a question ({unit})", result.metric, series)
 

@@ -137,11 +137,16 @@ class Worker:
         return self._journal
 
     def run(self, job: Job) -> Reply:
-        indexes, journal, reply = self.indexes, self.journal(job.journal), Reply(self.name)
+        self.last_job = job
+        indexes = self.indexes
+        journal = self.journal(job.journal)
+        reply = Reply(self.name)
         started, builds, seconds = time.perf_counter(), indexes.builds, indexes.seconds
         if indexes.evicted:
+            # Room is short, so the indexes of points that are out of the race make way.
             indexes.keep({variant.index for variant in job.questions})
-        self._evaluator.spent, self._evaluator.max_cost, self.last_job = 0.0, job.max_cost, job
+        self._evaluator.spent = 0.0
+        self._evaluator.max_cost = job.max_cost
         total = sum(map(len, job.questions.values()))
         with self.project.console.progress(job.label, total) as advance:
             # What is built goes first, before another build takes its place.
@@ -220,18 +225,21 @@ class Worker:
         return scoring
 
     def _trial(self, result: Result, seen: Observation, dataset: Dataset, listed: bool) -> Trial:
-        primary, scan, listing = self.gated[0], dataset.scan, None
-        score, cut = result.scores.get(primary.name), parse_cut(primary.name)
+        primary = self.gated[0]
+        score = result.scores.get(primary.name)
         if score and zeroes_declines(primary):
             score *= result.scores.get(ANSWER_RATE, 1)
         costs = {name: result.scores[name] for name in COSTS if name in result.scores}
+        listing = None
         if seen.match and seen.trace.retrieval:
             ranked = seen.trace.retrieval.all_chunks
+            cut = parse_cut(primary.name)
             if cut and cut.in_chars and "context_chars" in costs:
                 costs["context_chars"] = min(costs["context_chars"], cut.size)
                 costs["chunks"] = _chunks_read(primary, seen.match)
-            if listed and scan:
-                distractors = [c.doc_id is not None and c.doc_id not in scan.texts for c in ranked]
+            if listed and dataset.scan:
+                needed = dataset.scan.texts
+                distractors = [c.doc_id is not None and c.doc_id not in needed for c in ranked]
                 listing = RankedChunks(seen.match, [chunk.score for chunk in ranked], distractors)
             if self.project.settings.runner.repeats == 1:
                 # Two points that agree on all that the metrics read can't differ by luck.

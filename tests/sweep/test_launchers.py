@@ -58,6 +58,12 @@ def test_on_this_machine(serial, launcher):
     assert set(Counter(noted("asked")).values()) == {2}
 
 
+def test_dask_sends_later_rungs_to_the_worker_that_has_the_index():
+    graded_project(300)
+    dask = "hydra/launcher=dask", "hydra.launcher.n_workers=3"
+    assert sweep("adapter.index.size=1,2,3,9", *dask, run=ragci_process)["index_builds"] == 4
+
+
 def test_on_a_dask_cluster_also_when_a_worker_is_killed(serial, cluster):
     address, workers = cluster
     arguments = SIZES, "sweep.holdout=0", "hydra/launcher=dask", f"hydra.launcher.address={address}"
