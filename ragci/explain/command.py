@@ -38,6 +38,8 @@ _STAGES = {
 }
 _OF_ANSWERS = ("is answered", "is answered rightly")
 _MOST_PARTS = 8
+# A pipeline can usually afford this many results without a reranker.
+_NEAR = 10
 _FIXES = {
     Cause.CUT_BY_BOUNDARY: "Try larger or overlapping chunks: `ragci +experiment=chunking`.",
     Cause.WORDING: "Try hybrid search, rewriting the query, or a stronger embedding model.",
@@ -104,8 +106,13 @@ def fix_for(cause: Cause, members: Sequence[Inquiry], project: Project) -> str:
     if cause == Cause.NOT_INDEXED:
         homes = Counter(inquiry.target.doc_id or "their documents" for inquiry in members)
         return f"Index all of {some([doc_id for doc_id, _ in homes.most_common()], 3)}."
-    if cause == Cause.RANKED_LOW and (depths := [d for inquiry in members for d in inquiry.depths]):
-        return f"Try a reranker over the first {max(depths)} results."
+    if cause == Cause.RANKED_LOW and any(inquiry.depths for inquiry in members):
+        depths = [max(inquiry.depths) for inquiry in members if inquiry.depths]
+        fix = f"Try a reranker over the first {max(depths)} results."
+        near = sum(depth <= _NEAR for depth in depths)
+        if 0 < near < len(depths):
+            fix += f" For {count(near, 'question')}, the first {_NEAR} would do."
+        return fix
     has_chunk_size = "chunk_size" in project.settings.adapter.get("index", {})
     if cause == Cause.CUT_BY_BOUNDARY and not has_chunk_size:
         return "Try larger or overlapping chunks, or return each with its neighbours."
@@ -212,9 +219,11 @@ OUTPUT = Explanation
 
 
 def execute(project: Project) -> Outcome:
-    settings, (source, live) = project.settings, _sources(project)
+    settings = project.settings
+    source, live = _sources(project)
     stored = _with_answers_scored(source.run(), project)
-    run, names = stored.run, [metric.name for metric in yardsticks(stored.run.info.metrics)]
+    run = stored.run
+    names = [metric.name for metric in yardsticks(run.info.metrics)]
     checked = sum(any(n in r.scores or n in r.unscored for n in names) for r in run.results)
     if not checked:
         raise InputError(_NO_LABELS.format(settings.golden.path))
@@ -250,7 +259,8 @@ def execute(project: Project) -> Outcome:
 
 def plan(project: Project) -> Outcome:
     source, live = _sources(project)
-    outcome, failing = planned_run(project, source), 0
+    outcome = planned_run(project, source)
+    failing = 0
     if live and isinstance(source, SavedRun):
         failing = sum(1 for _ in failures(source.stored, project.settings.metrics.threshold))
     elif live:
@@ -333,9 +343,8 @@ def _groups(
         questions = scored if run.info.primary in inquiry.result.scores else checked
         return (score - inquiry.score) / questions
 
-    measured = round(
-        sum(gain(i, i.with_setting) for i in inquiries if i.with_setting is not None), 6
-    )
+    tried = [gain(i, i.with_setting) for i in inquiries if i.with_setting is not None]
+    measured = round(sum(tried), 6)
     for cause in Cause:
         if not (members := [inquiry for inquiry in inquiries if inquiry.diagnosis.cause == cause]):
             continue
@@ -345,7 +354,8 @@ def _groups(
         if cause == Cause.RANKED_LOW and measured > 0:
             setting = f"adapter.query.top_k={top_k}"
             fix = f"Set {setting} and check it with `ragci gate`."
-            fix += " A reranker could win the rest." if at_most > measured else ""
+            if at_most > measured:
+                fix += " A reranker could win the rest."
             yield CauseGroup(cause, ids, measured, fix, setting, max(measured, at_most), metrics)
         else:
             fix = fix_for(cause, members, project)

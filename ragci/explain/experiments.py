@@ -5,7 +5,7 @@ No question is asked more than `MOST_CALLS` times.
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -26,7 +26,7 @@ from ragci.gate.causes import (
 )
 from ragci.metrics.catalog import parse_cut
 from ragci.metrics.retrieval import ALL
-from ragci.model.case import Passage, Place, Question, Target
+from ragci.model.case import Case, Passage, Place, Question, Target
 from ragci.model.run import Metric, Result
 from ragci.model.run_file import StoredRun
 from ragci.model.trace import Observation, Trace
@@ -97,14 +97,10 @@ class Experiments:
         keys = {question.case.id: question.key for question in self._dataset.questions}
         current = [i for i in inquiries if keys.get(i.result.id) == i.seen.question.key]
         for inquiry in having(Cause.ANCHOR_STALE):
-            homes = map(documents_of, inquiry.seen.question.targets)
-            is_gone = any(ids and self._texts.keys().isdisjoint(ids) for ids in homes)
-            cause = Cause.NOT_INDEXED if is_gone else Cause.LABEL_DOUBTFUL
-            inquiry.conclude(cause, inquiry.diagnosis.detail)
-        for inquiry in having(*ABSENT) if self._settings.metrics.steps == "cited" else ():
-            if self._first_rank(inquiry, inquiry.target, _all_chunks(inquiry.seen)):
-                detail = "it was retrieved, but the answer doesn't cite it"
-                inquiry.conclude(Cause.ANSWER_WRONG, detail)
+            self._look_in_the_corpus(inquiry)
+        if self._settings.metrics.steps == "cited":
+            for inquiry in having(*ABSENT):
+                self._look_among_the_uncited(inquiry)
         self._give_the_passages([i for i in having(*_OF_RETRIEVAL) if i.metric.needs == "answer"])
         self._ask_for_more(having(*_OF_RETRIEVAL))
         self._try_larger_top_k(having(*_OF_RETRIEVAL))
@@ -112,9 +108,21 @@ class Experiments:
             self._look_beside_the_passage(inquiry)
         self._ask_with_the_passage(having(*ABSENT))
 
+    def _look_in_the_corpus(self, inquiry: Inquiry) -> None:
+        """A stale passage has left with its document, or else the document was edited."""
+        homes = map(documents_of, inquiry.seen.question.targets)
+        is_gone = any(ids and self._texts.keys().isdisjoint(ids) for ids in homes)
+        cause = Cause.NOT_INDEXED if is_gone else Cause.LABEL_DOUBTFUL
+        inquiry.conclude(cause, inquiry.diagnosis.detail)
+
+    def _look_among_the_uncited(self, inquiry: Inquiry) -> None:
+        if self._first_rank(inquiry, inquiry.target, _all_chunks(inquiry.seen)):
+            inquiry.conclude(Cause.ANSWER_WRONG, "it was retrieved, but the answer doesn't cite it")
+
     def _give_the_passages(self, inquiries: Sequence[Inquiry]) -> None:
         """Where the answer is still wrong with the labelled passages, retrieval isn't the cause."""
-        adapter, given = self._configuration.pipeline.adapter, {}
+        adapter = self._configuration.pipeline.adapter
+        given = {}
         untold = "whether the answer would be right with the passage"
         for inquiry in inquiries:
             case, targets = inquiry.seen.question.case, inquiry.seen.question.targets
@@ -134,7 +142,8 @@ class Experiments:
         oracle = SimpleNamespace(retrieve=retrieve, answer=adapter.answer)
         pipeline = Pipeline(oracle, self._settings.runner.timeout)
         asked = [inquiry for inquiry in inquiries if not inquiry.untold]
-        replies = self._ask("Answers from the passage", asked, untold, None, True, pipeline)
+        label = "Answers from the passage"
+        replies = self._ask(label, _cases(asked), untold, answers=True, pipeline=pipeline)
         for inquiry, result in self._scored(replies):
             metric = inquiry.metric
             if (score := result.scores.get(metric.name)) is None:
@@ -151,7 +160,7 @@ class Experiments:
         depth = max(DEPTH, 2 * (self._top_k or 0))
         # Where it is known to have come back, a longer list tells nothing new.
         asked = [inquiry for inquiry in inquiries if self._top_k and not all(inquiry.result.ranks)]
-        longer = self._ask("Longer lists", asked, untold, depth)
+        longer = self._ask("Longer lists", _cases(asked), untold, depth)
         if any(_length(deeper) > _length(inquiry.seen) for inquiry, deeper in longer.items()):
             self._depth = depth
         for inquiry in inquiries:
@@ -183,9 +192,10 @@ class Experiments:
             if inquiry.depths and min(inquiry.depths) <= top_k
         ]
         answers = any(inquiry.metric.needs == "answer" for inquiry in asked)
-        replies = self._ask(f"With top_k={top_k}", asked, "", top_k, answers)
+        replies = self._ask(f"With top_k={top_k}", _cases(asked), "", top_k, answers)
         for inquiry, result in self._scored(replies):
-            inquiry.with_setting, self.larger_top_k = result.scores.get(inquiry.metric.name), top_k
+            inquiry.with_setting = result.scores.get(inquiry.metric.name)
+            self.larger_top_k = top_k
 
     def _look_beside_the_passage(self, inquiry: Inquiry) -> None:
         """Takes no call. A chunk with the rest of the passage's sentence was cut off from it."""
@@ -200,11 +210,15 @@ class Experiments:
 
     def _ask_with_the_passage(self, inquiries: Sequence[Inquiry]) -> None:
         """A passage that its own text doesn't find, and that no question got, is not indexed."""
-        untold, queries = "whether the passage is indexed", {}
-        for seen in self._run.observations() if inquiries else ():
+        if not inquiries:
+            return
+        for seen in self._run.observations():
             self._note_chunks(seen)
+        untold = "whether the passage is indexed"
+        asked = {}
         for inquiry in inquiries:
-            inputs = fingerprint(inquiry.seen.question.case.inputs)
+            case = inquiry.seen.question.case
+            inputs = fingerprint(case.inputs)
             homes = documents_of(inquiry.target)
             returned = [chunk for home in homes for chunk in self._returned[inputs, home].values()]
             query = self._as_chunk(inquiry.target, 0).text.strip()[:_QUERY_CHARS]
@@ -215,14 +229,15 @@ class Experiments:
             elif not query:
                 inquiry.untold = f"{untold}: without corpus.path, there is no text to ask with"
             else:
-                queries[inquiry] = query
-        replies = self._ask("Passages as questions", queries, untold, self._depth)
+                asked[inquiry] = replace(case, question=query, history=())
+        replies = self._ask("Passages as questions", asked, untold, self._depth)
         for inquiry, seen in replies.items():
             chunks, home = _all_chunks(seen), inquiry.target.doc_id
             if rank := self._first_rank(inquiry, self._widened(inquiry.target), chunks):
                 self._blame_wording(inquiry, f"its own text finds it at rank {rank}")
                 continue
-            detail, inquiry.untold = "not even its own text finds it", ""
+            inquiry.untold = ""
+            detail = "not even its own text finds it"
             if home and any(chunk.doc_id == home for chunk in chunks):
                 detail += f", though other parts of {home} are indexed"
             inquiry.conclude(Cause.NOT_INDEXED, detail)
@@ -252,22 +267,21 @@ class Experiments:
     def _ask(
         self,
         label: str,
-        asked: Collection[Inquiry],
+        asked: dict[Inquiry, Case],
         untold: str,
-        top_k: int | None,
+        top_k: int | None = None,
         answers: bool = False,
         pipeline: Pipeline | None = None,
     ) -> dict[Inquiry, Observation]:
-        """`asked` may map each to another question. A call that fails leaves something `untold`."""
-        by_id, replies = {inquiry.result.id: inquiry for inquiry in asked}, {}
-        cases = [inquiry.seen.question.case for inquiry in asked]
-        if isinstance(asked, dict):
-            cases = [replace(case, question=asked[by_id[case.id]], history=()) for case in cases]
-        configuration, query = self._configuration, {"top_k": top_k} if top_k else {}
+        """Leaves out a call that failed, and notes on its question what is left `untold`."""
+        by_id = {inquiry.result.id: inquiry for inquiry in asked}
+        query = {"top_k": top_k} if top_k else {}
+        configuration = self._configuration
         if pipeline:
             configuration = dataclasses.replace(configuration, pipeline=pipeline)
-        with configuration.project.console.progress(label, len(cases)) as advance:
-            for case, trace in self._evaluator.ask(configuration, cases, query, answers):
+        replies = {}
+        with configuration.project.console.progress(label, len(asked)) as advance:
+            for case, trace in self._evaluator.ask(configuration, asked.values(), query, answers):
                 inquiry = by_id[case.id]
                 inquiry.calls += 1
                 advance()
@@ -316,6 +330,10 @@ class Experiments:
         if passage.is_whole_document and passage.doc_id in self._texts:
             return Chunk(self._texts[passage.doc_id].text, passage.doc_id)
         return Chunk(passage.text or "", passage.doc_id, passage.char_start, passage.char_end)
+
+
+def _cases(inquiries: Sequence[Inquiry]) -> dict[Inquiry, Case]:
+    return {inquiry: inquiry.seen.question.case for inquiry in inquiries}
 
 
 def _request(question: str, history: Any = None, inputs: Any = None) -> str:

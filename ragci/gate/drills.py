@@ -49,13 +49,6 @@ _IN_WORDS = {
     "cut_answers": "answers are cut short",
     "declined_answers": "every question is declined",
 }
-_ADVICE = {
-    "whole_documents": "Your labels are whole pages, so a cut chunk still counts: add passages",
-    "no_text": "The chunks have no text or offsets to check: return each chunk's text",
-    "no_score_fell": "No gated metric noticed: add to gate.metrics, or add labels such as answers",
-    "too_few": "Too few independent questions got worse to prove it: add questions",
-    "too_small": "The drop is real, but under gate.min_effect: lower that",
-}
 
 
 class Drill(Record, frozen=True):
@@ -100,7 +93,8 @@ def drills_for_power(
         stored = StoredRun(baseline.run, lambda: iter(()))
     if stored is None:
         return [], ["Drills need a stored run. Make one with `ragci run`, then ask again."]
-    (gated, judged), notes, dataset = _gated(project, primary, stored.run), [], None
+    gated, judged = _gated(project, primary, stored.run)
+    notes = []
     if judged:
         notes.append(f"Drills call no model, so {', '.join(judged)} took no part in them.")
     if not gated:
@@ -112,6 +106,7 @@ def drills_for_power(
             "A drill that damages chunks leaves the stored answers as they are. In a real run "
             "the answers may get worse too, and this gate may notice that."
         )
+    dataset = None
     # A saved run carries its own questions, so it needs no golden set or corpus.
     with suppress(InputError):
         dataset = load_dataset(project)
@@ -135,20 +130,47 @@ def missed_drills(project: Project, stored: StoredRun, dataset: Dataset | None) 
 
 
 def drill_table(drills: Sequence[Drill]) -> Iterator[Block]:
-    rows = []
-    for drill in drills:
-        advice = _ADVICE.get(drill.why_missed or "", "")
-        if drill.override and drill.why_missed == "whole_documents":
-            advice += f", or set {shlex.quote(drill.override)}"
-        elif drill.override:
-            advice = f"Set {shlex.quote(drill.override)}"
-        subject = "a tenth of the questions" if drill.name == "empty_slice" else ""
-        damage = _IN_WORDS[drill.name] + aside(drill.subject or subject)
-        rows.append([damage, "caught" if drill.caught else "missed", f"{drill.worse:,}", advice])
+    rows = [
+        [
+            _in_words(drill),
+            "caught" if drill.caught else "missed",
+            f"{drill.worse:,}",
+            _advice(drill),
+        ]
+        for drill in drills
+    ]
     if rows:
         caught = sum(drill.caught for drill in drills)
         title = f"Drills: your gate catches {caught} of {len(rows)} kinds of damage"
         yield Table(title, ["if", "the gate", "worse", "what would catch it"], rows, (2,))
+
+
+def _in_words(drill: Drill) -> str:
+    if drill.name == "empty_slice" and drill.subject is None:
+        return "a tenth of the questions get nothing"
+    return _IN_WORDS[drill.name] + aside(drill.subject or "")
+
+
+def _advice(drill: Drill) -> str:
+    setting = shlex.quote(drill.override) if drill.override else ""
+    match drill.why_missed:
+        case "whole_documents":
+            advice = "Your labels are whole pages, so a cut chunk still counts: add passages"
+            return f"{advice}, or set {setting}" if setting else advice
+        case _ if setting:
+            return f"Set {setting}"
+        case "no_text":
+            return "The chunks have no text or offsets to check: return each chunk's text"
+        case "too_small":
+            return "The drop is real, but under gate.min_effect: lower that"
+        case "too_few":
+            where = " on each document" if drill.name.startswith("lost_") else ""
+            return f"Too few independent questions got worse to prove it: add questions{where}"
+        case "no_score_fell" if drill.name.endswith("_answers"):
+            return "No gated metric noticed: add reference answers, and gate on an answer metric"
+        case "no_score_fell":
+            return "No gated metric noticed: add a retrieval metric to gate.metrics, or questions"
+    return ""
 
 
 def _gated(project: Project, primary: str, run: Run) -> tuple[list[str], list[str]]:
@@ -178,7 +200,8 @@ class _Drills:
         gate = replace(settings.gate, baseline_ref=None, limits=limits, metrics=[])
         alone = replace(settings, judge={}, metrics=metrics, gate=gate)
         project = dataclasses.replace(project, settings=alone, primary_is_default=False)
-        self._scoring, self._wants_remedies = load_scoring(project, saved=info.metrics), bool(spare)
+        self._scoring = load_scoring(project, saved=info.metrics)
+        self._wants_remedies = bool(spare)
         others = [name for name in settings.gate.metrics if name not in judged]
         self._settings = replace(settings, gate=replace(gate, metrics=others))
         ids = [result.id for result in stored.run.results]
@@ -224,16 +247,17 @@ class _Drills:
 
     def _damaged(self, damage: _Damage) -> Run:
         # Only the metrics that read what is damaged are scored again.
-        scoring = self._scoring.only(lambda m: m.needs != "answer" or "chunks" in m.reads)
         if damage.answer:
             scoring = self._scoring.only(lambda metric: metric.needs != "passages")
-        results, names = list(self._run.results), {metric.name for metric in scoring.metrics}
+        else:
+            scoring = self._scoring.only(lambda m: m.needs != "answer" or "chunks" in m.reads)
+        names = {metric.name for metric in scoring.metrics}
+        results = list(self._run.results)
         for at, seen in enumerate(self._observations):
             if (trace := damage.apply(seen)) != seen.trace:
                 old = results[at]
-                new = next(
-                    scoring.results([self._dataset.observe(self._dataset.by_id[old.id], trace)])
-                )
+                damaged = self._dataset.observe(self._dataset.by_id[old.id], trace)
+                new = next(scoring.results([damaged]))
                 kept = {name: score for name, score in old.scores.items() if name not in names}
                 results[at] = replace(new, scores=kept | new.scores)
         probes = tuple(
@@ -301,9 +325,11 @@ class _Drills:
         name = _typical(gated or real) if real else None
         members = [result for result in results if name in slices_of(result.strata)]
         ids = {result.id for result in members or rng.sample(results, math.ceil(len(results) / 10))}
-        return _Damage(
-            "empty_slice", lambda seen, old: [] if seen.question.case.id in ids else old, None, name
-        )
+
+        def emptied(seen: Observation, chunks: list[Chunk]) -> list[Chunk]:
+            return [] if seen.question.case.id in ids else chunks
+
+        return _Damage("empty_slice", emptied, subject=name)
 
 
 def _small_drop(pairing: Pairing) -> float:

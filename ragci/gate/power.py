@@ -75,7 +75,8 @@ def execute(project: Project) -> Outcome:
     reference = reference_for_reading(project)
     project, recording = reference.project, reference.baseline
     settings, wanted = project.settings, project.settings.power
-    baseline, path = recording.run if recording else None, project.root / run_path(project)
+    baseline = recording.run if recording else None
+    path = project.root / run_path(project)
     latest = read_run(path) if path.exists() or settings.gate.run else None
     metric = _metric(project, baseline)
     drills, notes = drills_for_power(project, metric, recording, latest)
@@ -122,7 +123,8 @@ def _metric(project: Project, baseline: Run | None) -> str:
 
 def _group_sizes(project: Project, metric: str, baseline: Run | None) -> list[int]:
     """Where there are no questions yet, planned ones are taken to be independent."""
-    settings, groups = project.settings, []
+    settings = project.settings
+    groups = []
     has_golden = (project.root / settings.golden.path).exists()
     if not has_golden and baseline is not None:
         scored = [result for result in baseline.results if metric in result.scores]
@@ -139,7 +141,8 @@ def _scatter(
 ) -> tuple[Scatter, Literal["runs", "assumed"], Doubling | None]:
     """What the settings state, or else what the runs show, or else the assumption."""
     settings, wanted = project.settings, project.settings.power
-    runs = [run for run in (latest, baseline) if run and wanted.churn is None]
+    # A stated churn takes the place of all that the runs show.
+    runs = [run for run in (latest, baseline) if run] if wanted.churn is None else []
     measured = _measured(project, metric, *runs) if len(runs) == 2 else None
     stated = {name: getattr(wanted, name) for name in ("churn", "correlation")}
     scatter = replace(measured or ASSUMED, **{k: v for k, v in stated.items() if v is not None})

@@ -83,7 +83,8 @@ def scatter_in(changes: Floats, groups: Integers) -> Scatter | None:
     # Steps of this size have the changes' mean and variance.
     step = float((amounts**2).sum() / amounts.sum())
     churn = float(amounts.mean() - abs(changes.mean())) / step
-    centred, correlation = changes - changes.mean(), ASSUMED.correlation
+    centred = changes - changes.mean()
+    correlation = ASSUMED.correlation
     sums, sizes = group_totals(centred, groups)
     if (pairs := (sizes * (sizes - 1)).sum()) and centred.var() > TOLERANCE:
         together = ((sums**2).sum() - (centred**2).sum()) / pairs
@@ -105,7 +106,8 @@ class Forecaster:
         down = min(1.0, churn / 2 + drop / step)
         up = max(0.0, down - drop / step)
         sums, counts = self._trials(groups, down, up)
-        loss, moved = -counts @ sums, counts @ abs(sums)
+        loss = -counts @ sums
+        moved = counts @ abs(sums)
         # The net steps leave out the pairs that cancel within a group.
         pairs = max(0.0, (down + up) * questions - moved.mean()) / 2
         moved += 2 * np.random.default_rng(rule.seed).poisson(pairs, _TRIALS)
@@ -138,7 +140,8 @@ class Forecaster:
 
     def _trials(self, groups: Counter[int], down: float, up: float) -> tuple[Integers, Floats]:
         """The net numbers of steps that groups take, and for each trial how many groups do."""
-        one, together = np.array([down, max(0.0, 1 - down - up), up]), self._scatter.correlation
+        one = np.array([down, max(0.0, 1 - down - up), up])
+        together = self._scatter.correlation
         rng = np.random.default_rng(self._rule.seed)
         counts: dict[int, Floats] = defaultdict(lambda: np.zeros(_TRIALS))
         for size, many in groups.items():
@@ -164,7 +167,8 @@ def _proven(counts: Floats, sums: Integers, alpha: float) -> int:
     # Where a typical trial's function has died away, a frequency adds nothing.
     angles = angles[counts.mean(axis=0) @ np.log(abs(np.cos(np.outer(sums, angles / 2)))) > -6]
     weights = np.exp(0.5j * angles) / (2 * half_period * np.sin(angles / 2))
-    waves, groups = np.exp(1j * np.outer(sums, angles)), counts[0].sum()
+    waves = np.exp(1j * np.outer(sums, angles))
+    groups = counts[0].sum()
     # Unlike `@`, einsum starts no threads, which would cost more than they save.
     flipped = np.exp(np.einsum("ts,sa->ta", counts, np.log((1 + waves) / 2)))
     resampled = np.einsum("ts,sa->ta", counts / groups, waves) ** groups
