@@ -4,11 +4,12 @@ import dataclasses
 import os
 import pickle
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from subprocess import PIPE, Popen
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 from msgspec.structs import replace
@@ -19,12 +20,12 @@ from ragci.engine.provenance import PROGRAM_SUFFIXES, installed_packages
 from ragci.engine.recordings import MERGE_BASE_RUN, Recording
 from ragci.engine.runs import LiveRun, SavedRun
 from ragci.errors import InputError, RagciError, UntrustworthyError
-from ragci.gate.merge_base import Job, Reply, SameSideError
+from ragci.gate.merge_base import FINISH, RUN, Job, Reply, SameSideError
 from ragci.io import git
 from ragci.io.checkout import Checkout
 from ragci.io.files import write_text
 from ragci.io.pool import busy_lines
-from ragci.io.secrets import is_secret
+from ragci.io.secrets import is_secret, redact
 from ragci.model.case import Case, Question
 from ragci.model.run import Run, RunInfo
 from ragci.model.run_file import StoredRun, read_run
@@ -57,11 +58,13 @@ class MergeBase:
         """With `only`, it asks those in place of the source's questions and probes."""
         self._project, self._source, self.commit = project, source, commit
         if isinstance(source, LiveRun):
-            questions, answers = only or source.questions, source.configuration.answers
+            questions = only or source.questions
+            answers = source.configuration.answers
             steps = project.settings.metrics.steps
         else:
             questions = [seen.question for seen in source.stored.observations()]
-            answers, steps = source.scoring.needs_answers, source.steps
+            answers = source.scoring.needs_answers
+            steps = source.steps
         self.job = dataclasses.replace(
             _job(project, commit, [question.case for question in questions], answers),
             steps=steps,
@@ -73,11 +76,11 @@ class MergeBase:
         stored, self.reply = cached or self._run(path)
         self.was_cached = cached is not None
         scored = StoredRun(self._scored(stored, questions), stored.lines)
-        self.recording = Recording("the merge base", scored.run, path, scored)
         if not only:
-            scored.write(latest := project.root / MERGE_BASE_RUN)
-            self.recording = dataclasses.replace(self.recording, traces=latest)
+            path = project.root / MERGE_BASE_RUN
+            scored.write(path)
             self._require_scores(scored.run)
+        self.recording = Recording("the merge base", scored.run, path, scored)
 
     def _signature(self) -> str:
         """All that the run depends on besides the commit, bar files that git doesn't track."""
@@ -85,8 +88,10 @@ class MergeBase:
         names = {
             n for n, v in os.environ.items() if not (is_secret(n, v) or n.startswith(_VOLATILE))
         }
+        # Only the variables that the commit may read count, or no two CI jobs would share a run.
         read = git.words_at(self._project.root, self.commit, names, *_READING_VARIABLES) & names
         read |= {name for name in names if "MODEL" in name.upper() or name in str(job.arguments)}
+        # A tracked corpus is part of the commit.
         corpus = dataset.fingerprints.get("corpus") if dataset and not job.checkout.corpus else None
         variables = sorted((name, os.environ[name]) for name in read)
         versions = __version__, sys.version, installed_packages()
@@ -172,14 +177,16 @@ def ask_in_checkout(
     where None. `point` holds settings that take the place of the commit's.
     """
     job = _job(project, commit, list(cases), answers)
-    job.point, job.checkout.edits = dict(point or {}), dict(files or {})
+    job.point = dict(point or {})
+    job.checkout.edits = dict(files or {})
     with _whole_run(project, job, "Questions") as (stored, _):
         return stored.run.info, list(stored.observations())
 
 
 def _job(project: Project, commit: str, cases: list[Case], answers: bool) -> Job:
     root, settings = project.root, project.settings
-    name, top = settings.corpus.path, git.top_folder(root)
+    top = git.top_folder(root)
+    name = settings.corpus.path
     corpus = (root.folder / name).resolve() if name and git.has_path(root, commit, name) else None
     return Job(
         checkout=Checkout(top, commit, corpus),
@@ -199,58 +206,95 @@ def _job(project: Project, commit: str, cases: list[Case], answers: bool) -> Job
 
 @contextmanager
 def _whole_run(project: Project, job: Job, label: str) -> Iterator[tuple[StoredRun, Reply]]:
-    with other_side(job) as request:
+    """The run's file lasts as long as this context."""
+    with other_side(job) as side:
         with project.console.progress(label, len(job.cases)) as advance:
-            reply = request(None, advance)
-        yield read_run(job.checkout.folder.with_name("run.json")), reply
+            reply = side.run(advance)
+        # The adapter's `close` may write files too.
+        side.finish()
+        stored = read_run(job.checkout.folder.with_name("run.json"))
+        yield stored, replace(reply, written=job.checkout.written())
 
 
 @contextmanager
-def other_side(job: Job) -> Iterator[Callable[..., Any]]:
-    """A function that puts requests to `ragci.gate.merge_base`, in a checkout of the commit.
-
-    That is a process of its own, since this one has imported the branch's modules.
-    """
-
-    def send(message: object) -> None:
-        with suppress(BrokenPipeError):
-            pickle.dump(message, process.stdin)
-            process.stdin.flush()
-
-    def request(message: object, advance: Callable[[], None] = lambda: None) -> Any:
-        send(message)
+def other_side(job: Job) -> Iterator["_OtherSide"]:
+    with job.checkout.made() as folder, tempfile.TemporaryFile(dir=folder.parent) as log:
+        side = _OtherSide(job, log)
         try:
-            while (reply := pickle.load(process.stdout)) is None:
-                advance()
-        except (EOFError, pickle.UnpicklingError):
-            code, said = process.wait(), log.read_text("utf-8", "replace")
-            reply = RagciError(f"It exited with code {code}.\n{said[-1000:]}")
-            if "Timeout (" in said and (lines := busy_lines(said)):
-                reply = RagciError(f"It timed out in code that can't be stopped:{lines}")
-        if isinstance(reply, SameSideError):
-            raise InputError(f"gate.against: {reply}")
-        if isinstance(reply, RagciError):
-            problem, commit = str(reply).replace(f"{folder}/", "").strip(), job.checkout.commit
-            raise MergeBaseError(f"The merge base, {commit[:8]}, can't be run. {problem}")
+            yield side
+            side.finish()
+        finally:
+            side.stop()
+
+
+class _OtherSide:
+    """`ragci.gate.merge_base` in a process of its own, since this one has the branch's modules."""
+
+    def __init__(self, job: Job, log: IO[bytes]) -> None:
+        self._checkout, self._log = job.checkout, log
+        path = [str(Path(entry).resolve()) for entry in sys.path]
+        start = f"import sys; sys.path[:] = {path!r}; import ragci.gate.merge_base as m; m.main()"
+        self._process: Any = Popen(
+            [sys.executable, "-B", "-c", start],
+            stdin=PIPE,
+            stdout=PIPE,
+            stderr=log,
+            cwd=job.checkout.folder.parent,
+            env={name: v for name, v in os.environ.items() if name not in _OF_THIS_CHECKOUT},
+        )
+        self._send(job)
+
+    def run(self, advance: Callable[[], None]) -> Reply:
+        self._send(RUN)
+        while not isinstance(reply := self._receive(), Reply):
+            advance()
         return reply
 
-    path = [str(Path(entry).resolve()) for entry in sys.path]
-    start = f"import sys; sys.path[:] = {path!r}; import ragci.gate.merge_base as m; m.main()"
-    environment = {n: value for n, value in os.environ.items() if n not in _OF_THIS_CHECKOUT}
-    with job.checkout.made() as folder:
-        log = folder.with_name("log")
-        with log.open("wb") as file:
-            pipes: Any = {"stdin": PIPE, "stdout": PIPE, "stderr": file}
-            command = [sys.executable, "-B", "-c", start]
-            process: Any = Popen(command, cwd=folder.parent, env=environment, **pipes)
+    def latencies(self, ids: list[str]) -> dict[str, float]:
+        self._send(ids)
+        return dict(self._receive())
+
+    def finish(self) -> None:
+        """Let it close its pipeline."""
+        self._send(FINISH)
+        self._process.stdout.close()
+        self._process.wait()
+
+    def stop(self) -> None:
+        # The pipeline may have taken over the signal, and a fork may keep the pipe open. So both.
+        self._process.terminate()
+        self._process.stdout.close()
+        with suppress(BrokenPipeError):
+            self._process.stdin.close()
+        self._process.wait()
+
+    def _send(self, message: object) -> None:
+        # If it has ended, reading its reply will say why.
+        with suppress(BrokenPipeError):
+            pickle.dump(message, self._process.stdin)
+            self._process.stdin.flush()
+
+    def _receive(self) -> Any:
         try:
-            send(job)
-            yield request
-        except BaseException:
-            process.terminate()
-            raise
-        finally:
-            # It ends when its stdin is closed.
-            with suppress(BrokenPipeError), process.stdout:
-                process.stdin.close()
-            process.wait()
+            message = pickle.load(self._process.stdout)
+        except (EOFError, pickle.UnpicklingError):
+            message = RagciError(self._why_it_ended())
+        if isinstance(message, SameSideError):
+            raise InputError(f"gate.against: {message}")
+        if isinstance(message, RagciError):
+            problem = redact(str(message).replace(f"{self._checkout.folder}/", "")).strip()
+            commit = self._checkout.commit[:8]
+            raise MergeBaseError(f"The merge base, {commit}, can't be run. {problem}")
+        return message
+
+    def _why_it_ended(self) -> str:
+        # After output that is no reply, it is still running until its input ends.
+        with suppress(BrokenPipeError):
+            self._process.stdin.close()
+        code = self._process.wait()
+        self._log.seek(0)
+        said = self._log.read().decode(errors="replace")
+        if "Timeout (" in said and (lines := busy_lines(said)):
+            return f"It timed out in code that can't be stopped:{lines}"
+        # Secrets go before the last cut, which could leave half of one unrecognised.
+        return f"It exited with code {code}.\n{redact(said[-10_000:])[-1000:]}"

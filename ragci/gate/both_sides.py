@@ -141,8 +141,9 @@ class BothSides:
         # Quick calls would only queue for Python's global lock.
         size = self._project.settings.runner.concurrency if median(was.values()) > _SLOW_MS else 1
         blocks = [ids[at : at + size] for at in range(0, len(ids), size)]
-        with other_side(self.merge_base.job) as request:
-            before, after = self._least_times([request, partial(latencies, source)], blocks)
+        with other_side(self.merge_base.job) as theirs:
+            sides = theirs.latencies, partial(latencies, source)
+            before, after = self._least_times(sides, blocks)
         timed = before.keys() & after.keys()
         job = secrets.token_hex(8)
 

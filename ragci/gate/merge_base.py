@@ -1,8 +1,8 @@
 """The process that runs a commit's pipeline in a temporary checkout, for `gate.against`.
 
-It reads a `Job` from stdin, so that the secrets in it stay off the disk, and then requests. For
-None it makes a run, and writes None for each finished question and a `Reply` last. For a list of
-ids it writes their latencies. An error takes the place of either. All of these are pickled.
+It reads a `Job` from stdin, so that the secrets in it stay off the disk, and then requests, up to
+FINISH. For RUN it writes None for each finished question, and a `Reply` last. For a list of ids it
+writes their latencies. An error takes the place of either. All of these are pickled.
 """
 
 import dataclasses
@@ -12,6 +12,7 @@ import pickle
 import shutil
 import signal
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
@@ -19,6 +20,7 @@ from functools import reduce
 from importlib.metadata import distributions
 from operator import getitem
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any, NoReturn
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -38,12 +40,15 @@ from ragci.golden.pool import with_fewer_labels
 from ragci.io.checkout import Checkout
 from ragci.io.files import Root
 from ragci.io.pool import enable_watchdog
+from ragci.io.secrets import redact
 from ragci.metrics.digests import label_digests
 from ragci.model.case import ANSWER_LABELS, Case
 from ragci.model.golden_file import read_golden, write_golden
 from ragci.record import Record, fingerprint
 from ragci.report.console import QuietConsole
 from ragci.text.commands import key_of
+
+RUN, FINISH = "run", "finish"
 
 
 @dataclasses.dataclass
@@ -78,7 +83,7 @@ class Reply(Record, frozen=True):
     """The keys of the overrides that only the branch got."""
     shared: list[str]
     """The files and addresses outside the commit from which its chunks may come."""
-    written: list[str]
+    written: list[str] = []
     """Files that the pipeline wrote, such as logs, and so does not depend on."""
     untracked: str = ""
     """The digest of the other files that git doesn't track."""
@@ -104,32 +109,47 @@ class _Parent(QuietConsole):
     """The pipes to the parent process. The pipeline gets an empty stdin, and prints to stderr."""
 
     def __init__(self) -> None:
-        self._folder, self._pid = Path.cwd(), os.getpid()
-        self.requests, self._replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+        self._folder = Path.cwd()
+        self._pid = os.getpid()
+        self.requests = SimpleQueue[Any]()
+        self._in = os.fdopen(os.dup(0), "rb")
+        self._out = os.fdopen(os.dup(1), "wb")
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
+        # The supervisor of a killed parent sends this. Without one, only the pipe's end tells.
         signal.signal(signal.SIGTERM, self._abandon)
+        threading.Thread(target=self._listen, daemon=True).start()
 
     def progress(self, label: str, total: int) -> AbstractContextManager[Callable[[], None]]:
         return nullcontext(lambda: self.send(None))
 
     def send(self, message: object) -> None:
         try:
-            pickle.dump(message, self._replies)
-            self._replies.flush()
+            pickle.dump(message, self._out)
+            self._out.flush()
         except OSError:
             self._abandon()
 
+    def _listen(self) -> None:
+        try:
+            while True:
+                self.requests.put(pickle.load(self._in))
+        finally:
+            self._abandon()
+
     def _abandon(self, *_: object) -> NoReturn:
-        """The parent was killed, and can't remove the checkout. The pipeline's forks just end."""
+        """A killed parent can't remove the checkout. The pipeline's own forks just end."""
         if os.getpid() == self._pid:
             shutil.rmtree(self._folder, ignore_errors=True)
         os._exit(0)
 
 
 class _Side:
+    """The commit's project, set up to ask the job's questions."""
+
     def __init__(self, job: Job, parent: _Parent, cleanup: ExitStack) -> None:
-        self._job, self._checkout, self._shared = job, job.checkout, (parent, cleanup)
+        self._job, self._parent, self._cleanup = job, parent, cleanup
+        self._checkout = job.checkout
         self._root = Root(job.checkout.folder / job.folder)
         if not self._root.folder.is_dir():
             raise InputError(f"It has no folder {job.folder}.")
@@ -144,28 +164,32 @@ class _Side:
         self._refuse_the_branchs_modules()
 
     def run(self) -> Reply:
-        job, project, cases = self._job, self._project, self._cases.values()
-        stored, definitions = self.source.run(), {}
+        job, project = self._job, self._project
+        stored = self.source.run()
         self._refuse_the_branchs_modules()
+        definitions = {}
         with suppress(RagciError):
             definitions = {m.name: m.definition for m in load_scoring(project).metrics}
-        can_answer = self.source.configuration.pipeline.can_answer and not project.is_builtin
-        has_labels = any(getattr(case, name) for case in cases for name in ANSWER_LABELS)
-        keys, kept = {c.id: labelled_key(c) for c in cases}, set(map(labelled_key, job.cases))
+        keys = {id_: labelled_key(case) for id_, case in self._cases.items()}
+        kept = set(map(labelled_key, job.cases))
         if not kept.issuperset(keys.values()):
+            # A question that has only gained labels is not edited.
             kept.update(labelled_key(old) for new in job.cases for old in with_fewer_labels(new))
         return Reply(
             keys=keys,
-            edited=[case for case in cases if keys[case.id] not in kept],
+            edited=[case for id_, case in self._cases.items() if keys[id_] not in kept],
             definitions=definitions,
             steps=project.settings.metrics.steps,
-            gates_answers=can_answer
-            and has_labels
-            and project.settings.runner.answers is not False,
+            gates_answers=self._gates_answers(),
             withheld=self._withheld,
             shared=shared_sources(self.source, stored, job.checkout) if job.branch_adapter else [],
-            written=job.checkout.written(),
         )
+
+    def _gates_answers(self) -> bool:
+        if self._project.is_builtin or self._project.settings.runner.answers is False:
+            return False
+        labels = (getattr(case, name) for case in self._cases.values() for name in ANSWER_LABELS)
+        return self.source.configuration.pipeline.can_answer and any(labels)
 
     def _as_committed(self) -> tuple[Project, list[str]]:
         """An override of the pipeline describes the branch, and would hide itself on both sides.
@@ -183,23 +207,33 @@ class _Side:
             arguments = [a for a in typed if not key_of(a).startswith(parameters)]
         project = self._opened(arguments)
         withheld = [key_of(argument) for argument in typed if argument not in arguments]
-        if (plain := [a for a in arguments if key_of(a) != "experiment"]) != arguments:
-            with suppress(InputError):
-                committed, adapter = self._opened(plain), project.settings.adapter
-                kept = committed.settings.adapter
-                if kept != adapter and constructor(kept) == constructor(adapter):
-                    withheld.append("experiment")
-                    project.recorded["adapter"] = committed.recorded["adapter"]
-                    adapter.clear()
-                    adapter.update(kept)
+        plain = [argument for argument in arguments if key_of(argument) != "experiment"]
+        if plain != arguments and self._restore_parameters(project, plain):
+            withheld.append("experiment")
         if shared := same_pipeline(project, branch_adapter, self._checkout):
             raise SameSideError(f"both sides would {shared}, so they could never differ. {INSTEAD}")
         return project, withheld
 
+    def _restore_parameters(self, project: Project, plain: list[str]) -> bool:
+        """Undo an experiment's parameters, unless it brings its own adapter. True if any were."""
+        try:
+            committed = self._opened(plain)
+        except InputError:
+            return False
+        adapter, kept = project.settings.adapter, committed.settings.adapter
+        if kept == adapter or constructor(kept) != constructor(adapter):
+            return False
+        project.recorded["adapter"] = committed.recorded["adapter"]
+        adapter.clear()
+        adapter.update(kept)
+        return True
+
     def _written(self, arguments: list[str]) -> Project:
         """As its files describe it. None of its code is imported."""
-        given = self._root, [*arguments, "gate.run=null"], *self._shared
-        return Project.open(*given, "never", point=self._job.point)
+        arguments = [*arguments, "gate.run=null"]
+        return Project.open(
+            self._root, arguments, self._parent, self._cleanup, "never", point=self._job.point
+        )
 
     def _opened(self, arguments: list[str]) -> Project:
         """A path that leads into the user's checkout, or out of the repository, is made right."""
@@ -207,18 +241,23 @@ class _Side:
         settings, recorded = written.settings, dict(flatten(written.recorded))
         paths = flatten({"adapter": settings.adapter, "corpus": {"path": settings.corpus.path}})
         moved = {key: new for key, value in paths if (new := self._moved(value)) != value}
-        given = self._root, written.arguments, *self._shared
-        project = Project.open(*given, point=self._job.point | moved)
+        point = self._job.point | moved
+        project = Project.open(
+            self._root, written.arguments, self._parent, self._cleanup, point=point
+        )
         # They are applied. One may be for a parameter that only the branch's adapter reads.
         project.composer.arguments.clear()
+        # The run records the paths as they were written, or they would count as changed settings.
         for key in moved:
             *sections, name = key.split(".")
             reduce(getitem, sections, project.recorded)[name] = recorded[key]
         return project
 
     def _moved(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self._moved(each) for each in value]
         if not isinstance(value, str):
-            return [*map(self._moved, value)] if isinstance(value, list) else value
+            return value
         original = os.path.normpath(self._checkout.top / self._job.folder / value)
         if value.startswith("..") and not Path(original).is_relative_to(self._checkout.top):
             return original if os.path.exists(original) else value  # noqa: PTH110 (long text)
@@ -229,7 +268,9 @@ class _Side:
 
         Returns the files of the packages that were installed from the user's checkout.
         """
-        version_of, homes, installed = self._checkout.version_of, list(sys.path), set[Path]()
+        version_of = self._checkout.version_of
+        homes = list(sys.path)
+        installed: set[Path] = set()
         for name, module in list(sys.modules.items()):
             if name.startswith("__editable__"):
                 homes += [str(Path(to).parent) for to in getattr(module, "MAPPING", {}).values()]
@@ -260,14 +301,16 @@ class _Side:
 
     def _only_asking(self) -> Project:
         """It asks the branch's questions, and leaves all scoring to the branch."""
-        job, settings, beside = self._job, self._project.settings, self._checkout.folder.parent
+        job, settings = self._job, self._project.settings
+        beside = self._checkout.folder.parent
         write_golden(beside / "golden.jsonl", self._as_anchored())
-        timing = {"primary": "latency_ms", "names": [], "custom": {}}
         settings = replace(
             settings,
             judge={},
             golden=replace(settings.golden, path=str(beside / "golden.jsonl")),
-            metrics=replace(settings.metrics, steps=job.steps, **timing),
+            metrics=replace(
+                settings.metrics, primary="latency_ms", names=[], custom={}, steps=job.steps
+            ),
             gate=replace(settings.gate, metrics=[], limits={}, probes=job.probes),
             log=replace(settings.log, path=job.call_log),
             runner=replace(settings.runner, answers=job.answers, out=str(beside / "run.json")),
@@ -276,11 +319,13 @@ class _Side:
 
     def _as_anchored(self) -> Iterator[Case]:
         """Where the branch renamed or edited a document, this commit knows where a passage was."""
-        cases, corpus = self._job.cases, self._project.corpus()
-        absent = {p.doc_id for case in cases for p in case.required_passages if p.text is None}
-        absent = absent - {document.doc_id for document in corpus} if corpus and absent else set()
+        cases = self._job.cases
+        corpus = self._project.corpus()
+        named = {p.doc_id for case in cases for p in case.required_passages if p.text is None}
+        absent = named - {document.doc_id for document in corpus} if corpus and named else set()
         for case in cases:
-            new, old = case.required_passages, self._cases.get(case.id, case).required_passages
+            new = case.required_passages
+            old = self._cases.get(case.id, case).required_passages
             is_same = [(p.text, p.grade) for p in new] == [(p.text, p.grade) for p in old]
             unquoted = {p.doc_id for p in new if p.text is None}
             is_moved = is_same and (not unquoted or unquoted & absent)
@@ -292,13 +337,15 @@ def main() -> None:
     enable_watchdog()
     try:
         with ExitStack() as cleanup:
-            side = _Side(pickle.load(parent.requests), parent, cleanup)
-            while parent.requests.peek():
-                ids = pickle.load(parent.requests)
-                parent.send(side.run() if ids is None else latencies(side.source, ids))
+            side = _Side(parent.requests.get(), parent, cleanup)
+            while (request := parent.requests.get()) != FINISH:
+                parent.send(side.run() if request == RUN else latencies(side.source, request))
+    except SameSideError as error:
+        parent.send(error)
+    # Only this process knows the secrets that the commit's settings name.
     except RagciError as error:
-        parent.send(error if isinstance(error, SameSideError) else RagciError(str(error)))
+        parent.send(RagciError(redact(str(error))))
     except BaseException:
-        parent.send(RagciError(traceback.format_exc()))
+        parent.send(RagciError(redact(traceback.format_exc())))
     # A thread that the pipeline left running must not keep the parent waiting.
     os._exit(0)

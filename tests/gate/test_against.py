@@ -238,15 +238,19 @@ def unused_port():
         yield held.getsockname()[1]
 
 
+WITH_NO_SUPERVISOR = [sys.executable, "-c", "import ragci, sys; ragci.Project().gate(sys.argv[2])"]
+
+
 @pytest.mark.slow
-def test_a_kill_leaves_nothing_behind(tmp_path):
+@pytest.mark.parametrize("program", [PROGRAM, WITH_NO_SUPERVISOR])
+def test_a_kill_leaves_nothing_behind(tmp_path, program):
     git("checkout", "main")
-    rank(delay=30)
+    rank(delay=100)
     commit()
     git("checkout", "-B", "change")
     before, scratch = snapshot(), tmp_path / "scratch"
     environment = os.environ | {"TMPDIR": str(scratch), "PYTHONPATH": str(tmp_path / "work/src")}
-    with subprocess.Popen([*PROGRAM, "gate", "gate.against=main"], env=environment) as process:
+    with subprocess.Popen([*program, "gate", "gate.against=main"], env=environment) as process:
         wait_until(Path(os.environ["CALLS"]).exists)
         process.kill()
     wait_until(lambda: not [*scratch.iterdir()])
