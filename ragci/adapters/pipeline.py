@@ -121,7 +121,8 @@ class Pipeline:
                 wait_for(close(), self._timeout)
 
     def _trace(self, case: Case, index: object, config: Mapping[str, Any], answers: bool) -> Trace:
-        call, started = self._respond if self.is_remote else self._call, time.perf_counter()
+        call = self._respond if self.is_remote else self._call
+        started = time.perf_counter()
         retrieval, answer = call(case, index, dict(config), answers)
         latency_ms = round((time.perf_counter() - started) * 1000, 3) if self._is_live else None
         costs = [p.cost_usd for p in (retrieval, answer) if p and p.cost_usd is not None]
@@ -154,7 +155,8 @@ class Pipeline:
             return retrieval, None
         if isinstance(answer, str | None):
             # The reply's cost counts once: with its chunks, if it has any.
-            answer = {**({} if retrieved else reply), "text": answer or ""}
+            fields = {} if retrieved else reply
+            answer = {**fields, "text": answer or ""}
         if isinstance(answer, dict):
             answer = {"declined": declined, **answer}
         return retrieval, to_answer(answer)

@@ -86,7 +86,8 @@ class Method:
     """A user's `build_index`, `retrieve` or `answer`. It gets what it has parameters for."""
 
     def __init__(self, function: Callable[..., Any], name: str) -> None:
-        self.function, roles = function, ROLES[name]
+        self.function = function
+        roles = ROLES[name]
         parameters = [inspect.Parameter("all", inspect.Parameter.VAR_POSITIONAL)]
         with suppress(ValueError, TypeError):
             parameters = list(inspect.signature(function).parameters.values())
@@ -94,23 +95,24 @@ class Method:
         self._positional = [p.name for p in named if p.kind is not p.KEYWORD_ONLY]
         self.context = {p.name: p.default for p in named[1:] if p.name in _CONTEXT}
         """Which of `history` and `inputs` it takes, with their defaults."""
-        self.takes_all = not self.context and any(p.kind is p.VAR_POSITIONAL for p in parameters)
-        self.places = {p.name: 0 for p in named[:1]}
+        self._takes_all = not self.context and any(p.kind is p.VAR_POSITIONAL for p in parameters)
+        self._places = {p.name: 0 for p in named[:1]}
         """By the name of a parameter, which of the usual arguments it gets."""
         known = {"index": 1, "trace": 1, "config": 2} if len(roles) == 3 else {"config": 1}
-        self.places |= {p.name: known[p.name] for p in named[1:] if p.name in known}
+        self._places |= {p.name: known[p.name] for p in named[1:] if p.name in known}
         # A plain function's other defaults, as in `answer(question, k=5)`, are left alone.
         is_plain = inspect.isfunction(function) and "." not in function.__qualname__
         defaults = [p.name for p in named if is_plain and p.default is not p.empty]
-        others = [n for n in self._positional if n not in (*self.places, *self.context, *defaults)]
-        free = [place for place in range(len(roles)) if place not in self.places.values()]
-        self.places |= zip(others, free, strict=False)
-        self.config_parameter = {at: name for name, at in self.places.items()}.get(len(roles) - 1)
+        others = [n for n in self._positional if n not in (*self._places, *self.context, *defaults)]
+        free = [place for place in range(len(roles)) if place not in self._places.values()]
+        self._places |= zip(others, free, strict=False)
+        by_role = {roles[place]: parameter for parameter, place in self._places.items()}
+        self.config_parameter = by_role.get("config")
 
     def __call__(self, *usual: object, **context: object) -> Any:
-        if self.takes_all:
+        if self._takes_all:
             return self.function(*usual)
-        values = {name: usual[place] for name, place in self.places.items()}
+        values = {name: usual[place] for name, place in self._places.items()}
         for name, default in self.context.items():
             if name in context or default in (None, inspect.Parameter.empty):
                 values[name] = context.get(name, _CONTEXT[name]())
@@ -152,13 +154,14 @@ def _loop() -> Any:
 
 def describe(error: BaseException) -> str:
     """One line: the exception, and the last line of the user's own code that it passed."""
-    text, where = str(error), ""
-    if not isinstance(error, QuestionError):
-        frames = _foreign_frames(error)
-        users = [frame for frame in frames if "/lib/python" not in Path(frame.filename).as_posix()]
-        where = "".join(f" ({Path(f.filename).name}:{f.lineno})" for f in (users or frames)[-1:])
-        text = f"{type(error).__name__}: {text}"
-    return excerpt(text, _LONGEST_REASON) + where
+    if isinstance(error, QuestionError):
+        return excerpt(str(error), _LONGEST_REASON)
+    text = excerpt(f"{type(error).__name__}: {error}", _LONGEST_REASON)
+    if not (frames := _foreign_frames(error)):
+        return text
+    users = [frame for frame in frames if "/lib/python" not in Path(frame.filename).as_posix()]
+    last = (users or frames)[-1]
+    return f"{text} ({Path(last.filename).name}:{last.lineno})"
 
 
 @contextmanager

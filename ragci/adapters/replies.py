@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from functools import reduce
 from itertools import groupby, pairwise
 from operator import add
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import astuple
 
@@ -33,11 +33,12 @@ _SCORE = ("score", "relevance_score")
 _MADE_UP_ID = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|[\da-f]{64}")
 _GRAPH_MODES = ("values", "updates", "messages", "custom", "tasks", "debug", "checkpoints")
 _INTERRUPTED = "the graph was interrupted before it answered"
-_DEEPEST_ANSWER = 6
+_DEEPEST_ANSWER = 7
 _OUR_FIELDS = frozenset(Chunk.__struct_fields__)
 
 
 def to_retrieval(reply: Any, query: str) -> RetrievalTrace:
+    # The usual reply, a list of chunks, takes a short cut. Haystack's answers have a query.
     if type(reply) is list and not (reply and _field(reply[0], "query")):
         return RetrievalTrace([Step(_text(query), _chunks(reply))])
     if (pieces := _drained(reply)) is not None:
@@ -79,7 +80,8 @@ def _steps_in(reply: Any) -> Any:
     if isinstance(answers, list) and answers and _field(answers[0], "query") is not None:
         if hasattr(answers[0], "document"):
             return [{"chunks": [answer.document for answer in answers if answer.document]}]
-        reply = reply if _field(answers[0], "documents") is None else answers[0]
+        if (documents := _field(answers[0], "documents")) is not None:
+            return [{"chunks": documents}]
     chunks = _output(reply, *_CHUNKS)
     if chunks is None and isinstance(_field(reply, "messages"), list):
         return _searches_of_an_agent(reply)
@@ -190,12 +192,14 @@ def _final_state(pieces: list[Any]) -> Any:
     """
     if pieces and _field(pieces[-1], "event") == "on_chain_end":
         return pieces[-1]["data"]["output"]
-    events, by_mode = [_graph_event(piece) for piece in pieces], defaultdict(list)
+    events = [_graph_event(piece) for piece in pieces]
+    by_mode = defaultdict(list)
     # A subgraph's events repeat in those of the graph around it.
-    for _, mode, data in [event for event in events if not event[0]] or events:
+    for _, mode, data in [event for event in events if not event.subgraph] or events:
         if _field(data, "__interrupt__"):
             raise QuestionError(_INTERRUPTED)
         by_mode[mode].append(data)
+    # Plain dicts name no mode, so their shape has to tell.
     parts = by_mode[""] if all(isinstance(part, dict) for part in by_mode[""]) else []
     # An update is `{node: what it changed}`.
     if all(isinstance(change, dict | None) for part in parts for change in part.values()):
@@ -216,18 +220,25 @@ def _final_state(pieces: list[Any]) -> Any:
     return reduce(_added, parts, None)
 
 
-def _graph_event(piece: Any) -> tuple[Any, str, Any]:
-    """The subgraph, the stream mode and the data, in any of LangGraph's layouts."""
+class _GraphEvent(NamedTuple):
+    subgraph: Any
+    mode: str
+    data: Any
+
+
+def _graph_event(piece: Any) -> _GraphEvent:
+    """From any of LangGraph's layouts."""
     match piece:
         case {"type": str(mode), "ns": subgraph, "data": data}:
-            return subgraph, mode, data
+            return _GraphEvent(subgraph, mode, data)
         case tuple([tuple(subgraph), *rest]):
-            return subgraph, *_graph_event(tuple(rest) if rest[1:] else rest[0])[1:]
+            inner = tuple(rest) if len(rest) > 1 else rest[0]
+            return _graph_event(inner)._replace(subgraph=subgraph)
         case tuple([str(mode), data]) if mode in _GRAPH_MODES:
-            return (), mode, data
+            return _GraphEvent((), mode, data)
         case tuple([_, {"langgraph_node": _}]):
-            return (), "messages", piece
-    return (), "", piece
+            return _GraphEvent((), "messages", piece)
+    return _GraphEvent((), "", piece)
 
 
 def _are_snapshots(parts: list[dict[str, Any]]) -> bool:
@@ -265,7 +276,8 @@ def _fields_of(item: Any) -> Iterable[Any]:
     if isinstance(item, str):
         return item, None, None, None, None
     if isinstance(item, tuple) and len(item) == 2 and not hasattr(item, "_fields"):
-        return *list(_fields_of(item[0]))[:-1], item[1]
+        text, doc_id, start, end, _ = _fields_of(item[0])
+        return text, doc_id, start, end, item[1]
     node = _field(item, "node") or item
     holders = node, _field(node, "metadata") or _field(node, "meta")
 
@@ -284,8 +296,9 @@ def _fields_of(item: Any) -> Iterable[Any]:
         doc_id = None if text and _MADE_UP_ID.fullmatch(str(doc_id)) else doc_id
     if text is None and doc_id is None:
         raise QuestionError(f"a chunk ({type(item).__name__}) has neither text nor a doc_id")
-    score = _field(item, *_SCORE)
-    return text or "", doc_id, find(*_START), find(*_END), find(*_SCORE) if score is None else score
+    if (score := _field(item, *_SCORE)) is None:
+        score = find(*_SCORE)
+    return text or "", doc_id, find(*_START), find(*_END), score
 
 
 def _checked(text: Any, doc_id: Any, start: Any, end: Any, score: Any) -> Chunk:

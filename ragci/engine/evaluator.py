@@ -135,7 +135,8 @@ class _Watched(dict[str, Any]):
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         super().__init__(config)
-        self._given, self.read = config, dict[str, Any]()
+        self._given = config
+        self.read: dict[str, Any] = {}
 
     def __getitem__(self, key: str) -> Any:
         self.read[key] = self._given.get(key)
@@ -150,6 +151,10 @@ class _Built(NamedTuple):
     handle: object
     config: _Watched
     independent: bool
+
+    def serves(self, config: Mapping[str, Any]) -> bool:
+        # A build that read a query-time parameter has baked it in, whatever the adapter declared.
+        return all(config.get(name) == value for name, value in self.config.read.items())
 
 
 class IndexCache:
@@ -167,21 +172,15 @@ class IndexCache:
 
     def get(self, configuration: Configuration, config: dict[str, Any]) -> object:
         """The configuration's index, built now unless it was kept."""
-        key, limit = configuration.index_key, configuration.project.settings.runner.index_timeout
-        kept = self._built.get(key)
-        # A build that read a query-time parameter has baked it in, whatever the adapter declared.
-        if kept and all(config.get(name) == value for name, value in kept.config.read.items()):
-            return kept.handle
-        del kept
-        self._built.pop(key, None)
-        self.forget_shared()
-        if self._built and (len(self._built) >= self._most or _peak_gb() > self._most_gb):
-            # The newest goes: in a cycle through more than fit, the oldest is needed soonest.
-            self._built.popitem()
-            self.evicted = True
-        watched, started = _Watched(config), time.perf_counter()
+        key = configuration.index_key
+        if key in self._built and self._built[key].serves(config):
+            return self._built[key].handle
+        self._make_room(key)
+        watched = _Watched(config)
         build = partial(configuration.pipeline.build_index, configuration.dataset.corpus, watched)
+        limit = configuration.project.settings.runner.index_timeout
         self.builds += 1
+        started = time.perf_counter()
         built = within(limit, lambda: _Built(build(), watched, configuration.independent))
         self.seconds += time.perf_counter() - started
         if built is None:
@@ -200,6 +199,14 @@ class IndexCache:
     def forget_shared(self) -> None:
         """For when a build, here or in another process, may overwrite them."""
         self.keep([key for key, built in self._built.items() if built.independent])
+
+    def _make_room(self, key: str) -> None:
+        self._built.pop(key, None)
+        self.forget_shared()
+        if self._built and (len(self._built) >= self._most or _peak_gb() > self._most_gb):
+            # The newest goes: in a cycle through more than fit, the oldest is needed soonest.
+            self._built.popitem()
+            self.evicted = True
 
 
 def _same(one: object, other: object) -> bool:
@@ -221,8 +228,10 @@ class Evaluator:
 
     def __init__(self, runner: RunnerSettings, indexes: IndexCache | None = None) -> None:
         self.indexes = indexes or IndexCache()
-        self.spent, self.max_cost = 0.0, runner.max_cost
-        self._runner, self._paying = runner, threading.Lock()
+        self.spent = 0.0
+        self.max_cost = runner.max_cost
+        self._runner = runner
+        self._paying = threading.Lock()
         self._checks: dict[Configuration, _RunChecks] = {}
         self._needs_its_thread = False
 
@@ -234,13 +243,15 @@ class Evaluator:
     ) -> Iterator[tuple[Observation, Result]]:
         """Each question as it is scored. Nothing more is asked once the caller stops reading."""
         checks = self._checks.setdefault(configuration, _RunChecks(configuration))
-        repeats, done = self._runner.repeats, defaultdict[str, list[Observation]](list)
+        repeats = self._runner.repeats
+        done: dict[str, list[Observation]] = defaultdict(list)
         trials = [Trial(question, repeat) for question in questions for repeat in range(repeats)]
 
         def observations() -> Iterator[Observation]:
             for seen in self._observe(configuration, trials, {}, configuration.answers, recorder):
                 checks.see(seen)
-                done[id_ := seen.question.case.id].append(seen)
+                id_ = seen.question.case.id
+                done[id_].append(seen)
                 if len(done[id_]) == repeats:
                     first, *others = sorted(done.pop(id_), key=attrgetter("repeat"))
                     yield replace(first, others=tuple(others))
@@ -308,7 +319,8 @@ class Evaluator:
                 self.spent += trace.cost_usd or 0
             return trace
 
-        waiting, config = [], {**configuration.parameters, **query}
+        config = {**configuration.parameters, **query}
+        waiting = []
         for trial in trials:
             if recorder and (earlier := recorder.earlier(trial.question.case, trial.repeat)):
                 yield observed(trial, earlier)
@@ -334,7 +346,8 @@ class Evaluator:
         self, configuration: Configuration, ask: Callable[[Trial], Trace], trials: list[Trial]
     ) -> Iterator[tuple[Trial, Trace | None]]:
         """In worker threads, or else in the one that imported the adapter and built its index."""
-        runner, waiting = self._runner, dict.fromkeys(trials)
+        runner = self._runner
+        waiting = dict.fromkeys(trials)
         is_serial = runner.concurrency == 1 and not configuration.pipeline.is_remote
         if not (self._needs_its_thread or (is_serial and can_interrupt())):
             for trial, trace in concurrently(ask, trials, runner.concurrency, runner.timeout):
@@ -381,7 +394,7 @@ class _RunChecks:
             self._split += size > self._cuts[0].size
 
     def warnings(self) -> Iterator[str]:
-        configuration, top_k = self._configuration, self._configuration.top_k
+        configuration = self._configuration
         cases = [question.case for question in configuration.dataset.questions]
         yield from configuration.pipeline.unused_context(cases, configuration.parameters)
         yield from unused_fields(cases)
@@ -391,25 +404,33 @@ class _RunChecks:
                 f"{self._textless:,} chunks have no text and no offsets, so each counts as its "
                 "whole document. Return a chunk's text as `text`."
             )
-        setting = "" if top_k is None else f" adapter.query.top_k is {top_k}."
-        # One warning for each size, in the name of the first metric that has it.
-        for cut in {(cut.size, cut.in_chars): cut for cut in reversed(self._cuts)}.values():
-            if cut.in_chars and (unfilled := sum(chars < cut.size for chars in self._chars)):
-                yield (
-                    f"On {unfilled} of {len(self._chars)} questions the chunks don't fill the "
-                    f"budget of {cut.size} characters, which favours big chunks.{setting}"
-                )
-            elif not cut.in_chars and self._chars and ALL > cut.size > self._most_chunks:
-                yield (
-                    f"{cut} looks at {cut.size} chunks, but no question got more than "
-                    f"{self._most_chunks}.{setting}"
-                )
+        yield from self._about_cut_offs()
         if self._split:
             yield (
                 f"On {self._split:,} of {len(self._chars):,} questions the pipeline searched in "
                 f"several steps, and {self._cuts[0]} cuts through them: it sees the first step's "
                 f"chunks first. Use {self._cuts[0].measure}@all, or metrics.steps=last or cited."
             )
+
+    def _about_cut_offs(self) -> Iterator[str]:
+        top_k = self._configuration.top_k
+        setting = "" if top_k is None else f" adapter.query.top_k is {top_k}."
+        # One warning for each size, in the name of the first metric that has it.
+        short: dict[int, str] = {}
+        for cut in self._cuts if self._chars else ():
+            if not cut.in_chars and ALL > cut.size > self._most_chunks:
+                short.setdefault(cut.size, str(cut))
+        for size, name in short.items():
+            yield (
+                f"{name} looks at {size} chunks, but no question got more than "
+                f"{self._most_chunks}.{setting}"
+            )
+        for budget in sorted({cut.size for cut in self._cuts if cut.in_chars}):
+            if unfilled := sum(chars < budget for chars in self._chars):
+                yield (
+                    f"On {unfilled} of {len(self._chars)} questions the chunks don't fill the "
+                    f"budget of {budget} characters, which favours big chunks.{setting}"
+                )
 
     def _about_ids(self) -> Iterator[str]:
         returned = set(filter(None, self._returned))

@@ -28,7 +28,8 @@ class Journal(Generic[_Row]):
         make_folder(self._folder)
         self._read = dict.fromkeys(self._folder.glob(f"{signature}-*.jsonl"), 0)
         self._path = self._folder / f"{signature}-{secrets.token_hex(6)}.jsonl"
-        self._file, self._size = self._path.open("a+b", buffering=1 << 18), 0
+        self._file = self._path.open("a+b", buffering=1 << 18)
+        self._size = 0
         self._decode = msgspec.json.Decoder(row).decode
         self.finished = False
         """Once set, closing removes the files that were written or read."""
@@ -90,6 +91,9 @@ class Recorder(Journal[Observation]):
         """The trial, if an earlier command finished it."""
         place = self._earlier.get((_request(case), repeat)) if self._earlier else None
         return self._decode(self._line_at(*place)).trace if place else None
+
+    def has_earlier(self, case: Case, repeats: int) -> bool:
+        return all((_request(case), repeat) in self._earlier for repeat in range(repeats))
 
     def record(self, seen: Observation) -> None:
         self._places[seen.question.case.id, seen.repeat] = self.append(seen)

@@ -72,7 +72,8 @@ class _Part:
             self.reached = Probe(id_, self.doc_id, True, self.tries, self._line, chars=chars)
 
     def as_probe(self) -> Probe:
-        missed, failed = tuple(self.missed), 2 * self.answered <= self.tries
+        missed = tuple(self.missed)
+        failed = 2 * self.answered <= self.tries
         return self.reached or Probe("", self.doc_id, False, self.tries, self._line, missed, failed)
 
     @property
@@ -84,12 +85,15 @@ class _Part:
         if not located.placements:
             # A summary, or text that is cleaned past recognition: only the id can tell.
             return located.doc_id == self.doc_id
-        spans = ((place.spans[0][0], place.spans[-1][1]) for place in located.placements)
-        return all(place.doc_id == self.doc_id for place in located.placements) and any(
-            2 * (min(end, self.end) - max(start, self.start))
-            >= min(end - start, self.end - self.start)
-            for start, end in spans
-        )
+        if any(place.doc_id != self.doc_id for place in located.placements):
+            return False
+        for place in located.placements:
+            start, end = place.spans[0][0], place.spans[-1][1]
+            # They share at least half of the shorter one.
+            shared = min(end, self.end) - max(start, self.start)
+            if 2 * shared >= min(end - start, self.end - self.start):
+                return True
+        return False
 
 
 def planned_probes(configuration: Configuration) -> list[Case]:
@@ -105,14 +109,17 @@ def probe(
     recorder: Recorder | None = None,
 ) -> tuple[Probe, ...]:
     """`baseline` only steers the choice among more documents than `gate.probes`."""
-    parts, console = _chosen_parts(configuration, baseline), configuration.project.console
+    parts = _chosen_parts(configuration, baseline)
     if not parts or not (locator := configuration.dataset.locator):
         return ()
-    inputs_of, errors = _inputs_by_document(configuration.dataset), list[str]()
+    console = configuration.project.console
+    inputs_of = _inputs_by_document(configuration.dataset)
+    errors: list[str] = []
 
     def ask(waiting: list[_Part], turn: int) -> None:
         """Each part's question of this try, with the inputs whose turn it is."""
-        cases, askers = dict[str, Case](), defaultdict(list)
+        cases: dict[str, Case] = {}
+        askers = defaultdict(list)
         for part in (part for part in waiting if not part.reached):
             question = part.questions[part.tries - 1][0]
             for inputs in inputs_of(part.doc_id)[turn : turn + 1]:
@@ -166,9 +173,11 @@ def _inputs_by_document(dataset: Dataset) -> Callable[[str], list[dict[str, Any]
         for doc_id in question.documents:
             by_document[doc_id].append(key)
     commonest = [key for key, _ in Counter(sorted(keys)).most_common(_MOST_INPUTS)]
-    return lambda doc_id: (
-        [inputs[k] for k in dict.fromkeys(by_document[doc_id] + commonest)] or [{}]
-    )
+
+    def inputs_of(doc_id: str) -> list[dict[str, Any]]:
+        return [inputs[key] for key in dict.fromkeys(by_document[doc_id] + commonest)] or [{}]
+
+    return inputs_of
 
 
 def _chosen_parts(configuration: Configuration, baseline: RunInfo | None) -> list[_Part]:

@@ -93,7 +93,10 @@ def resume_signature(project: Project, adapters: Iterable[Node], work: object) -
     named = {file for adapter in adapters for file in named_files(root, adapter)}
     folders = {root.folder, *(f.parent for f in named if f.name.endswith(_SOURCE_SUFFIXES))}
     commit, changed, untracked = git.working_tree(root)
-    for folder in folders - {root.folder} if commit else folders:
+    if commit:
+        # There, git has said what is new.
+        folders.remove(root.folder)
+    for folder in folders:
         untracked += _files_under(folder)
     files = {*named, *filter(Path.is_file, project.build.imported().values()), *changed}
     files |= {file for file in untracked if file.name.endswith(_SOURCE_SUFFIXES)}
@@ -167,13 +170,16 @@ def _pipeline_files(project: Project) -> Iterator[Path]:
         if _INSTALLED.isdisjoint(file.relative_to(root.repository).parts)
         if not any(map(file.is_relative_to, elsewhere))
     }
-    read -= git.ignored_files(root, read) if read else set()
+    if read:
+        read -= git.ignored_files(root, read)
     # Files in crowded folders come last, so that documents can't push a settings file out.
     crowds = Counter(file.parent for file in read)
     yield from sorted(read, key=lambda file: (crowds[file.parent], file))
+    if "command" not in settings.adapter:
+        return
     # What another process reads can't be seen, so the code and templates beside its program count.
     folders = {f.parent for f in named if f.name.endswith(PROGRAM_SUFFIXES)} or {root.folder}
-    for folder in sorted(folders) if "command" in settings.adapter else ():
+    for folder in sorted(folders):
         for file in sorted(_files_under(folder, elsewhere)):
             name = file.relative_to(folder).as_posix().lower()
             is_source = name.endswith(PROGRAM_SUFFIXES) or _TEMPLATE.search(name)
@@ -211,10 +217,13 @@ def document_checksums(
     unread = list(range(len(cells)))
     for at in islice(unread, len(cells) ** 2):
         cell = cells[at]
-        number, places = _entry(content := _to_bytes(abs(cell))[_ROWS:])
+        content = _to_bytes(abs(cell))[_ROWS:]
+        number, places = _entry(content)
         if number == abs(cell) and at in places:
             text = content.decode(errors="replace")
-            (after if cell > 0 else before)[text[8:]] = text[:8]
+            checksum, doc_id = text[:8], text[8:]
+            side = after if cell > 0 else before
+            side[doc_id] = checksum
             for place in places:
                 cells[place] -= cell
             unread += places

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property, partial
-from itertools import accumulate
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 import msgspec
@@ -36,6 +35,8 @@ if TYPE_CHECKING:
 
 Schedule: TypeAlias = Callable[[RunInfo, Mapping[str, Result]], Iterable[Sequence[Question]]]
 """Yields batches of questions. The mapping holds the results of all the batches so far."""
+_Traits: TypeAlias = set[tuple[str, str, object]]
+"""Of replies: a question's id, the name of a digest or a score, and its value."""
 
 _RULE_SECTIONS = ("gate", "stats", "metrics", "judge", "seed")
 _MOST_ASKED_AGAIN = 20
@@ -69,13 +70,14 @@ class LiveRun:
     def run(self, schedule: Schedule | None = None, baseline: RunInfo | None = None) -> StoredRun:
         """Ask every question, or those that `schedule` chooses, then the probes. Save the run."""
         project, configuration, evaluator = self._project, self.configuration, self.evaluator
-        runner, results = project.settings.runner, dict[str, Result]()
+        runner = project.settings.runner
         project.calls.run = self.info.id
         signature = resume_signature(project, [project.settings.adapter], configuration.key)
         recorder = Recorder(project.root / UNFINISHED, signature)
         project.cleanup.callback(recorder.close)
         if runner.resume:
             self._resume(recorder)
+        results: dict[str, Result] = {}
         with project.console.progress("Questions", len(self.questions)) as advance:
             for batch in schedule(self.info, results) if schedule else [self.questions]:
                 for _, result in evaluator.evaluate(configuration, batch, recorder):
@@ -84,7 +86,8 @@ class LiveRun:
         ids = [question.case.id for question in self.questions if question.case.id in results]
         warnings = tuple(evaluator.warnings(configuration))
         probes = probe(evaluator, configuration, baseline, recorder) if self.asks_probes else ()
-        info, unasked = with_sources(self.info, configuration), len(self.questions) - len(ids)
+        unasked = len(self.questions) - len(ids)
+        info = with_sources(self.info, configuration)
         info = replace(info, warnings=warnings, probes=probes, unasked=unasked)
         run = Run(info, [results[id_] for id_ in ids])
         stored = StoredRun(run, partial(recorder.lines, ids, runner.repeats))
@@ -99,15 +102,17 @@ class LiveRun:
         some finished questions are asked again, for at most half of the cap on cost.
         """
         recorder.read_earlier()
-        last = self._project.settings.runner.repeats - 1
-        finished = [q.case for q in self.questions if recorder.earlier(q.case, last)]
+        repeats = self._project.settings.runner.repeats
+        finished = [q.case for q in self.questions if recorder.has_earlier(q.case, repeats)]
         step = max(2, math.ceil(len(finished) / _MOST_ASKED_AGAIN))
-        sample = [
-            (case.id, trace) for case in finished[::step] if (trace := recorder.earlier(case))
-        ]
-        costs = accumulate(trace.cost_usd or 0 for _, trace in sample)
-        affordable = sum(2 * cost <= (self.evaluator.max_cost or math.inf) for cost in costs)
-        old = self._traits(dict(sample[: max(1, affordable)]))
+        sample: dict[str, Trace] = {}
+        cost, cap = 0.0, self.evaluator.max_cost
+        for case in finished[::step]:
+            if trace := recorder.earlier(case):
+                cost += trace.cost_usd or 0
+                if not sample or cap is None or cost <= cap / 2:
+                    sample[case.id] = trace
+        old = self._traits(sample)
         changed = self._traits_now(old) - old
         # One new reply would prove nothing of a pipeline that varies by itself. Two must agree.
         if changed & self._traits_now(changed):
@@ -117,10 +122,11 @@ class LiveRun:
             resumed = f"{len(finished):,} questions were finished with this code and these settings"
         self._project.console.note(f"Resumed: {resumed}.")
 
-    def _traits_now(self, traits: set[tuple[str, str, object]]) -> set[tuple[str, str, object]]:
+    def _traits_now(self, traits: _Traits) -> _Traits:
         """Those of new replies to the same questions."""
         cases = [self.dataset.by_id[id_].case for id_ in sorted({trait[0] for trait in traits})]
-        replies = [*self.evaluator.ask(self.configuration, cases, None, self.configuration.answers)]
+        answers = self.configuration.answers
+        replies = list(self.evaluator.ask(self.configuration, cases, answers=answers))
         errors = [trace.error for _, trace in replies if trace.error]
         if len(errors) > max(1, len(replies) / 2):
             raise UntrustworthyError(
@@ -129,7 +135,7 @@ class LiveRun:
             )
         return self._traits({case.id: trace for case, trace in replies if not trace.error})
 
-    def _traits(self, traces: Mapping[str, Trace]) -> set[tuple[str, str, object]]:
+    def _traits(self, traces: Mapping[str, Trace]) -> _Traits:
         """Each reply's digests, and its scores that are free and don't depend on the machine."""
         scoring = self.scoring.only(lambda metric: not metric.judge)
         amounts = {metric.name for metric in scoring.metrics if metric.lower_is_better}
@@ -168,16 +174,16 @@ class SavedRun:
                 f"Make it again with `ragci run metrics.steps={wanted}`."
             )
         self.scoring = scoring = load_scoring(project, saved=saved.metrics)
-        had, has = ({m.name: m for m in each} for each in (saved.metrics, scoring.metrics))
+        had = {metric.name: metric for metric in saved.metrics}
+        has = {metric.name: metric for metric in scoring.metrics}
         self.metrics = tuple(sorted((had | has).values(), key=lambda m: m.name != scoring.primary))
         self._as_saved = {n for n in had.keys() & has if had[n].definition == has[n].definition}
         new = [metric for metric in scoring.metrics if metric.name not in self._as_saved]
-        self.to_score = {
-            result.id
-            for result in results
-            if new
-            or (retry and any(n in has and w.kind == "judge" for n, w in result.unscored.items()))
-        }
+
+        def lacks_a_judgement(result: Result) -> bool:
+            return any(name in has and why.kind == "judge" for name, why in result.unscored.items())
+
+        self.to_score = {r.id for r in results if new or (retry and lacks_a_judgement(r))}
         if any(m.needs == "passages" and m.supersedes(had.get(m.name, m)) for m in new):
             self._match_again()
         needy = [m.name for m in new if m.needs == "answer" and scoring.needs_answers]
@@ -235,24 +241,15 @@ class SavedRun:
 
 def source_of_run(project: Project) -> LiveRun | SavedRun:
     """The run named by `gate.run`; else the pipeline; else the latest run."""
-    if project.settings.gate.run is None:
-        if project.has_pipeline:
-            return LiveRun(project)
-        require_finished(project)
-    name = project.settings.gate.run or project.settings.runner.out
-    if not (project.settings.gate.run or (project.root / name).exists()):
-        raise UntrustworthyError(
-            f"There is no run at {name}, and no adapter or corpus to make one with. "
-            "Set adapter.file or corpus.path; `ragci init` writes a project to start from."
-        )
-    saved = SavedRun(project, name)
-    info, commit = saved.stored.run.info, git.head(project.root)[0]
-    if project.settings.gate.run is None:
-        from babel.dates import format_timedelta
-
-        made = datetime.fromisoformat(info.created_at)
-        age = format_timedelta(datetime.now(UTC) - made, locale="en")
-        project.console.note(f"No pipeline is configured; using the latest run, {age} old.")
+    if (name := project.settings.gate.run) is not None:
+        saved = SavedRun(project, name)
+    elif project.has_pipeline:
+        return LiveRun(project)
+    else:
+        name = project.settings.runner.out
+        saved = _latest_run(project, name)
+    info = saved.stored.run.info
+    commit = git.commit_of(project.root, "HEAD")
     # Otherwise a branch could commit a good run, name it in ragci.yaml, and never be tested.
     if info.commit != commit and not project.is_typed("gate.run"):
         raise UntrustworthyError(
@@ -261,6 +258,22 @@ def source_of_run(project: Project) -> LiveRun | SavedRun:
             f"command line: gate.run={name}."
         )
     return saved
+
+
+def _latest_run(project: Project, name: str) -> SavedRun:
+    from babel.dates import format_timedelta
+
+    require_finished(project)
+    if not (project.root / name).exists():
+        raise UntrustworthyError(
+            f"There is no run at {name}, and no adapter or corpus to make one with. "
+            "Set adapter.file or corpus.path; `ragci init` writes a project to start from."
+        )
+    latest = SavedRun(project, name)
+    made = datetime.fromisoformat(latest.stored.run.info.created_at)
+    age = format_timedelta(datetime.now(UTC) - made, locale="en")
+    project.console.note(f"No pipeline is configured; using the latest run, {age} old.")
+    return latest
 
 
 def require_finished(project: Project) -> None:
@@ -326,7 +339,8 @@ def estimate_cost(project: Project, forecasts: Iterable["Forecast"]) -> CostEsti
     new = [forecast for forecast in every if not forecast.cached]
     likely = sum(forecast.likely_usd or 0 for forecast in new)
     most = sum(forecast.most_usd or 0 for forecast in new)
-    text, cap = count(len(new), "model call"), project.settings.llm.get("max_cost")
+    cap = project.settings.llm.get("max_cost")
+    text = count(len(new), "model call")
     if is_priced := all(forecast.likely_usd is not None for forecast in new):
         text += f": about ${likely:,.4f}, or ${most:,.2f} if every reply reached llm.max_tokens."
     else:

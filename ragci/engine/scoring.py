@@ -1,7 +1,7 @@
 """From observations to results, and from results to means with their intervals and denominators."""
 
 import dataclasses
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -194,18 +194,22 @@ def flips_anyway(old: Result, new: Result, metric: str, baseline_repeats: int) -
 
 def summarise(run: Run, cluster: str, max_missing: float) -> Summary:
     results, primary = run.results, run.info.primary
-    groups, (slices, warnings) = clusters(results, cluster), _slices(results)
-    overall, by_slice = {}, {name: dict[str, Estimate]() for name in slices}
+    groups = clusters(results, cluster)
+    slices, warnings = _slices(results)
+    overall: dict[str, Estimate] = {}
+    by_slice: dict[str, dict[str, Estimate]] = {name: {} for name in slices}
     for metric in run.info.metrics:
         scores = np.array([result.scores.get(metric.name, np.nan) for result in results])
         reasons = [result.unscored.get(metric.name) for result in results]
         # A metric that applies to no question is left out, and a failed call doesn't tell.
         was_tried = any(why and why.kind != "pipeline" for why in reasons)
         if metric.name == primary or was_tried or not np.isnan(scores).all():
-            columns = scores, groups, np.array([why is not None for why in reasons])
-            overall[metric.name] = _estimate(metric, *columns)
-            for name, members in slices.items():
-                by_slice[name][metric.name] = _estimate(metric, *(c[members] for c in columns))
+            unscored = np.array([why is not None for why in reasons])
+            overall[metric.name] = _estimate(metric, scores, groups, unscored)
+            for name, at in slices.items():
+                by_slice[name][metric.name] = _estimate(
+                    metric, scores[at], groups[at], unscored[at]
+                )
     problems = problems_in((r.id, why) for r in results for why in r.unscored.values())
     unlabelled = sum(map(is_unlabelled, results))
     # Without questions, the probes are all that the run has.
@@ -237,10 +241,15 @@ def _estimate(metric: Metric, scores: Any, groups: Any, unscored: Any) -> Estima
 
 def _slices(results: Sequence[Result]) -> tuple[dict[str, list[int]], list[str]]:
     """The places of each slice's questions, and a warning for each stratum that is left out."""
-    members = defaultdict(list)
+    members: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for at, result in enumerate(results):
-        for stratum in result.strata.items():
-            members[stratum].append(at)
-    ids = {n: k for n, k in Counter(name for name, _ in members).items() if k > _MOST_VALUES}
-    slices = {f"{n}={v}": places for (n, v), places in sorted(members.items()) if n not in ids}
-    return slices, [f"The stratum {n!r} has {ids[n]:,} values, too many to show." for n in ids]
+        for name, value in result.strata.items():
+            members[name][value].append(at)
+    slices: dict[str, list[int]] = {}
+    warnings = []
+    for name, values in sorted(members.items()):
+        if len(values) > _MOST_VALUES:
+            warnings.append(f"The stratum {name!r} has {len(values):,} values, too many to show.")
+        else:
+            slices |= {f"{name}={value}": values[value] for value in sorted(values)}
+    return slices, warnings

@@ -61,7 +61,8 @@ def shared_sources(source: LiveRun, stored: StoredRun, checkout: Checkout) -> li
     project = source.configuration.project
     if project.is_builtin or project.settings.adapter.keys() & {"url", "path"}:
         return []
-    sample, reads = _some_chunks(source, stored), project.build.reads
+    sample = _some_chunks(source, stored)
+    reads = project.build.reads
     corpus = (project.root.folder / (project.settings.corpus.path or os.devnull)).resolve()
     named = [checkout.folder / name for name in (*checkout.copied, *checkout.large)]
     lent = {f.resolve() for path in named for f in (path, *path.rglob("*")) if f.is_file()}
@@ -74,7 +75,8 @@ def shared_sources(source: LiveRun, stored: StoredRun, checkout: Checkout) -> li
         return is_named_so or (is_committed and not checkout.is_new(file))
 
     names = [PurePosixPath(chunk.doc_id) for chunk in sample if chunk.doc_id]
-    texts, ids = _needles(chunk.text for chunk in sample), _needles(name.name for name in names)
+    texts = _needles(chunk.text for chunk in sample)
+    ids = _needles(name.name for name in names)
     documents = set(filter(may_be_a_document, opened))
     opens_one = {name.stem for name in names} & {file.stem for file in documents}
     reads_documents = reads.reads_corpus or opens_one or _hold_most(documents, texts or ids)
@@ -89,7 +91,8 @@ def shared_sources(source: LiveRun, stored: StoredRun, checkout: Checkout) -> li
         # Beside documents, a file with their words and not their ids is a cache of embeddings.
         if _hold_most([file], texts):
             return not reads_documents or _hold_most([file], ids)
-        return (not texts or all(map(_DISTINCTIVE_ID.match, ids))) and _hold_most([file], ids)
+        are_telling = not texts or all(map(_DISTINCTIVE_ID.match, ids))
+        return are_telling and _hold_most([file], ids)
 
     # C libraries and other programs open files unseen.
     unseen = {file for file in lent if not reads_documents or file.suffix == ".faiss"}

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from hashlib import file_digest
 from itertools import islice
@@ -44,7 +44,9 @@ class Checkout:
         self.top, self.commit, self.corpus = top, commit, corpus
         self.edits: dict[str, bytes | None] = {}
         """Files to write over the commit's, or with None to remove."""
-        self.copied, self.large, self._packages = set[str](), set[str](), set[str]()
+        self.copied: set[str] = set()
+        self.large: set[str] = set()
+        self._packages: set[str] = set()
         entries, new = git.untracked(Root(top))
         for entry in (name.rstrip("/") for name in entries):
             files = set(islice(self._files(top, entry), _MOST_FILES + 1))
@@ -53,9 +55,9 @@ class Checkout:
                 self.large.add(entry)
             else:
                 self.copied |= files
-        self.copied -= {
-            n for n in new if n.endswith(".py") or (corpus and (top / n).is_relative_to(corpus))
-        }
+        for name in new:
+            if name.endswith(".py") or (corpus and (top / name).is_relative_to(corpus)):
+                self.copied.discard(name)
 
     def digest(self, but: Collection[str]) -> str:
         """Of the copied files' contents, and of the large ones' sizes and times."""
@@ -70,30 +72,16 @@ class Checkout:
 
     @contextmanager
     def made(self) -> Iterator[Path]:
-        for abandoned in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
-            with suppress(OSError):
-                if time.time() - abandoned.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
-                    shutil.rmtree(abandoned)
+        _remove_abandoned_checkouts()
         with tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True) as parent:
-            self.folder = folder = Path(parent, "checkout").resolve()
-            export(Root(self.top), self.commit, folder)
-            for name in (*self.large, *self._packages, *self.copied):
-                # The commit's own version of a file wins, and one that can't be read is left out.
-                with suppress(OSError):
-                    if not os.path.lexists(copy := folder / name):
-                        copy.parent.mkdir(parents=True, exist_ok=True)
-                        (shutil.copy2 if name in self.copied else os.symlink)(self.top / name, copy)
-            for name, content in self.edits.items():
-                # A linked folder is the user's own.
-                if (file := folder / name).parent.resolve().is_relative_to(folder):
-                    file.unlink(missing_ok=True)
-                    if content is not None:
-                        file.parent.mkdir(parents=True, exist_ok=True)
-                        file.write_bytes(content)
+            self.folder = Path(parent, "checkout").resolve()
+            export(Root(self.top), self.commit, self.folder)
+            self._lend()
+            self._edit()
             # Code often finds the top of its repository by this name.
-            (folder / ".git").mkdir()
+            (self.folder / ".git").mkdir()
             self._made_at = time.time()
-            yield folder
+            yield self.folder
 
     def is_new(self, file: Path) -> bool:
         """Whether it was written since the checkout was made."""
@@ -106,8 +94,10 @@ class Checkout:
 
     def name_of(self, file: Path) -> str:
         """A file's path from the top of this checkout or of the user's, or else its whole path."""
-        tops = [top for top in (self.folder, self.top) if file.is_relative_to(top)]
-        return (file.relative_to(tops[0]) if tops else file).as_posix()
+        for top in (self.folder, self.top):
+            if file.is_relative_to(top):
+                return file.relative_to(top).as_posix()
+        return file.as_posix()
 
     def is_lent(self, file: Path) -> bool:
         name = Path(self.name_of(file))
@@ -120,6 +110,26 @@ class Checkout:
         copy = self.folder / Path(name).relative_to(self.top)
         is_tracked = not self.is_lent(copy) and copy.resolve() == copy
         return str(copy) if is_tracked and os.path.exists(copy) else None  # noqa: PTH110 (long text)
+
+    def _lend(self) -> None:
+        for name in (*self.large, *self._packages, *self.copied):
+            # The commit's own version of a file wins, and one that can't be read is left out.
+            if not os.path.lexists(copy := self.folder / name):
+                with suppress(OSError):
+                    copy.parent.mkdir(parents=True, exist_ok=True)
+                    if name in self.copied:
+                        shutil.copy2(self.top / name, copy)
+                    else:
+                        copy.symlink_to(self.top / name)
+
+    def _edit(self) -> None:
+        for name, content in self.edits.items():
+            # A linked folder is the user's own.
+            if (file := self.folder / name).parent.resolve().is_relative_to(self.folder):
+                file.unlink(missing_ok=True)
+                if content is not None:
+                    file.parent.mkdir(parents=True, exist_ok=True)
+                    file.write_bytes(content)
 
     def _files(self, top: Path, name: str) -> Iterator[str]:
         """Those under a name. Folders of packages, and links to folders, are noted instead."""
@@ -159,11 +169,21 @@ def export(top: Root, commit: str, folder: Path, *patterns: str) -> None:
         file, original = folder / name, top.folder / name
         # One that the working tree has only as a pointer too is of no use to the pipeline.
         if mode.startswith("100") and _is_pointer(file) and not _is_pointer(original):
-            with suppress(git.GitError) if name.lower().endswith(_NEVER_READ) else nullcontext():
+            try:
                 file.write_bytes(git.through_lfs(top, name, file.read_bytes()))
+            except git.GitError:
+                if not name.lower().endswith(_NEVER_READ):
+                    raise
         elif mode == "160000" and not patterns and (original / ".git").exists():
             _fetch(Root(original), id_)
             export(Root(original), id_, file)
+
+
+def _remove_abandoned_checkouts() -> None:
+    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        with suppress(OSError):
+            if time.time() - folder.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+                shutil.rmtree(folder)
 
 
 def _holds_packages(folder: Path) -> bool:

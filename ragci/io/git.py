@@ -72,15 +72,19 @@ def problem(root: Root) -> str | None:
 def working_tree(root: Root) -> tuple[str | None, list[Path], list[Path]]:
     """The current commit, the tracked files that differ from it, and the untracked ones."""
     top, _, commit = _git(root, "rev-parse", "--show-toplevel", "HEAD").rpartition("\n")
-    status = "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all"
-    files = {Path(top, line[3:]): line[0] == "?" for line in (_names(root, *status) if top else ())}
-    return commit or None, [f for f in files if not files[f]], [f for f in files if files[f]]
+    if not top:
+        return None, [], []
+    lines = _names(root, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
+    changed = [Path(top, line[3:]) for line in lines if not line.startswith("?")]
+    return commit, changed, [Path(top, line[3:]) for line in lines if line.startswith("?")]
 
 
 def commit_of(root: Root, ref: str) -> str | None:
     arguments = "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}"
-    found = _git(root, *arguments) if ref == "HEAD" else _text(_found(root, *arguments) or b"")
-    return found.strip() or None
+    # HEAD only describes a run, so git's refusal is no error there.
+    if ref == "HEAD":
+        return _git(root, *arguments) or None
+    return _text(_found(root, *arguments) or b"").strip() or None
 
 
 def merge_base(root: Root, *commits: str) -> str | None:
@@ -160,7 +164,8 @@ def recent_versions(root: Root, name: str) -> Iterator[str]:
 
 def changed_since(root: Root, commit: str) -> set[str]:
     """The tracked files that now differ from a commit's, from the project's folder."""
-    top, options = top_folder(root), ("--name-only", "-z", "--no-renames", "--end-of-options")
+    top = top_folder(root)
+    options = "--name-only", "-z", "--no-renames", "--end-of-options"
     return {_relative(root, top / n) for n in _names(Root(top), "diff", *options, commit, "--")}
 
 
