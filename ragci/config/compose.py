@@ -219,7 +219,9 @@ class Composer:
         for key, value in point.items():
             _set(config, key, value)
         _complete(config, self._root)
-        given = {key for values in (*written, layers[-1].values) for key, _ in flatten(values)}
+        # A swept key has no value until a point gives it one, so a declared default still holds.
+        typed = {o.key: o.value for o in self.fixed if o.prefix != "~"}
+        given = {key for values in (*written, typed, point) for key, _ in flatten(values)}
         if self._adapter_use == "never" or OmegaConf.select(config, "gate.run"):
             return _Merged(config, None, parameters, given)
         if "adapter" not in layers[-1].choices and self._finds_rag_ci_adapter(config):
