@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
 from msgspec.structs import replace
@@ -36,12 +36,14 @@ _COSTS = {
 }
 _METHODS = {"score_tail": "the distractors' scores", "pool_curve": "the pool-size curve"}
 _MOST_ROWS, _MOST_LINES = 7, 100
+_CLOSE = 0.05
+"""How far, relatively, a cheaper point may score from the one to keep and be worth a look."""
 
 
 def sweep_view(result: SweepResult, settings: Settings, is_offered: bool) -> View:
     """`is_offered` says whether the winner may be adopted."""
     scored = [standing for standing in result.standings if standing.reason is None]
-    blocks = [*_evidence(result), *map(Paragraph, result.notes)]
+    blocks = [*_evidence(result), *_alternatives(result, scored), *map(Paragraph, result.notes)]
     if is_offered and result.overrides and not scored[0].current:
         blocks += _adoption(result, settings.sweep.winner_out)
     if result.confirmed and result.holdout:
@@ -108,7 +110,7 @@ def _title(result: SweepResult, is_offered: bool, wants_cost: bool) -> tuple[str
 
 
 def _evidence(result: SweepResult) -> Iterator[Block]:
-    """How the winner did, then the other points that were tested, and those that are as good."""
+    """How the winner did, and then the other points that were tested."""
     winner = result.standings[0]
     if result.holdout is None:
         text = f"With {label(winner.point)}, {result.metric} is {number(winner.mean)}"
@@ -122,13 +124,25 @@ def _evidence(result: SweepResult) -> Iterator[Block]:
         if test.comparison:
             is_aside = result.confirmed and test.point != winner.point
             yield Paragraph(_test_in_words(test, test.comparison), detail=is_aside)
-    # Of a point that was tested, the held-out questions have said more than the search can.
+
+
+def _alternatives(result: SweepResult, scored: Sequence[Standing]) -> Iterator[Block]:
+    """What the search can't tell from its best. Of a tested point, the holdout has said more."""
     tested = [test.point for test in result.tests]
-    tied = [s for s in result.standings if s.status == "tied" and s.point not in tested]
-    tied.sort(key=lambda standing: expense(standing.costs))
-    if names := some([label(standing.point) for standing in tied], 3):
-        text = f"The search can't tell these from its best, the cheapest first: {names}."
-        yield Paragraph(text, detail=not is_cheaper(tied[0].costs, than=winner.costs))
+    untested = sorted((s for s in scored if s.point not in tested), key=lambda s: expense(s.costs))
+    kept = scored[0] if result.confirmed else next((s for s in scored if s.current), scored[0])
+    for other in untested:
+        # On few questions nearly every point is tied, however far behind it scored.
+        is_close = math.isclose(other.mean or 0, kept.mean or 0, rel_tol=_CLOSE)
+        is_level = other.status in ("winner", "best", "tied") and is_close
+        if is_level and is_cheaper(other.costs, than=kept.costs):
+            costs = _cost_changes(differing_costs(kept.costs, other.costs))
+            text = f"{label(other.point)} takes {costs} than {label(kept.point)}"
+            yield Paragraph(f"{text} and may be as good, but that wasn't shown.")
+            break
+    if tied := some([label(s.point) for s in untested if s.status == "tied"], 3):
+        text = f"The search can't tell these from its best, the cheapest first: {tied}."
+        yield Paragraph(text, detail=True)
 
 
 def _test_in_words(test: HoldoutTest, seen: Comparison) -> str:
@@ -151,16 +165,20 @@ def _test_in_words(test: HoldoutTest, seen: Comparison) -> str:
         f"({number(seen.delta, True)}, interval {interval(seen.ci_low, seen.ci_high, True)})."
     )
     if test.advantage and test.costs:
-        costs = " and ".join(_cost_change(name, *sides) for name, sides in test.costs.items())
-        return f"{text} It takes {costs}."
+        return f"{text} It takes {_cost_changes(test.costs)}."
     return " ".join([text, *objections])
 
 
-def _cost_change(name: str, before: float, after: float) -> str:
-    noun, unit = _COSTS[name]
-    if before <= 0:
-        return f"{number(after)} {unit} more"
-    return f"{abs(after / before - 1):.0%} {'more' if after > before else 'less'} {noun}"
+def _cost_changes(costs: Mapping[str, tuple[float, float]]) -> str:
+    phrases = []
+    for name, (before, after) in costs.items():
+        noun, unit = _COSTS[name]
+        if before > 0:
+            direction = "more" if after > before else "less"
+            phrases.append(f"{abs(after / before - 1):.0%} {direction} {noun}")
+        else:
+            phrases.append(f"{number(after)} {unit} more")
+    return " and ".join(phrases)
 
 
 def _adoption(result: SweepResult, winner_file: str) -> Iterator[Block]:

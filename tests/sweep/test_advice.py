@@ -119,3 +119,10 @@ def test_the_winner_file_keeps_a_sort_key_and_asks_for_a_secret():
     assert "hunter2" not in written
     assert ragci("run", "+experiment=.ragci/winner.yaml").code == 64
     assert ragci("run", "+experiment=.ragci/winner.yaml", "adapter.query.api_key=x").code == 0
+
+
+def test_the_current_top_k_is_the_declared_one_and_a_cheaper_one_is_pointed_out():
+    ragci("init")
+    done = ragci("sweep", "adapter.query.top_k=3,5,10")
+    assert "context than top_k=5 and may be as good" in " ".join(done.out.split())
+    assert sweep("adapter.query.top_k=3,10")["current"] == {"adapter.query.top_k": 5}
