@@ -15,4 +15,10 @@ class SparseRecord(msgspec.Struct, frozen=True, omit_defaults=True):
 
 def fingerprint(*parts: object) -> str:
     """A short hash of JSON-like values that is the same on every machine."""
-    return hashlib.sha256(msgspec.json.encode(parts, order="deterministic")).hexdigest()[:16]
+    try:
+        encoded = msgspec.json.encode(parts, order="deterministic")
+    except TypeError:
+        # Only keys that are text can be sorted, and YAML allows numbers.
+        plain = msgspec.to_builtins(parts, str_keys=True)
+        encoded = msgspec.json.encode(plain, order="deterministic")
+    return hashlib.sha256(encoded).hexdigest()[:16]

@@ -202,3 +202,10 @@ def test_a_saved_run_keeps_the_steps_that_it_was_matched_with():
     ragci("baseline", saved)
     assert ragci("gate").code == 2
     assert ragci("gate", "metrics.steps=last").code == 0
+
+
+def test_a_parameter_may_be_a_mapping_with_numbers_as_keys():
+    write_jsonl("tests/golden.jsonl", numbered_cases(4))
+    write("rag.py", "def retrieve(query, config):\n    return [{'doc_id': config['ids'][1]}]")
+    write("ragci.yaml", "adapter: {file: rag.py, query: {ids: {1: d1}}}")
+    assert ragci("run", "format=json").json["metrics"]["recall@5"]["mean"] == 0.25
