@@ -78,6 +78,27 @@ def test_a_regex_that_holds_the_interpreter_ends_the_run():
     assert "rag.py:4 in retrieve" in done.err
 
 
+@slow
+def test_a_call_that_was_given_up_cannot_hold_the_interpreter_for_ever():
+    write(
+        "rag.py",
+        """
+        import re, threading, time
+        class Pipeline:
+            closing = threading.Event()
+            def retrieve(self, query):
+                if query == "question 5" and self.closing.wait():
+                    re.match("(a+)+$", "a" * 80 + "b")
+                return []
+            def close(self):
+                self.closing.set()
+                time.sleep(1)
+        """,
+    )
+    done = ragci_process("run", "runner.timeout=0.5", "runner.retries=0")
+    assert "rag.py:6 in retrieve" in done.err
+
+
 @pytest.mark.parametrize(
     ("kind", "number", "code"),
     [
