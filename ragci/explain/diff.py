@@ -178,8 +178,8 @@ def _paired(project: Project, before: Recording, after: Recording) -> tuple[Pair
         m for m in later.run.info.metrics if m.name == name and is_comparable(earlier.info, m)
     ]
     if shared:
-        named = None if project.primary_is_default else shared
-        return Pairing(earlier, later.run, settings, named), later
+        is_the_gates = name == later.run.info.primary and not project.is_typed("metrics.primary")
+        return Pairing(earlier, later.run, settings, None if is_the_gates else shared), later
     # A diff calls no judge and no user's code, so it can only add a metric of ragci's own.
     threshold, declines = settings.metrics.threshold, Declines.of_settings(settings.metrics)
     if not (scorers := builtin_scorers([name], threshold, declines)):
@@ -313,11 +313,12 @@ def _lists(diff: Diff, total: int, limit: int | None) -> list[Block]:
 
 def _changed_entry(row: QuestionChange) -> Entry:
     said = row.explanations.get(row.metric)
+    is_whole = row.passage is not None and not row.passage.text
     return Entry.of(
         f"{row.id}  {row.question}{aside(row.asked_with)}",
         score=row.score_change,
         cause=row.reason,
-        passage=row.passage,
+        passage=f"{row.passage}: the whole document" if is_whole else row.passage,
         instead=row.instead,
         answer=row.answer,
         why=None if said == row.detail else said,

@@ -50,7 +50,10 @@ class CauseCount(Record, frozen=True):
 def compare_questions(
     pairing: Pairing, stored: StoredRun, quote: bool = False
 ) -> list[QuestionChange]:
-    """The largest drop first. Each is told on the first telling metric on which it got worse."""
+    """Each is told on the first telling metric on which it got worse.
+
+    The worse come first: metric by metric, as their units differ, and the largest drop first.
+    """
     columns, threshold = pairing.telling_columns, pairing.settings.metrics.threshold
     worse_on = {at: column for column in reversed(columns) for at in column.worse}
     asked = {result.id: result for result in stored.run.results}
@@ -75,7 +78,8 @@ def compare_questions(
             cause, detail, target = find_cause(metric, old, new, seen, threshold)
             row = replace(row, cause=cause, detail=detail)
         rows[row.id] = _with_quotes(row, seen, target) if quote else row
-    return sorted(rows.values(), key=_place)
+    names = [column.metric.name for column in columns]
+    return sorted(rows.values(), key=lambda row: _place(row, names))
 
 
 def _row(column: Column, at: int, old: Result, new: Result) -> QuestionChange:
@@ -105,9 +109,9 @@ def _row(column: Column, at: int, old: Result, new: Result) -> QuestionChange:
     )
 
 
-def _place(row: QuestionChange) -> tuple[int, float]:
+def _place(row: QuestionChange, metrics: list[str]) -> tuple[int, int, float]:
     size = 0.0 if row.before is None or row.after is None else abs(row.after - row.before)
-    return _ORDER.index(row.change), -round(size, 9)
+    return _ORDER.index(row.change), metrics.index(row.metric), -round(size, 9)
 
 
 def _with_quotes(row: QuestionChange, seen: Observation, target: int | None) -> QuestionChange:

@@ -189,3 +189,18 @@ def test_a_gain_counts_the_questions_that_got_better_first(project):
     assert any(
         line.startswith("20 of 200 questions got better, and 1 got worse") for line in others
     )
+
+
+def test_the_gate_and_the_diff_list_the_same_questions_with_the_primarys_first():
+    scripted_project(40, reference_answer=lambda _: "right")
+    answer = """
+    def answer(self, query, trace, config):
+        return "wrong" if config["miss"] and int(query.split()[1]) < 10 else "right"
+"""
+    write("rag.py", Path("rag.py").read_text("utf-8") + answer)
+    write("ragci.yaml", Path("ragci.yaml").read_text("utf-8") + "\nmetrics: {primary: recall@5}\n")
+    ragci("baseline")
+    worse = ragci("gate", numbers("miss", range(30, 40)), "format=json").json["worse"]
+    assert [row["metric"] for row in worse] == ["recall@5"] * 10 + ["answer_recall"] * 10
+    questions = ragci("diff", "format=json").json["questions"]
+    assert [row["id"] for row in questions] == [row["id"] for row in worse]
