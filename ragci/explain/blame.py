@@ -303,6 +303,8 @@ def _subject(pairing: Pairing) -> tuple[Paired, list[Result], bool]:
     """
     metrics = {metric.name: metric for metric in pairing.run.info.metrics}
     blocking = [finding for finding in findings_of(pairing) if finding.severity == "block"]
+    # Drops come first. A rule may rest on one question or on a cost, and point at another change.
+    blocking.sort(key=lambda finding: finding.kind not in ("drop", "more_declines", "collapse"))
     for finding in [*blocking, Finding("primary", "note", "", metric=pairing.named[0].name)]:
         if finding.kind == "forbidden_documents":
             after = np.array([_score(new, _ALLOWED.name) if new else nan for new in pairing.after])

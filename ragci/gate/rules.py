@@ -42,7 +42,7 @@ def check_must_pass(pairing: Pairing) -> Iterator[Finding]:
             f"{some(list(worse.values()), 5)}.",
             questions=tuple(worse),
             metric=metric,
-            part="the must_pass questions that fell",
+            part="the must_pass questions that got worse",
         )
 
 

@@ -6,7 +6,7 @@ import pytest
 from ragci.explain.blame_search import Reverts, sample_size
 from ragci.stats.rule import Paired, Rule
 from tests.hosts.repository import git
-from tests.support import numbered_cases, ragci, write, write_jsonl
+from tests.support import numbered_cases, numbers, ragci, scripted_project, write, write_jsonl
 
 QUESTIONS = 120
 PIPELINE = """
@@ -288,3 +288,10 @@ def test_a_setting_named_like_a_key_is_no_secret():
     project("config['sort_key'] == 'date' and n < 30", before="sort_key: score")
     write("ragci.yaml", "adapter: {file: rag.py, query: {sort_key: date}}")
     assert blame()["culprits"] == ["adapter.query.sort_key"]
+
+
+def test_a_drop_is_explained_before_a_broken_rule():
+    scripted_project(40, must_pass=lambda n: n == 3)
+    ragci("baseline")
+    changes = numbers("miss", range(20, 35)), numbers("fail", [3]), "runner.retries=0"
+    assert ragci("blame", *changes, "format=json").json["culprits"] == ["adapter.query.miss"]
