@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain
+from pathlib import PurePath
 
 from msgspec.structs import replace
 
@@ -19,6 +19,7 @@ from ragci.golden.merging import (
     Match,
     SortedRows,
     changes,
+    has_made_up_id,
     labels_of,
     merge,
     shown,
@@ -29,6 +30,7 @@ from ragci.golden.records import (
     MARK,
     Candidate,
     ImportResult,
+    Provenance,
     Remark,
     Source,
     SourceRead,
@@ -36,10 +38,11 @@ from ragci.golden.records import (
     origin_of,
 )
 from ragci.golden.sources import reading
+from ragci.golden.sources.roles import FIELD_OF
 from ragci.golden.store import GoldenSet, golden_store
 from ragci.golden.traffic.sampling import import_traffic
 from ragci.model.case import Case
-from ragci.model.golden_file import read_golden
+from ragci.model.golden_file import case_to_row, read_golden
 from ragci.model.protocols import Corpus
 from ragci.record import fingerprint
 from ragci.text.folding import fold
@@ -147,10 +150,20 @@ def _take_in(
     now = golden.known
     result.changes = [each for i in wanted if i in known for each in changes(known[i], now[i])]
     result.updated = list(dict.fromkeys(change.id for change in result.changes))
-    left = [now[id_] for id_, match in updates.items() if PASSAGES not in match.source.fields]
-    if left := [c for c in left if c.relevant and not c.reviewed_at and not has_proposal(c)]:
-        result.notes.append(
-            f"{count(len(left), 'question')} kept passages that this import didn't give. To drop "
+    result.notes += _left_as_it_was(list(updates.values()), now)
+
+
+def _left_as_it_was(updates: list[Match], known: Mapping[str, Case]) -> Iterator[str]:
+    """Notes on what stays in the set, though the source now reads otherwise."""
+    if other := [m for m in updates if m.row.id != m.id and not has_made_up_id(m.row)]:
+        yield (
+            f"{count(len(other), 'question')} kept an id other than the source's, since baselines "
+            f"go by ids: its {other[0].row.id} is {other[0].id}."
+        )
+    unspoken = [known[match.id] for match in updates if PASSAGES not in match.source.fields]
+    if kept := [c for c in unspoken if c.relevant and not c.reviewed_at and not has_proposal(c)]:
+        yield (
+            f"{count(len(kept), 'question')} kept passages that this import didn't give. To drop "
             "them, add golden.columns.quote=none."
         )
 
@@ -230,7 +243,6 @@ def _count(
 
 def _summary(source: Source) -> SourceRead:
     cases = [case for _, case in source.cases]
-    columns = chain(*source.columns.values(), source.left_out)
     return SourceRead(
         source.name,
         source.format,
@@ -239,8 +251,22 @@ def _summary(source: Source) -> SourceRead:
         source.left_out,
         with_answers=sum(bool(case.reference_answer or case.accepted_answers) for case in cases),
         with_passages=sum(bool(case.required_passages) for case in cases),
-        examples={name: shortened(shown(source.examples.get(name)), 200) for name in columns},
+        examples={
+            column: shortened(_example(source, role, column), 200)
+            for role, columns in (source.columns | {"left out": source.left_out}).items()
+            for column in columns
+        },
     )
+
+
+def _example(source: Source, role: str, column: str) -> str:
+    """The column's first value. Where the source is no table, what its first case got of it."""
+    if column in source.examples or not source.cases:
+        return shown(source.examples.get(column))
+    _, case = source.cases[0]
+    if role == "document":
+        return shown([passage.doc_id for passage in case.required_passages])
+    return shown(case_to_row(case).get(FIELD_OF.get(role, role)))
 
 
 def _filled(ours: Case, theirs: Case) -> Case:
@@ -254,20 +280,29 @@ def _regrouped(
     placed: dict[str, Candidate], known: Mapping[str, Case], restored: set[str]
 ) -> dict[str, Candidate]:
     """Imported questions whose passages overlap get one `group`, named after the passage."""
-    cases, regrouped = dict(known) | {id_: each.case for id_, each in placed.items()}, dict(placed)
+    cases = dict(known) | {id_: each.case for id_, each in placed.items()}
     moved = {i for i in placed if i not in known or labels_of(known[i]) != labels_of(cases[i])}
-    ungrouped = [replace(case, group=None) for case in cases.values()] if moved else []
+    if not moved:
+        return placed
+
+    def takes_group(case: Case) -> bool:
+        if case.id not in moved or case.id in restored or origin_of(case) != "imported":
+            return False
+        return not case.group or (case.id in known and case.group.startswith(AUTO_GROUP))
+
     overlapping = defaultdict(list)
-    for question in prepare_questions(ungrouped, None):
-        overlapping[question.group, question.group or question.case.id].append(question.case.id)
-    for ids in overlapping.values():
-        texts = [fold(p.text) for id_ in ids for p in cases[id_].relevant if p.text]
+    for question in prepare_questions([replace(c, group=None) for c in cases.values()], None):
+        # A question that overlaps no other has no group, and stands under its own id.
+        key = ("group", question.group) if question.group else ("id", question.case.id)
+        overlapping[key].append(cases[question.case.id])
+    regrouped = dict(placed)
+    for members in overlapping.values():
+        texts = [fold(p.text) for case in members for p in case.relevant if p.text]
         name = f"{AUTO_GROUP}{fingerprint(min(texts))[:8]}" if texts else None
         # An older member decides. Where it has no group, runs go on joining them by overlap.
-        name = next((cases[id_].group for id_ in ids if id_ not in moved), name)
-        for case in [cases[id_] for id_ in ids if id_ in moved and id_ not in restored]:
-            if origin_of(case) == "imported" and (case.group or AUTO_GROUP).startswith(AUTO_GROUP):
-                regrouped[case.id] = replace(placed[case.id], case=replace(case, group=name))
+        name = next((case.group for case in members if case.id not in moved), name)
+        for case in filter(takes_group, members):
+            regrouped[case.id] = replace(placed[case.id], case=replace(case, group=name))
     return regrouped
 
 
@@ -277,20 +312,28 @@ def _join_strata(sources: Sequence[Source], known: Mapping[str, Case]) -> None:
     def tags(case: Case) -> list[tuple[str, str]]:
         return [(name, value) for name, value in case.strata.items() if isinstance(value, str)]
 
+    files = {PurePath(source.name).name for source in sources}
     stored = Counter(tag for case in known.values() for tag in tags(case))
     given = Counter(tag for source in sources for _, case in source.cases for tag in tags(case))
+    others = [case for case in known.values() if Provenance.of(case).file not in files]
+    in_use = [*given, *(tag for case in others for tag in tags(case))]
     usual: dict[tuple[str, str], str] = {}
-    # A spelling that the set has is kept, since baselines hold it.
-    for (name, value), _ in [*stored.most_common(), *given.most_common()]:
+    # A spelling that the set has is kept while it is in use, since baselines hold it.
+    for name, value in sorted(dict.fromkeys(in_use), key=lambda tag: (-stored[tag], -given[tag])):
         usual.setdefault((name, fold(value.casefold())), value)
     for source in sources:
-        joined: dict[str, None] = {}
-        for _, case in source.cases if stored or not source.exported else ():
-            for name, value in [tag for tag in tags(case) if tag not in stored]:
-                case.strata[name] = spelling = usual[name, fold(value.casefold())]
-                joined |= {f"{name}={value!r} as {spelling!r}": None} if spelling != value else {}
+        if source.exported and not stored:
+            continue  # An export comes back to an empty set just as it was.
+        joined = []
+        for _, case in source.cases:
+            for name, value in tags(case):
+                spelling = usual[name, fold(value.casefold())]
+                is_as_exported = case.id in source.exported and (name, value) in stored
+                if spelling != value and not is_as_exported:
+                    case.strata[name] = spelling
+                    joined.append(f"{name}={value!r} as {spelling!r}")
         if joined:
-            names = some(list(joined), 5)
+            names = some(list(dict.fromkeys(joined)), 5)
             source.notes.append(f"Joined strata that differ only in case or spacing: {names}.")
 
 

@@ -127,6 +127,10 @@ def _distinct_rows(source: Source, result: SortedRows) -> list[tuple[str, Case]]
     return list(first.values())
 
 
+def has_made_up_id(row: Case) -> bool:
+    return row.id == f"q-{_key(row)}"
+
+
 def _asked(case: Case) -> str:
     """The question with its conversation and inputs."""
     return fingerprint(fold(case.question), case.context)
@@ -170,10 +174,18 @@ def _earlier_cases(
             by_file[provenance.file, provenance.folder or source.folder].append(case)
     by_question = {_asked(row): row for row in rows} if by_file.keys() - files else {}
     for (file, folder), group in by_file.items():
-        again = [(case, by_question.get(_asked(case))) for case in group] if by_question else []
-        shared = sum(file == name or _agree(case, row) for case, row in again if row)
-        is_moved = (file, folder) not in files and 2 * shared > len(group)
-        earlier += group if is_moved or (file, folder) == (name, source.folder) else []
+        if (file, folder) == (name, source.folder):
+            shared = len(group)
+        elif (file, folder) in files:
+            shared = 0  # That file is being imported too.
+        elif file == name:
+            # Two files may each number their rows from 1, so ids show nothing here.
+            shared = len(_pair([replace(row, id="") for row in rows], group))
+        else:
+            again = [(case, by_question.get(_asked(case))) for case in group]
+            shared = sum(_agree(case, row) for case, row in again if row)
+        if 2 * shared > len(group):
+            earlier += group
     return earlier
 
 

@@ -34,6 +34,22 @@ def test_quotes_by_any_name_and_separator(fields):
     }
 
 
+def test_a_quote_belongs_to_the_named_document_that_has_it():
+    write("docs/old.md", REFUNDS)
+    imported(source({"question": Q, "files": ["shipping.md", "billing.md"], "quote": [REFUNDS]}))
+    assert [passage["doc_id"] for passage in passages()] == ["billing.md"]
+
+
+def test_a_group_keeps_its_name_whatever_it_is():
+    imported(source({"question": Q, "quote": REFUNDS, "group": "passage-1"}))
+    assert cases()[0]["group"] == "passage-1"
+
+
+def test_a_column_that_may_hold_quotes_gets_a_hint():
+    notes = imported(source({"question": Q, "answer": A, "Beleg": "Paid in a fortnight"}))["notes"]
+    assert "golden.columns.quote=NAME" in notes[0]
+
+
 @pytest.mark.parametrize(
     "content",
     [
@@ -179,6 +195,7 @@ def test_unanswerable_questions(fields, is_unanswerable):
     ("content", "field", "wanted"),
     [
         (f"question,quote,type\n{Q},,unanswerable", "unanswerable", None),
+        ("question,group\nA?,money\nB?,money\nC?,money", "strata", {"group": "money"}),
         (f"question,part,page\n{Q},billing,3", "required_passages", [{"doc_id": "billing.md"}]),
         ([{"question": Q, "pflicht": ["card"]}], "must_contain", ["card"]),
     ],

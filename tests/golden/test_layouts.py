@@ -72,6 +72,15 @@ def hints(text):
         f"inputs.question,outputs.answer,quotes\n{Q},{A},{cell(chr(10).join(BOTH))}",
         {"version": 2, "tests": [{"query": Q, "expectedAnswer": A, "goldChunks": BOTH}]},
         {"suite": {"topics": [{"topic": "money", "questions": [ROW]}]}},
+        {"columns": list(ROW), "index": [0], "data": [list(ROW.values())]},
+        {"prompts": [{"prompt": "Answer {{question}}"}], "cases": [ROW]},
+        {
+            "question": Q,
+            "reference": A,
+            "documents": [f"{REFUNDS} We take cards.", PARCELS],
+            "documents_sentences": [[["0a", REFUNDS], ["0b", "We take cards."]], [["1a", PARCELS]]],
+            "all_relevant_sentence_keys": ["0a", "1a"],
+        },
         {name: {"0": value} for name, value in ROW.items()},
         {"question": Q, "answer": {"value": A}, "documents": BOTH},
         {
@@ -192,6 +201,8 @@ def test_pages_without_a_document_are_placed_once_the_hint_names_it():
 @pytest.mark.parametrize(
     "content",
     [
+        {Q: A, "Who?": "We"},
+        [[Q, A], ["Who?", "We"]],
         {"a": {"q": Q, "a": A}, "b": {"q": "Who?", "a": "We"}},
         {"questions": [{"text": Q, "answer": A}, {"text": "Who?", "answer": "We"}]},
         [{"question": Q, "answer": A}, {"query": "Who?", "expected": "We"}],
@@ -201,6 +212,31 @@ def test_pages_without_a_document_are_placed_once_the_hint_names_it():
 def test_pairs_of_question_and_answer(content):
     imported(source(content))
     assert {case["question"]: case["reference_answer"] for case in cases()} == {Q: A, "Who?": "We"}
+
+
+def test_the_name_of_a_file_of_tests_is_no_question():
+    path = source("tests: file://tests.csv\nprompts: ['Answer {{query}}']")
+    assert ragci("golden", "import", f"golden.source={path}").code == 64
+
+
+def test_a_format_is_known_though_its_first_row_lacks_a_value():
+    answers = [[], [{"text": "Refunds", "answer_start": 0}]]
+    rows = [{"question": f"Q{len(a)}?", "context": REFUNDS, "answers": a} for a in answers]
+    assert imported(write_jsonl("set.jsonl", rows))["sources"][0]["format"] == "squad"
+
+
+def test_a_span_says_which_copy_is_meant():
+    write("docs/twice.md", REFUNDS * 2)
+    span = [len(REFUNDS), 2 * len(REFUNDS)]
+    snippet = {"file_path": "twice.md", "span": span, "answer": REFUNDS}
+    imported(source({"query": Q, "snippets": [snippet]}))
+    assert [[p["char_start"], p["char_end"]] for p in passages()] == [span]
+
+
+def test_a_table_without_outer_pipes_is_one_context():
+    table = "zone|fare\n---|---\n1|2"
+    imported(write_jsonl("set.jsonl", [{"input": Q, "context": table}]))
+    assert passages() == [{"text": table}]
 
 
 def test_one_question_in_two_conversations_is_two_cases():

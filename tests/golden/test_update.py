@@ -88,6 +88,20 @@ def test_edits_keep_ids_and_gone_rows_stay_until_asked(released, name):
     assert column("id")[:-1] == ids[:2] + ids[3:]
 
 
+def test_a_sheet_that_was_moved_and_mended_is_the_same_source():
+    imported(sheet(ROWS[:1]))
+    imported(sheet([["When are refunds paid?", *ROWS[0][1:]]], name="new/q.csv"))
+    assert column("question") == ["When are refunds paid?"]
+
+
+def test_a_respelt_stratum_is_taken_and_a_changed_id_is_named():
+    header = ["id", "question", "topic"]
+    imported(sheet([["a", "When?", "money"]], header))
+    (note,) = imported(sheet([["b", "When?", "Money"]], header))["notes"]
+    assert "its b is a" in note
+    assert column("strata") == [{"topic": "Money"}]
+
+
 def test_reviewed_work_and_hand_edits_survive():
     imported(sheet(ROWS))
     edit_case(0, reference_answer="Within 14 days", reviewed_at="2026-01-01")

@@ -24,7 +24,7 @@ _NUMBERED_DOCUMENT = re.compile(r"(?:\A|\n\s*\n)Document [\w-]{1,40}: ")
 _SEPARATORS = (r"\|+", r"\n\s*(?:[-=*]{3,}\s*)?\n", r"\n", ";")
 _QUOTING = r"""[\[(]?(?:\.{3,}|…)[\])]?|^["“„«]|["”“»]$"""
 """What people add to a quote: marks around it, and an ellipsis for the words that they skip."""
-_TABLE_ROW_OR_PIPE = re.compile(r"(?m:(?:^ *|(?<=\|))\|.*\|(?= *$|\|))|((?<=\S)\||\|(?=\S))")
+_TABLE_RULE = re.compile(r"[ \t]*+\|?(?:[ \t]*+:?-++:?[ \t]*+\|)++(?:[ \t]*+:?-++:?)?\s*+")
 _ONE_A_COLUMN = "Give each passage that is needed a column of its own, such as quote 2"
 
 
@@ -33,7 +33,8 @@ def read_columns(source: Source, places: list[str], layout: Layout) -> None:
     reader = _RowReader(layout, splits_at_pipes=source.format == "deepeval")
     for where, row in zip(places, layout.rows, strict=True):
         source.add(where, reader.case, row)
-    checks = [name for name in reader.left_out if is_named(name, roles.ASSERTIONS)]
+    checks = [name for name in reader.left_out if name.startswith(("assert", "_expected"))]
+    checks = [name for name in checks if is_named(name, roles.ASSERTIONS)]
     columns = {role: layout.by_role.get(role, []) for role in roles.ROLES}
     columns["inputs"] = columns["inputs"] + reader.inputs
     columns |= {"strata": reader.strata, "assertions": checks}
@@ -149,11 +150,14 @@ class _PassageReader:
         self._splits_at_pipes = splits_at_pipes
         # One pass over the corpus answers all that the rows will ask of it.
         asked = [text for row in layout.rows for text in self._telling_texts(row)]
-        self._held = set(homes_of(self._catalog.corpus, set(asked)))
+        self._held = homes_of(self._catalog.corpus, set(asked))
+        """For each of those texts that the corpus has, the documents that hold it."""
 
     def _telling_texts(self, row: Row) -> Iterator[str]:
         values = [row.get(name) for name in self._layout.by_role.get("quote", ())]
         values += [v for cell in values for each in cells.objects_in(cell) for v in each.values()]
+        names = cells.loose_strings(self._layout.cell(row, "document"))
+        has_several_documents = len(cells.document_names(names, self._catalog)) > 1
         for value in values:
             for text in cells.loose_strings(value):
                 # The items of a list need no splitting, but may have marks of quoting.
@@ -161,7 +165,8 @@ class _PassageReader:
                 parts = [part for parts in _cuts(text, separators) for part in parts]
                 if text == value and "|" in text:
                     parts += [_seam(text, at) for at in _pipes(text)] + _between(text, _pipes(text))
-                yield from [text, *parts] if parts else ()
+                if parts or has_several_documents:
+                    yield from (text, *parts)
 
     def of(self, row: Row) -> list[Row]:
         shared = {
@@ -209,8 +214,9 @@ class _PassageReader:
         for role, names in roles.IN_A_PASSAGE.items():
             keys = [k for k in fields if fields[k] is not None and is_named(k, "|".join(names))]
             found |= {role: fields[keys[0]]} if keys else {}
-        if isinstance(fields.get("span"), list):  # Offsets, and not text.
-            found["quote"] = fields.get("answer") or fields.get("text")
+        if isinstance(span := fields.get("span"), list) and len(span) == 2:
+            quote = fields.get("answer") or fields.get("text")
+            found |= {"quote": quote, "char_start": span[0], "char_end": span[1]}
         if not found["document"]:
             unsure = [str(v) for k, v in fields.items() if v and is_named(k, roles.UNSURE)]
             unsure = [name for name in unsure if name != found["quote"]]
@@ -265,18 +271,26 @@ class _PassageReader:
         start, end = (cells.number_of(fields.get(at), at) for at in ("char_start", "char_end"))
         if start is not None and end is not None and len(quotes or named) == 1:
             rest |= {"char_start": int(start), "char_end": int(end)}
-        for at, quote in enumerate(quotes):
-            # A quote with no document in its own position is looked for in the whole corpus.
-            doc_id = named[at % len(named)][0] if len(named) in (1, len(quotes)) else None
-            yield {"doc_id": doc_id, "text": quote} | rest
-        if pages and not named and not quotes and self._catalog.only_book:
+        if quotes:
+            names = [name for name, _ in named]
+            for at, quote in enumerate(quotes):
+                beside = names[at % len(names)] if len(names) in (1, len(quotes)) else None
+                yield {"doc_id": self._home(quote, beside, names), "text": quote} | rest
+            return
+        if pages and not named and self._catalog.only_book:
             named = [(self._catalog.only_book, [])]
-        for at, (name, its_pages) in enumerate(named if not quotes else ()):
+        for at, (name, its_pages) in enumerate(named):
             if not its_pages and len(named) in (1, len(pages)):
                 its_pages = pages if len(named) == 1 else [pages[at]]
             for doc_id in self._documents(name):
                 for page in [{PAGE: page} for page in its_pages] or [{}]:
                     yield {"doc_id": doc_id} | rest | page
+
+    def _home(self, quote: str, beside: str | None, names: list[str]) -> str | None:
+        """Of a row's documents, one that has the quote; else the one in the quote's position."""
+        homes = set(self._held.get(quote, ()))
+        holding = [name for name in names if homes and homes & set(self._catalog.fitting(name))]
+        return holding[0] if holding and beside not in holding else beside
 
     def _documents(self, name: str) -> list[str]:
         """A pattern stands for all that it fits. `*north*` means the word, where a name has it."""
@@ -301,7 +315,7 @@ class _PassageReader:
     def _cut(self, text: str, separators: Sequence[str]) -> list[str]:
         """The parts between separators, if the corpus has them all and not the whole."""
         cuts = _cuts(text, separators) if self._held and text not in self._held else ()
-        return next((parts for parts in cuts if set(parts) <= self._held), [text])
+        return next((parts for parts in cuts if set(parts) <= self._held.keys()), [text])
 
 
 def _cuts(text: str, separators: Sequence[str]) -> Iterator[list[str]]:
@@ -315,8 +329,28 @@ def _cuts(text: str, separators: Sequence[str]) -> Iterator[list[str]]:
 
 def _pipes(text: str) -> list[int]:
     """DeepEval joins contexts with a bare `|`. Those of a table, or between spaces, are text."""
-    found = [each.start() for each in _TABLE_ROW_OR_PIPE.finditer(text) if each[1]]
-    return [at for at in found if 0 < at < len(text) - 1]
+    bare = [found.start() for found in re.finditer(r"(?<=\S)\|(?!$)|(?<!^)\|(?=\S)", text)]
+    in_tables = _pipes_of_tables(text) if bare else set()
+    return [at for at in bare if at not in in_tables]
+
+
+def _pipes_of_tables(text: str) -> set[int]:
+    """A Markdown table has as many pipes in each line as in the rule under its header."""
+    found: set[int] = set()
+    above: list[int] = []
+    width = 0
+    for line in re.finditer(r".*\n?", text):
+        pipes = [line.start() + at for at, letter in enumerate(line[0]) if letter == "|"]
+        if _TABLE_RULE.fullmatch(line[0]):
+            width = len(pipes)
+            found.update(above[-width:], pipes)
+        elif len(pipes) >= width:
+            found.update(pipes[:width])
+        # A pipe more than the table is wide ends the context, and the table with it.
+        if len(pipes) != width:
+            width = 0
+        above = pipes
+    return found
 
 
 def _seam(text: str, at: int) -> str:

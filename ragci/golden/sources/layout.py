@@ -16,11 +16,12 @@ from ragci.golden.sources.nesting import Rows, fields_of, search
 from ragci.io.rows import Row
 from ragci.io.tables import column_name
 from ragci.text.names import DocumentNames, is_file_name
-from ragci.text.wording import some
+from ragci.text.wording import count, some
 
 _LONGEST_LABEL, _LONGEST_NAME, _SAMPLE, _MOST_LABELS = 100, 200, 200, 20
 _NUMBER = re.compile(r"(?i)[+-]?\d+([.,]\d+)?(e-?\d+)?%?|nan|n/a|none|true|false")
 _CITATION = re.compile(r"\[([^\[\]\n]{1,200}\.[A-Za-z]{2,4}(?:#page=\d+)?)\]")
+_FEW_GROUPS = 15
 _OF_PHRASES = ("must_contain", "must_not_contain", "forbidden_documents")
 
 
@@ -272,7 +273,7 @@ class Layout:
             raise self._no_question()
         self.notes = list(self._leave_out_past_run())
         self._take_citations()
-        self.notes += self._hints()
+        self.notes += [*self._hints(), *self._passage_hint(), *self._group_hint()]
 
     def cell(self, row: Row, role: str) -> Any:
         return next((row[name] for name in self.by_role.get(role, ()) if name in row), None)
@@ -336,6 +337,7 @@ class Layout:
         if self.catalog.corpus and not self.by_role.keys() & {"quote", "document"}:
             cited = [_CITATION.findall(str(self.cell(row, "answer"))) or None for row in self.rows]
             if (column := self._add_column("citations in the answer", cited)).names_documents():
+                self.columns[column.name] = column
                 self.by_role["document"] = [column.name]
 
     def _leave_out_past_run(self) -> Iterator[str]:
@@ -367,12 +369,36 @@ class Layout:
         for rule in HINTS:
             for column in self._fitting(rule)[:1]:
                 yield f"If {column.name} {rule.hint}, add {_key(rule.role, column.name)}."
-        if not self.has_passages and self.by_role.get("page"):
+
+    def _passage_hint(self) -> Iterator[str]:
+        if self.has_passages:
+            return
+        if self.by_role.get("page"):
             del self.by_role["page"]
             example = _key("document", next(iter(self.catalog.fitting("*.pdf")), "FILE"))
             yield (
                 f"{self.name} has pages and no column of documents. If all are of one document, "
                 f"set corpus.path, and name it: {example}."
+            )
+        elif not self.by_role.keys() & {"quote", "document"}:
+            unknown = [column for column in self.free if column.is_spare(roles.NAMED)]
+            if unknown and not any(map(_may_name_documents, unknown)):
+                yield (
+                    f"{self.name} has no column of quotes or documents. If it has one, add "
+                    f"{_key('quote', 'NAME')} or {_key('document', 'NAME')}."
+                )
+
+    def _group_hint(self) -> Iterator[str]:
+        """People often mean a topic by `group`, and a handful of groups can never block."""
+        if "group" in self.chosen or not self.by_role.get("group"):
+            return
+        column = self.columns[self.by_role["group"][0]]
+        groups = len(set(map(str, column.values)))
+        if groups < _FEW_GROUPS and len(column.values) >= 3 * groups:
+            yield (
+                f"{column.name} puts {len(column.values):,} questions in {count(groups, 'group')}. "
+                "The gate counts a group as one piece of evidence, so with this few it may never "
+                f"block. If they are topics, add {_key('group', 'none')}."
             )
 
     def _no_question(self) -> InputError:

@@ -77,10 +77,7 @@ def rows_in(where: str, value: object, names_question: Callable[[str], bool]) ->
     def walk(where: str, value: object, shared: Row) -> Iterator[tuple[str, Row]]:
         if isinstance(value, list):
             for number, item in enumerate(value, 1):
-                row = {"messages": item} if is_conversation(item) else item
-                # The cells of a row with no names are not a question each.
-                row = {} if isinstance(row, list) and not cells.objects_in(row) else row
-                yield from walk(f"{where}:item {number}", row, shared)
+                yield from walk(f"{where}:item {number}", _as_row(item), shared)
         elif not isinstance(value, dict):
             yield where, shared | {"question": value if isinstance(value, str) else None}
         elif inner := parts(value):
@@ -95,13 +92,31 @@ def rows_in(where: str, value: object, names_question: Callable[[str], bool]) ->
         else:
             yield where, shared | value
 
-    if isinstance(value, dict) and {"prompts", "tests"} <= value.keys():
-        value = value["tests"]  # promptfoo's prompts are templates.
+    if isinstance(value, dict) and "prompts" in value:
+        # Beside test cases, prompts are the templates that they fill in.
+        rest = {key: part for key, part in value.items() if key != "prompts"}
+        value = rest if "tests" in rest or parts(rest) else value
+    if isinstance(value, dict) and value and all(map(is_question, value)):
+        value = [_answered(question, answer) for question, answer in value.items()]
     elif isinstance(value, dict) and not asks(value):
         # The longest list of objects is likely the rows, whose fields a message can then name.
         lists = [v for v in value.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
         value = max(lists, key=len) if lists else _table(where, value, lambda _: True) or value
     return list(walk(where, value, {}))
+
+
+def _as_row(item: object) -> object:
+    """A list in a row's place may be a conversation, more rows, or a question and its answer."""
+    if is_conversation(item):
+        return {"messages": item}
+    if not isinstance(item, list) or cells.objects_in(item):
+        return item
+    # The cells of any other row with no names are not a question each.
+    return _answered(*item) if len(item) == 2 and is_question(item[0]) else {}
+
+
+def _answered(question: str, answer: object) -> Row:
+    return {"question": question} | (answer if isinstance(answer, dict) else {"answer": answer})
 
 
 def _is_chat(name: str, value: object) -> bool:
@@ -137,6 +152,10 @@ def _inherited(value: Row) -> Row:
 
 def _table(where: str, value: Row, names_question: Callable[[str], bool]) -> list[Row]:
     """The rows of an object that holds a table column by column, as pandas and ragas write it."""
+    if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):
+        names = list(map(str, value["columns"]))
+        rows = [row for row in value["data"] if isinstance(row, list)]
+        return [dict(zip(names, row, strict=False)) for row in rows]
     asked = [value[key] for key in value if names_question(key)]
     questions = asked[0] if asked and not any(isinstance(each, str) for each in asked) else None
     if isinstance(questions, dict) and not any(role_of(key) or key == "text" for key in questions):
@@ -159,7 +178,7 @@ def _table(where: str, value: Row, names_question: Callable[[str], bool]) -> lis
 def fields_of(row: Row) -> Row:
     """The row's values by path, such as `inputs.question`, with tools' own encodings undone."""
     fields = dict(_flattened(row, "", 0))
-    return fields | _assertions(fields) | _last_turn(fields)
+    return fields | _assertions(fields) | _keyed_sentences(fields) | _last_turn(fields)
 
 
 def _flattened(row: Row, prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
@@ -229,6 +248,16 @@ def _assertions(fields: Row) -> Row:
             name = "must_not_contain" if kind.startswith("not-") else name
             found.setdefault(name, []).extend(value if isinstance(value, list) else [value])
     return found
+
+
+def _keyed_sentences(fields: Row) -> Row:
+    """RAGBench lists every sentence under a key, and names the relevant ones by their keys."""
+    if "documents_sentences" not in fields:
+        return {}
+    keys = cells.loose_strings(fields.get("all_relevant_sentence_keys"))
+    pairs = search("documents_sentences[]", fields) or []
+    pairs = [pair for pair in pairs if isinstance(pair, list) and len(pair) == 2]
+    return {"relevant_sentences": [sentence for key, sentence in pairs if key in keys]}
 
 
 class _AnySpelling(dict[str, Any]):

@@ -155,9 +155,7 @@ def read_rows(path: Path, keys: GoldenSettings, catalog: DocumentNames) -> Sourc
         rows, columns = _nested_rows(str(path), values, columns)
     if not rows:
         raise InputError(f"{path} holds no questions.")
-    sample = {column_name(key): value for _, row in reversed(rows) for key, value in row.items()}
-    # ragas may nest a row in `eval_sample`.
-    sample |= sample["eval_sample"] if isinstance(sample.get("eval_sample"), dict) else {}
+    sample = _first_values(rows)
     allowed = [each for each in FORMATS if keys.format in ("auto", each.name) or each is FORMATS[0]]
     chosen = next((each for each in allowed if each.fits(sample)), allowed[-1])
     source = Source(str(path), chosen.name, examples=sample)
@@ -167,6 +165,19 @@ def read_rows(path: Path, keys: GoldenSettings, catalog: DocumentNames) -> Sourc
         layout = Layout(str(path), rows, columns, chosen.prefers, catalog)
         read_columns(source, [where for where, _ in rows], layout)
     return source
+
+
+def _first_values(rows: Rows) -> Row:
+    """One row that has every column, with the first value that isn't empty."""
+    sample: Row = {}
+    for _, row in rows:
+        for key, value in row.items():
+            if sample.get(key) in (None, "", "[]", [], {}):
+                sample[key] = value
+    sample = {column_name(key): value for key, value in sample.items()}
+    # ragas may nest a row in `eval_sample`.
+    nested = sample.get("eval_sample")
+    return sample | nested if isinstance(nested, dict) else sample
 
 
 def _structured_values(path: Path) -> list[tuple[str, Any]] | None:
