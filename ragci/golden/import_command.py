@@ -122,7 +122,8 @@ def _details(project: Project, result: ImportResult) -> Iterator[Block]:
 
 def _updates(project: Project, result: ImportResult, saved: bool) -> Iterator[Block]:
     # A dry run is for seeing all of it first.
-    most, golden = 2 * _SHOWN if saved else None, project.settings.golden.path
+    most = 2 * _SHOWN if saved else None
+    golden = project.settings.golden.path
     rows = list(map(_row, result.changes))
     yield from _table("Updated", ["Id", "Field", "Was", "Now"], rows, most)
     if rows := list(map(_row, result.kept)):
@@ -131,7 +132,9 @@ def _updates(project: Project, result: ImportResult, saved: bool) -> Iterator[Bl
             f"To take the source's, delete the case's reviewed_at in {golden} and import again."
         )
     if rows := [[remark.id, shortened(remark.detail, 100)] for remark in result.gone]:
-        fate = "kept" if not result.removed else "removed" if saved else "to be removed"
+        fate = "kept"
+        if result.removed:
+            fate = "removed" if saved else "to be removed"
         title = f"Gone from the source, and {fate} ({len(rows):,})"
         yield Table(title, ["Id", "Question"], rows, (), most)
     if result.gone and not result.removed:

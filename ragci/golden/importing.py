@@ -53,9 +53,12 @@ _NO_ROW = re.compile("no question|no labels|no document is relevant")
 
 def import_source(project: Project, save: bool, hold_all: bool = False) -> ImportResult:
     """Cases whose passages are all placed join the set, unless `hold_all` sends them to review."""
-    root, settings, store = project.root, project.settings, golden_store(project)
-    keys, path = settings.golden, root / (settings.golden.source or "")
-    if keys.format not in (formats := ["auto", *reading.NAMES, *traffic.FORMATS]):
+    root, settings = project.root, project.settings
+    keys = settings.golden
+    path = root / (keys.source or "")
+    store = golden_store(project)
+    formats = ["auto", *reading.NAMES, *traffic.FORMATS]
+    if keys.format not in formats:
         hint = did_you_mean(keys.format, formats)
         raise InputError(f"golden.format must be one of {', '.join(formats)}.{hint}")
     corpus = None if reading.is_vacant(root / (settings.corpus.path or "")) else project.corpus()
@@ -71,7 +74,8 @@ def import_source(project: Project, save: bool, hold_all: bool = False) -> Impor
         raise InputError(f"No row of {path} gives a question.{''.join(why[:1])}")
     with store.editing(save) as golden:
         corpus, written = reading.corpus_for(project, sources, corpus, save)
-        before, result = dict(golden.cases), ImportResult(documents_written=written)
+        before = dict(golden.cases)
+        result = ImportResult(documents_written=written)
         _join_strata(sources, golden.known)
         rows = sort_rows(sources, golden.known)
         _take_in(golden, rows, corpus, hold_all, result)
@@ -99,10 +103,12 @@ def anchor_again(
 
     `checksums` are of the documents as the baseline saw them.
     """
-    with (store := golden_store(project)).editing(save) as golden:
+    store = golden_store(project)
+    with store.editing(save) as golden:
         if not golden.known:
             read_golden(store.path)  # Says what to do about a missing or empty set.
-        before, result = dict(golden.cases), ImportResult()
+        before = dict(golden.cases)
+        result = ImportResult()
         cases = fingerprinted_by_baseline(list(before.values()), corpus, checksums)
         cases += [each.case for each in golden.waiting if each.case.id not in before]
         for placed in _placed(anchor(cases, corpus, fresh=False), result).values():
@@ -116,7 +122,9 @@ def _take_in(
     golden: GoldenSet, rows: SortedRows, corpus: Corpus | None, hold_all: bool, result: ImportResult
 ) -> None:
     """Merge each row into its case, anchor what is new, and accept or queue the outcome."""
-    known, wanted, updates = golden.known, dict(rows.new), dict[str, Match]()
+    known = golden.known
+    wanted = dict(rows.new)
+    updates: dict[str, Match] = {}
     for match in rows.known:
         # Review decides what becomes of the accepted cases of a source that it was given.
         if golden.is_rejected(match.id) or (hold_all and match.id in golden.cases):
@@ -131,15 +139,14 @@ def _take_in(
     unsure = [
         case for id_, case in wanted.items() if _is_unsure(golden, case, corpus, updates.get(id_))
     ]
-    placed = _regrouped(_placed(anchor(unsure, corpus, fresh=True), result), known, rows.restored)
+    placed = _placed(anchor(unsure, corpus, fresh=True), result)
+    placed = _regrouped(placed, known, rows.restored)
     for id_, case in wanted.items():
         old, new = golden.cases.get(id_), placed.get(id_)
         if old and new and new.doubts and labels_of(old) != labels_of(new.case):
             # The set keeps the passages that work until review has placed the new ones.
-            if id_ in updates:
-                golden.cases[id_], _ = merge(
-                    old, updates[id_].row, updates[id_].source, but=PASSAGES
-                )
+            if update := updates.get(id_):
+                golden.cases[id_], _ = merge(old, update.row, update.source, skip=PASSAGES)
             queued = golden.candidates.get(id_, new)
             if not queued.rejected or labels_of(queued.case) != labels_of(new.case):
                 golden.candidates[id_] = replace(new, is_update=True)
@@ -177,9 +184,9 @@ def _is_unsure(golden: GoldenSet, case: Case, corpus: Corpus | None, match: Matc
     if case.id not in golden.cases:
         return bool(corpus and queued and queued.doubts)
     # It may first have been imported with no corpus.
-    is_source = match and match.source.format not in ("ragci", "sheet") and not case.reviewed_at
-    unplaced = (p.char_start is None and MARK not in p.extra for p in case.relevant)
-    return bool(corpus and is_source) and any(unplaced)
+    if not corpus or not match or match.source.format in ("ragci", "sheet") or case.reviewed_at:
+        return False
+    return any(p.char_start is None and MARK not in p.extra for p in case.relevant)
 
 
 def _list_gone(
@@ -204,7 +211,7 @@ def _complete(
     project: Project, golden: GoldenSet, corpus: Corpus | None, save: bool, result: ImportResult
 ) -> None:
     """Propose passages if that was asked for, and see to the page labels that remain."""
-    keys, workers = project.settings.golden, project.settings.runner.concurrency
+    keys = project.settings.golden
     if keys.propose:
         from ragci.golden.proposing import queue_proposals
 
@@ -213,10 +220,13 @@ def _complete(
         if keys.propose == "model" and not save:
             project.console.note("A dry run calls no model, so these proposals go by words alone.")
         model = project.model() if keys.propose == "model" and save else None
-        result.remarks += queue_proposals(golden, corpus, model, workers)
+        result.remarks += queue_proposals(
+            golden, corpus, model, project.settings.runner.concurrency
+        )
         result.proposed = len(golden.proposals)
-        for case in golden.proposals if keys.accept_all else ():
-            golden.accept(case)
+        if keys.accept_all:
+            for case in golden.proposals:
+                golden.accept(case)
     if corpus is not None:
         golden.cases = {c.id: c for c in with_fingerprints(list(golden.cases.values()), corpus)}
 
@@ -231,7 +241,9 @@ def _count(
     changed = [id_ for id_ in before if now.get(id_, before[id_]) != before[id_]]
     unquoted = [c for c in now.values() if c.id not in proposed and not c.unanswerable]
     unquoted = [c for c in unquoted if all(p.is_whole_document for p in c.required_passages)]
-    result.questions, result.added = len(now), len(now.keys() - before.keys())
+    result.questions = len(now)
+    result.added = len(now.keys() - before.keys())
+    # A row that is neither in the set nor queued was rejected earlier.
     result.present = sum(i not in queued and (i in before or i not in now) for i in ids)
     result.to_review = sum(id_ in queued for id_ in ids) + len(proposed)
     result.proposals_waiting = len(proposed)
@@ -340,7 +352,8 @@ def _join_strata(sources: Sequence[Source], known: Mapping[str, Case]) -> None:
 def _placed(anchoring: Anchoring, result: ImportResult) -> dict[str, Candidate]:
     """The anchored cases by id. What became of their passages goes into the result."""
     hows = Counter(placed.how for each in anchoring.cases for placed in each.placed.values())
-    result.passages, result.renamed = {str(k): n for k, n in hows.most_common()}, anchoring.renamed
+    result.passages = {str(how): times for how, times in hows.most_common()}
+    result.renamed = anchoring.renamed
     for anchored in anchoring.cases:
         for at, placed in anchored.placed.items():
             old, new = anchored.before.required_passages[at], placed.passage

@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -69,7 +69,10 @@ class SortedRows:
 
 
 def sort_rows(sources: Sequence[Source], known: Mapping[str, Case]) -> SortedRows:
-    result, unclaimed, earlier_ids = SortedRows(), dict(known), []
+    """Which rows are new, which are known cases, and which cases have lost their row."""
+    result = SortedRows()
+    unclaimed = dict(known)
+    earlier_ids = []
     files = {(PurePath(source.name).name, source.folder) for source in sources}
     by_question = _index(known.values(), lambda case: [_asked(case)])
     for source in sources:
@@ -78,8 +81,11 @@ def sort_rows(sources: Sequence[Source], known: Mapping[str, Case]) -> SortedRow
         earlier = _earlier_cases(source, rows, list(unclaimed.values()), files)
         earlier_ids += [case.id for case in earlier if source.format != "ragci"]
         result.restored |= source.exported.keys() - known.keys()
-        pairs, new = _pair(rows, earlier), []
-        paired = {unclaimed.pop(id_).id for id_ in pairs.values()}
+        pairs = _pair(rows, earlier)
+        paired = set(pairs.values())
+        for id_ in paired:
+            del unclaimed[id_]
+        new = []
         for at, (where, row) in enumerate(distinct):
             twins = (case for case in by_question.get(_asked(row), ()) if case.id not in paired)
             if at in pairs:
@@ -168,11 +174,13 @@ def _earlier_cases(
     if source.format == "ragci":
         by_id = {row.id: replace(row, id="") for row in rows}
         return [case for case in cases if case.id in by_id and _likeness(by_id[case.id], case)]
-    by_file, name, earlier = defaultdict(list), PurePath(source.name).name, []
+    name = PurePath(source.name).name
+    by_file = defaultdict(list)
     for case in cases:
         if (provenance := Provenance.of(case)).origin == "imported":
             by_file[provenance.file, provenance.folder or source.folder].append(case)
     by_question = {_asked(row): row for row in rows} if by_file.keys() - files else {}
+    earlier = []
     for (file, folder), group in by_file.items():
         if (file, folder) == (name, source.folder):
             shared = len(group)
@@ -191,13 +199,19 @@ def _earlier_cases(
 
 def _pair(rows: list[Case], cases: list[Case]) -> dict[int, str]:
     """For rows by position, their case's id. The most alike go together first."""
-    pairs, free = dict[int, str](), {case.id: case for case in cases}
+    pairs: dict[int, str] = {}
+    free = {case.id: case for case in cases}
     # Wording counts before ids, which shift when a row is put in.
     for terms_of in (_exact_terms, _loose_terms):
-        index, found = _index(free.values(), terms_of), []
+        if not free:
+            break
+        index = _index(free.values(), terms_of)
+        found = []
         for at, row in enumerate(rows):
-            terms = terms_of(row) if free and at not in pairs else ()
-            rarest = sorted((index[t] for t in terms if t in index), key=len)[:_RAREST_TERMS]
+            if at in pairs:
+                continue
+            sharing = [index[term] for term in terms_of(row) if term in index]
+            rarest = sorted(sharing, key=len)[:_RAREST_TERMS]
             alike = {case.id: case for each in rarest for case in each[:_COMPARED_BY_A_TERM]}
             found += [(_likeness(row, alike[id_]), at, id_) for id_ in sorted(alike)]
         for likeness, at, id_ in sorted(found, key=lambda each: -each[0]):
@@ -254,24 +268,30 @@ def _have_same_digits(one: str, other: str) -> bool:
 
 def _support(row: Case, case: Case) -> int:
     """One point for the same answer, and one for the same quotes. A different one costs a point."""
-    points, new, old = 0, row.reference_answer, case.reference_answer
+    points = 0
+    new, old = row.reference_answer, case.reference_answer
     if new and old:
-        points += len(new) > 3 if _ratio(new, old) >= 80 and _have_same_digits(new, old) else -1
+        if _ratio(new, old) < 80 or not _have_same_digits(new, old):
+            points -= 1
+        elif len(new) > 3:  # Many questions share a "Yes".
+            points += 1
     if row.required_passages and case.required_passages:
-        has_quote = any(passage.text for passage in row.required_passages)
-        points += has_quote if labels_of(row) == labels_of(case) else -1
+        if labels_of(row) != labels_of(case):
+            points -= 1
+        elif any(passage.text for passage in row.required_passages):
+            points += 1
     return points
 
 
 def _is_mended(row: Case, case: Case) -> bool:
     """Whether no word took the place of an unlike one. "To Oban?" is not "To Mull?"."""
+
+    def has_an_unlike_word(these: set[str], others: set[str]) -> bool:
+        added = [word for word in these - others if len(word) > 3]
+        return any(all(_ratio(word, other) < 60 for other in others) for word in added)
+
     new, old = set(words(row.question)), set(words(case.question))
-    is_replaced = all(
-        any(
-            len(word) > 3 and all(_ratio(word, each) < 60 for each in other) for word in one - other
-        )
-        for one, other in ((new, old), (old, new))
-    )
+    is_replaced = has_an_unlike_word(new, old) and has_an_unlike_word(old, new)
     return _have_same_digits(row.question, case.question) and not is_replaced
 
 
@@ -307,29 +327,35 @@ def row_hashes(case: Case) -> str:
     return ".".join(_hashes(case).values()).rstrip(".")
 
 
-def merge(ours: Case, theirs: Case, source: Source, but: str = "") -> tuple[Case, list[Change]]:
-    """The case with the row's changes `but` those to one field, and those that review overrules."""
-    last, exported = Provenance.of(ours), source.exported.get(theirs.id)
+def merge(ours: Case, theirs: Case, source: Source, skip: str = "") -> tuple[Case, list[Change]]:
+    """The case with the row's changes, and those that review overrules. `skip` names a field."""
+    last = Provenance.of(ours)
+    exported = source.exported.get(theirs.id)
     # What the case remembers of another source says nothing about a row typed into an export.
     is_foreign = source.format == "ragci" or (source.format == "sheet" and last.format != "sheet")
-    stored = last.row if not is_foreign or Provenance.of(theirs).format == last.format else ""
     if exported:
         stamp, _, edited = last.sheet.partition(":")
         stored = edited if stamp == short_hash(exported) else exported
-    base = dict.fromkeys(FIELDS, "") | dict(zip(FIELDS, stored.split("."), strict=False))
-    if not stored:
+    elif is_foreign and Provenance.of(theirs).format != last.format:
+        stored = ""
+    else:
+        stored = last.row
+    # `base` has the hashes of the row as it was last taken in.
+    if stored:
+        base = dict.fromkeys(FIELDS, "") | dict(zip(FIELDS, stored.split("."), strict=False))
+    else:
         base = _assumed_base(ours, theirs, source)
 
-    now, new, kept = _hashes(ours), _hashes(theirs), []
+    kept = []
+    now, new = _hashes(ours), _hashes(theirs)
     row, given = case_to_row(ours), case_to_row(theirs)
     for name in FIELDS:
-        if name == but or name not in source.fields or new[name] == base[name]:
+        if name == skip or name not in source.fields or new[name] == base[name]:
             continue
         is_edited = now[name][:_DIGITS] != base[name][:_DIGITS]
         if name == "strata" and is_edited:
-            columns = {
-                leaf(c) for each in (source.left_out, *source.columns.values()) for c in each
-            }
+            # Strata that were added by hand have no column, and stay.
+            columns = set(map(leaf, chain(source.left_out, *source.columns.values())))
             row[name] = {k: v for k, v in ours.strata.items() if k not in columns} | theirs.strata
         elif is_edited and ours.reviewed_at and name != "source_fields":
             if now[name][:_DIGITS] != new[name][:_DIGITS]:
@@ -343,7 +369,8 @@ def merge(ours: Case, theirs: Case, source: Source, but: str = "") -> tuple[Case
         if not row.get(name):
             row.pop(name, None)
 
-    case, taken = case_from_row("", row), ".".join(base.values()).rstrip(".")
+    case = case_from_row("", row)
+    taken = ".".join(base.values()).rstrip(".")
     if taken == stored or (not stored and (is_foreign or case == ours)):
         return case, kept
     if exported:

@@ -62,9 +62,11 @@ class _Column(NamedTuple):
         return cell
 
     def apply(self, part: Row, cell: str) -> None:
+        """Put the cell's value in `part`, unless that has the value which the cell shows."""
         if self.field not in part or as_cell(self.show(part[self.field])) != cell:
             part.pop(self.field, None)
-            part |= {self.field: self.read(cell)} if cell else {}
+            if cell:
+                part[self.field] = self.read(cell)
 
 
 def _json(value: object) -> str:
@@ -150,7 +152,8 @@ def _cells(case: Case) -> dict[str, str]:
                 row[_heading(name, at)] = "\nOR\n".join(part or _NOTHING for part in parts)
     for heading, column in _strata_columns(case.strata).items():
         # Under a changed heading, only the last column knows the stratum's name.
-        row[heading] = column.take(rest["strata"] if heading == column.field else {**case.strata})
+        strata = rest["strata"] if heading == column.field else dict(case.strata)
+        row[heading] = column.take(strata)
     return row | {REST: _json({"version": VERSION, "row": row_hashes(case), "rest": rest})}
 
 
@@ -162,8 +165,9 @@ def read_sheet(source: Source, rows: Rows) -> None:
     for where, row in rows:
         source.add(where, _case, {name: unguarded(str(cell)) for name, cell in row.items()}, source)
     for heading in dict.fromkeys(heading for _, row in rows for heading in row if heading != REST):
-        of_passage = _PASSAGE_HEADING.fullmatch(heading)
-        role = of_passage[1] if of_passage else heading if heading in _COLUMNS else "strata"
+        role = heading if heading in _COLUMNS else "strata"
+        if of_passage := _PASSAGE_HEADING.fullmatch(heading):
+            role = of_passage[1]
         source.columns.setdefault(role, []).append(heading)
 
 
@@ -185,6 +189,7 @@ def _case(row: dict[str, str], source: Source) -> Row:
         case[PASSAGES] = [p for at, (old, _) in enumerate(slots) for p in _passage(old, row, at)]
         for heading, column in _strata_columns(case.setdefault("strata", {})).items():
             column.apply(case["strata"], row.pop(column_name(heading), ""))
+        # The columns that are left are new strata.
         return case | {"strata": case["strata"] | row}
     except (ValueError, TypeError, AttributeError, KeyError, RecursionError):
         raise BadRowError(f"its {REST} cell was edited. Empty the cell") from None
@@ -196,7 +201,8 @@ def _passage(stored: Row | None, row: dict[str, str], at: int) -> list[Row]:
     # `a.md OR b.md` names two documents, but a quote may well have the word.
     is_inline = all(map(is_file_name, cells.options_of(texts["document"], inline=True)))
     split = [cells.options_of(texts[name], is_inline and name == "document") for name in texts]
-    has_options, passages = max(map(len, split)) > 1, []
+    has_options = max(map(len, split)) > 1
+    passages = []
     earlier = [stored, *stored.pop("alternatives", ())] if stored else []
     for option, its_cells in enumerate(zip_longest(*split, fillvalue="")):
         part = earlier[option] if option < len(earlier) else {}
@@ -205,7 +211,8 @@ def _passage(stored: Row | None, row: dict[str, str], at: int) -> list[Row]:
         # Offsets and marks belong to the quote and document that they were found for.
         if part.pop(_CHECK, None) not in (None, _check(part)):
             part = {key: part[key] for key in ("doc_id", "text", PAGE, "grade") if key in part}
-        passages += [part] if part.keys() & {"doc_id", "text"} else []
+        if part.keys() & {"doc_id", "text"}:
+            passages.append(part)
     return cells.any_of(passages)
 
 
@@ -236,14 +243,14 @@ plan = partial(execute, save=False)
 
 def _is_replaceable(path: Path, cases: Sequence[Case]) -> bool:
     """Whether it is an earlier export, each of whose edits is in the golden set by now."""
-    source, taken = Source("", "sheet"), set()
+    source = Source("", "sheet")
     try:
         read_sheet(source, list(table_rows(path, [REST, *_COLUMNS])))
     except InputError:
         return path.is_file() and not path.stat().st_size
+    taken = set(source.exported.values())
     for case in cases:
         provenance = Provenance.of(case)
         taken |= {row_hashes(case), provenance.row, provenance.sheet.partition(":")[2]}
-    taken |= set(source.exported.values())
     is_whole = bool(source.exported) and not source.skipped
     return is_whole and all(row_hashes(case) in taken for _, case in source.cases)

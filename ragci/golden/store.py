@@ -165,7 +165,8 @@ def read_candidates(path: Path, accepted: Mapping[str, Case] = {}) -> Iterator[C
     """Each with the edits that its `accepted` case has had since it was stored."""
     for where, fields in json_rows(path):
         row = convert_row(where, CANDIDATES.read(where, fields), CandidateRow)
-        base, suggested = row.case.pop("accepted_as", None), None
+        base = row.case.pop("accepted_as", None)
+        suggested = None
         is_update = bool(row.case.pop("updates_accepted_case", False))
         # A field of that name that the user wrote has no note.
         if isinstance(row.case.get("suggested"), dict) and "note" in row.case["suggested"]:
@@ -178,7 +179,8 @@ def read_candidates(path: Path, accepted: Mapping[str, Case] = {}) -> Iterator[C
         # A question that was deleted must not come back through its proposal.
         elif case.id in accepted:
             rebased = _rebased(candidate, case_from_row(where, base), accepted[case.id])
-            yield from [rebased] if rebased else []
+            if rebased:
+                yield rebased
 
 
 def golden_store(project: Project) -> GoldenStore:

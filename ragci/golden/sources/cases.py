@@ -53,7 +53,9 @@ def read_columns(source: Source, places: list[str], layout: Layout) -> None:
 
 class _RowReader:
     def __init__(self, layout: Layout, splits_at_pipes: bool) -> None:
-        self._layout, self._roles, self._cell = layout, layout.by_role, layout.cell
+        self._layout = layout
+        self._roles = layout.by_role
+        self._cell = layout.cell
         self._passages = _PassageReader(layout, splits_at_pipes)
         self._said: dict[str, list[Row]] = {}
         """The turns so far, by conversation."""
@@ -85,13 +87,11 @@ class _RowReader:
         }
         style = [value for name, value in row.items() if leaf(name) in roles.STYLES]
         fields["multi_hop"] |= "multi" in str(style).lower()
-        column = next((name for name in self._roles.get("answer", ()) if name in row), "")
-        answers = cells.texts_in(row.get(column), "answer", plural=column.endswith("s"))
-        # ragas and MLflow list the parts of one answer. Other lists hold its other wordings.
-        in_parts = is_named(column, ".*(?:facts|points)|groundtruths")
-        fields["reference_answer"] = answer = "\n".join(answers if in_parts else answers[:1])
-        if len(set(answers)) > 1 and not is_named(column, ".*(?:facts|points)"):
-            fields["accepted_answers"] = list(dict.fromkeys(answers + fields["accepted_answers"]))
+        answer, other_wordings = self._answers(row)
+        fields["reference_answer"] = answer
+        if other_wordings:
+            accepted = other_wordings + fields["accepted_answers"]
+            fields["accepted_answers"] = list(dict.fromkeys(accepted))
         fields["history"] = self._history(row, question, answer)
         if (answerable := self._cell(row, "answerable")) is not None:
             fields["unanswerable"] = cells.as_flag(answerable) is False
@@ -100,6 +100,16 @@ class _RowReader:
             self.taken_as_unanswerable += signs
             fields["unanswerable"] = bool(signs)
         return {name: value for name, value in fields.items() if value}
+
+    def _answers(self, row: Row) -> tuple[str, list[str]]:
+        """The reference answer, and all that are accepted if the cell lists several."""
+        column = next((name for name in self._roles.get("answer", ()) if name in row), "")
+        answers = cells.texts_in(row.get(column), "answer", plural=column.endswith("s"))
+        # ragas and MLflow list the parts of one answer. Other lists hold its other wordings.
+        are_facts = is_named(column, ".*(?:facts|points)")
+        in_parts = are_facts or is_named(column, "groundtruths")
+        reference = "\n".join(answers if in_parts else answers[:1])
+        return reference, answers if len(set(answers)) > 1 and not are_facts else []
 
     def _by_leaf(self, row: Row, columns: list[str]) -> Row:
         """The row's values by the last part of their path, unless another column has that name."""
@@ -133,8 +143,10 @@ class _RowReader:
         for name in [name for name in row if name not in self._roles["question"]]:
             pattern = f"{roles.UNANSWERABLE}|{roles.NOT_IN_THE_DOCUMENTS}"
             if name not in self._roles.get("answer", ()):
-                pattern += "|.*unanswerable.*" if is_named(name, roles.KIND) else ""
-                pattern += f"|{roles.MAYBE_UNANSWERABLE}" if is_named(name, kinds) else ""
+                if is_named(name, roles.KIND):
+                    pattern += "|.*unanswerable.*"
+                if is_named(name, kinds):
+                    pattern += f"|{roles.MAYBE_UNANSWERABLE}"
             for label in cells.loose_strings(row[name]):
                 if len(label) < 60 and is_named(label, f"(?:{pattern})(?:questions?|expected)?"):
                     yield f"{name}={label}"
@@ -154,6 +166,7 @@ class _PassageReader:
         """For each of those texts that the corpus has, the documents that hold it."""
 
     def _telling_texts(self, row: Row) -> Iterator[str]:
+        """The texts whose place in the corpus shows where a cell splits, or whose quote it is."""
         values = [row.get(name) for name in self._layout.by_role.get("quote", ())]
         values += [v for cell in values for each in cells.objects_in(cell) for v in each.values()]
         names = cells.loose_strings(self._layout.cell(row, "document"))
@@ -164,7 +177,8 @@ class _PassageReader:
                 separators = [*_SEPARATORS, " OR ", _QUOTING] if text == value else [_QUOTING]
                 parts = [part for parts in _cuts(text, separators) for part in parts]
                 if text == value and "|" in text:
-                    parts += [_seam(text, at) for at in _pipes(text)] + _between(text, _pipes(text))
+                    pipes = _pipes(text)
+                    parts += [_seam(text, at) for at in pipes] + _between(text, pipes)
                 if parts or has_several_documents:
                     yield from (text, *parts)
 
@@ -181,7 +195,9 @@ class _PassageReader:
             if others and not found and passages:
                 found = [passages.pop()]
             passages += cells.any_of(found + others) if others or slot["any"] else found
-        return list({str(passage | {"grade": 1}): passage for passage in passages}.values())
+        # Of two that differ only in their grade, the last is kept.
+        distinct = {str(passage | {"grade": 1}): passage for passage in passages}
+        return list(distinct.values())
 
     def _slots(self, row: Row) -> Iterator[Row]:
         """Columns with one number, such as `quote 2` and `document 2`, describe one passage."""
@@ -189,9 +205,11 @@ class _PassageReader:
         for role in roles.OF_A_PASSAGE:
             for column in filter(row.__contains__, self._layout.by_role.get(role, ())):
                 number = re.sub(r".*?(\d*\+?)$", r"\1", column, count=1) or "1"
-                number = "0" if role in slots.get(number, ()) else number
+                if role in slots.get(number, ()):
+                    number = "0"  # As for `quote 1` beside `quote`.
                 slot = slots.setdefault(number, {"any": False})
-                slot |= {role: row[column], "any": slot["any"] or is_named(column, roles.ANY_OF)}
+                slot[role] = row[column]
+                slot["any"] |= is_named(column, roles.ANY_OF)
         first_document = {"document": slots.get("1", {}).get("document")}
         return (first_document | slot if slot.get("quote") else slot for slot in slots.values())
 
@@ -213,7 +231,8 @@ class _PassageReader:
         found = {"quote": None, "document": document, "nested": fields.get("alternatives")}
         for role, names in roles.IN_A_PASSAGE.items():
             keys = [k for k in fields if fields[k] is not None and is_named(k, "|".join(names))]
-            found |= {role: fields[keys[0]]} if keys else {}
+            if keys:
+                found[role] = fields[keys[0]]
         if isinstance(span := fields.get("span"), list) and len(span) == 2:
             quote = fields.get("answer") or fields.get("text")
             found |= {"quote": quote, "char_start": span[0], "char_end": span[1]}
@@ -241,11 +260,13 @@ class _PassageReader:
             quotes = self._cut(quote, [" OR "])
         is_id = isinstance(document, str) and self._catalog.is_id(document)
         documents = cells.options_of(document, inline=not is_id)
-        most, passages = max(len(quotes), len(documents)), list[Row]()
+        most = max(len(quotes), len(documents))
+        passages: list[Row] = []
         for at in range(most):
             # Where the numbers differ, each quote is looked for in all of the documents.
             option = {"document": documents[at] if len(documents) == most else documents}
-            option |= {"quote": quotes[at]} if len(quotes) == most else {}
+            if len(quotes) == most:
+                option["quote"] = quotes[at]
             passages += self._placed(fields | option)
             if most > 1 and len(passages) > at + 1:
                 raise BadRowError(f"a cell has both OR and a list. {_ONE_A_COLUMN}")
@@ -254,10 +275,11 @@ class _PassageReader:
 
     def _alternatives(self, cell: object) -> list[Row]:
         parts = [self._described(each) for each in cells.objects_in(cell)]
-        for option in cells.options_of(cell, inline=False) if cell and not parts else ():
-            named = cells.document_names(cells.loose_strings(option), self._catalog)
-            is_document = all(is_file_name(name) or self._catalog.is_id(name) for name, _ in named)
-            parts.append({"document" if is_document else "quote": option})
+        if cell and not parts:
+            for option in cells.options_of(cell, inline=False):
+                named = cells.document_names(cells.loose_strings(option), self._catalog)
+                is_document = all(is_file_name(n) or self._catalog.is_id(n) for n, _ in named)
+                parts.append({"document" if is_document else "quote": option})
         return [passage for part in parts for passage in self._placed(part)]
 
     def _placed(self, fields: Row) -> Iterator[Row]:
@@ -354,6 +376,7 @@ def _pipes_of_tables(text: str) -> set[int]:
 
 
 def _seam(text: str, at: int) -> str:
+    """A pipe with the text on either side of it."""
     before, after = text[max(0, at - 20) : at], text[at + 1 : at + 21]
     return f"{before.rpartition('|')[2]}|{after.partition('|')[0]}"
 

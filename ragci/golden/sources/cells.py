@@ -147,10 +147,11 @@ def texts_in(value: object, column: str, plural: bool = False) -> list[str]:
         return strings_of(value if _PRINTED_LIST.fullmatch(str(value)) else [value], column)
     texts = []
     for item in inner if isinstance(inner, list) else [inner]:
+        if isinstance(item, list):
+            texts += texts_in(item, column)
+            continue
         if not isinstance(item, dict):
-            texts += (
-                texts_in(item, column) if isinstance(item, list) else strings_of([item], column)
-            )
+            texts += strings_of([item], column)
             continue
         fields = {key.lower(): field for key, field in item.items() if field is not None}
         if key := next((key for key in _CONTENT if key in fields), None):
@@ -186,10 +187,10 @@ def turns_of(value: object) -> list[dict[str, str]]:
         if isinstance(item, dict):
             turns += _turns_in(item)
         elif isinstance(item, list | tuple) and len(item) == 2:
-            speaker = _SPEAKERS.get(str(item[0]).lower())
-            turns += (
-                [(speaker, item[1])] if speaker else [("user", item[0]), ("assistant", item[1])]
-            )
+            if speaker := _SPEAKERS.get(str(item[0]).lower()):
+                turns.append((speaker, item[1]))
+            else:
+                turns += [("user", item[0]), ("assistant", item[1])]
         elif str(item).strip():
             turns.append(("assistant" if turns and turns[-1][0] == "user" else "user", item))
     texts = [(role, "\n".join(texts_in([said], "history")).strip()) for role, said in turns]

@@ -34,7 +34,9 @@ class Column:
     """A column, and what its values look like."""
 
     def __init__(self, name: str, layout: "Layout") -> None:
-        self.name, self.layout, self.catalog = name, layout, layout.catalog
+        self.name = name
+        self.layout = layout
+        self.catalog = layout.catalog
         self.stem = re.sub(r"_?\d+\+?$", "", name)
         """`quote` for `quote_2`."""
         self.values = [row[name] for row in layout.rows if row.get(name) is not None]
@@ -128,7 +130,8 @@ def _suits(role: str, column: Column) -> bool:
             return not column.holds_numbers()
         case "answer" if column.is_named(roles.UNSURE):
             is_place = _mostly(column.texts, is_file_name) or column.holds_pages()
-            return not (is_place or column.describes_passages() or column.name[0] == "_")
+            is_assertion = column.name.startswith("_expected")
+            return not (is_place or column.describes_passages() or is_assertion)
         case "quote":
             return not column.holds_file_names()
         case "document":
@@ -185,7 +188,8 @@ def _may_hold_answers(column: Column) -> int:
         return 0
     if 2 * len(set(column.texts)) <= len(column.texts) or not column.is_spare(roles.NOT_ANSWERS):
         return 0
-    return 2 if order.index(column.name) > order.index(layout.by_role["question"][0]) else 1
+    is_after_the_questions = order.index(column.name) > order.index(layout.by_role["question"][0])
+    return 2 if is_after_the_questions else 1
 
 
 def _may_hold_phrases(column: Column) -> bool:
@@ -256,7 +260,8 @@ class Layout:
     """The rows of a source with their values by path, and the columns of each role."""
 
     def __init__(self, name: str, typed: Rows, keys: Columns, prefers: str, catalog: DocumentNames):
-        self.name, self._prefers = name, prefers.split()
+        self.name = name
+        self._prefers = prefers.split()
         self.catalog: DocumentNames = catalog
         self.rows = [fields_of(row) for _, row in typed]
         paths = dict.fromkeys(path for row in self.rows for path in row)
@@ -297,8 +302,10 @@ class Layout:
         """The column that `golden.columns` names, or a new one for its JMESPath or its document."""
         name = column_name(path).lstrip("_")
         by_name = {roles.leaf(path): column for path, column in self.columns.items()} | self.columns
-        if name in by_name or name == "none":
-            return [by_name[name]] if name in by_name else []
+        if name in by_name:
+            return [by_name[name]]
+        if name == "none":
+            return []
         is_document = role == "document" and self.catalog.has_file(path)
         values = [path if is_document else search(path, row) for _, row in typed]
         if all(value in (None, [], "") for value in values):
@@ -311,32 +318,38 @@ class Layout:
 
     def _fitting(self, rule: Rule) -> list[Column]:
         """The free columns that fit a rule, the likeliest first; none if its role is settled."""
-        found = []
-        for column in self.free if rule.role not in self.by_role else ():
+        if rule.role in self.by_role:
+            return []
+        order = {}
+        for column in self.free:
             name = column.stem if rule.role in roles.OF_A_PASSAGE else column.name
             rank = roles.rank(name, rule.names)
             # `a` is the answer in `q,a`, and not among the choices `a,b,c,d`.
             is_choice = len(roles.leaf(name)) == 1 and (len(name) > 1 or "b" in self.columns)
             if rank is not None and not is_choice and (score := rule.test(column)):
-                found.append(((name not in self._prefers, rank, -score, name.count(".")), column))
-        return [column for _, column in sorted(found, key=lambda each: each[0])]
+                order[column] = name not in self._prefers, rank, -score, name.count(".")
+        return sorted(order, key=order.__getitem__)
 
     def _assign(self, role: str, found: list[Column]) -> None:
         """The first column, its numbered fellows, and those that other rows have in its place."""
-        self.by_role[role] = taken = [column.name for column in found[:1]]
-        for other in self.free if found else ():
-            is_fellow = other.stem == found[0].stem or (other in found and other.name != other.stem)
+        self.by_role[role] = [column.name for column in found[:1]]
+        if not found:
+            return
+        first = found[0]
+        for other in self.free:
+            is_fellow = other.stem == first.stem or (other in found and other.name != other.stem)
             stands_in = other in found and (
                 role in _OF_PHRASES
-                or not any(other.name in row and taken[0] in row for row in self.rows)
+                or not any(other.name in row and first.name in row for row in self.rows)
             )
             if stands_in or (is_fellow and role in roles.OF_A_PASSAGE):
-                taken.append(other.name)
+                self.by_role[role].append(other.name)
 
     def _take_citations(self) -> None:
         if self.catalog.corpus and not self.by_role.keys() & {"quote", "document"}:
             cited = [_CITATION.findall(str(self.cell(row, "answer"))) or None for row in self.rows]
-            if (column := self._add_column("citations in the answer", cited)).names_documents():
+            column = self._add_column("citations in the answer", cited)
+            if column.names_documents():
                 self.columns[column.name] = column
                 self.by_role["document"] = [column.name]
 
@@ -350,7 +363,10 @@ class Layout:
         for role, pattern in _OF_A_RUN.items():
             name = next(iter(self.by_role.get(role, ())), "")
             # Where the run's own answers or chunks have another column, this one is the truth.
-            has_rival = outputs != chunks if role == "answer" else chunks or name in self._prefers
+            if role == "answer":
+                has_rival = len(outputs) > len(chunks)
+            else:
+                has_rival = bool(chunks) or name in self._prefers
             if role in self.chosen or has_rival or not roles.is_named(name, pattern):
                 continue
             if scores:

@@ -31,13 +31,17 @@ def question_lines(
     lines = list(read_lines(path))
     fences = [at for at, (_, line) in enumerate(lines) if FENCE.fullmatch(line)]
     # What a model says around its list stands outside the fence.
-    lines = lines[fences[0] : fences[-1]] if len(fences) > 1 else lines
+    if len(fences) > 1:
+        lines = lines[fences[0] : fences[-1]]
     lines = [(at, line) for at, line in lines if not FENCE.fullmatch(line) and line[:2] != "# "]
     rows = [(where, as_row(_BULLET.sub("", line))) for where, line in lines]
     is_asked = [is_question(row["question"]) or len(row) > 1 for _, row in rows]
-    first_cells = re.split(r"[,;|\t]", lines[0][1])[:20] if rows and not is_asked[0] else []
+    if rows and not is_asked[0]:
+        first_cells = re.split(r"[,;|\t]", lines[0][1])[:20]
+        if any(map(roles.is_heading, first_cells)):
+            return []
     is_tabbed = 2 * sum(is_asked) <= len(rows) and any("\t" in line for _, line in lines)
-    return [] if is_tabbed or any(map(roles.is_heading, first_cells)) else rows
+    return [] if is_tabbed else rows
 
 
 def rows_in(where: str, value: object, names_question: Callable[[str], bool]) -> Rows:
@@ -47,6 +51,7 @@ def rows_in(where: str, value: object, names_question: Callable[[str], bool]) ->
     """
 
     def asks(value: object) -> bool:
+        """Whether there is a question anywhere in it."""
         if isinstance(value, dict):
             return any(
                 (names_question(key) and part) or _is_chat(key, part) or asks(_renamed(key, part))
@@ -66,8 +71,9 @@ def rows_in(where: str, value: object, names_question: Callable[[str], bool]) ->
         inner = {k: v for k, v in inner.items() if not is_named(k, roles.REPLY)} or inner
         by_id = len(inner) == len(value) > 1 and not any(is_named(k, roles.WRAPPER) for k in inner)
         # A prompt beside several rows is their template, and beside one it is the question.
-        is_row = asked and not any(isinstance(v, list) and v[1:] for v in inner.values())
-        return inner if not is_row and (by_id or any(map(holds_rows, inner.values()))) else {}
+        if asked and not any(isinstance(v, list) and len(v) > 1 for v in inner.values()):
+            return {}
+        return inner if by_id or any(map(holds_rows, inner.values())) else {}
 
     def holds_rows(part: Row | list[Any]) -> bool:
         if isinstance(part, list):
@@ -81,12 +87,15 @@ def rows_in(where: str, value: object, names_question: Callable[[str], bool]) ->
         elif not isinstance(value, dict):
             yield where, shared | {"question": value if isinstance(value, str) else None}
         elif inner := parts(value):
+            shared = shared | _inherited(value)
             for key, part in inner.items():
-                at, label = where, {}
+                at, inherited = where, dict(shared)
                 if len(inner) > 1:
-                    at, label = f"{where}:{key}", {"section" if holds_rows(part) else "id": key}
-                label |= {"conversation_id": at} if is_named(key, _TURNS) else {}
-                yield from walk(at, part, shared | _inherited(value) | label)
+                    at = f"{where}:{key}"
+                    inherited["section" if holds_rows(part) else "id"] = key
+                if is_named(key, _TURNS):
+                    inherited["conversation_id"] = at
+                yield from walk(at, part, inherited)
         elif table := _table(where, value, names_question):
             yield from walk(where, table, shared)
         else:
@@ -130,9 +139,13 @@ def _renamed(key: str, items: Any) -> Any:
         return items
     if is_conversation(items) or any(role_of(k) == "question" for item in items[:1] for k in item):
         return items
-    names = {"user": "question", "assistant": "answer"} if is_named(key, _TURNS) else {}
-    names |= {"text": "question"} if role_of(key) == "question" and key.endswith("s") else {}
-    return [{names.get(k, k): v for k, v in item.items()} for item in items] if names else items
+    if is_named(key, _TURNS):
+        names = {"user": "question", "assistant": "answer"}
+    elif role_of(key) == "question" and key.lower().endswith("s"):
+        names = {"text": "question"}
+    else:
+        return items
+    return [{names.get(k, k): v for k, v in item.items()} for item in items]
 
 
 def _inherited(value: Row) -> Row:
@@ -157,10 +170,15 @@ def _table(where: str, value: Row, names_question: Callable[[str], bool]) -> lis
         rows = [row for row in value["data"] if isinstance(row, list)]
         return [dict(zip(names, row, strict=False)) for row in rows]
     asked = [value[key] for key in value if names_question(key)]
-    questions = asked[0] if asked and not any(isinstance(each, str) for each in asked) else None
-    if isinstance(questions, dict) and not any(role_of(key) or key == "text" for key in questions):
+    if not asked or any(isinstance(each, str) for each in asked):
+        return []
+    questions = asked[0]
+    if isinstance(questions, dict):
+        # pandas writes each column as an object, by the rows' numbers.
         is_frame = all(isinstance(c, dict) and c.keys() & questions.keys() for c in value.values())
-        return [{key: value[key].get(at) for key in value} for at in questions if is_frame]
+        if not is_frame or any(role_of(key) or key == "text" for key in questions):
+            return []
+        return [{key: value[key].get(at) for key in value} for at in questions]
     if not isinstance(questions, list) or any(isinstance(q, dict | list) for q in questions):
         return []
     columns = {key: column for key, column in value.items() if isinstance(column, list)}
@@ -215,16 +233,19 @@ def _last_turn(fields: Row) -> Row:
     """A conversation in the question's place: its last user turn, and what stands around it."""
     named = [path for path in fields if role_of(path) == "question"]
     asked = named or [path for path in fields if _is_chat(path, fields[path])]
-    is_chat = asked and all(is_conversation(parsed(fields[path])) for path in asked)
-    turns = cells.turns_of(fields[asked[0]]) if is_chat else []
+    if not asked or not all(is_conversation(parsed(fields[path])) for path in asked):
+        return {}
+    turns = cells.turns_of(fields[asked[0]])
     last = max((at for at, turn in enumerate(turns) if turn["role"] == "user"), default=None)
     if last is None:
         return {}
-    around = {"history": turns[:last], "answer": turns[last + 1 :] and turns[-1]["content"]}
-    question = {asked[0]: None} | {named[0] if named else "question": turns[last]["content"]}
-    return question | {
-        name: value for name, value in around.items() if value and name not in fields
-    }
+    found: Row = {asked[0]: None}
+    found[named[0] if named else "question"] = turns[last]["content"]
+    if last > 0 and "history" not in fields:
+        found["history"] = turns[:last]
+    if last < len(turns) - 1 and "answer" not in fields:
+        found["answer"] = turns[-1]["content"]
+    return found
 
 
 def _assertions(fields: Row) -> Row:

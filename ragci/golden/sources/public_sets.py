@@ -254,10 +254,13 @@ def _topic_rows(path: Path) -> Iterator[tuple[str, Row]]:
         yield from files.table_rows(path, (*_TOPIC_COLUMNS, *_ID_COLUMNS))
     elif blocks := re.split(r"(?i)<top(?:ic)?(?=[\s>])", read_text(path))[1:]:
         for number, block in enumerate(blocks, 1):
-            # Early topics are numbered 051, and their labels 51.
-            id_ = re.search(r"""(?i)(?:number=["']|<num>\s*(?:Number:)?\s*)0*([^\s<"']+)""", block)
+            id_ = re.search(r"""(?i)(?:number=["']|<num>\s*(?:Number:)?\s*)([^\s<"']+)""", block)
             title = re.search(r"(?i)<(?:title|query)>\s*(?:Topic:)?([^<]+)", block)
-            row = {"id": id_[1], "title": " ".join(title[1].split())} if id_ and title else {}
+            row = {}
+            if id_ and title:
+                # Early topics are numbered 051, and their labels 51.
+                row["id"] = re.sub(r"^0+(?=\d+$)", "", id_[1])
+                row["title"] = " ".join(title[1].split())
             yield f"{path}:topic {number}", row
     else:
         for where, line in files.read_lines(path):

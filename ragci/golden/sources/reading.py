@@ -107,9 +107,13 @@ def read_sources(project: Project, path: Path, corpus: Corpus | None) -> list[So
     """Read a file or a BEIR folder, or each file of questions in any other folder."""
     if not path.exists():
         raise InputError(f"golden.source: there is no file or folder at {path}.")
-    keys, catalog, sources = project.settings.golden, DocumentNames(corpus), []
-    if file := public_sets.beir_qrels(path) if path.is_dir() else path:
-        return [_read_file(project, file, catalog)]
+    catalog = DocumentNames(corpus)
+    if not path.is_dir():
+        return [_read_file(project, path, catalog)]
+    if qrels := public_sets.beir_qrels(path):
+        return [_read_file(project, qrels, catalog)]
+    keys = project.settings.golden
+    sources = []
     configured = {(project.root / name).resolve() for name in (keys.path, keys.topics) if name}
     for file in (path / name for name in file_names(path)):
         may_ask = suffix_of(file) in _QUESTION_FILES or file.name.startswith("qrels")
@@ -139,10 +143,11 @@ def _read_file(project: Project, path: Path, catalog: DocumentNames) -> Source:
     if source.format == "chroma" and (corpora := path.with_name("corpora")).is_dir():
         source.documents = FolderCorpus(corpora, file_names(corpora), project.console.warn)
     folder = path.resolve().parent
-    # Of a folder elsewhere, no more is stored than tells two of BEIR's `qrels` apart.
-    source.folder = "/".join(folder.parts[-2 if folder.name == "qrels" else -1 :])
     if folder.is_relative_to(root.folder):
         source.folder = folder.relative_to(root.folder).as_posix()
+    else:
+        # Of a folder elsewhere, no more is stored than tells two of BEIR's `qrels` apart.
+        source.folder = "/".join(folder.parts[-2 if folder.name == "qrels" else -1 :])
     return source
 
 
@@ -258,7 +263,9 @@ class _Carried:
     """The documents that came with the sources. Of two with one id, the first is kept."""
 
     def __init__(self, parts: list[Corpus]) -> None:
-        self._parts, self.ids = parts, set[str]()
+        self._parts = parts
+        self.ids: set[str] = set()
+        """Those of the latest pass over the documents."""
 
     def __iter__(self) -> Iterator[Document]:
         self.ids = seen = set()
@@ -287,10 +294,12 @@ def corpus_for(
     if existing is None and parts:
         if not save:
             return carried, sum(1 for _ in carried)
-        (files.write_rows if suffix_of(path) in _JSON else _write_folder)(path, carried)
-    held = set(file_names(path)) if parts and path.is_dir() else set()
-    for source in sources if held else ():
-        source.cases = [(where, _in_folder(case, held)) for where, case in source.cases]
+        write = files.write_rows if suffix_of(path) in _JSON else _write_folder
+        write(path, carried)
+    if parts and path.is_dir():
+        held = set(file_names(path))
+        for source in sources:
+            source.cases = [(where, _in_folder(case, held)) for where, case in source.cases]
     return existing or project.corpus(), len(carried.ids)
 
 
@@ -311,11 +320,14 @@ def _file_name(doc_id: str) -> str:
 
 def _write_folder(path: Path, documents: Corpus) -> None:
     """Whole or not at all."""
-    (path := path.resolve()).parent.mkdir(parents=True, exist_ok=True)
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(".tmp", f".{path.name}.", path.parent) as scratch:
-        (draft := Path(scratch, path.name)).mkdir()
+        draft = Path(scratch, path.name)
+        draft.mkdir()
         for document in documents:
-            if (file := draft / _file_name(document.doc_id)).exists():
+            file = draft / _file_name(document.doc_id)
+            if file.exists():
                 raise InputError(
                     f"Two documents would both be named {file.name}. "
                     "Give corpus.path a name that ends in .jsonl."
