@@ -11,7 +11,7 @@ from ragci.model.run import Explained, Metric, Score, Unscored
 from ragci.model.trace import Item, Observation, item_of
 from ragci.record import fingerprint
 from ragci.text.answers import as_said, blanked, spans_aside, without_thinking
-from ragci.text.folding import Span, plain
+from ragci.text.folding import BLANK, Span, plain, without_markup
 from ragci.text.wording import some
 
 _NOT = r"(?: not|n't|not)"
@@ -48,6 +48,8 @@ _OFFER = re.compile(
     r"\b(?:you (?:can|could|may|might)|if you|please|contact|try|check|feel free|recommend|suggest"
     r"|happy|glad|help|only)\b"
 )
+# `If the bot is unable to answer` is about declining, and doesn't decline.
+_CONDITION = re.compile(r"(?:\b(?:if|when|whenever)\b|如果)[^,，:;]*\Z")
 _MOST_OTHER_CHARS = 100
 
 METHOD = 4
@@ -57,6 +59,8 @@ _ARTICLES = frozenset({"a", "an", "the"})
 # Chinese, Japanese and Thai don't mark word ends, so each character counts as a token.
 _UNSPACED = re.compile("([\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff])")
 _MARK_OR_ADDRESS = re.compile(r"[][【†/]|[^\W\d]\.[a-z]{2}|\(\w+:")
+# What markup leaves behind, Markdown's escapes, and hyphens at line ends.
+_UNREAD = re.compile(rf"{BLANK}|\\(?=[^\w\s])|(?<=[^\W\d])-\n")
 _NO_TEXT = Unscored("pipeline", "the chunks have no text to find the answer's words in")
 
 
@@ -86,15 +90,15 @@ class Declines:
         if found is None or text[1 : found.start()].endswith(('"', "“")):
             return False
         before, after = text[: found.start()], text[found.end() :]
-        *earlier, _ = _CLAUSE_END.split(before)
+        *earlier, clause = _CLAUSE_END.split(before)
+        if _CONDITION.search(clause) and not _COURTESY.search(clause):
+            return False
         if not all(map(_COURTESY.search, earlier)) or before.startswith(("although", "while")):
             return False
         # Anything after a `but`, or a long sequel, is an answer after all. An offer of help is not.
         _, *later = _CLAUSE_END.split(after)
         buts = (after[but.end() :][:40] for but in re.finditer(_BUT, after))
-        others = (
-            clause for clause in later if not (_OFFER.search(clause) or _COURTESY.search(clause))
-        )
+        others = (each for each in later if not (_OFFER.search(each) or _COURTESY.search(each)))
         return all(map(_OFFER.search, buts)) and sum(map(len, others)) <= _MOST_OTHER_CHARS
 
 
@@ -111,7 +115,9 @@ def answer_recall(item: Item, declines: Declines) -> float | None:
         reply.said.words.discard(NO)
     best = 0.0
     for reference in item.references:
-        best = best if best == 1 else max(best, reply.recall(as_said(reference, reference)))
+        best = max(best, reply.recall(as_said(reference, reference)))
+        if best == 1:
+            break
     return best
 
 
@@ -137,15 +143,20 @@ def _support(item: Item) -> tuple[float, list[Span]]:
 
     notation = notation_of(item.said, notation_of(item.question))
     said = content_terms(blanked(item.answer, spans_aside(item.answer, addresses=False)), notation)
-    texts = [*(item.context or ()), item.question, *(turn.content for turn in item.history)]
+    if not said:
+        return 0.0, []
+    chunks = item.context or ()
+    as_read = (_UNREAD.sub("", without_markup(chunk)) for chunk in chunks)
+    texts = {*chunks, *as_read, item.question, *(turn.content for turn in item.history)}
     sources = Vocabulary.of(texts, notation)
     missing = [term for term in said if not sources.has(term.key, key_is_answer=True)]
     spans: list[Span] = []
     for start, end in sorted((term.start, term.end) for term in missing):
         if spans and start <= spans[-1][1] + 1:
-            start, end = spans[-1][0], max(end, spans.pop()[1])
-        spans.append((start, end))
-    return 1 - len({t.key for t in missing}) / len({t.key for t in said}) if said else 0.0, spans
+            spans[-1] = spans[-1][0], max(spans[-1][1], end)
+        else:
+            spans.append((start, end))
+    return 1 - len({term.key for term in missing}) / len({term.key for term in said}), spans
 
 
 def checks(item: Item, _: Declines) -> float | Explained | None:

@@ -40,6 +40,8 @@ _TRADED = ("USD", "EUR", "GBP", "JPY", "CNY", "INR", "CHF")
 _ENGLISH_SCALES = {"hundred": 2, "lakh": 5, "mn": 6, "crore": 7, "bn": 9}
 # These are symbols of units too.
 _ENGLISH_WORDS = ("in", "to", "a", "at", "as", "st", "se", "so")
+# Persian is typed with either its own `k` and `y` or Arabic's.
+_SAME_LETTER = str.maketrans("ıکی", "iكي")
 
 
 @cache
@@ -78,7 +80,11 @@ def _units(locale: Any) -> Iterator[_Entry]:
 
     # Babel formats a unit, but has no public list of their names.
     for unit, widths in locale._data["unit_patterns"].items():
-        for width in ("long", "short") if _KINDS_OF_UNIT.match(unit) else ():
+        if not _KINDS_OF_UNIT.match(unit):
+            continue
+        # Only English's narrow forms have the `h` of `24h`.
+        is_abridged = locale.language == "en" and unit in ("duration-hour", "duration-day")
+        for width in ("long", "short", "narrow") if is_abridged else ("long", "short"):
             for form, pattern in widths.get(width, {}).items():
                 if form != "per" and pattern.startswith("{0}"):
                     units = _DEGREES if unit == "angle-degree" else (unit,)
@@ -127,7 +133,7 @@ def folded(word: str) -> str:
     """Lower case, without accents or invisible marks."""
     if word.isascii():
         return word.lower()
-    letters = unicodedata.normalize("NFKD", word.casefold().replace("ı", "i"))
+    letters = unicodedata.normalize("NFKD", word.casefold().translate(_SAME_LETTER))
     kept = (c for c in letters if unicodedata.category(c) not in ("Mn", "Cf", "Lm"))
     return unicodedata.normalize("NFC", "".join(kept))
 

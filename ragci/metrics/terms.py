@@ -38,7 +38,11 @@ _WORDS = re.compile(
     rf"|(?:[a-z]+\d[a-z\d]*|{WORD})(?:'(?:s|t|re|ve|ll|d|m)\b|\+\+|\#(?!\w))?",
     re.IGNORECASE,
 )
-_LIST_NUMBER = re.compile(r"\n[ \t]*\d{1,2}[.)](?= )|\A1[.)](?= .*\n\s*2[.)])")
+_AFTER_ITS_NUMBER = r"(?:[.)]\**(?= )|、(?!\d))"
+_LIST_NUMBER = re.compile(
+    rf"\n[ \t]*(?:#+ )?\**\d{{1,2}}{_AFTER_ITS_NUMBER}"
+    rf"|\A[ #*]*1{_AFTER_ITS_NUMBER}(?=.*\n[\s#*]*2[.)、])"
+)
 
 NO = "no"
 """The one stem of English's negations."""
@@ -94,7 +98,8 @@ def terms(text: str, notation: Notation = "unknown") -> tuple[Term, ...]:
     """In the order of the text. The numbers of a list are no terms."""
     text = _LIST_NUMBER.sub(lambda number: " " * len(number[0]), plain_signs(text))
     found = find_values(text, notation)
-    in_a_value = {at for term in found if term.role == "content" for at in range(*term[1:3])}
+    values = (term for term in found if term.role == "content")
+    in_a_value = {at for value in values for at in range(value.start, value.end)}
     for word in _words(text):
         is_part = word.start in in_a_value or word.end - 1 in in_a_value
         found.append(word._replace(role="part") if is_part else word)
@@ -118,9 +123,11 @@ def _words(text: str) -> Iterator[Term]:
 def has_value(text: str, phrase: str) -> bool:
     """Whether the phrase is one value in digits, and the text has that in any form."""
     notation = notation_of(text)
-    value, start, end, _ = next(iter(find_values(phrase, notation)), ("", 0, 0, ""))
-    if isinstance(value, str) or (start, end) != (0, len(phrase)) or not re.search(r"\d", phrase):
+    values = find_values(phrase, notation) if re.search(r"\d", phrase) else []
+    if not values or (values[0].start, values[0].end) != (0, len(phrase)):
         return False
+    value = values[0].key
+    assert isinstance(value, Value)
     # `30 days` is not in `30 seats`, though `$30` is in `30`.
     needs_unit = value.units and re.search(r"[^\W\d]", phrase)
     found = (term.key for term in find_values(text, notation))

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from decimal import Decimal
 from functools import cache, lru_cache
@@ -20,6 +21,8 @@ WORD = rf"(?:[^\W\d_{SYLLABLES}{LETTERS}]|[{_MARKS}\u00ad\u200c\u200d])+"
 # Unlike Unicode normalisation, this keeps every offset.
 _PLAIN = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F) if code != 0xFF0C}
 _PLAIN |= str.maketrans("’−–‑٫٬٪\u00a0\u202f\u2009", "'---.,%   ")
+EMPHASIS = re.compile(r"(?<![A-Za-z\d*_`])[*_`]+|(?<![*_`])[*_`]++(?![A-Za-z\d])")
+"""Markdown's marks around a word, but not those in `2*3` or `top_k`."""
 
 _ENGLISH = re.compile(r"\b(?:the|and|with|it|that|this|from|you|what|which|who|when|how)\b", re.I)
 _DECIMAL_COMMA = re.compile(
@@ -39,6 +42,8 @@ _SIGN_AND_CURRENCY = re.compile(
     r"(?:(?:(?:US)?(?P<symbol>[$£¥\u20a0-\u20c0])|\b(?P<code>[A-Z]{3})) ?(?P<inner>(?<! )-)?)?\Z"
 )
 _TOKEN = re.compile(rf"(?:[ /-]|(?<=\b\w)\. ?)?(?:{WORD}|[{SYLLABLES}{LETTERS}%°$£¥\u20a0-\u20c0])")
+# `5M` and `1.2B` are figures, and `221B` is not.
+_CAPITAL_SCALE = re.compile(r"(?:(?<=\d)M|(?:(?<=\.\d)|(?<=\.\d\d))B)\b")
 _BEFORE_A_UNIT = re.compile(r"\.?(?: de(?= )| d'| of(?= )| di(?= ))?")
 VERSION_WORD = re.compile(
     r"\b(?:versi|versã|verz|wersj|верси|release|sürüm)|版本|バージョン|버전", re.I
@@ -115,7 +120,15 @@ def notation_of(text: str, otherwise: Notation = "unknown") -> Notation:
 
 def find_values(text: str, notation: Notation = "unknown") -> list[Term]:
     """`notation` says how to read `1.577` where the text itself doesn't show its language."""
-    return list(_Reader(plain_signs(text), notation).values())
+    text = plain_signs(text)
+    bare = EMPHASIS.sub("", text)
+    found = list(_Reader(bare, notation).values())
+    if bare == text or not found:
+        return found
+    # `**5** million` is one value, whose offsets must be those of the text as it was written.
+    marks = {at for mark in EMPHASIS.finditer(text) for at in range(*mark.span())}
+    offsets = [at for at in range(len(text)) if at not in marks]
+    return [t._replace(start=offsets[t.start], end=offsets[t.end - 1] + 1) for t in found]
 
 
 @cache
@@ -135,7 +148,8 @@ class _Reader:
     """At each number of a text, reads a date, or else a time, or else a figure."""
 
     def __init__(self, text: str, notation: Notation) -> None:
-        self._text, self._notation = text, notation_of(text, notation)
+        self._text = text
+        self._notation = notation_of(text, notation)
         self._is_english = notation_of(text) == "english"
 
     def values(self) -> Iterator[Term]:
@@ -158,7 +172,8 @@ class _Reader:
             fields = match.groupdict()
             year, month, day = (_whole(fields.get(name)) for name in ("year", "month", "day"))
             months = {month} if month else self._months(fields.get("name") or "", year)
-            dates, order = {(month, day) for month in months}, set()
+            dates = {(month, day) for month in months}
+            order = set()
             if month and fields.get("mark") in ("/", "-"):
                 # Americans put the month first. Two dates in this notation must be written alike.
                 dates.add((day or 0, month))
@@ -191,15 +206,13 @@ class _Reader:
         match = _TIME.match(self._text, start)
         if not match and not number["words"]:
             return []
-        written, mark, minute, hours_word, more = match.groups("") if match else (name, *[""] * 4)
-        hour, minute = _whole(written) or 0, minute or more
+        fields = match.groupdict("") if match else defaultdict(str, hour=name)
+        mark, hours_word = fields["mark"], fields["hours"]
+        hour = _whole(fields["hour"]) or 0
+        minute = fields["minute"] or fields["minutes"]
         periods, end = self._phrase(match.end() if match else end, "period")
-        # Chinese and Korean put the period first.
-        for first in range(max(0, start - 3), start) if hours_word or mark == ":" else ():
-            if not periods and not self._text[first].isascii():
-                before, last = self._phrase(first, "period")
-                if before and not self._text[last:start].strip():
-                    periods, start = before, first
+        if not periods and (hours_word or mark == ":"):
+            periods, start = self._period_before(start)
         # 3点 is also three points.
         has_hours = hours_word and (minute or hour > 12 or "点" not in hours_word)
         if hour > 24 or not (periods or has_hours or mark not in ("", ".")):
@@ -212,6 +225,15 @@ class _Reader:
         minutes = 30 if minute == "半" else _whole(minute) or 0
         time = Term(_value(("time", hour, minutes) for hour in hours), start, end)
         return _with_parts(time, [Decimal(hour)], [Decimal(minutes)])
+
+    def _period_before(self, start: int) -> tuple[set[str], int]:
+        """Chinese and Korean put the period first. The time then starts with it."""
+        for first in range(max(0, start - 3), start):
+            if not self._text[first].isascii():
+                periods, last = self._phrase(first, "period")
+                if periods and not self._text[last:start].strip():
+                    return periods, first
+        return set(), start
 
     def _figure(self, number: re.Match[str]) -> list[Term]:
         """With its sign, scale and unit. One with a point may be a version too."""
@@ -264,7 +286,8 @@ class _Reader:
 
     def _scales(self, at: int, is_money: bool, is_spelt: bool) -> tuple[list[Any], int]:
         """What follows a number, as in `two hundred and five`: sets of powers, and numbers."""
-        text, found = self._text, list[Any]()
+        text = self._text
+        found: list[Any] = []
         while len(found) < _MOST_DIGITS:
             if text[at : at + 1] in _HAN_POWERS:
                 powers, end = {_HAN_POWERS[text[at]]}, at + 1
@@ -286,6 +309,8 @@ class _Reader:
 
     def _is_a_scale(self, word: str, start: int, end: int, is_money: bool) -> bool:
         """`5m` is five metres, and `5 miles` and `5千米` are no thousands."""
+        if _CAPITAL_SCALE.match(self._text, start):
+            return True
         if len(word) < 3 and word.isascii() and word not in ("k", "bn", "mn"):
             return is_money or _has_currency(self._unit(end, True)[0])
         unit_end = self._unit(start, False)[1]
@@ -306,13 +331,12 @@ class _Reader:
             is_counted = ("unit", key) in words or ("scale", key) in words
             for first in tokens[max(0, at - 3) : at] if is_counted else ():
                 spelt = key_of(self._text[first.start() : token.start()])
-                numbers = {number_words(code).get(spelt) for code in words["language", key]} - {
-                    None
-                }
+                languages = map(number_words, words["language", key])
+                numbers = {known[spelt] for known in languages if spelt in known}
                 if numbers and first.start() >= start:
                     scaled, last = self._scales(token.start() - 1, False, is_spelt=False)
                     units, start = self._unit(last, bool(scaled))
-                    totals = (t for n in numbers for t in _totals(Decimal(n or 0), scaled))
+                    totals = (t for n in numbers for t in _totals(Decimal(n), scaled))
                     yield Term(_value(totals, units), first.start(), start)
 
     def _phrase(self, at: int, kind: Kind) -> tuple[set[Any], int]:

@@ -35,7 +35,7 @@ _ADDITION = re.compile(
     r"|\[[^\]\n]{1,20}\](?!\0)"  # a mark such as [1] or [edit]
     r"|!\[[^\]\n]*\]|https?://\S+"  # an image, an address
 )
-_MINUS = re.compile(r"[\s(][-−–][$€£¥₹]?$")
+_MINUS = re.compile(r"[\s(（\u3040-\u9fff][-−–][$€£¥₹]?$")
 _DASH, _CURRENCY = re.compile(r"[-−–—‐‑]"), re.compile(r"[$€£¥₹₩₽%]")
 _ALIKE = str.maketrans("“”„«»‘’‚'−–—‐‑\n\r\t\u00a0", '"""""""""-----    ')
 
@@ -318,7 +318,7 @@ def _between_digits(text: FoldedText, first: int, size: int) -> list[str]:
     """What stands before, between and after the digits of these letters."""
     shown = re.sub(rf"[{BLANK}*_\\]", "", text.shown[slice(*text.span_of(first, first + size))])
     # A comma is a decimal point unless three digits follow it.
-    return re.split(r"\d", re.sub(r"(?<=\d),(?=\d\d?\b)", ".", shown))
+    return re.split(r"\d", re.sub(r"(?<=\d)(?:[٫．]|,(?=\d\d?\b))", ".", shown))
 
 
 def _differ_in_value(one: str, other: str) -> bool:

@@ -13,13 +13,16 @@ _THINKING_TAG = re.compile(rf"(?<!`)(?:(?P<opens>{_OPENS})|{_CLOSES})", re.IGNOR
 
 _SOURCE = (
     r"(?:sources?|src|docs?|documents?|chunk|context|passage|refs?|references?|citations?|cite"
-    r"|page|pp?\.|id|quellen?|fuentes?|fontes?|источник|来源|出典|المصدر)"
+    r"|page|pp?\.|id|quellen?|fuentes?|fontes?|источник|来源|文档|资料|出典|المصدر)"
 )
 _HEADING = r"(?:sources?|references?|citations?|quellen?|fuentes?|fontes?|источники?|来源|出典)"
 _NUMBERS = r"\d{1,3}(?:\ ?[-–,;:]\ ?\d{1,3}){0,20}"
-_FILE = r"[\w./-]{1,200}\.(?:md|mdx|pdf|txt|html?|docx?|rst|pptx|xlsx|csv)\b"
+_EXTENSION = r"\.(?:md|mdx|pdf|txt|html?|docx?|rst|pptx|xlsx|csv)\b"
+_FILE = rf"[\w./-]{{1,200}}{_EXTENSION}"
+_PAGES = rf"(?:,\ (?:pp?\.|pages?)\ ?{_NUMBERS})?"
 _URL = r"(?:https?://|www\.)(?:[!#-'*-;=?-Z^-z~]|\([\w%,.-]*\))+(?<![.,;:!?*'])"
-_LABEL = rf"""(?: \^?{_NUMBERS}\^? | \^[\w-]+ | {_FILE}[^][()\n]{{0,40}} | {_URL}
+_LABEL = rf"""(?: (?:\^|\#|S|web:)?{_NUMBERS}\^?{_PAGES} | \^[\w-]+ | {_URL}
+    | {_FILE}[^][()\n]{{0,40}} | [\da-f]{{8}}(?:-[\da-f]{{4,12}}){{4}}
     | {_SOURCE}(?:[\ _\#-]?\d|\ ?[:：])[^][()\n]{{0,200}} )"""
 _TARGET = r"\((?:[^()\s]|\([^()\s]*\)){1,2000}(?:\ \"[^\"\n]*\")?\)"
 _LINK = rf"\[[^][\n]{{0,200}}\]{_TARGET}"
@@ -27,11 +30,14 @@ _MARK = re.compile(
     rf"""(?P<code>```.*?```|`[^`\n]+`)
     | 【(?:[^【】\n]{{0,200}}†[^【】\n]{{0,200}}|{_LABEL})】 | \ue200[^\ue200\ue201]{{0,500}}\ue201
     | :?contentReference\[oaicite:\d+\]\{{index=\d+\}} | </?cite\b[^<>]{{0,200}}>
-    | (?<!\d)<sup>\[?{_NUMBERS}\]?</sup>
+    | (?<!\d)<sup>\[?{_NUMBERS}\]?</sup> | (?<=[.!?。])[⁰¹²³⁴-⁹]+ | \[cite_start\]
+    | ［{_LABEL}］ | （{_SOURCE}[:：][^（）\n]{{1,200}}）
+    | <a\ href=[^<>]{{1,2000}}> | </a>
     | \n[\ \t]*\[\^?[\w-]+\^?\](?::[^\n]*|\ (?:{_URL}|{_FILE})[^\n]*)
     | \[\[{_LABEL}\]\](?:{_TARGET})? | \[{_LABEL}\](?:{_TARGET})?
     | \[(?:{_SOURCE}|link)\]{_TARGET} | \[{_SOURCE}\]
-    | \((?:{_LINK}(?:[,;]\ ?{_LINK})*|(?:see\ )?(?:{_URL}|{_FILE})
+    | \[[\w\ ./-]{{1,200}}{_EXTENSION}(?:\#page=\d+)?\](?!\()
+    | \((?:{_LINK}(?:[,;]\ ?{_LINK})*|(?:see\ )?(?:{_URL}|{_FILE}{_PAGES})
         |{_SOURCE}(?:[\ _\#-]?\d{{1,3}}|\ ?[:：](?:{_LINK}|[^()\n]){{1,200}}))\)
     | (?<=[.!?。])\ (?:{_LINK}|<?{_URL}>?)(?=[\ \t]*(?:\n|\Z))
     | (?:\n|(?<=[.!?。]))[\ \t*_\#]{{0,8}}{_HEADING}[*_]{{0,2}}\ ?(?:[:：]|(?=\n))
@@ -41,7 +47,7 @@ _MARK = re.compile(
     re.VERBOSE | re.IGNORECASE | re.DOTALL,
 )
 _ADDRESS = re.compile(r"[^\W\d]{2}\.[a-z]{2,}\b|://")
-_MAY_HAVE_MARKS = re.compile(r"[\[(<【\ue200:：\n]|www\.")
+_MAY_HAVE_MARKS = re.compile(r"[\[(<【［\ue200:：\n⁰¹²³⁴-⁹]|www\.")
 
 
 def without_thinking(answer: str) -> str:

@@ -1,6 +1,7 @@
 """Reduces a text to its letters and digits, which no cleaning changes, and maps offsets back."""
 
 import html
+import json
 import re
 import unicodedata
 from bisect import bisect_right
@@ -17,7 +18,7 @@ _BLOCK = 128
 _INVISIBLE = "\u00ad\u200b\u200e\u200f\u2060\ufeff\ufffe"
 # Accents and optional vowels. The marks of Indic scripts, Thai and kana are part of the spelling.
 _IGNORED = re.compile("[\u02b0-\u036f\u0591-\u05c7\u0640\u064b-\u065f\u0670\ufe00-\ufe0f]")
-_VARIANTS = {"ı": "i", "œ": "oe", "æ": "ae", "ى": "ي", "ة": "ه", "ٱ": "ا"}
+_VARIANTS = {"ı": "i", "œ": "oe", "æ": "ae", "ى": "ي", "ة": "ه", "ٱ": "ا", "ک": "ك", "ی": "ي"}
 
 _ENTITY = r"&(?:amp;)*#?\w{1,32};"
 _TAG = r"/?[A-Za-z][\w:-]*+(?:\s[^<>=]{0,200}+=[^<>]{0,2000}?)?\s*/?"
@@ -32,6 +33,8 @@ _MARKUP = re.compile(
             rf"&lt;{_TAG}&gt;",
             _ENTITY,
             _LINK_TARGET,
+            r"\x1b\[[\d;]*m",  # a terminal's highlighting
+            r"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}",  # a character in halves
             r"\\(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[nrt])",
             r"```[\w+-]++(?=\s)",  # the language of a code block
             r"\{[#.][\w #.-]{1,200}\}",  # a Markdown heading's attributes
@@ -98,7 +101,9 @@ def letters_as_written(text: str) -> str:
 
 def without_markup(text: str) -> str:
     """A text of the same length, with entities and escapes read and other markup blanked."""
-    if "<" in text or "&" in text or "]" in text or "\\" in text or "`" in text or "{" in text:
+    # These tests are much faster than the pattern.
+    may_have_tags = "<" in text or "&" in text or "]" in text or "{" in text
+    if may_have_tags or "\\" in text or "`" in text or "\x1b" in text:
         return _MARKUP.sub(_as_shown, text)
     return text
 
@@ -109,7 +114,9 @@ def _as_shown(found: re.Match[str]) -> str:
         shown = "\n"
     elif markup.startswith("]"):
         shown = "]"
-    elif markup.startswith(("\\u", "\\x")):
+    elif markup.startswith("\\u"):
+        shown = json.loads(f'"{markup}"')
+    elif markup.startswith("\\x"):
         shown = chr(int(markup[2:], 16))
     elif re.fullmatch(_ENTITY, markup):
         shown = html.unescape(re.sub("^&(?:amp;)+(?=.)", "&", markup))

@@ -100,6 +100,18 @@ def score(name, answer, **fields):
         ("Paris", "Hm, Lyon?</think>Paris"),
         ("上海", "上海的总部没有工厂"),
         ("红色按钮", "按下红色按钮不需要密码"),
+        ("大西洋", "泰坦尼克号沉没在大西洋"),
+        ("北京", "没错北京是首都"),
+        ("Roma", "Non Milano ma Roma."),
+        ("القاهرة", "لا شك أنها القاهرة"),
+        ("کتاب", "كتاب"),
+        ("5 million", "**5** million"),
+        ("9 March 2027", "**9 March** 2027"),
+        ("1.2 million", "1.2M users"),
+        ("24 hours", "Within 24h."),
+        ("Wi-Fi", "WiFi"),
+        ("B12", "Vitamin B-12"),
+        ("221b Baker Street", "221B Baker Street"),
     ],
 )
 def test_the_same_answer_in_another_form(reference, answer):
@@ -160,6 +172,14 @@ def test_the_same_answer_in_another_form(reference, answer):
         ("可以退款", "不可以退款"),
         ("北京", "总部不在北京"),
         ("退款", "我们不提供退款"),
+        ("東京", "東京ではありません"),
+        ("환불 가능", "환불 불가능"),
+        ("กรุงเทพ", "ไม่ใช่กรุงเทพ"),
+        ("يمكن الإلغاء", "ولا يمكن الإلغاء"),
+        ("refundable", "It is _not_ refundable."),
+        ("30 days", "**30** weeks"),
+        ("1.2M", "1.2B"),
+        ("23", "2*3"),
         ("No", "Yes, there is no charge."),
         ("30 days", "<think>30 days?</think>Six weeks."),
         ("30 days", "<think>It may be 30 days, or"),
@@ -178,6 +198,9 @@ def test_another_answer(reference, answer):
         "It has nine seats【4:0†source】.",
         "It has nine seats [doc1][doc2].",
         "It has [1] nine seats [2, 3].",
+        "[cite_start]It has nine seats [Team plans.pdf][web:4][4, p. 2].",
+        'It has <a href="https://example.com/4">nine seats</a>.⁴',
+        "It has nine seats (plans.md, p. 4).（来源：手册）",
         "It has nine seats [^1].\n\n[^1]: The plans of 2024",
         "It has nine seats ([source](https://example.com/plans-2024)).",
         "It has [nine seats](https://example.com/Plan_(2024)).",
@@ -208,6 +231,7 @@ def test_what_the_question_says_counts_in_a_denial_and_a_version():
     assert score("answer_recall", "She did not win Wimbledon.", **asked) == 1
     assert score("answer_recall", "It has no legs.", question="It lacks?", reference="legs") == 1
     assert score("answer_recall", "3.1", question="Which version?", reference="3.10") == 0
+    assert score("answer_recall", "Veja no site.", question="Onde posso?", reference="site") == 1
 
 
 def test_the_best_reference_counts_and_repeating_the_question_does_not():
@@ -246,6 +270,15 @@ def test_word_support_marks_what_no_source_holds():
     assert score("word_support", answer) is None
 
 
+def test_word_support_reads_markup_as_a_reader_does():
+    context = ("A caf&eacute; certifi-\ncate: <b>5</b> million, or \\$3\\.50",)
+    answer = "**1.** A café certificate\n### 2. **5** million or $3.50"
+    assert score("word_support", answer, context=context) == 1
+    answer = "**A** café: **6** million"
+    [(start, end)] = unsupported_spans(Item(answer=answer, context=context))
+    assert answer[start:end] == "6** million"
+
+
 @pytest.mark.parametrize(
     ("answer", "passes"),
     [
@@ -276,6 +309,8 @@ def test_checks(answer, passes):
         ("The fee is $30. I don't know about taxes.", False),
         ('The song is "I Don\'t Know".', False),
         ("No.", False),
+        ("If the bot is unable to answer, an agent takes over.", False),
+        ("If you mean the fee, I don't know.", True),
         ("The error means that the file was not found.", False),
         (
             "I don't have the exact date, but the plan was launched in the spring of 2019 and "

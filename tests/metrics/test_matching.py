@@ -102,6 +102,7 @@ def test_no_cleaning_changes_a_score(language, has_corpus):
     ("old", "new", "expected"),
     [
         ("certificate", "certifi-\ncate", True),
+        ("certificate", "\x1b[1;33mcertificate\x1b[0m", True),
         ("working days", "[working\ndays](https://example.com/a-\nb)", True),
         ("days, and", "days,[3] and", True),
         ("within five", "within\nAnnual Report 2024, page 7\nfive", True),
@@ -126,6 +127,20 @@ def test_an_addition_is_the_same_passage_and_a_changed_word_another(old, new, ex
     assert old in PAGE
     for offsets in ((), (0, len(PAGE))):
         assert found(passage, [Chunk(PAGE.replace(old, new), "d", *offsets)], corpus) is expected
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "expected"),
+    [
+        ("𠮷野", "\\ud842\\udfb7野", True),
+        ("-5", "5", False),
+        ("３．５", "３５", False),
+        ("٣٫٥", "٣٥", False),
+    ],
+)
+def test_escapes_signs_and_decimal_points_of_other_scripts(ours, theirs, expected):
+    sentence = "今年冬天该地区的最低气温达到了{}度，创下了十年来的新低。".format
+    assert found(Passage("d", text=sentence(ours)), [Chunk(sentence(theirs), "d")]) is expected
 
 
 def test_a_title_needs_no_line_of_its_own_where_it_is_the_documents():
