@@ -55,6 +55,7 @@ class CorpusScan:
         """The id of today for each document that the labels know by another."""
         self.doc_ids: list[str] = []
         self.checksums: list[int] = []
+        """Of each document, in the order of `doc_ids`."""
         digest = hashlib.sha256()
         for document in corpus:
             doc_id, text = document.doc_id, FoldedText(document.text)
@@ -62,9 +63,8 @@ class CorpusScan:
             digest.update(content)
             self.doc_ids.append(doc_id)
             self.checksums.append(zlib.crc32(content))
-            likely = {
-                q for q, at in probes.found_in(text) if text.letters.startswith(homeless[q], at)
-            }
+            begun = probes.found_in(text)
+            likely = {quote for quote, at in begun if text.letters.startswith(homeless[quote], at)}
             held = [quote for quote in likely if quote in text.text or copies(text, quote)]
             for quote in held:
                 self.homes.setdefault(quote, []).append(doc_id)
@@ -72,8 +72,10 @@ class CorpusScan:
             if held or doc_id in named:
                 self.texts[doc_id] = self.documents[doc_id] = text
             elif kept_chars >= 0:
+                # A fresh one, since the search has left a copy of its letters in `text`.
                 self.documents[doc_id] = FoldedText(document.text)
-        self.fingerprint, self.page_starts = digest.hexdigest()[:16], page_starts(corpus)
+        self.fingerprint = digest.hexdigest()[:16]
+        self.page_starts = page_starts(corpus)
 
     @cached_property
     def names(self) -> DocumentNames:
@@ -133,14 +135,17 @@ def find_renames(
     for old in quotes:
         # `b/index.md` is no new name for `a/index.md` while `a` exists, or other labels use it.
         unused = [d for d in names.namesakes(old) if d not in named and dirname(old) not in folders]
+        # The strongest comes first. Each counts only if it points to one document.
         evidence = (
             [] if "#" in old else [names.same(old)],
             _leaders(by_fingerprint[old]),
             _homes_of_quotes(old, quotes[old], homes, names.namesakes(old)),
             names.likely(old) or _closest_paths(old, unused),
         )
-        if new := next((found[0] for found in evidence if len(found) == 1 and found[0]), None):
-            renamed[old] = new
+        for found in evidence:
+            if len(found) == 1 and found[0]:
+                renamed[old] = found[0]
+                break
     return renamed
 
 
@@ -157,7 +162,8 @@ def _closest_paths(old: str, doc_ids: Sequence[str]) -> list[str]:
     """After a folder is renamed, the folders inside it tell namesakes apart, or else the depth."""
     ends = [f"/{old.split('/', depth)[-1]}" for depth in range(old.count("/") + 1)]
     shared = {doc_id: sum(map(f"/{doc_id}".endswith, ends)) for doc_id in doc_ids}
-    return _leaders({d: d.count("/") == old.count("/") for d in _leaders(shared)})
+    closest = _leaders(shared)
+    return [doc_id for doc_id in closest if doc_id.count("/") == old.count("/")] or closest
 
 
 def _homes_of_quotes(
@@ -165,8 +171,8 @@ def _homes_of_quotes(
 ) -> list[str]:
     """The documents with most of the quotes. Under another name, half of them must be there."""
     leaders = _leaders(Counter(home for quote in quotes for home in homes.get(quote, ())))
-    if both := _closest_paths(old, [doc_id for doc_id in leaders if doc_id in namesakes]):
-        return both
+    if same_name := [doc_id for doc_id in leaders if doc_id in namesakes]:
+        return _closest_paths(old, same_name)
     held = [quote for quote in quotes if leaders and leaders[0] in homes.get(quote, ())]
     return leaders if 2 * len(held) >= len(quotes) and is_telling("".join(held)) else []
 
@@ -183,18 +189,22 @@ def _votes_by_fingerprint(
     votes: dict[str, dict[str, int]] = defaultdict(dict)
     for document in corpus if known else ():
         whole, sentences = _hashes_of(document)
-        for old, count in Counter(
-            o for h in {whole, *sentences} for o in owners.get(h, ())
-        ).items():
-            if whole == known[old][0] or 2 * count >= len(known[old]) - 1:
+        shared = Counter(old for each in {whole, *sentences} for old in owners.get(each, ()))
+        for old, count in shared.items():
+            its_whole, *its_sentences = known[old]
+            if whole == its_whole or 2 * count >= len(its_sentences):
                 votes[old][document.doc_id] = count
     return votes
 
 
 def fingerprints(cases: Iterable[Case]) -> dict[str, str]:
     """By doc_id."""
-    stored = (found for case in cases if isinstance(found := case.extra.get(FINGERPRINTS), dict))
-    return {doc_id: str(hashes) for found in stored for doc_id, hashes in found.items()}
+    known: dict[str, str] = {}
+    for case in cases:
+        stored = case.extra.get(FINGERPRINTS)
+        if isinstance(stored, dict):
+            known.update({doc_id: str(hashes) for doc_id, hashes in stored.items()})
+    return known
 
 
 def _hash(text: str) -> str:
@@ -214,11 +224,18 @@ def page_labels(case: Case) -> list[str]:
 def with_fingerprints(cases: Sequence[Case], corpus: Iterable[Document]) -> list[Case]:
     """Brought up to date. A document that is gone keeps the one that it had."""
     labels = [ids if len(ids) <= _MOST_LABELS else [] for ids in map(page_labels, cases)]
-    named, known = set().union(*labels), fingerprints(cases)
-    today = {d.doc_id: _hashes_of(d) for d in (corpus if named else ()) if d.doc_id in named}
-    changed = {d: found for d, found in today.items() if not known.get(d, "").startswith(found[0])}
+    named = set().union(*labels)
+    known = fingerprints(cases)
+    changed: dict[str, tuple[str, set[str]]] = {}
+    for document in corpus if named else ():
+        if document.doc_id in named:
+            whole, sentences = _hashes_of(document)
+            if not known.get(document.doc_id, "").startswith(whole):
+                changed[document.doc_id] = whole, sentences
     wanted = set().union(*(sentences for _, sentences in changed.values()))
-    holders = Counter(h for d in (corpus if changed else ()) for h in wanted & _hashes_of(d)[1])
+    holders: Counter[str] = Counter()
+    for document in corpus if changed else ():
+        holders.update(wanted & _hashes_of(document)[1])
     for doc_id, (whole, sentences) in changed.items():
         unique = sorted(sentence for sentence in sentences if holders[sentence] == 1)
         known[doc_id] = ".".join([whole, *unique[:_SENTENCES_KEPT]])
@@ -237,7 +254,8 @@ def fingerprinted_by_baseline(
     """Fingerprint the documents that were renamed before they had one, if a baseline knew them."""
     missing = {old for case in cases for old in page_labels(case) if old in checksums}
     missing -= fingerprints(cases).keys()
-    missing -= {document.doc_id for document in corpus} if missing else set()
+    if missing:
+        missing -= {document.doc_id for document in corpus}
     found = [
         Document(old, document.text)
         for document in (corpus if missing else ())

@@ -72,7 +72,8 @@ class _Placer:
 
     def __init__(self, corpus: Corpus, cases: Sequence[Case], fresh: bool) -> None:
         passages = [passage for case in cases for passage in case.every_passage]
-        self._fresh, self._fingerprinted = fresh, fingerprints(cases).keys()
+        self._fresh = fresh
+        self._fingerprinted = fingerprints(cases).keys()
         self.scan = CorpusScan(corpus, passages)
         self._similar_names = cache(self._find_similar_names)
         if lost := [p for p in passages if p.doc_id is not None and not self.scan.places(p)]:
@@ -85,7 +86,8 @@ class _Placer:
         self._shifts: dict[str, dict[int, int]] = defaultdict(dict)
         """By document and by its old offset, how far each passage with one place has moved."""
         for passage in passages:
-            if passage.char_start is not None and len(places := self.scan.places(passage)) == 1:
+            places = self.scan.places(passage)
+            if passage.char_start is not None and len(places) == 1:
                 shift = places[0].start - passage.char_start
                 self._shifts[places[0].doc_id][passage.char_start] = shift
 
@@ -93,14 +95,17 @@ class _Placer:
         self, corpus: Corpus, cases: Sequence[Case], lost: list[Passage]
     ) -> dict[str, str]:
         """Those that every run follows, and those that are too slow or too bold for a run."""
-        renamed, names = find_renames(cases, corpus, self.scan.names), self.scan.names
+        names = self.scan.names
+        renamed = find_renames(cases, corpus, names)
         missing = {p.doc_id for p in lost if p.doc_id} - names.doc_ids - self._fingerprinted
         if not self._fresh:
             nameless = {old for old in missing - renamed.keys() if not names.namesakes(old)}
             return renamed | _homes_by_answer(cases, corpus, nameless)
         # A source may know a document by its title or a part of its name.
-        for old in missing - ({p.doc_id for p in lost if p.text} & renamed.keys()):
-            if len(fitting := names.candidates(old)) == 1:
+        known_by_quotes = {p.doc_id for p in lost if p.text} & renamed.keys()
+        for old in missing - known_by_quotes:
+            fitting = names.candidates(old)
+            if len(fitting) == 1:
                 renamed[old] = fitting[0]
             elif fitting:
                 renamed.pop(old, None)
@@ -181,14 +186,16 @@ class _Placer:
 
     def _by_similarity(self, passage: Passage, quote: str, home: str | None) -> Placed:
         """For a quote that its own document lacks."""
-        near, elsewhere = self._near[quote, home], self.scan.places(Passage(text=quote))
+        near = self._near[quote, home]
+        elsewhere = self.scan.places(Passage(text=quote))
         at_home = [found for found in near if found.doc_id == home]
         was_edited = at_home and at_home[0].similarity >= _LOOKS_EDITED
         if len({place.doc_id for place in elsewhere}) == 1 and is_telling(quote) and not was_edited:
             return self._at(replace(passage, char_start=None, char_end=None), elsewhere)
         was_anchored = not self._fresh and (passage.char_start is not None or MARK in passage.extra)
         rivals = at_home if home in self.scan.texts else near
-        if not was_anchored and not elsewhere and (placed := _approximate(passage, quote, rivals)):
+        placed = None if was_anchored or elsewhere else _approximate(passage, quote, rivals)
+        if placed:
             return placed
         reason = f"the quote is {'no longer' if was_anchored else 'not'} in {home or 'the corpus'}"
         if home is not None and home not in self.scan.texts:
@@ -239,8 +246,11 @@ def _homes_by_answer(
     if not claims:
         return {}
     index = EvidenceIndex(corpus, [claim for _, claim in claims])
-    found = ((old, evidence) for old, claim in claims for evidence in index.find(claim, None, 1))
-    votes = Counter((old, e.place.doc_id) for old, e in found if e.fits and e.support > 0.7)
+    votes: Counter[tuple[str, str]] = Counter()
+    for old, claim in claims:
+        for evidence in index.find(claim, None, 1):
+            if evidence.fits and evidence.support > 0.7:
+                votes[old, evidence.place.doc_id] += 1
     asked = Counter(old for old, _ in claims)
     named = {p.doc_id for case in cases for p in case.required_passages}
     return {old: new for (old, new), n in votes.items() if 2 * n > asked[old] and new not in named}

@@ -52,7 +52,8 @@ class Search:
         self, target: Target, names: DocumentNames, documents: Mapping[str, FoldedText] | None
     ) -> None:
         self._target, self._names, self._documents = target, names, documents
-        self._chars, self._home = target.chars, target.doc_id
+        self._chars = target.chars
+        self._home = target.doc_id
         self._passage = FoldedText(target.passage.text or "")
         self._labelled: dict[str, list[Span]] = {}
         """By document, the passage's places in order."""
@@ -65,7 +66,8 @@ class Search:
         """Each with its chunk's rank."""
         if self._target.passage.is_whole_document:
             return list(self._of_the_document(located))
-        found, is_whole = [], False
+        found = []
+        is_whole = False
         homes = {None, self._home, *self._labelled}
         for rank, (chunk, place) in enumerate(zip(chunks, located, strict=True), 1):
             # A second copy would add nothing.
@@ -92,9 +94,12 @@ class Search:
         wanted = words(self._needle[0].shown)
         telling = (word for word in wanted if len(word.encode()) > 3 or word.isdigit())
         stems = {letters_as_written(word)[:_STEM_LETTERS] for word in telling}
-        for text in (_folded(chunk.text) for chunk in self.unmatched if len(stems) > 2):
+        if len(stems) <= 2:
+            return False
+        ours = set(re.findall(r"\d+", self._passage.shown))
+        for text in (_folded(chunk.text) for chunk in self.unmatched):
             if sum(stem in text.letters for stem in stems) >= _NEAR_MISS_SHARE * len(stems):
-                ours, theirs = ({*re.findall(r"\d+", t.shown)} for t in (self._passage, text))
+                theirs = set(re.findall(r"\d+", text.shown))
                 if ours <= theirs or theirs <= ours:
                     return True
         return False
@@ -154,7 +159,8 @@ class Search:
             return claimed
         if not claimed:
             return self._as_a_copy(chunk)
-        [held], passage = claimed, self._passage
+        [held] = claimed
+        passage = self._passage
         part = passage.text[held.start : held.end]
         if len(chunk.text) == end - start and chunk.text.startswith(part, held.chunk_offset):
             return claimed
@@ -162,7 +168,8 @@ class Search:
         first, last = map(passage.letters_before, (held.start, held.end))
         wanted = passage.letters[first:last]
         is_sliver = not is_convincing(wanted) and part != passage.text
-        return claimed if wanted in _folded(chunk.text).letters and (found or is_sliver) else found
+        is_borne_out = wanted in _folded(chunk.text).letters and (found or is_sliver)
+        return claimed if is_borne_out else found
 
     def _by_text(self, chunk: Chunk) -> list[Held]:
         """For a chunk that is, or may be, from the passage's own document."""
@@ -208,7 +215,8 @@ class Search:
         place = self._target.places[0]
         origin = max(0, place.start - _SENTENCE_REACH)
         text = self._documents[place.doc_id].text[origin : place.end + _SENTENCE_REACH]
-        first, last = start, end = place.start - origin, place.end - origin
+        start, end = place.start - origin, place.end - origin
+        first, last = start, end
         for sentence_start, sentence_end in sentence_spans(text, _SHORTEST_SENTENCE):
             if sentence_start < end and start < sentence_end:
                 first, last = min(first, sentence_start), max(last, sentence_end)

@@ -64,7 +64,9 @@ class Locator:
         starts = range(0, len(wanted), max(_PROBE_LETTERS, len(wanted) // _MOST_PROBES))
         shared = [wanted[at : at + _PROBE_LETTERS] in document for at in starts[:-1] or starts]
         share = sum(shared) / max(1, len(shared))
-        return "own" if share >= 0.5 else "other" if share < 0.1 else "unchecked"
+        if share >= 0.5:
+            return "own"
+        return "other" if share < 0.1 else "unchecked"
 
     def _search_for(
         self, name: str | None, start: int | None, end: int | None, text: str
@@ -155,7 +157,8 @@ class Locator:
         )
         aligned = (each for window in windows for each in self._aligned(chunk, *window))
         most = _MOST_PLACEMENTS if start is None else None
-        if not (found := list(islice(verbatim, most)) or list(islice(aligned, most))):
+        found = list(islice(verbatim, most)) or list(islice(aligned, most))
+        if not found:
             return None
         rest = min(rest for rest, _ in found)
         placements = list(dict.fromkeys(placement for left, placement in found if left == rest))
@@ -172,24 +175,25 @@ class Locator:
         """Each placement in the window, after how many of the chunk's letters it leaves."""
         first_line = self.documents[doc_id].text[:HEADING_LETTERS].lstrip().partition("\n")[0]
         # A heading needs no break after it if it is the document's first line or name.
-        for title in ("", *filter(None, map(letters, (first_line, doc_id, bare_name(doc_id))))):
-            if chunk.letters.startswith(title):
-                body = FoldedText(chunk.text[chunk.offset_of(len(title)) :]) if title else chunk
-                # One line in common, such as a title, doesn't make it this document's.
-                enough = min(len(body.letters) / 2, 2 * _SEED)
-                found = [each for each in align(window, body) if each.size >= enough]
-                for each in found:
-                    spans = tuple((origin + first, origin + last) for first, last in each.spans())
-                    yield len(chunk.letters) - each.size, Placement(doc_id, spans)
-                if found:
-                    return
+        titles = map(letters, ("", first_line, doc_id, bare_name(doc_id)))
+        for title in filter(chunk.letters.startswith, dict.fromkeys(titles)):
+            body = FoldedText(chunk.text[chunk.offset_of(len(title)) :]) if title else chunk
+            # One line in common, such as a title, doesn't make it this document's.
+            enough = min(len(body.letters) / 2, 2 * _SEED)
+            found = [each for each in align(window, body) if each.size >= enough]
+            for each in found:
+                spans = tuple((origin + first, origin + last) for first, last in each.spans())
+                yield len(chunk.letters) - each.size, Placement(doc_id, spans)
+            if found:
+                return
 
     def _as_claimed(self, placement: Placement, start: int, end: int) -> Placement:
         """At the chunk's own offsets, if those have the same letters."""
         document, spans = self.documents[placement.doc_id], placement.spans
         if len(spans) > 1 or not 0 <= start < end <= len(document.text):
             return placement
-        ours, claimed = ([*map(document.letters_before, span)] for span in (spans[0], (start, end)))
+        ours = list(map(document.letters_before, spans[0]))
+        claimed = list(map(document.letters_before, (start, end)))
         return Placement(placement.doc_id, ((start, end),)) if ours == claimed else placement
 
     @cached_property

@@ -34,9 +34,10 @@ class Matcher:
     def observe(self, question: Question, trace: Trace) -> Observation:
         chunks = trace.retrieval.all_chunks if trace.retrieval else []
         located = list(map(self._locate, chunks))
-        is_respelt = [chunk.doc_id for chunk in chunks] != [each.doc_id for each in located]
-        if is_respelt and (respelt := self._with_known_ids(trace)) != trace:
-            return self.observe(question, respelt)
+        if [chunk.doc_id for chunk in chunks] != [each.doc_id for each in located]:
+            respelt = self._with_known_ids(trace)
+            if respelt != trace:
+                return self.observe(question, respelt)
         if trace.retrieval is None or question.stale or not question.targets:
             return Observation(_compact(question, ()), trace)
         match = self._match(question.targets, chunks, located)
@@ -49,7 +50,8 @@ class Matcher:
         pieces: list[Piece] = []
         texts: list[ChunkText] = []
         doubts: dict[str, str] = {}
-        near_miss, documents = False, self._locator.documents if self._locator else None
+        near_miss = False
+        documents = self._locator.documents if self._locator else None
         for index, target in enumerate(targets):
             searches = [Search(option, self._names, documents) for option in target.options]
             found = [

@@ -88,7 +88,8 @@ class Window:
         for piece in pieces:
             origin = passages[piece.target][0]
             spans.append((origin + piece.start, origin + piece.end))
-            before, self.covered = self.covered, union_length(spans)
+            before = self.covered
+            self.covered = union_length(spans)
             if self.covered > before or targets[piece.target].passage.is_whole_document:
                 self.useful.add(piece.rank)
 
@@ -107,8 +108,9 @@ def _on_one_line(targets: Sequence[Target]) -> list[Span]:
 
 def _credits(window: Window) -> Iterator[tuple[int, float]]:
     """Each rank credits the best passage found by then and not yet credited."""
-    pending, rank = window.found[::-1], 0
+    pending = window.found[::-1]
     waiting: list[float] = []
+    rank = 0
     while (waiting or pending) and rank < window.k:
         rank = rank + 1 if waiting else pending[-1][0]
         while pending and pending[-1][0] <= rank:
@@ -180,7 +182,7 @@ class RetrievalScorer:
         self._threshold = threshold
         self._windows: dict[tuple[int, bool], list[tuple[str, str]]] = {}
         for cut in cuts:
-            self._windows.setdefault(cut[1:], []).append((str(cut), cut.measure))
+            self._windows.setdefault((cut.size, cut.in_chars), []).append((str(cut), cut.measure))
 
     def score(self, observation: Observation) -> dict[str, Score]:
         question, match = observation.question, observation.match

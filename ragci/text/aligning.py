@@ -53,7 +53,7 @@ class Run(NamedTuple):
 
     def edge(self, step: int) -> tuple[int, int]:
         """Where it starts in both texts with a `step` of -1, and where it ends with 1."""
-        return self.ends if step > 0 else self[:2]
+        return self.ends if step > 0 else (self.source, self.chunk)
 
     def shortened(self, step: int) -> "Run":
         """Without the letter at that edge."""
@@ -91,26 +91,30 @@ class Alignment(NamedTuple):
     def _edge(self, at: int, there: int, step: int) -> int:
         """The source's offset at an end of a run, with the marks that both have beyond it."""
         source, chunk = self.source, self.chunk
-        gap, marks = source.gap_at(at), chunk.text[slice(*chunk.gap_at(there))]
+        gap = source.gap_at(at)
+        near_side, far_side = gap[::step]
+        marks = chunk.text[slice(*chunk.gap_at(there))]
         if BLANK not in source.shown[slice(*gap)]:
             marks = without_markup(re.sub("<[^<>]+>", "", marks)).replace(BLANK, "")
         if "|" not in source.text[slice(*gap)]:
             marks = marks.removeprefix("| ").removesuffix(" |")
         if 0 < there < len(chunk.letters):
             if not 0 < at < len(source.letters):
-                return gap[::step][1]
+                return far_side
             # The break after a heading is not the source's.
             marks = re.split(r"\n+|[:.] ", marks, maxsplit=1)[::step][0]
-        remaining, taken = marks.translate(_ALIKE)[::step], 0
+        remaining = marks.translate(_ALIKE)[::step]
+        taken = 0
         for count, mark in enumerate(source.text[slice(*gap)].translate(_ALIKE)[::step], 1):
             if mark in remaining:
-                remaining, taken = remaining.partition(mark)[2], count
-        return gap[::step][0] + step * taken
+                remaining = remaining.partition(mark)[2]
+                taken = count
+        return near_side + step * taken
 
     def is_unchanged(self) -> bool:
         """Equal letters may still be another word or figure: 30 and 300, or 3.5 and 35."""
         source, chunk, runs = self
-        for at, there in (runs[0][:2], runs[-1].ends):
+        for at, there in (runs[0].edge(-1), runs[-1].edge(1)):
             if _splits_a_word(source, at, chunk, there, is_label=True):
                 return False
             if _splits_a_word(chunk, there, source, at, is_label=False):
@@ -196,7 +200,8 @@ def _longest(ours: str, theirs: str) -> list[Run]:
     if len(ours) > len(theirs):
         return [Run(run.chunk, run.source, run.size) for run in _longest(theirs, ours)]
     seed = _SEED // 2 if is_unspaced(ours) else _SEED
-    at, runs = 0, set()
+    runs = set()
+    at = 0
     while at + seed <= len(ours) <= _LONGEST_ALIGNED:
         reached = at + seed - 1
         for there in islice(occurrences(theirs, ours[at : at + seed]), 4 * _MOST_REPEATS):

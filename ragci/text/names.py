@@ -26,7 +26,8 @@ class DocumentNames:
     """The corpus is read only when a name has to be looked up in it."""
 
     def __init__(self, corpus: Iterable[Document] | None, doc_ids: Iterable[str] = ()) -> None:
-        self.corpus, self._doc_ids = corpus, doc_ids or (d.doc_id for d in corpus or ())
+        self.corpus = corpus
+        self._doc_ids = doc_ids or (document.doc_id for document in corpus or ())
         self.same = lru_cache(_REMEMBERED_NAMES)(self._same)
         self.namesakes = lru_cache(_REMEMBERED_NAMES)(self._namesakes)
         self.fitting = lru_cache(_REMEMBERED_NAMES)(self._fitting)
@@ -44,9 +45,12 @@ class DocumentNames:
 
     def _namesakes(self, name: str) -> list[str]:
         """The ids with this file name, whatever their folder, extension or letter case."""
-        spellings = name, _whole(name), _POSSIBLE_PART.sub("", _whole(name))
-        found = (self._by_file_name.get(_paths(spelling)[0][-1]) for spelling in spellings)
-        return [] if self._is_another_part(name) else next(filter(None, found), [])
+        if self._is_another_part(name):
+            return []
+        for spelling in (name, _whole(name), _POSSIBLE_PART.sub("", _whole(name))):
+            if found := self._by_file_name.get(_paths(spelling)[0][-1]):
+                return found
+        return []
 
     def may_mean(self, name: str, doc_id: str) -> bool:
         """Whether only a chunk's text could tell that the name is not this document's."""
@@ -82,11 +86,13 @@ class DocumentNames:
             return self.fitting(name)
         found = self._by_word.get(wanted[0], [])
         found = [d for d in found if _slug(name) in _slug(d) and {*wanted} <= {*words(d)}]
-        return found if len(wanted) > 1 or (len(found) == 1 and not wanted[0].isdigit()) else []
+        is_telling = len(wanted) > 1 or (len(found) == 1 and not wanted[0].isdigit())
+        return found if is_telling else []
 
     def meaning(self, name: str) -> list[str]:
         """The documents that the name fits, or else the only one that has its words."""
-        return found if len(found := self.candidates(name)) == 1 else self.fitting(name)
+        found = self.candidates(name)
+        return found if len(found) == 1 else self.fitting(name)
 
     def is_id(self, name: str) -> bool:
         return name in self.doc_ids
@@ -103,10 +109,12 @@ class DocumentNames:
 
     def _depth(self, path: tuple[str, ...], doc_id: str) -> int:
         """How many parts agree, if one path ends with the other. `api/views` is not `ui/views`."""
-        known = (each[self._shared_folders :] for each in _paths(doc_id))
-        return max(
-            (min(len(k), len(path)) for k in known if k[-len(path) :] == path[-len(k) :]), default=0
-        )
+        deepest = 0
+        for known in (each[self._shared_folders :] for each in _paths(doc_id)):
+            depth = min(len(known), len(path))
+            if known[-depth:] == path[-depth:]:
+                deepest = max(deepest, depth)
+        return deepest
 
     def _is_another_part(self, name: str) -> bool:
         """Where the parts are the documents, another part is another document."""
@@ -114,6 +122,7 @@ class DocumentNames:
 
     @cached_property
     def _shared_folders(self) -> int:
+        """How many folders all ids begin with. They tell no document from another."""
         levels = zip(*(_paths(doc_id)[-1][:-1] for doc_id in self.doc_ids), strict=False)
         return len(list(takewhile(lambda folders: len(set(folders)) == 1, levels)))
 
