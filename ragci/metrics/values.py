@@ -254,7 +254,7 @@ class _Reader:
         readings: set[Hashable] = {sign * total for n in amounts for total in _totals(n, scales)}
         if "duration-hour" in units:
             readings.update(("time", hour, 0) for hour in amounts if 12 < hour < 24)
-        if not scales and sign > 0 and ("." in written or not amounts):
+        if not amounts or (not scales and sign > 0 and "." in written):
             readings.add(re.sub(r"(\.0)+$", "", written))
         unscaled = [sign * n for n in amounts] if scales and number["han"] is None else []
         figure = Term(_value(readings, units, unscaled), start, end)

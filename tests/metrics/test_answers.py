@@ -110,6 +110,7 @@ def score(name, answer, **fields):
         ("1.2 million", "1.2M users"),
         ("24 hours", "Within 24h."),
         ("Wi-Fi", "WiFi"),
+        ("3.11.2", "Python –3.11.2"),
         ("B12", "Vitamin B-12"),
         ("221b Baker Street", "221B Baker Street"),
     ],
