@@ -8,7 +8,6 @@ from operator import attrgetter
 
 from ragci.metrics.terms import NO, Vocabulary, content_terms, terms
 from ragci.metrics.values import (
-    EMPHASIS,
     LETTERS,
     VERSION_WORD,
     Notation,
@@ -16,6 +15,7 @@ from ragci.metrics.values import (
     Value,
     notation_of,
     plain_signs,
+    without_emphasis,
 )
 from ragci.text.folding import plain
 from ragci.text.tokens import sentence_spans
@@ -79,7 +79,7 @@ class Reply:
 
     def __init__(self, answer: str, question: str) -> None:
         self._written = answer
-        self._answer = EMPHASIS.sub("", answer)
+        self._answer = without_emphasis(answer)
         self._spellings = {_joined(word): word for word in _MAY_BE_HYPHENATED.findall(answer)}
         self._question = self._respelt(question)
         self._notation = notation_of(answer, notation_of(question))
@@ -118,7 +118,9 @@ class Reply:
             spelling = self._spellings.get(_joined(word[0]), word[0])
             return word[0] if spelling.lower() == word[0].lower() else spelling
 
-        return _MAY_BE_HYPHENATED.sub(as_answered, EMPHASIS.sub("", text))
+        text = without_emphasis(text)
+        has_hyphens = "-" in text or "-" in self._answer
+        return _MAY_BE_HYPHENATED.sub(as_answered, text) if has_hyphens else text
 
     def _disputed(self, reference: str) -> list[Term]:
         """The reference's terms that it affirms and the answer only denies, or the reverse."""

@@ -21,8 +21,7 @@ WORD = rf"(?:[^\W\d_{SYLLABLES}{LETTERS}]|[{_MARKS}\u00ad\u200c\u200d])+"
 # Unlike Unicode normalisation, this keeps every offset.
 _PLAIN = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F) if code != 0xFF0C}
 _PLAIN |= str.maketrans("’−–‑٫٬٪\u00a0\u202f\u2009", "'---.,%   ")
-EMPHASIS = re.compile(r"(?<![A-Za-z\d*_`])[*_`]+|(?<![*_`])[*_`]++(?![A-Za-z\d])")
-"""Markdown's marks around a word, but not those in `2*3` or `top_k`."""
+_EMPHASIS = re.compile(r"(?<![A-Za-z\d*_`])[*_`]+|(?<![*_`])[*_`]++(?![A-Za-z\d])")
 
 _ENGLISH = re.compile(r"\b(?:the|and|with|it|that|this|from|you|what|which|who|when|how)\b", re.I)
 _DECIMAL_COMMA = re.compile(
@@ -111,6 +110,11 @@ def plain_signs(text: str) -> str:
     return text if text.isascii() else text.translate(_PLAIN)
 
 
+def without_emphasis(text: str) -> str:
+    """Without Markdown's marks around words, but with those in `2*3` or `top_k`."""
+    return _EMPHASIS.sub("", text) if "*" in text or "_" in text or "`" in text else text
+
+
 @lru_cache(maxsize=64)
 def notation_of(text: str, otherwise: Notation = "unknown") -> Notation:
     if _ENGLISH.search(text):
@@ -121,12 +125,12 @@ def notation_of(text: str, otherwise: Notation = "unknown") -> Notation:
 def find_values(text: str, notation: Notation = "unknown") -> list[Term]:
     """`notation` says how to read `1.577` where the text itself doesn't show its language."""
     text = plain_signs(text)
-    bare = EMPHASIS.sub("", text)
+    bare = without_emphasis(text)
     found = list(_Reader(bare, notation).values())
     if bare == text or not found:
         return found
     # `**5** million` is one value, whose offsets must be those of the text as it was written.
-    marks = {at for mark in EMPHASIS.finditer(text) for at in range(*mark.span())}
+    marks = {at for mark in _EMPHASIS.finditer(text) for at in range(*mark.span())}
     offsets = [at for at in range(len(text)) if at not in marks]
     return [t._replace(start=offsets[t.start], end=offsets[t.end - 1] + 1) for t in found]
 
