@@ -15,6 +15,7 @@ from typing import Any, Literal, NamedTuple
 from msgspec.structs import replace
 
 from ragci.errors import InputError, did_you_mean
+from ragci.io.secrets import excerpt
 from ragci.metrics.answers import ANSWER_METRICS, AnswerScorer, Declines
 from ragci.metrics.digests import LABELS
 from ragci.metrics.retrieval import ALL, MEASURES, TAKE_A_BUDGET, Cut, RetrievalScorer
@@ -157,7 +158,7 @@ class CustomScorer:
                 return {}
             value = float(value)
         except (Exception, SystemExit) as error:
-            return {self._name: Unscored("scorer", f"{type(error).__name__}: {error}")}
+            return {self._name: Unscored("scorer", excerpt(f"{type(error).__name__}: {error}"))}
         if not math.isfinite(value) or not (self._is_amount or 0 <= value <= 1):
             return {self._name: Unscored("scorer", f"{self._name} gave {value}, off its scale")}
         return {self._name: value}

@@ -21,6 +21,16 @@ def retrieve(query, index, config):
         raise ValueError(" ".join([repr(told), urllib.parse.quote_plus(str(config["a"]))]))
     return [{"doc_id": "d" + query.split()[1]}]
 """
+RAISING_METRIC = """
+class Mine:
+    def score(self, case, trace):
+        raise OSError("no login: password=" + "".join(["hun", "ter22"]))
+"""
+
+
+def git(*arguments):
+    identity = ["-c", "user.name=A", "-c", "user.email=a@example.com"]
+    return subprocess.check_output(["git", *identity, *arguments], text=True)
 
 
 def everything_written():
@@ -256,10 +266,6 @@ def test_a_manuals_text_stays(text):
     ids=lambda commands: commands[0],
 )
 def test_git_sees_no_chunk_whatever_command_comes_first(commands):
-    def git(*arguments):
-        identity = ["-c", "user.name=A", "-c", "user.email=a@example.com"]
-        return subprocess.check_output(["git", *identity, *arguments], text=True)
-
     scripted_project(12)
     write(".gitignore", "__pycache__")
     git("init", "-qb", "main")
@@ -271,6 +277,30 @@ def test_git_sees_no_chunk_whatever_command_comes_first(commands):
     git("add", "-A")
     assert "text of d1" in everything_written()
     assert "text of d1" not in git("diff", "--cached")
+
+
+@pytest.mark.slow
+def test_a_password_in_the_merge_bases_error_is_hidden():
+    scripted_project(12)
+    working = Path("rag.py").read_text("utf-8")
+    write("rag.py", 'raise RuntimeError("no login: password=" + "".join(["hun", "ter22"]))')
+    git("init", "-qb", "main")
+    git("add", "-A")
+    git("commit", "-qm", "Start")
+    git("checkout", "-qb", "repair")
+    write("rag.py", working)
+    done = ragci("gate", "gate.against=main", REPORTS)
+    assert "no login" in done.text
+    assert "hunter" not in done.text + everything_written()
+
+
+def test_a_password_in_a_metrics_error_is_hidden():
+    scripted_project(12)
+    write("mine.py", RAISING_METRIC)
+    write("ragci.yaml", "{adapter: {file: rag.py}, metrics: {custom: {m: {_target_: mine.Mine}}}}")
+    done = ragci("run", REPORTS)
+    assert "no login" in everything_written()
+    assert "hunter" not in done.text + everything_written()
 
 
 def test_a_rewritten_file_keeps_its_mode():
