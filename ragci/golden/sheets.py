@@ -21,8 +21,8 @@ from ragci.golden.sources import cells
 from ragci.golden.sources.cases import FLAG_FIELDS, LIST_FIELDS
 from ragci.golden.sources.nesting import Rows
 from ragci.golden.store import command_line, golden_store
-from ragci.io.rows import Row, table_rows
-from ragci.io.tables import as_cell, column_name, unguarded, write_table
+from ragci.io.rows import Row
+from ragci.io.tables import as_cell, column_name, table_rows, unguarded, write_table
 from ragci.model.case import PAGE, Case
 from ragci.model.golden_file import as_turns, case_to_row, read_golden
 from ragci.record import Record

@@ -12,12 +12,16 @@ from typing import Any, BinaryIO, TypeAlias, TypeVar
 import msgspec
 
 from ragci.errors import InputError, missing_extra
-from ragci.io.files import COMPRESSIONS, open_bytes, refuse, replacing, text_lines
-from ragci.io.files import open_text as open_text
-from ragci.io.files import suffix_of as suffix_of
-from ragci.io.tables import FENCE, Known, OnError, column_name
-from ragci.io.tables import WORKBOOK_SUFFIXES as WORKBOOK_SUFFIXES
-from ragci.io.tables import table_rows as table_rows
+from ragci.io.files import (
+    COMPRESSIONS,
+    open_bytes,
+    open_text,
+    refuse,
+    replacing,
+    suffix_of,
+    text_lines,
+)
+from ragci.io.tables import FENCE, WORKBOOK_SUFFIXES, Known, OnError, column_name, table_rows
 
 Row: TypeAlias = dict[str, Any]
 Rows: TypeAlias = Iterator[tuple[str, Row]]

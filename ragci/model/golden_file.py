@@ -10,8 +10,16 @@ import msgspec
 from msgspec.structs import fields
 
 from ragci.errors import InputError, did_you_mean
-from ragci.io import rows as files
-from ragci.io.rows import Row, with_known_spelling
+from ragci.io.files import suffix_of
+from ragci.io.rows import (
+    TABLE_SUFFIXES,
+    Row,
+    convert_row,
+    is_json,
+    json_rows,
+    with_known_spelling,
+    write_rows,
+)
 from ragci.model.case import REVIEW_NOTES, Case, Passage, Turn
 from ragci.model.formats import RowFormat
 
@@ -90,14 +98,14 @@ def read_golden(path: Path) -> list[Case]:
 
 
 def read_cases(path: Path) -> Iterator[Case]:
-    others = (*files.TABLE_SUFFIXES, ".parquet", ".yaml", ".yml")
-    if files.suffix_of(path) in others and not files.is_json(path):
+    others = (*TABLE_SUFFIXES, ".parquet", ".yaml", ".yml")
+    if suffix_of(path) in others and not is_json(path):
         raise InputError(
             f"golden.path: {path} is not JSONL. Leave golden.path out, and make the set with "
             f"`ragci golden import golden.source={shlex.quote(str(path))}`."
         )
     first_seen: dict[str, str] = {}
-    for where, row in files.json_rows(path):
+    for where, row in json_rows(path):
         case = case_from_row(where, row)
         if first_seen.setdefault(case.id, where) != where:
             raise InputError(
@@ -108,7 +116,7 @@ def read_cases(path: Path) -> Iterator[Case]:
 
 
 def write_golden(path: Path, cases: Iterable[Case]) -> None:
-    files.write_rows(path, map(case_to_row, cases))
+    write_rows(path, map(case_to_row, cases))
 
 
 def case_to_row(record: Case | Passage) -> Row:
@@ -129,7 +137,7 @@ def case_from_row(where: str, row: Row) -> Case:
         _refuse_misspelling(where, values.get("extra", ()), ["required_passages"])
     elif passages := _as_passages(values["required_passages"]):
         values["required_passages"] = passages
-    case = files.convert_row(where, values, Case)
+    case = convert_row(where, values, Case)
     if not case.id.strip() or not case.question.strip():
         raise InputError(f"{where}: a case needs an id and a question.")
     for passage in (option for each in case.required_passages for option in each.options):

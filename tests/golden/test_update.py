@@ -14,8 +14,7 @@ from ragci.golden.records import Source
 from ragci.golden.sheets import read_sheet, sheet_of
 from ragci.golden.store import GoldenStore
 from ragci.io.files import Root
-from ragci.io.rows import table_rows
-from ragci.io.tables import write_table
+from ragci.io.tables import table_rows, write_table
 from ragci.model.golden_file import case_from_row
 from tests.golden.support import (
     CONFIG,

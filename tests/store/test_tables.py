@@ -12,7 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ragci.errors import InputError
-from ragci.io.rows import json_rows, rows, table_rows, write_rows
+from ragci.io.rows import json_rows, rows, write_rows
+from ragci.io.tables import table_rows
 
 KNOWN = ["question", "answer", "doc_id"]
 CLEAN = [{"question": "Who, then?", "answer": "007"}, {"question": "Why?", "answer": "N/A"}]

@@ -14,10 +14,10 @@ from ragci.errors import InputError
 from ragci.golden.records import BadRowError, Source
 from ragci.golden.sources import cells
 from ragci.golden.sources.nesting import Rows
-from ragci.io import rows as files
 from ragci.io.corpus import RowCorpus
-from ragci.io.files import read_text
-from ragci.io.rows import Row, convert_row
+from ragci.io.files import read_text, suffix_of
+from ragci.io.rows import Row, convert_row, is_json, json_rows, read_lines
+from ragci.io.tables import WORKBOOK_SUFFIXES, table_rows
 from ragci.model.case import Passage
 from ragci.model.protocols import Corpus
 from ragci.record import fingerprint
@@ -159,9 +159,9 @@ def read_pairs(source: Source, rows: Rows) -> None:
 
 
 def looks_like_qrels(path: Path) -> bool:
-    if files.suffix_of(path) in (*files.WORKBOOK_SUFFIXES, ".parquet") or files.is_json(path):
+    if suffix_of(path) in (*WORKBOOK_SUFFIXES, ".parquet") or is_json(path):
         return False
-    first = [line for _, line in islice(files.read_lines(path), 5)]
+    first = [line for _, line in islice(read_lines(path), 5)]
     lines = [line for line in first if len(line) < 1000 and not line.startswith("#")]
     has_header = any(map(_BEIR_HEADER.fullmatch, lines))
     return has_header or (bool(lines) and all(map(_JUDGMENT.fullmatch, lines)))
@@ -217,7 +217,7 @@ def _judgments(path: Path) -> tuple[dict[str, dict[str, int]], dict[str, str]]:
     """By question: each document's grade, and the `file:line` of its first."""
     grades: dict[str, dict[str, int]] = {}
     first_line: dict[str, str] = {}
-    for where, line in files.read_lines(path):
+    for where, line in read_lines(path):
         if line.startswith("#") or _BEIR_HEADER.fullmatch(line):
             continue
         # Between tabs, an id may hold spaces.
@@ -248,10 +248,10 @@ def _topics(path: Path) -> dict[str, tuple[str, str]]:
 
 def _topic_rows(path: Path) -> Iterator[tuple[str, Row]]:
     """Of JSONL, CSV, lines of an id and its text, or TREC's tags, which may never be closed."""
-    if files.is_json(path):
-        yield from files.json_rows(path)
-    elif files.suffix_of(path) == ".csv":
-        yield from files.table_rows(path, (*_TOPIC_COLUMNS, *_ID_COLUMNS))
+    if is_json(path):
+        yield from json_rows(path)
+    elif suffix_of(path) == ".csv":
+        yield from table_rows(path, (*_TOPIC_COLUMNS, *_ID_COLUMNS))
     elif blocks := re.split(r"(?i)<top(?:ic)?(?=[\s>])", read_text(path))[1:]:
         for number, block in enumerate(blocks, 1):
             id_ = re.search(r"""(?i)(?:number=["']|<num>\s*(?:Number:)?\s*)([^\s<"']+)""", block)
@@ -263,6 +263,6 @@ def _topic_rows(path: Path) -> Iterator[tuple[str, Row]]:
                 row["title"] = " ".join(title[1].split())
             yield f"{path}:topic {number}", row
     else:
-        for where, line in files.read_lines(path):
+        for where, line in read_lines(path):
             parts = re.split(r"\s*[\t:]\s*|\s+", line, maxsplit=1)
             yield where, dict(zip(("id", "query"), parts, strict=False))

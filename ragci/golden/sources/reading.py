@@ -26,8 +26,9 @@ from ragci.golden.traffic import traffic_sign
 from ragci.io import rows as files
 from ragci.io.corpus import FolderCorpus, file_names
 from ragci.io.documents import READERS
-from ragci.io.rows import WORKBOOK_SUFFIXES, Row, suffix_of
-from ragci.io.tables import column_name, table_rows
+from ragci.io.files import open_text, suffix_of
+from ragci.io.rows import Row
+from ragci.io.tables import WORKBOOK_SUFFIXES, column_name, table_rows
 from ragci.model.case import Case
 from ragci.model.protocols import Corpus
 from ragci.record import fingerprint
@@ -244,7 +245,7 @@ def _yaml_value(path: Path) -> Any:
             for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
         }
 
-    with files.open_text(path) as file:
+    with open_text(path) as file:
         text = re.sub(r"(?m)^```\w*$", "", file.read())
     try:
         # Aliases can make a short file endless.
