@@ -62,7 +62,8 @@ def _overridden(project: Project) -> list[str]:
     keys = [key_of(argument) for argument in project.arguments if not argument.startswith("~")]
     if "experiment" in keys:
         composer = project.composer
-        for layer in composer.groups.experiment(composer.choices["experiment"]):
+        # Where several experiments are swept, none is chosen.
+        for layer in composer.groups.experiment(composer.choices.get("experiment")):
             # An experiment asks for enough chunks, and the result warns where there are too few.
             keys += [key for key, _ in flatten(layer.values) if key != "adapter.query.top_k"]
     return keys

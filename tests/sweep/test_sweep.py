@@ -110,6 +110,15 @@ def test_where_the_space_comes_from(arguments, space):
     assert ragci(*arguments, "dry_run=true", "format=json").json["space"] == space
 
 
+def test_experiments_can_be_swept():
+    graded_project(40)
+    for size in (1, 9):
+        write(f"evals/experiment/size{size}.yaml", f"adapter.index.size: {size}")
+    assert sweep("config_dir=evals", "+experiment=size1,size9")["winner"] == {"experiment": "size9"}
+    done = ragci("run", "config_dir=evals", "+experiment=.ragci/winner.yaml", "format=json")
+    assert done.json["metrics"]["recall@5"]["mean"] > 0.8
+
+
 def test_a_config_group_can_be_swept():
     graded_project(40)
     for size in (1, 9):
