@@ -57,7 +57,8 @@ OUTPUT = Pooled
 def execute(project: Project) -> Outcome:
     pool, sides = _sides(project)
     golden, page = project.settings.golden, "html" in project.typed_reports
-    review, missed = Review(project, pool.dataset.corpus), len(pool.tasks(sides))
+    review = Review(project, pool.dataset.corpus)
+    missed = len(pool.tasks(sides))
     if pool.unplaced:
         project.console.warn(
             f"The results of {count(len(pool.unplaced), 'missed question')} can't be rated, since "
@@ -81,9 +82,10 @@ def execute(project: Project) -> Outcome:
             for each in ratings.quotes(case)
             if each.rater in _FOUND_BY
         ]
-        for case in before.values() if golden.accept_all else ():
-            review.golden.cases[case.id] = pool.labelled(case, rater)
-            ratings.add(*(replace(each, waiting=False) for each in ratings.quotes(case, rater)))
+        if golden.accept_all:
+            for case in before.values():
+                review.golden.cases[case.id] = pool.labelled(case, rater)
+                ratings.add(*(replace(each, waiting=False) for each in ratings.quotes(case, rater)))
     is_for_a_person = rater != "model" and not (golden.accept_all or page) and sys.stdin.isatty()
     if is_for_a_person and (ids := review.waiting_for_ratings()):
         Session(review, ids).run()
@@ -107,8 +109,9 @@ def execute(project: Project) -> Outcome:
 
 
 def plan(project: Project) -> Outcome:
-    (pool, sides), cost = _sides(project), None
+    pool, sides = _sides(project)
     tasks = pool.tasks(sides)
+    cost = None
     if project.settings.golden.propose == "model":
         pool.take_labels("model")
         # One call for each side that misses is the most that it takes.
@@ -133,7 +136,7 @@ def _sides(project: Project) -> tuple[Pool, list[Side]]:
                 latest[case.id] = trace
                 advance()
         if errors := [trace.error for trace in latest.values() if trace.error]:
-            warn(f"The pipeline failed on {count(len(errors), 'question')}, as with: {errors[0]}")
+            warn(f"The pipeline failed on {count(len(errors), 'question')}: {errors[0]}")
     elif run is None and not project.has_pipeline:
         raise InputError(f"There is no run at {name}. Make one with `ragci run`.")
     elif unasked:

@@ -26,7 +26,11 @@ from ragci.text.folding import fold
 from ragci.text.tokens import words
 from ragci.text.wording import count, share, some
 
-_COPYING, _THIN, _LONG_GAP, _AROUND, _SHOWN = 0.7, 30, 10_000, 200, 6
+_COPIED_SHARE = 0.7
+_THIN_BELOW_GROUPS = 30
+_LONG_GAP_CHARS = 10_000
+_AROUND_CHARS = 200
+_ROWS_SHOWN = 6
 _UNSURE = {"approximate": "placed approximately", PROPOSED: "proposed by ragci"}
 _T = TypeVar("_T")
 
@@ -82,7 +86,8 @@ def execute(project: Project) -> Outcome:
     store, rule = golden_store(project), Rule.of(project.settings)
     cases = read_golden(store.path)
     dataset = make_dataset(cases, project.corpus())
-    questions, asked = dataset.questions, {case.id: case.question for case in cases}
+    questions = dataset.questions
+    asked = {case.id: case.question for case in cases}
     same = _grouped((fold(text.casefold()).rstrip("?؟.。! "), id_) for id_, text in asked.items())
     equal = {ids[0]: ids for ids in same.values() if len(ids) > 1}
     alike = [[cases[at].id for at in each] for each in near_duplicates(list(asked.values()))]
@@ -100,7 +105,7 @@ def execute(project: Project) -> Outcome:
         thin_strata=[
             ThinStratum(name, len(strata[name]), groups, groups >= rule.fewest_groups())
             for name in sorted(strata)
-            if (groups := _independent(strata[name])) < _THIN
+            if (groups := _independent(strata[name])) < _THIN_BELOW_GROUPS
         ],
         to_review=len(store.read().waiting),
         warnings=[*never_blocks([q.group for q in questions], rule), *_weak(project, rule)],
@@ -117,6 +122,7 @@ def _grouped(pairs: Iterable[tuple[str, _T]]) -> dict[str, list[_T]]:
 
 
 def _independent(questions: Sequence[Question]) -> int:
+    """How many groups they make. A question in no group is one by itself."""
     return len({question.group or (question.case.id,) for question in questions})
 
 
@@ -152,7 +158,8 @@ def _copying(dataset: Dataset) -> list[Remark]:
     shares = {}
     for question in dataset.questions:
         sources = [spaced(_surroundings(dataset, target)) for target in question.targets]
-        asked, lifted = words(question.case.question), set[int]()
+        asked = words(question.case.question)
+        lifted: set[int] = set()
         for at in range(len(asked) - 2):
             if any(f" {' '.join(asked[at : at + 3])} " in source for source in sources):
                 lifted.update(range(at, at + 3))
@@ -160,7 +167,7 @@ def _copying(dataset: Dataset) -> list[Remark]:
     return [
         Remark(id_, "copying", f"{shares[id_]:.0%} of its words are lifted from its passage")
         for id_ in sorted(shares, key=lambda id_: -shares[id_])
-        if shares[id_] >= _COPYING
+        if shares[id_] >= _COPIED_SHARE
     ]
 
 
@@ -170,7 +177,7 @@ def _surroundings(dataset: Dataset, target: Target) -> str:
         return target.passage.text or ""
     place = target.places[0]
     document = document_text(dataset, place.doc_id) or ""
-    return document[max(0, place.start - _AROUND) : place.end + _AROUND]
+    return document[max(0, place.start - _AROUND_CHARS) : place.end + _AROUND_CHARS]
 
 
 def _coverage(dataset: Dataset) -> Coverage:
@@ -178,14 +185,19 @@ def _coverage(dataset: Dataset) -> Coverage:
     spans = _grouped((p.doc_id, (p.start, p.end)) for option in options for p in option.places)
     documents, gaps = 0, []
     for document in dataset.corpus or ():
-        text, labelled, reached = document.text, spans.get(document.doc_id, []), 0
         documents += 1
+        text, labelled = document.text, spans.get(document.doc_id, [])
+        reached = 0
         for start, end in [*sorted(labelled), (len(text), len(text))]:
-            if not labelled or start - reached >= _LONG_GAP:
+            if not labelled or start - reached >= _LONG_GAP_CHARS:
                 begins = " ".join(text[reached : reached + 200].split())[:50]
                 gaps.append(Gap(document.doc_id, reached, start, not labelled, begins))
             reached = max(reached, end)
     return Coverage(documents, len(spans), sorted(gaps, key=lambda g: g.char_start - g.char_end))
+
+
+def _extent(gap: Gap) -> str:
+    return "all" if gap.whole_document else f"{gap.char_start:,}–{gap.char_end:,}"
 
 
 def _view(project: Project, findings: Findings, asked: Mapping[str, str]) -> View:
@@ -193,7 +205,7 @@ def _view(project: Project, findings: Findings, asked: Mapping[str, str]) -> Vie
 
     def table(title: str, columns: list[str], rows: list[list[str]]) -> None:
         if rows:
-            blocks.append(Table(f"{title} ({len(rows):,})", columns, rows, (), _SHOWN))
+            blocks.append(Table(f"{title} ({len(rows):,})", columns, rows, (), _ROWS_SHOWN))
 
     for title, remarks in (
         ("Stale anchors: the gate counts these questions as missing", findings.stale),
@@ -216,7 +228,7 @@ def _view(project: Project, findings: Findings, asked: Mapping[str, str]) -> Vie
     if not blocks:
         blocks.append(Paragraph("No problem was found with the questions.", "good"))
     if coverage := findings.coverage:
-        rows = [[g.doc_id, f"{g.char_start:,}–{g.char_end:,}", g.begins] for g in coverage.gaps]
+        rows = [[gap.doc_id, _extent(gap), gap.begins] for gap in coverage.gaps]
         table("Parts of the corpus that no question covers", ["Document", "Part", "Begins"], rows)
         reach = share(coverage.documents_covered, coverage.documents, "document")
         blocks.append(Paragraph(f"The questions reach {reach}."))

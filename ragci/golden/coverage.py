@@ -79,16 +79,20 @@ class _Map:
     def __init__(self, project: Project) -> None:
         cases = list(golden_store(project).read().cases.values())
         self._dataset = make_dataset(cases, project.corpus())
-        self._evaluator, self.can_ask = Evaluator(project.settings.runner), project.has_pipeline
-        if self.can_ask:
+        self._evaluator = Evaluator(project.settings.runner)
+        self.can_ask = False
+        if project.has_pipeline:
             pipeline, scoring = load_pipeline(project), load_scoring(project)
             self._configuration = Configuration(project, pipeline, self._dataset, scoring)
             self.can_ask = self._configuration.takes_any_question
 
     def golden_questions(self) -> Counter[_Spot]:
         """A question with an answer and no passage tests the area in which it lands."""
-        counts, unanchored = Counter[_Spot](), []
-        for question in (each for each in self._dataset.questions if not each.case.unanswerable):
+        counts = Counter[_Spot]()
+        unanchored = []
+        for question in self._dataset.questions:
+            if question.case.unanswerable:
+                continue
             options = [option for target in question.targets for option in target.options]
             places = [(p.doc_id, p.start, p.end) for option in options for p in option.places]
             if self._dataset.corpus is None:
@@ -142,8 +146,9 @@ def lands_uncovered(project: Project, cases: Sequence[Case]) -> list[bool]:
         if not areas.can_ask:
             return unknown
         project.console.note("Asking the pipeline, to prefer questions from uncovered areas.")
-        covered = {None, *areas.golden_questions()}
-        return [areas.landing(trace) not in covered for trace in areas.ask(cases)]
+        covered = areas.golden_questions()
+        spots = map(areas.landing, areas.ask(cases))
+        return [spot is not None and spot not in covered for spot in spots]
     except RagciError as error:
         project.console.warn(f"Uncovered areas get no preference, as the pipeline failed: {error}")
         return unknown
@@ -152,18 +157,20 @@ def lands_uncovered(project: Project, cases: Sequence[Case]) -> list[bool]:
 def execute(project: Project) -> Outcome:
     traffic, sample = _traffic(project)
     areas, settings = _Map(project), project.settings
-    if not (areas.can_ask or any(asked.retrieved for asked in sample)):
+    if areas.can_ask:
+        traces = areas.ask([asked.case() for asked in sample], bool(settings.runner.answers))
+    elif any(asked.retrieved for asked in sample):
+        project.console.note("No pipeline can be asked, so the traces' own results are used.")
+        traces = [_recorded(asked) for asked in sample]
+    else:
         raise InputError(
             "Coverage needs a pipeline that retrieves for any question, or traces that hold what "
             "was retrieved. Set corpus.path for the built-in pipeline, or adapter.file for yours."
         )
-    if not areas.can_ask:
-        project.console.note("No pipeline can be asked, so the traces' own results are used.")
-    traces = areas.ask([asked.case() for asked in sample], bool(settings.runner.answers))
     declines = Declines.of_settings(settings.metrics)
     counts, failures = Counter[str](), []
     landed: dict[_Spot, Counter[str]] = defaultdict(Counter)
-    for asked, trace in zip(sample, traces or map(_recorded, sample), strict=True):
+    for asked, trace in zip(sample, traces, strict=True):
         counts["worked" if trace.error is None else "failed"] += asked.count
         if trace.error is not None:
             failures.append((asked.question, Unscored("pipeline", trace.error)))
@@ -180,7 +187,8 @@ def execute(project: Project) -> Outcome:
     every: dict[_Spot, Area] = {}
     for spot in sorted(landed, key=lambda spot: (-landed[spot].total(), spot)):
         examples = [question for question, _ in landed[spot].most_common(_EXAMPLES)]
-        every[spot] = Area(spot[0], landed[spot].total() / total, examples, *spot[1:])
+        doc_id, start, end = spot
+        every[spot] = Area(doc_id, landed[spot].total() / total, examples, start, end)
     uncovered = [area for spot, area in every.items() if spot not in golden]
     result = Coverage(
         uncovered=sum(area.share for area in uncovered),

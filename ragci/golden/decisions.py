@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import UNSET, UnsetType, convert
 from msgspec.structs import replace
-from rapidfuzz.distance import Prefix
+from rapidfuzz.distance import Postfix, Prefix
 
 from ragci.golden.records import MARK, PROPOSED
 from ragci.judges.rater import LABELLED_BY, Rating
@@ -68,7 +68,9 @@ class Decision(Record, frozen=True):
     @property
     def outcome(self) -> Case | None:
         """The version that the decision wants in the golden set."""
-        return {"removed": None, "rejected": self.base}.get(self.decision, self.wanted())
+        if self.decision == "removed":
+            return None
+        return self.base if self.decision == "rejected" else self.wanted()
 
     @property
     def seen(self) -> str:
@@ -176,14 +178,19 @@ def _passage_content(passage: Passage) -> object:
 
 
 def differences(one: Case, other: Case) -> Iterator[tuple[str, str, str]]:
-    """Each field that differs, with both values from just before the first difference."""
+    """Each field that differs, with both values. Only text that they share is left out."""
     first, second = content(one), content(other)
     for name, label in _DECIDED_ON.items():
         if first[name] != second[name]:
             old, new = in_words(getattr(one, name)), in_words(getattr(other, name))
             start = max(0, Prefix.similarity(old, new) - _CONTEXT_CHARS)
-            cut = "…" if start else ""
-            yield label, cut + old[start:], cut + new[start:]
+            end = max(0, Postfix.similarity(old[start:], new[start:]) - _CONTEXT_CHARS)
+            yield label, _trimmed(old, start, end), _trimmed(new, start, end)
+
+
+def _trimmed(text: str, start: int, end: int) -> str:
+    """Without so many characters at its start and its end."""
+    return ("…" if start else "") + text[start : len(text) - end] + ("…" if end else "")
 
 
 def in_words(value: object) -> str:

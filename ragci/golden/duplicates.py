@@ -17,7 +17,10 @@ _FILLER = re.compile(
     r"|hola|gracias)\b|\ba(?= \w)|['’]s\b",
     re.IGNORECASE,
 )
-_SHORTEST_MISSPELT, _MOST_COMPARED, _LEAST_SHARED = 5, 200, 0.75
+_SHORTEST_MISSPELT = 5
+_LEAST_SHARED = 0.8
+# Questions from one template would otherwise each be compared with all the others.
+_MOST_COMPARED = 200
 _T = TypeVar("_T")
 
 
@@ -31,7 +34,8 @@ class QuestionWords(NamedTuple):
     @classmethod
     def of(cls, asked: str | Sequence[Turn]) -> "QuestionWords":
         turns = [Turn("user", asked)] if isinstance(asked, str) else asked
-        *_, follows, question = "", *(turn.content for turn in turns if turn.role == "user")
+        said = [turn.content for turn in turns if turn.role == "user"]
+        follows, question = ["", *said][-2:]
         return cls(_telling_words(question), _telling_words(follows))
 
 
@@ -46,35 +50,24 @@ class QuestionIndex(Generic[_T]):
     """A mapping in which near-duplicates are one key.
 
     A merge loses a question, so only slips of one letter are forgiven: "disable" for "enable"
-    makes another question. A `loose` index, for findings that a person reads, also takes questions
-    that have the same numbers and share three words in four.
+    makes another question.
     """
 
-    def __init__(self, loose: bool = False) -> None:
-        self._loose = loose
-        self._by_key: dict[Hashable, list[tuple[QuestionWords, _T]]] = defaultdict(list)
+    def __init__(self) -> None:
+        self._by_initials: dict[str, list[tuple[QuestionWords, _T]]] = defaultdict(list)
 
     def add(self, wording: QuestionWords, value: _T) -> None:
-        for key in self._keys(wording):
-            self._by_key[key].append((wording, value))
+        self._by_initials[_initials(wording)].append((wording, value))
 
     def find(self, wording: QuestionWords) -> _T | None:
-        for key in self._keys(wording):
-            for other, value in self._by_key.get(key, [])[-_MOST_COMPARED:]:
-                if _is_same(wording, other) or (self._loose and _resembles(wording, other)):
-                    return value
-        return None
+        others = self._by_initials.get(_initials(wording), [])[-_MOST_COMPARED:]
+        return next((value for other, value in others if _is_same(wording, other)), None)
 
-    def _keys(self, wording: QuestionWords) -> list[Hashable]:
-        """Near-duplicates have one of these in common, so that no others need comparing."""
-        spelt = (*wording.follows, "", *wording.question)
-        keys: list[Hashable] = [" ".join(word[0] if word.isalpha() else word for word in spelt)]
-        if self._loose:
-            longest = sorted(set(wording.question), key=lambda word: (-len(word), word))
-            numbers = frozenset(word for word in longest if re.search(r"\d", word))
-            enough = len(longest) - math.ceil(_LEAST_SHARED * len(longest)) + 1
-            keys += [(word, numbers) for word in longest[:enough]]
-        return keys
+
+def _initials(wording: QuestionWords) -> str:
+    """Near-duplicates have these in common, so that no others need comparing."""
+    spelt = (*wording.follows, "", *wording.question)
+    return " ".join(word[0] if word.isalpha() else word for word in spelt)
 
 
 def _is_same(one: QuestionWords, other: QuestionWords) -> bool:
@@ -86,18 +79,48 @@ def _is_same(one: QuestionWords, other: QuestionWords) -> bool:
     return len(first) == len(second) and all(map(is_slip, first, second))
 
 
-def _resembles(one: QuestionWords, other: QuestionWords) -> bool:
-    first, second = set(one.question), set(other.question)
-    return len(first & second) >= _LEAST_SHARED * len(first | second)
+class LooseIndex(Generic[_T]):
+    """It also joins questions that have the same numbers and share four words in five.
+
+    That is for findings which a person reads, and for drafts, of which more can be written.
+    """
+
+    def __init__(self) -> None:
+        self._strict = QuestionIndex[_T]()
+        self._by_key: dict[Hashable, list[tuple[set[str], _T]]] = defaultdict(list)
+
+    def add(self, question: str, value: _T) -> None:
+        self._strict.add(QuestionWords.of(question), value)
+        asked = set(words(question))
+        for key in _keys(asked):
+            self._by_key[key].append((asked, value))
+
+    def find(self, question: str) -> _T | None:
+        asked = set(words(question))
+        for key in _keys(asked):
+            for other, value in self._by_key.get(key, [])[-_MOST_COMPARED:]:
+                if len(asked & other) >= _LEAST_SHARED * len(asked | other):
+                    return value
+        return self._strict.find(QuestionWords.of(question))
+
+
+def _keys(asked: set[str]) -> list[Hashable]:
+    """Two questions that are this alike must share one of their longest few words."""
+    longest = sorted(asked, key=lambda word: (-len(word), word))
+    numbers = frozenset(word for word in asked if re.search(r"\d", word))
+    enough = len(asked) - math.ceil(_LEAST_SHARED * len(asked) - 1e-9) + 1
+    return [(word, numbers) for word in longest[:enough]]
 
 
 def near_duplicates(questions: Sequence[str]) -> list[list[int]]:
     """The positions of questions that are loosely alike, set by set."""
-    seen, sets = QuestionIndex[list[int]](loose=True), list[list[int]]()
-    for position, wording in enumerate(map(QuestionWords.of, questions)):
-        alike = seen.find(wording)
+    seen = LooseIndex[list[int]]()
+    sets: list[list[int]] = []
+    for position, question in enumerate(questions):
+        alike = seen.find(question)
         if alike is None:
-            sets.append(alike := [])
+            alike = []
+            sets.append(alike)
         alike.append(position)
-        seen.add(wording, alike)
+        seen.add(question, alike)
     return [positions for positions in sets if len(positions) > 1]

@@ -22,6 +22,7 @@ from ragci.text.tokens import chunk_spans, sentence_spans
 
 Array: TypeAlias = NDArray[Any]
 _APART = 1 << 32
+"""A key is a term's number times this, plus the number of a sentence that holds the term."""
 _MOST_HOLDERS, _SAMPLED_SENTENCES = 200, 5000
 _SHORTEST_SENTENCE, _LONGEST_SENTENCE, _STEM_LETTERS = 20, 300, 6
 _RUN, _AROUND = 3, 3
@@ -66,22 +67,25 @@ class EvidenceIndex:
         self._ranges: dict[str, range] = {}
         spans, keys, sampled = array("q"), array("q"), 0
         for document in corpus:
-            if named is None or document.doc_id in named or sampled <= _SAMPLED_SENTENCES:
-                # Empty sentences before each document keep a run from reaching into the next.
-                spans.extend([0, 0] * (_RUN + _AROUND))
-                self._homes += [""] * (_RUN + _AROUND)
-                first = len(self._homes)
-                for start, end in short_sentences(document.text):
-                    held = wanted.intersection(self._terms(document.text[start:end]))
-                    keys.extend([self._numbers[term] * _APART + len(self._homes) for term in held])
-                    spans.extend((start, end))
-                    self._homes.append(document.doc_id)
-                self._ranges[document.doc_id] = range(first, len(self._homes))
-                sampled += len(self._homes) - first
+            is_searched = named is None or document.doc_id in named
+            if not is_searched and sampled > _SAMPLED_SENTENCES:
+                continue
+            # Empty sentences before each document keep a run from reaching into the next.
+            spans.extend([0, 0] * (_RUN + _AROUND))
+            self._homes += [""] * (_RUN + _AROUND)
+            first = len(self._homes)
+            for start, end in short_sentences(document.text):
+                held = wanted.intersection(self._terms(document.text[start:end]))
+                keys.extend([self._numbers[term] * _APART + len(self._homes) for term in held])
+                spans.extend((start, end))
+                self._homes.append(document.doc_id)
+            self._ranges[document.doc_id] = range(first, len(self._homes))
+            sampled += len(self._homes) - first
         self._spans = np.array(spans).reshape(-1, 2)
         # One sorted array of word and sentence, so that one search serves all of a claim's words.
         self._keys = np.sort(np.array([*keys, len(wanted) * _APART], np.int64))
         counts = np.bincount(self._keys // _APART).clip(1)
+        # From 1 for a term that one sentence has at most, to 0 for one that all have.
         self._rarity = 1 - np.log(counts) / math.log(max(100, sampled) + 1)
 
     def _terms(self, text: str) -> list[str]:

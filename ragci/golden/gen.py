@@ -18,7 +18,7 @@ from ragci.contract import Document
 from ragci.engine.project import Project
 from ragci.engine.runs import estimate_cost
 from ragci.errors import InputError, UntrustworthyError, did_you_mean
-from ragci.golden.duplicates import QuestionIndex, QuestionWords
+from ragci.golden.duplicates import LooseIndex
 from ragci.golden.records import GENERATED, Candidate, origin_of
 from ragci.golden.store import command_line, golden_store, required_corpus
 from ragci.io.pool import concurrently
@@ -33,8 +33,12 @@ from ragci.text.folding import fold
 from ragci.text.tokens import chunk_spans, words
 from ragci.text.wording import aside, count, shortened
 
-_PASSAGE_CHARS, _FEWEST_WORDS, _SHORTEST_QUOTE_BYTES, _SEARCHED = 700, 6, 10, 5
-_PASSAGES_A_QUESTION, _MOST_DROPS_IN_A_ROW, _SMALLEST_BATCH = 3, 20, 10
+_PASSAGE_CHARS, _FEWEST_WORDS = 700, 6
+_SHORTEST_QUOTE_BYTES = 10
+_CHUNKS_TO_CHECK, _PARTNERS_TO_TRY = 5, 10
+_PASSAGES_A_QUESTION = 3
+_MOST_DROPS_IN_A_ROW = 20
+_SMALLEST_BATCH = 10
 _GAVE_UP = (
     f"Stopped after {_MOST_DROPS_IN_A_ROW} passages in a row gave no candidate. "
     "Try another llm.model."
@@ -120,11 +124,11 @@ class _Draft(NamedTuple):
 
     @property
     def request(self) -> tuple[Prompt, Purpose]:
-        parts, quotes = [_REQUESTS[self.kind]], _QUOTES[self.kind]
-        for each in self.excerpts:
-            parts.append(
-                f"{tagged('document', each.doc_id or '')}\n{tagged('passage', str(each.text))}"
-            )
+        parts = [_REQUESTS[self.kind]]
+        for excerpt in self.excerpts:
+            document = tagged("document", excerpt.doc_id or "")
+            parts.append(f"{document}\n{tagged('passage', str(excerpt.text))}")
+        quotes = _QUOTES[self.kind]
         fields = [*quotes, "question", "answer"] if quotes else ["question"]
         schema = object_of(**dict.fromkeys(fields, calls.TEXT))
         prompt = Prompt(_SYSTEM, (Message("user", "\n\n".join(parts)),), schema)
@@ -135,7 +139,8 @@ class _Generation:
     """One `golden gen`. It saves after each batch, and counts what earlier ones wrote."""
 
     def __init__(self, project: Project) -> None:
-        self._project, self.model = project, project.model()
+        self._project = project
+        self.model = project.model()
         golden, wanted = golden_store(project).read(), project.settings.golden.count
         known = golden.known
         generated = [id_ for id_, case in known.items() if origin_of(case) == GENERATED]
@@ -145,9 +150,9 @@ class _Generation:
         corpus = required_corpus(project, "golden gen")
         self.excerpts = _sample(project, corpus, _PASSAGES_A_QUESTION * wanted + rejected)
         self.drafts = (each for each in _drafts(project, self.excerpts) if each.id not in known)
-        self._asked = QuestionIndex[Case](loose=True)
+        self._asked = LooseIndex[Case]()
         for case in known.values():
-            self._asked.add(QuestionWords.of(case.question), case)
+            self._asked.add(case.question, case)
         self._index = cache(lambda: _index_of(corpus))
         self._searching = threading.Lock()
         self.kinds = Counter[str]()
@@ -168,14 +173,13 @@ class _Generation:
 
     def _is_kept(self, case: Case, flaw: str | None) -> bool:
         """Count the question as written or as dropped."""
-        wording = QuestionWords.of(case.question)
-        if flaw or self._asked.find(wording):
+        if flaw or self._asked.find(case.question):
             self.dropped[flaw or "it repeats another question"].append(case.question)
             self._drops_in_a_row += 1
             if self._drops_in_a_row == _MOST_DROPS_IN_A_ROW:
                 self.failure = _GAVE_UP
             return False
-        self._asked.add(wording, case)
+        self._asked.add(case.question, case)
         self.kinds[case.strata["kind"]] += 1
         self.missing -= 1
         self._drops_in_a_row = 0
@@ -198,14 +202,17 @@ class _Generation:
                 return Case(draft.id, ""), call.error or "the model found nothing to ask about"
             case = self._case(draft, call.verdict)
             if not (flaw := _flaw(draft, case)):
-                return case, self._answered(case, purpose) if case.unanswerable else None
+                if case.unanswerable:
+                    flaw = self._answered(case, purpose)
+                break
             retry = Message("user", f"That won't do: {flaw}. Try again.")
             messages = *prompt.messages, Message("assistant", call.reply), retry
             prompt = Prompt(prompt.system, messages, prompt.schema)
         return case, flaw
 
     def _case(self, draft: _Draft, reply: dict[str, Any]) -> Case:
-        first, quotes = draft.excerpts[0], (reply[field].strip() for field in _QUOTES[draft.kind])
+        first = draft.excerpts[0]
+        quotes = [reply[field].strip() for field in _QUOTES[draft.kind]]
         passages = [
             quoted_in(excerpt, quote) or quoted_in(excerpt, quote.strip("\"'“”«»…."))
             for excerpt, quote in zip(draft.excerpts, quotes, strict=False)
@@ -224,7 +231,7 @@ class _Generation:
     def _answered(self, case: Case, purpose: Purpose) -> str | None:
         """An unanswerable question is unfit if a passage that the model didn't see answers it."""
         with self._searching:
-            chunks = [chunk.text for chunk in self._index().search(case.question, _SEARCHED)]
+            chunks = [chunk.text for chunk in self._index().search(case.question, _CHUNKS_TO_CHECK)]
         if not chunks:
             return None
         request = f"{calls.numbered('chunk', chunks)}\n{tagged('question', case.question)}"
@@ -241,9 +248,10 @@ def execute(project: Project) -> Outcome:
     with project.console.progress("Candidates", generation.missing) as advance:
         generation.run(advance)
     with golden_store(project).editing() as golden:
-        for candidate in golden.waiting if project.settings.golden.accept_all else ():
-            if origin_of(candidate.case) == GENERATED and not candidate.doubts:
-                golden.accept(candidate.case)
+        if project.settings.golden.accept_all:
+            for candidate in golden.waiting:
+                if origin_of(candidate.case) == GENERATED and not candidate.doubts:
+                    golden.accept(candidate.case)
     drops = [Drop(reason, len(asked), asked[0]) for reason, asked in generation.dropped.items()]
     exhausted = (
         f"The draw from the corpus has {count(len(generation.excerpts), 'passage')}, and each "
@@ -299,11 +307,10 @@ def _sample(project: Project, corpus: Iterable[Document], most: int) -> list[Pas
 
     for document in corpus:
         fields.update(document.metadata)
-        folder = re.match(r"[^/]*[^/:](?=/)", document.doc_id)
-        value = document.metadata.get(field) if field else folder and folder[0]
-        tags = {} if value is None else {field or "folder": str(value)}
+        stratum = _stratum(document, field)
+        tags = {} if stratum is None else {field or "folder": stratum}
         excerpts = sorted(_excerpts(document, tags), key=lambda each: fingerprint(seed, each.text))
-        kept = strata[fingerprint(seed, next(iter(tags.values()), None))]
+        kept = strata[fingerprint(seed, stratum)]
         kept += enumerate(excerpts[:most])
         if len(kept) > 2 * most:
             kept[:] = sorted(kept, key=draw)[:most]
@@ -315,6 +322,15 @@ def _sample(project: Project, corpus: Iterable[Document], most: int) -> list[Pas
     if not distinct:
         raise InputError("corpus.path: its documents hold too little text to ask about.")
     return list(distinct.values())[:most]
+
+
+def _stratum(document: Document, field: str | None) -> str | None:
+    """The value of that metadata field, or else the top folder. A URL's scheme is no folder."""
+    if field:
+        value = document.metadata.get(field)
+        return None if value is None else str(value)
+    folder, slash, _ = document.doc_id.partition("/")
+    return folder if folder and slash and not folder.endswith(":") else None
 
 
 def _excerpts(document: Document, tags: dict[str, str]) -> Iterator[Passage]:
@@ -334,10 +350,12 @@ def _drafts(project: Project, excerpts: Sequence[Passage]) -> Iterator[_Draft]:
     index = _index_of(Document(str(at), str(each.text)) for at, each in enumerate(excerpts))
     for at, excerpt in enumerate(excerpts, 1):
         kind = max(shares, key=lambda name: shares[name] * at - planned[name])
-        hits = index.search(str(excerpt.text), 2 * _SEARCHED) if kind == "multi_hop" else []
-        alike = (excerpts[int(hit.doc_id or 0)] for hit in hits)
-        partners = [other for other in alike if _are_apart(excerpt, other)][:1]
-        kind = "single" if kind == "multi_hop" and not partners else kind
+        partners = []
+        if kind == "multi_hop":
+            hits = index.search(str(excerpt.text), _PARTNERS_TO_TRY)
+            alike = (excerpts[int(hit.doc_id or 0)] for hit in hits)
+            partners = [other for other in alike if _are_apart(excerpt, other)][:1]
+            kind = "multi_hop" if partners else "single"
         planned[kind] += 1
         yield _Draft(f"gen-{fingerprint(excerpt.text)[:10]}", kind, [excerpt, *partners])
 
@@ -354,15 +372,17 @@ def _index_of(documents: Iterable[Document]) -> Bm25Index:
 
 def _flaw(draft: _Draft, case: Case) -> str | None:
     sizes = [len(fold(str(passage.text)).encode()) for passage in case.required_passages]
-    is_foreign = all(in_another_script(case.question, str(each.text)) for each in draft.excerpts)
-    flaws = {
-        "the quote is not in the passage": len(sizes) < len(_QUOTES[draft.kind]),
-        "the quote is too short to answer anything": any(n < _SHORTEST_QUOTE_BYTES for n in sizes),
-        "the question makes no sense without the passage": NEEDS_ITS_PASSAGE.search(case.question),
-        "the question is not in the passage's language": is_foreign,
-        "the answer is empty": not (case.reference_answer or case.unanswerable),
-    }
-    return next((flaw for flaw, applies in flaws.items() if applies), None)
+    if len(sizes) < len(_QUOTES[draft.kind]):
+        return "the quote is not in the passage"
+    if any(size < _SHORTEST_QUOTE_BYTES for size in sizes):
+        return "the quote is too short to answer anything"
+    if NEEDS_ITS_PASSAGE.search(case.question):
+        return "the question makes no sense without the passage"
+    if all(in_another_script(case.question, str(each.text)) for each in draft.excerpts):
+        return "the question is not in the passage's language"
+    if not (case.reference_answer or case.unanswerable):
+        return "the answer is empty"
+    return None
 
 
 def in_another_script(question: str, passage: str) -> bool:

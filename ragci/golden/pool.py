@@ -46,13 +46,15 @@ _BY_RANK = ("mrr", "ndcg", "map")
 """These lose by a result that comes before the passage, even where the passage is found."""
 _CLOSING_MARKS = re.compile(r"( ?[.!?。؟”)])*")
 _MOST_VERSIONS = 200
+_TOO_COMMON = {"yes", "no", "true", "false", ""}
 # Less new text than this, such as a few words past a rated stretch, holds no answer.
 _TOO_SHORT_TO_RATE = 30
 
 
 class Pool:
     def __init__(self, project: Project, dataset: Dataset, primary: str) -> None:
-        self.project, self._cut = project, parse_cut(primary)
+        self.project = project
+        self._cut = parse_cut(primary)
         self.dataset = dataset
         """With the labels that count so far."""
         self.ratings = Ratings(project.root, project.settings.golden.path)
@@ -126,9 +128,11 @@ class Pool:
         self.take_labels("reference")
         for case, results in self.tasks(sides, "reference"):
             answers = {" ".join(words(text)) for text in to_rate(case, ()).references}
-            answers -= {"yes", "no", "true", "false", ""}
+            answers -= _TOO_COMMON
             # Only a rater can say for which of several passages a result stands.
-            for result in results if answers and len(case.relevant) < 2 else ():
+            if not answers or len(case.relevant) > 1:
+                continue
+            for result in results:
                 quote = _holding(result.text or "", answers)
                 self._add(case, result, rater="reference", quote=quote, waiting=bool(quote))
         self.take_labels("reference")
@@ -157,11 +161,11 @@ class Pool:
         if trace is None or trace.retrieval is None or question.stale or question.case.unanswerable:
             return []
         chunks, cut = trace.retrieval.all_chunks, self._cut
-        if cut is not None:
-            starts = accumulate(
-                (len(each.text) if cut.in_chars else 1 for each in chunks), initial=0
-            )
+        if cut is not None and cut.in_chars:
+            starts = accumulate((len(each.text) for each in chunks), initial=0)
             chunks = chunks[: sum(start < cut.size for start in starts)]
+        elif cut is not None:
+            chunks = chunks[: cut.size]
         if not question.targets:
             return chunks
         match = self.dataset.observe(question, trace).match
@@ -195,8 +199,8 @@ def with_labels(case: Case, results: Mapping[Rating, Passage]) -> Case:
     """The case with each rating's quote as its first passage, or as an alternative."""
     for rating, result in results.items():
         label = quoted_in(result, rating.quote) or Passage(result.doc_id, text=rating.quote)
-        known = {(p.doc_id, p.char_start, fold(p.text or "")) for p in case.every_passage}
-        if not rating.quote or (label.doc_id, label.char_start, fold(label.text or "")) in known:
+        known = {_place(each) for passage in case.required_passages for each in passage.options}
+        if not rating.quote or _place(label) in known:
             continue
         by_model = {LABELLED_BY: f"model-labelled by {rating.by}"}
         label = replace(label, extra=by_model if rating.rater == "model" else {MARK: PROPOSED})
@@ -226,6 +230,10 @@ def with_fewer_labels(case: Case) -> Iterator[Case]:
     ]
     for passages in islice(product(*versions), _MOST_VERSIONS):
         yield replace(case, required_passages=passages)
+
+
+def _place(passage: Passage) -> tuple[str | None, int | None, str]:
+    return passage.doc_id, passage.char_start, fold(passage.text or "")
 
 
 def _hash(passage: Passage) -> str:

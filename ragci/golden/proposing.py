@@ -105,18 +105,22 @@ class _Proposer:
         passages, others, remarks = [], [], []
         for at, label in enumerate(_labels(case)):
             searches = self._searches[case.id, at]
-            remark = "unsupported", f"nothing in {label.doc_id or 'the corpus'} fits the answer"
             try:
-                chosen = self._ask(model, case, searches) if model else self._best(searches)
+                found = self._ask(model, case, searches) if model else self._best(searches)
             except _NoQuoteError as error:
-                chosen, remark = None, ("failed", str(error))
-            if chosen:
-                chosen = self._in_place_of(label, chosen)
-                remark = PROPOSED, _described(chosen, label)
-                fitting = (self._read(e.place) for e in [*searches.values()][-1] if e.fits)
-                others += [other for other in fitting if other.text != chosen.text]
-            passages.append(chosen or label)
-            remarks.append(Remark(case.id, *remark))
+                passages.append(label)
+                remarks.append(Remark(case.id, "failed", str(error)))
+                continue
+            if found is None:
+                reason = f"nothing in {label.doc_id or 'the corpus'} fits the answer"
+                passages.append(label)
+                remarks.append(Remark(case.id, "unsupported", reason))
+                continue
+            passages.append(self._in_place_of(label, found))
+            remarks.append(Remark(case.id, PROPOSED, _described(passages[-1], label)))
+            widest = list(searches.values())[-1]
+            fitting = (self._read(evidence.place) for evidence in widest if evidence.fits)
+            others += [self._in_place_of(label, p) for p in fitting if p.text != found.text]
         is_quoted = all(passage.text for passage in passages)
         extra = {k: v for k, v in case.extra.items() if k != FINGERPRINTS or not is_quoted}
         passages += [passage for passage in case.required_passages if passage.grade <= 0]
@@ -151,10 +155,11 @@ class _Proposer:
                 excerpts.append(self._read(scope))
             else:
                 excerpts += [self._read(each.place, _MARGIN) for each in found]
-        texts = list(dict.fromkeys(str(each.text) for each in excerpts))[:_SHOWN_TO_A_MODEL]
-        if not texts:
+        distinct = {(each.doc_id, each.char_start, each.char_end): each for each in excerpts}
+        excerpts = list(distinct.values())[:_SHOWN_TO_A_MODEL]
+        if not excerpts:
             return None
-        parts = [calls.numbered("excerpt", texts)]
+        parts = [calls.numbered("excerpt", [str(each.text) for each in excerpts])]
         parts += [tagged("earlier_turn", turn.content) for turn in case.history[-2:]]
         parts += [tagged("question", case.question), tagged("answer", _claim(case).answer)]
         schema = calls.object_of(excerpt=calls.INTEGER, quote=calls.TEXT)
@@ -162,12 +167,13 @@ class _Proposer:
         call = model.ask(prompt, Purpose("golden propose", question=case.id))
         if call.verdict is None:
             raise _NoQuoteError(call.error)
-        quote = call.verdict["quote"].strip()
-        if not (call.verdict["excerpt"] and quote):
+        number, quote = call.verdict["excerpt"], call.verdict["quote"].strip()
+        if not (number and quote):
             return None
         if len(quote) > _LONGEST_QUOTE:
             raise _NoQuoteError("its quote is longer than a few sentences")
-        for excerpt in excerpts:
+        # The quote may stand in several excerpts, and a model may miscount them.
+        for excerpt in [*excerpts[number - 1 : number], *excerpts]:
             if passage := quoted_in(excerpt, quote):
                 return replace(passage, extra={"model": model.name})
         raise _NoQuoteError("its quote is not in the documents")

@@ -180,9 +180,7 @@ const isRelevant = (passage) => (passage.grade ?? 1) > 0;
 const alternativesOf = (passage) => passage.alternatives ?? [];
 const everyPassage = (row) => (row.required_passages ?? []).filter(isRelevant).flatMap((each) => [each, ...alternativesOf(each)]);
 const spliced = (list, at, ...others) => [...list.slice(0, at), ...others, ...list.slice(at + 1)];
-// Scripts that don't mark word ends only set apart the words and figures among them.
-const BETWEEN_WORDS = /[^\p{L}\p{N}\p{M}]|[\u0e00-\u0eff\u3040-\u9fff\uac00-\ud7af]/u;
-const wordsOf = (texts) => new Set(texts.join(" ").split(BETWEEN_WORDS).map((word) => plain(word).letters).filter(Boolean));
+const wordsOf = (texts) => new Set(texts.join(" ").toLowerCase().match(/\p{Nd}+(?:[.,]\p{Nd}+)*|\p{L}{4,}/gu));
 const showButton = (place) => DOCUMENTS.has(place.doc_id) && button("", () => reader.show(place), "Show");
 
 // The passage at a new place, with its grade, its alternatives and the user's own fields.
@@ -192,7 +190,7 @@ const inPlaceOf = (old, place) => ({ ...Object.fromEntries(Object.entries(old).f
 function unsupportedWords(item, row) {
   const now = wordsOf(everyPassage(row).map((passage) => passage.text ?? ""));
   const answer = wordsOf([row.reference_answer ?? "", ...(row.accepted_answers ?? []), ...(row.must_contain ?? [])]);
-  return now.size ? [...wordsOf(item.expected)].filter((word) => answer.has(word) && !now.has(word)) : [];
+  return now.size ? item.expected.filter((word) => answer.has(word) && !now.has(word)) : [];
 }
 
 function sentencesOf(result) {

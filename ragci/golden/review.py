@@ -30,7 +30,7 @@ from ragci.report.outcome import Outcome
 from ragci.report.summary import case_context
 from ragci.report.view import Block, Commands, Paragraph, View
 from ragci.text.tokens import sentence_spans
-from ragci.text.wording import aside, count, shortened, some
+from ragci.text.wording import aside, count, some
 
 _INSTRUCTIONS = (
     "Accept a question if its answer is right and its passages support that answer. Correct it "
@@ -41,7 +41,9 @@ _RATING_NOTE = (
     "Those that you leave count as not answering it."
 )
 _MARKS = {"approximate": "placed approximately", PROPOSED: "proposed by a program"}
-_CONTEXT_CHARS = 100
+_CONTEXT_CHARS = 200
+_ROOMS = (2000, 1200, 800, 500, 350, 240, 160)
+"""The lengths to which long texts are cut, in turn, until a question fits the screen."""
 _Change = tuple[int, list[Passage]]
 """The position of a passage, and those that take its place."""
 
@@ -113,9 +115,11 @@ def plan(project: Project) -> Outcome:
 
 def _lacking_a_quote(review: Review) -> list[str]:
     """Unreviewed questions of the golden set for which a person could find a passage."""
+    if review.corpus is None:
+        return []
     return [
         case.id
-        for case in (review.golden.cases.values() if review.corpus is not None else ())
+        for case in review.golden.cases.values()
         if not (case.reviewed_at or case.unanswerable)
         and all(passage.is_whole_document for passage in case.every_passage)
         and (case.reference_answer or not case.relevant)
@@ -123,34 +127,41 @@ def _lacking_a_quote(review: Review) -> list[str]:
 
 
 def _next_steps(review: Review, result: Reviewed) -> list[Block]:
-    suggest = partial(command_line, review.project)
-    text = f"Accepted {result.accepted:,} and rejected {result.rejected:,}; "
-    text += f"{result.to_review:,} still to review. Next:"
-    command = suggest("golden review")
-    if not result.to_review:
-        if result.accepted or result.rejected or not review.waiting(unreviewed_too=True):
+    project, golden = review.project, review.project.settings.golden
+    command = command_line(project, "golden review")
+    if result.to_review or result.accepted or result.rejected:
+        text = f"Accepted {result.accepted:,} and rejected {result.rejected:,}; "
+        text += f"{result.to_review:,} still to review. Next:"
+        if not result.to_review:
             # A question is gated only once the baseline has it.
-            step = "baseline" if review.project.has_pipeline else "golden check"
-            return [Paragraph(text), Commands([suggest(step)])]
+            step = "baseline" if project.has_pipeline else "golden check"
+            return [Paragraph(text), Commands([command_line(project, step)])]
+    elif lacking := _lacking_a_quote(review):
+        text = f"No candidate is waiting. To find a passage for {count(len(lacking), 'question')}:"
+    elif review.waiting(unreviewed_too=True):
         text = "No candidate is waiting. To go through the set's unreviewed questions:"
-        command = suggest("golden review", f"golden.source={review.project.settings.golden.path}")
+        command = command_line(project, "golden review", f"golden.source={golden.path}")
+    else:
+        return [Paragraph("No candidate is waiting.")]
     return [Paragraph(text), Commands([command, f"{command} report=html"])]
 
 
 def review_page(review: Review, ids: Sequence[str], before: Sequence[Block]) -> View:
     project, items = review.project, review.items(ids)
-    page, golden = project.typed_reports["html"], Path(project.settings.golden.path).name
+    page = project.typed_reports["html"]
     named = _shown_documents(items)
     review.read_documents(named)
     # The documents that the questions name come first, and the others as far as there is room.
-    documents, absent, room = {}, [], page["max_trace_bytes"]
+    documents, absent = {}, []
+    room = page["max_trace_bytes"]
     first = [(doc_id, review.texts[doc_id]) for doc_id in sorted(named) if review.texts.get(doc_id)]
     others = ((d.doc_id, d.text) for d in review.corpus or () if d.doc_id not in named)
     for doc_id, text in chain(first, others):
         if len(text) > room:
             absent.append(doc_id)
         else:
-            documents[doc_id], room = text, room - len(text)
+            documents[doc_id] = text
+            room -= len(text)
     if large := sorted(named.intersection(absent)):
         advice = "Raise report.html.max_trace_bytes."
         project.console.warn(f"The page has no room for {some(large)}. {advice}")
@@ -162,7 +173,8 @@ def review_page(review: Review, ids: Sequence[str], before: Sequence[Block]) -> 
         "ofAPlace": OF_A_PLACE,
         "ratingNote": _RATING_NOTE,
     }
-    title, header = f"Review {count(len(items), 'question')}", REVIEW.stamp | {"golden": golden}
+    title = f"Review {count(len(items), 'question')}"
+    header = REVIEW.stamp | {"golden": Path(project.settings.golden.path).name}
     script = Path(__file__).with_suffix(".js")
     again = partial(command_line, project, "golden review")
     return forms.page_view(script, title, _INSTRUCTIONS, header, data, again, before, page["path"])
@@ -213,12 +225,13 @@ def _shown_documents(items: Sequence[Item]) -> set[str]:
 
 class _Step(NamedTuple):
     position: int
-    ruling: Ruling | None
+    ruling: Ruling | None = None
     """None for a skip."""
-    before: list[Any]
-    after: list[Any]
-    order: list[str]
-    """Of the golden file's questions, so that a removed one returns to its line."""
+    before: Sequence[Any] = ()
+    after: Sequence[Any] = ()
+    """The question's entry in each of the session's tables, or None."""
+    orders: Sequence[list[str]] = ()
+    """The ids in each table, so that an undo returns the question to its line."""
 
 
 class Session:
@@ -226,7 +239,9 @@ class Session:
 
     def __init__(self, review: Review, ids: Sequence[str]) -> None:
         self._review, self._ids = review, ids
-        self._position, self._shown, self._notice = 0, 0, ""
+        self._position = self._shown_position = 0
+        self._notice = ""
+        self._in_full = False
         self._steps: list[_Step] = []
         items = review.items(ids)
         self._expected = {item.case.id: item.expected_words for item in items}
@@ -235,117 +250,146 @@ class Session:
     def run(self) -> list[Ruling]:
         """Return what was decided."""
         try:
-            while self._take_turn() != "q":
-                # The files may be edited while the review is open.
-                self._review.read()
+            while self._take_turn():
+                pass
         finally:
             # A terminal that was closed fails in many ways, and all of them mean a hang-up.
             if not sys.stdin.isatty():
                 raise SignalInterrupt(signal.SIGHUP)
         return [step.ruling for step in self._steps if step.ruling]
 
-    def _take_turn(self) -> str:
-        is_new, self._shown = self._position != self._shown, self._position
-        notice, self._notice = self._notice, ""
+    def _take_turn(self) -> bool:
+        """Show a question and act on one key. Return whether to go on."""
+        # The files may be edited while the review is open.
+        self._review.read()
         if self._position == len(self._ids):
-            show([("\nThat was the last one.", notice)])
-            key = read_key({"u": "u undo", "q": "q finish", "\r": ""}, is_new)
-            if key != "u":
-                return "q"
-            self._undo()
-            return key
-        if not (items := self._review.items([self._ids[self._position]])):
+            show([("\nThat was the last one.", self._notice)])
+            wants_undo = self._read_key({"u": "u undo", "q": "q finish", "\r": ""}) == "u"
+            if wants_undo:
+                self._undo()
+            return wants_undo
+        items = self._review.items([self._ids[self._position]])
+        if not items:
             self._position += 1
-            return ""
-        (item,), seen = items, self._state()
+            return True
+        item, seen = items[0], self._state()
         lost = ", ".join(unsupported_words(item.case, self._expected.get(item.case.id, ())))
-        warning = lost and f"The answer has words that no passage has: {lost}."
-        notices = [("Note", text) for text in (notice, warning) if text]
-        show([*self._parts(item), *notices], clear=True)
-        key = read_key(self._keys(item), is_new)
+        warning = f"The answer has words that no passage has: {lost}." if lost else ""
+        self._show(item, [("Note", text) for text in (self._notice, warning) if text])
+        key = self._read_key(self._keys(item))
+        self._in_full = key == "f" and not self._in_full
         if key == "u":
             self._undo()
         elif key == "s":
-            self._steps.append(_Step(self._position, None, [], [], []))
+            self._steps.append(_Step(self._position))
             self._position += 1
         elif key in item.rulings:
             is_sure = {"Accept it as it is": True, "Go back to correct it": False}
             if key != "a" or not warning or choose(warning, is_sure):
                 self._decide(item, seen, item.rulings[key][0], item.case)
-        elif key != "q" and (edited := self._edited(item, key)) != item.case:
+        elif key not in "fq" and (edited := self._edited(item, key)) != item.case:
             self._decide(item, seen, "edited", edited)
-        return key
+        return key != "q"
+
+    def _read_key(self, labels: dict[str, str]) -> str:
+        is_new = self._position != self._shown_position
+        self._shown_position = self._position
+        self._notice = ""
+        return read_key(labels, is_new)
 
     def _tables(self) -> list[dict[str, Any]]:
+        """All that a review stores, each by the question's id."""
         review = self._review
         return [review.golden.cases, review.golden.candidates, review.ratings.by_id, review.history]
 
     def _state(self) -> list[Any]:
-        """All that is stored of the current question."""
+        """The current question's entry in each table, or None."""
         return [copy.copy(table.get(self._ids[self._position])) or None for table in self._tables()]
 
     def _decide(self, item: Item, seen: list[Any], ruling: Ruling, case: Case) -> None:
-        review = self._review
+        review, wanted = self._review, Candidate(case)
+        if ruling == "edited":
+            doubts = item.candidate.doubts if case.relevant == item.case.relevant else ()
+            (wanted,) = review.placed([Candidate(case, doubts)])
         with review.editing():
             if self._state() != seen:
                 self._notice = "It was changed in its file meanwhile, so nothing was saved."
                 return
-            order = list(review.golden.cases)
-            doubts = item.candidate.doubts if case.relevant == item.case.relevant else ()
-            (wanted,) = review.placed([Candidate(case, doubts)])
+            orders = [list(table) for table in self._tables()]
             review.carry_out(item.decided(ruling), wanted, forms.user_name())
         review.read()
-        self._steps.append(_Step(self._position, ruling, seen, self._state(), order))
-        self._position += ruling != "edited"
+        self._steps.append(_Step(self._position, ruling, seen, self._state(), orders))
+        if ruling != "edited":
+            self._position += 1
 
     def _undo(self) -> None:
         if not self._steps:
             return
         step = self._steps.pop()
-        self._position, id_ = step.position, self._ids[step.position]
+        self._position = step.position
         if step.ruling is None:
             return
         with self._review.editing():
             if self._state() != step.after:
                 self._notice = "It has been edited in its file since, so it stays as it is."
                 return
-            for table, value in zip(self._tables(), step.before, strict=True):
-                table[id_] = value
-                if value is None:
-                    del table[id_]
-            cases = self._review.golden.cases
-            self._review.golden.cases = {i: cases[i] for i in step.order if i in cases} | cases
+            for table, entry, order in zip(self._tables(), step.before, step.orders, strict=True):
+                entries = table | {self._ids[step.position]: entry}
+                table.clear()
+                for id_ in chain(order, entries):
+                    if entries.get(id_) is not None:
+                        table[id_] = entries[id_]
 
-    def _parts(self, item: Item) -> Iterator[Part]:
-        """The question comes last, so that long passages can't push it off the screen."""
+    def _show(self, item: Item, notices: list[Part]) -> None:
+        self._review.read_documents(_shown_documents([item]))
+        # A text that is being rated, or is in conflict, must be read whole.
+        is_whole = self._in_full or item.results or item.conflict
+        parts = [*self._parts(item, sys.maxsize), *notices]
+        for room in _ROOMS:
+            if is_whole or forms.fits_the_screen(parts):
+                break
+            parts = [*self._parts(item, room), *notices]
+        show(parts, clear=True)
+
+    def _parts(self, item: Item, room: int) -> Iterator[Part]:
+        """The question comes last, so that it stays in view even where the screen scrolls."""
         case, offered = item.case, item.candidate.suggested or Suggested()
         doubts = {doubt.passage: doubt.reason for doubt in item.candidate.doubts}
+        margin = min(_CONTEXT_CHARS, room // 4)
         for at, passage in enumerate(case.required_passages):
-            for which, option in enumerate(passage.options if passage.grade > 0 else ()):
-                yield self._excerpt(_name(at, which), option)
+            if passage.grade > 0:
+                for which, option in enumerate(passage.options):
+                    yield self._excerpt(_name(at, which), option, room, margin)
             if at in doubts:
                 yield "Not placed", doubts[at]
         if note := _RATING_NOTE if item.results else offered.note:
-            yield "\nNote", note + (f"\nIts answer: {offered.answer}" if offered.answer else "")
+            yield "\nNote", note
+        if offered.answer:
+            yield "Its answer", _cut(offered.answer, room)
         for number, option in enumerate(_options(item), 1):
-            yield self._excerpt(f"[{number}]", option, 0 if item.results else _CONTEXT_CHARS)
+            yield self._excerpt(f"[{number}]", option, room, 0 if item.results else margin)
         yield f"\n{self._position + 1} of {len(self._ids)}", f"{case.id}  {_origin(item)}"
-        yield from (*item.notes, *case_context(case), ("Question", case.question))
+        for label, text in (*item.notes, *case_context(case)):
+            yield label, _cut(text, room)
+        yield "Question", case.question
         no_answer = "(none: the corpus doesn't answer it)" if case.unanswerable else "(none)"
-        yield "Answer", case.reference_answer or no_answer
+        yield "Answer", _cut(case.reference_answer or no_answer, room)
         for name, label in RULES.items():
             if value := getattr(case, name):
                 yield label, in_words(value)
 
-    def _excerpt(self, label: str, passage: Passage, margin: int = _CONTEXT_CHARS) -> Part:
+    def _excerpt(self, label: str, passage: Passage, room: int, margin: int) -> Part:
+        """The passage between the `margin` characters that stand before and after it."""
         document = self._review.texts.get(passage.doc_id or "", "")
         label = f"\n{label}  {passage.doc_id or 'any document'}{aside(_remarks(passage))}"
-        if passage.text is None:
-            return label, f"All of it: {shortened(document, 3 * _CONTEXT_CHARS)}"
-        start = document.find(passage.text, passage.char_start or 0)
-        end = start + len(passage.text)
-        before, after = document[max(0, start - margin) : start], document[end : end + margin]
-        pieces = (before, f"«{passage.text}»", after) if start >= 0 else ("", f"«{passage.text}»")
+        if passage.is_whole_document:
+            return label, f"All of it: {_cut(document, room)}"
+        quote = passage.text or f"characters {passage.char_start} to {passage.char_end}"
+        before = after = ""
+        if (start := document.find(quote, passage.char_start or 0)) >= 0:
+            end = start + len(quote)
+            before, after = document[max(0, start - margin) : start], document[end : end + margin]
+        pieces = before, f"«{_cut(quote, room)}»", after
         return label, *(re.sub(r"\s*\n\s*", " ", piece) for piece in pieces)
 
     def _keys(self, item: Item) -> dict[str, str]:
@@ -364,7 +408,7 @@ class Session:
             "l rules": True,
         }
         labels += [label for label, applies in edits.items() if applies and not item.conflict]
-        keys = {label[0]: label for label in (*labels, "s skip", "u undo", "q quit")}
+        keys = {label[0]: label for label in (*labels, "s skip", "u undo", "f full", "q quit")}
         if item.candidate.doubts:
             keys.pop("a", None)
         return keys | dict.fromkeys("123456789"[1:options], "")
@@ -390,9 +434,10 @@ class Session:
             change = choose("Use it how?", _uses(item, place)) if place else None
         if change is None:
             return case
-        passages, (at, replacements) = case.required_passages, change
-        passages = (*passages[:at], *replacements, *passages[at + 1 :])
-        return replace(case, required_passages=passages, unanswerable=False)
+        at, replacements = change
+        passages = list(case.required_passages)
+        passages[at : at + 1] = replacements
+        return replace(case, required_passages=tuple(passages), unanswerable=False)
 
     def _typed_quote(self, case: Case) -> Passage | None:
         if not (quote := edit_line("Quote: ")):
@@ -402,8 +447,16 @@ class Session:
         if placed.doubts:
             self._notice = f"Not used: {placed.doubts[0].reason}."
             return None
-        self._review.read_documents([placed.case.relevant[0].doc_id])
         return placed.case.relevant[0]
+
+
+def _cut(text: str, room: int) -> str:
+    """Its start and its end. A few characters over are not worth the note."""
+    if len(text) <= room + 40:
+        return text
+    half = room // 2
+    note = f"[… {len(text) - 2 * half:,} more characters: f shows all …]"
+    return " ".join([*text[:half].split(), note, *text[-half:].split()])
 
 
 def _picked(item: Item, key: str) -> Passage | None:
@@ -422,26 +475,33 @@ def _picked(item: Item, key: str) -> Passage | None:
 def _uses(item: Item, picked: Passage) -> dict[str, _Change]:
     """The ways in which a new place can count. It first mends a passage that is in doubt."""
     place = Passage(picked.doc_id, picked.char_start, picked.char_end, picked.text)
-    passages, doubted = item.case.required_passages, [d.passage for d in item.candidate.doubts]
+    passages = item.case.required_passages
     uses: dict[str, _Change] = {}
-    for at in doubted or (at for at, each in enumerate(passages) if each.grade > 0):
-        old = passages[at]
-        if not doubted:
+    for at in (doubt.passage for doubt in item.candidate.doubts):
+        uses[f"In place of passage {at + 1}"] = at, [_in_place_of(passages[at], place)]
+    if uses:
+        return uses
+    for at, old in enumerate(passages):
+        if old.grade > 0:
             either = replace(old, alternatives=(*old.alternatives, place))
             uses[f"As good as passage {at + 1}: finding either is enough"] = at, [either]
-        extra = {name: value for name, value in old.extra.items() if name not in OF_A_PLACE}
-        new = replace(place, grade=old.grade, extra=extra, alternatives=old.alternatives)
-        uses[f"In place of passage {at + 1}"] = at, [new]
-    if not doubted:
-        uses["As one more passage, which must be found too"] = len(passages), [place]
-    return uses
+            uses[f"In place of passage {at + 1}"] = at, [_in_place_of(old, place)]
+    return uses | {"As one more passage, which must be found too": (len(passages), [place])}
+
+
+def _in_place_of(old: Passage, place: Passage) -> Passage:
+    """The passage at a new place, with its grade, its alternatives and the user's own fields."""
+    extra = {name: value for name, value in old.extra.items() if name not in OF_A_PLACE}
+    return replace(place, grade=old.grade, extra=extra, alternatives=old.alternatives)
 
 
 def _removals(case: Case) -> dict[str, _Change]:
     """A passage that is dropped leaves its place to its first alternative."""
     removals: dict[str, _Change] = {}
     for at, old in enumerate(case.required_passages):
-        for which in range(len(old.options) if old.grade > 0 else 0):
+        if old.grade <= 0:
+            continue
+        for which in range(len(old.options)):
             left = old.options[:which] + old.options[which + 1 :]
             heirs = [replace(each, grade=old.grade, alternatives=left[1:]) for each in left[:1]]
             removals[_name(at, which)] = at, heirs
@@ -456,5 +516,6 @@ def _edited_rule(value: bool | tuple[str, ...]) -> bool | tuple[str, ...]:
     if isinstance(value, bool):
         return not value
     lines = [edit_line("Keep, change or clear: ", line) for line in value]
-    lines += iter(partial(edit_line, "Add one, or press Enter: "), "")
+    while line := edit_line("Add one, or press Enter: "):
+        lines.append(line)
     return tuple(filter(None, lines))

@@ -4,11 +4,11 @@ The terminal and the page both make decisions. One is carried out if the questio
 reviewer saw it. Otherwise it is kept as a conflict, which is one more item to review.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,7 +40,10 @@ from ragci.model.protocols import Corpus
 from ragci.record import fingerprint
 from ragci.report.forms import Applied, Conflict
 from ragci.text.folding import fold
-from ragci.text.tokens import words
+
+_FIGURE = r"\d+(?:[.,]\d+)*"
+_FIGURE_OR_LONG_WORD = re.compile(rf"{_FIGURE}|[^\W\d_]{{4,}}")
+_FIGURE_AND_UNIT = re.compile(rf"({_FIGURE})\s?([^\W\d_]+|%)")
 
 
 class Item(NamedTuple):
@@ -79,27 +82,28 @@ class Item(NamedTuple):
         rulings: dict[str, tuple[Ruling, str]] = {"a": ("accepted", "Accept")}
         if self.accepted is None:
             return rulings | {"r": ("rejected", "Reject")}
+        removal: tuple[Ruling, str] = ("removed", "Remove the question")
         if self.is_change or self.results:
-            rulings["r"] = "rejected", "Keep it as it was"
-        return rulings | {"x" if "r" in rulings else "r": ("removed", "Remove the question")}
+            return rulings | {"r": ("rejected", "Keep it as it was"), "x": removal}
+        return rulings | {"r": removal}
 
     @property
     def expected_words(self) -> list[str]:
-        """The words of the answer that its passages had, and figures in a unit that they use.
+        """The words of the passages so far, and the answer's figures in a unit that they use.
 
         So `32 columns` is noticed beside `64 columns`, even where the earlier passage is unknown.
         """
-        case = self.case
-        passages = [*case.every_passage, *(self.accepted.every_passage if self.accepted else ())]
-        quotes = [f"{p.text} {p.extra.get('quoted', '')}" for p in passages if not is_proposed(p)]
-        known = words(" ".join(quotes))
-        supporting = words(" ".join(passage.text or "" for passage in passages))
-        units = {unit for number, unit in pairwise(supporting) if number.isdigit()}
-        answer = _answer_words(case)
-        figures = {
-            number for number, unit in pairwise(answer) if number.isdigit() and unit in units
-        }
-        return sorted(figures | {word for word in known if len(word) > 3 or word.isdigit()})
+        passages = [*self.case.every_passage]
+        if self.accepted:
+            passages += self.accepted.every_passage
+        words, units = set[str](), set[str]()
+        for passage in passages:
+            text = (passage.text or "").lower()
+            units.update(unit for _, unit in _FIGURE_AND_UNIT.findall(text))
+            if not is_proposed(passage):
+                words |= _telling_words([text, str(passage.extra.get("quoted", ""))])
+        figures = _FIGURE_AND_UNIT.findall((self.case.reference_answer or "").lower())
+        return sorted(words | {figure for figure, unit in figures if unit in units})
 
     def decided(self, ruling: Ruling) -> Decision:
         accepted = case_to_row(self.accepted) if self.accepted else None
@@ -109,20 +113,24 @@ class Item(NamedTuple):
 
 def unsupported_words(case: Case, expected: Iterable[str]) -> list[str]:
     """The words of the answer that a passage is expected to have, and that none has."""
-    held = words(" ".join(passage.text or "" for passage in case.every_passage))
-    return sorted(set(_answer_words(case)).intersection(expected).difference(held)) if held else []
-
-
-def _answer_words(case: Case) -> list[str]:
+    texts = [passage.text for passage in case.every_passage if passage.text]
+    if not texts:
+        return []
     answers = [case.reference_answer or "", *case.accepted_answers, *case.must_contain]
-    return words(" ".join(answers))
+    return sorted(_telling_words(answers).intersection(expected) - _telling_words(texts))
+
+
+def _telling_words(texts: Iterable[str]) -> set[str]:
+    """A figure stays whole and apart from its unit, as in `2.5GB`. review.js does the same."""
+    return set(_FIGURE_OR_LONG_WORD.findall(" ".join(texts).lower()))
 
 
 class Review:
     """The golden set with its candidates, ratings and past decisions, as they were last read."""
 
     def __init__(self, project: Project, corpus: Corpus | None) -> None:
-        self.project, self.corpus, self._store = project, corpus, golden_store(project)
+        self.project, self.corpus = project, corpus
+        self._store = golden_store(project)
         self._history_path = self._store.candidates_path.with_suffix(".decided.json")
         self.texts: dict[str, str] = {}
         """The documents that have been read so far."""
@@ -130,8 +138,9 @@ class Review:
         self.read()
 
     def read(self, golden: GoldenSet | None = None) -> None:
-        self.golden, path = golden or self._store.read(), self._history_path
+        self.golden = golden or self._store.read()
         self.ratings = Ratings(self.project.root, self.project.settings.golden.path)
+        path = self._history_path
         self.history = HISTORY.read(path).entries if path.exists() else {}
 
     @contextmanager
@@ -193,12 +202,17 @@ class Review:
 
     def accept_unseen(self, ids: Iterable[str]) -> int:
         """Accept what is in no doubt or conflict, without marking it as reviewed."""
-        items = [item for item in self.items(ids) if not (item.conflict or item.candidate.doubts)]
-        items = [item for item in items if item.is_change or not item.results]
-        for item in items:
+        accepted = 0
+        for item in self.items(ids):
+            if item.conflict or (item.results and not item.is_change):
+                continue
+            if item.candidate.doubts:
+                self.golden.candidates[item.case.id] = item.candidate
+                continue
             self.golden.accept(item.case)
             self.ratings.add(*(replace(each, waiting=not each.quote) for each in item.results))
-        return len(items)
+            accepted += 1
+        return accepted
 
     def apply_file(self, path: Path, overrule: bool, applied: Applied) -> None:
         file, name = REVIEW.read(path), self._store.path.name
@@ -236,7 +250,8 @@ class Review:
                 applied.decisions.append(ruling)
 
     def carry_out(self, decision: Decision, wanted: Candidate, by: str) -> None:
-        golden, case, id_, ruling = self.golden, wanted.case, wanted.case.id, decision.decision
+        golden, case = self.golden, wanted.case
+        id_, ruling = case.id, decision.decision
         latest = self._latest(id_) or Candidate(case)
         # Tags may have changed since the question was shown, and stay as they are now.
         case = replace(with_edits_of(case, latest.case), history=case.history, inputs=case.inputs)
@@ -337,13 +352,13 @@ class Review:
     def _has_had_its_turn(self, decision: Decision) -> bool:
         """A decision that lost a conflict, or was followed by another, is not raised again."""
         id_, digest = decision.shown.id, fingerprint(decision)
-        earlier = [
-            each for each in self.history.get(id_, ()) if each is not self._last_applied(id_)
-        ]
+        last = self._last_applied(id_)
+        earlier = (each for each in self.history.get(id_, ()) if each is not last)
         return any(each.digest == digest and not each.conflict for each in earlier)
 
     def _is_in_force(self, decision: Decision, wanted: Case) -> bool:
-        now, latest, base = self.golden.cases.get(wanted.id), self._latest(wanted.id), decision.base
+        """Whether the files already hold what the decision wants."""
+        now, latest = self.golden.cases.get(wanted.id), self._latest(wanted.id)
         if decision.decision == "edited":
             return latest is not None and content(latest.case) == content(wanted)
         if decision.decision == "accepted":
@@ -354,8 +369,10 @@ class Review:
         if now is None or decision.decision == "removed" or decision.accepted_as is None:
             return now is None
         # A change stays rejected through edits by hand, but not once someone has accepted it.
-        is_taken = now.reviewed_at != (base.reviewed_at if base else None)
-        is_taken |= base is not None and content(now) == content(decision.shown)
+        base = decision.base
+        if base is None:
+            return not now.reviewed_at
+        is_taken = now.reviewed_at != base.reviewed_at or content(now) == content(decision.shown)
         return content(now) == content(base) or not is_taken
 
     def _was_deleted(self, decision: Decision) -> bool:
@@ -368,22 +385,33 @@ class Review:
 
     def _account(self, decision: Decision, by: str) -> tuple[str, list[tuple[str, str]]]:
         """What has become of the question, and how that differs from what was decided."""
+        latest, theirs = self._latest(decision.shown.id), decision.outcome
+        lines = []
+        if latest and theirs:
+            for label, old, new in differences(latest.case, theirs):
+                lines += [(f"{label}, as it stands", old), (f"{label}, as {by} has it", new)]
+        return self._what_happened(decision), lines
+
+    def _what_happened(self, decision: Decision) -> str:
         id_, base = decision.shown.id, decision.base
-        now, latest, last = self.golden.cases.get(id_), self._latest(id_), self._last_applied(id_)
-        if base and self._was_deleted(decision):
-            reason = "It was deleted from the golden set, or given another id."
-        elif last and last.seen == decision.seen:
-            reason = f"{last.by} {last.ruling} it."
-        elif now and now.reviewed_at and now.reviewed_at != (base.reviewed_at if base else None):
-            reason = f"{now.reviewed_by or 'Someone'} accepted it on {now.reviewed_at[:10]}."
-        elif latest:
-            reason = "It has changed since it was shown."
-        else:
-            reason = "It was rejected or deleted, or this clone never had it."
-        lines, theirs = [], decision.outcome
-        for label, old, new in differences(latest.case, theirs) if latest and theirs else ():
-            lines += [(f"{label}, as it stands", old), (f"{label}, as {by} has it", new)]
-        return reason, lines
+        now, last = self.golden.cases.get(id_), self._last_applied(id_)
+        if self._candidate(id_):
+            if last and last.ruling == "edited":
+                return f"{last.by} edited it."
+            return "Another version of it waits for review."
+        is_turned_down = last is not None and last.ruling in ("rejected", "removed")
+        if now is None:
+            if (base and self._was_deleted(decision)) or (last and not is_turned_down):
+                return "It was deleted from the golden set, or given another id."
+            if last:
+                return f"{last.by} {last.ruling} it."
+            is_known = id_ in self.golden.candidates
+            return "It was rejected." if is_known else "This clone has no such question."
+        if last and is_turned_down and last.seen == decision.seen:
+            return f"{last.by} {last.ruling} it."
+        if now.reviewed_at and now.reviewed_at != (base.reviewed_at if base else None):
+            return f"{now.reviewed_by or 'Someone'} accepted it on {now.reviewed_at[:10]}."
+        return "The golden file holds another version of it."
 
 
 def _meet(passage: Passage, result: Passage) -> bool:

@@ -78,8 +78,10 @@ OUTPUT = Labelled
 def execute(project: Project) -> Outcome:
     settings, page = project.settings, project.typed_reports.get("html")
     judge, metric, name = _chosen(project)
-    path, files = project.root / name, [project.root / file for file in settings.review.files]
-    make_folder(folder := project.root / STATE_DIR)
+    path = project.root / name
+    files = [project.root / file for file in settings.review.files]
+    folder = project.root / STATE_DIR
+    make_folder(folder)
     try:
         lock = FileLock(folder / f"{fingerprint(str(path.resolve()))}.lock")
         project.cleanup.enter_context(lock.acquire(0))
@@ -108,16 +110,21 @@ def execute(project: Project) -> Outcome:
     if page and queue:
         script = Path(__file__).with_name("grades.js")
         title = f"Grade {count(len(queue), 'answer')} for {metric}"
-        content = labels.header, labels.page_data(queue)
-        view = page_view(script, title, _INSTRUCTIONS, *content, again, blocks, page["path"])
+        header, data = labels.header, labels.page_data(queue)
+        view = page_view(script, title, _INSTRUCTIONS, header, data, again, blocks, page["path"])
     else:
         blocks.append(Paragraph(f"They are in {path}. Compare the judge with them:"))
         blocks.append(Commands([suggest("judge calibrate")]))
-        view = View(
-            f"{share(labels.graded, len(labels.answers), 'answer')} labelled", "plain", blocks
-        )
-    counts = labels.graded, len(labels.answers), applied.repeated
-    return Outcome(Labelled(path.as_posix(), *counts, applied.conflicts), view, applied.status)
+        title = f"{share(labels.graded, len(labels.answers), 'answer')} labelled"
+        view = View(title, "plain", blocks)
+    result = Labelled(
+        path=path.as_posix(),
+        labelled=labels.graded,
+        rows=len(labels.answers),
+        already_applied=applied.repeated,
+        conflicts=applied.conflicts,
+    )
+    return Outcome(result, view, applied.status)
 
 
 def plan(project: Project) -> Outcome:
@@ -215,7 +222,8 @@ class _Labelling:
         names = list(WIN_SCORES) if is_pairwise else [f"{level:g}" for level in judge.levels]
         self._scale = dict(zip(names, judge.levels.values(), strict=True))
         self.header: dict[str, object] = GRADES.stamp | {"metric": metric, "scale": names}
-        grades: dict[object, str] = dict(zip([None, *judge.levels], ["", *names], strict=True))
+        grades: dict[object, str] = dict(zip(judge.levels, names, strict=True))
+        grades[None] = ""
         rows = zip(read_labels(path, judge.levels, is_pairwise), json_rows(path), strict=True)
         self.answers = [
             _Answer(label, row, grades.get(label.human, str(label.human)))
@@ -322,7 +330,9 @@ class _Labelling:
 
 def _parts(judge: Judge, item: Item, swap: bool) -> list[tuple[str, str]]:
     """The texts that the judge reads, each with its heading, and nothing more."""
-    item, parts = swapped(item) if swap else item, []
+    if swap:
+        item = swapped(item)
+    parts = []
     if "context" in judge.reads:
         parts += [(f"Chunk {n}", text) for n, text in enumerate(item.context or (), 1)]
         parts = parts or [("Chunks", "No text was retrieved.")]
@@ -350,4 +360,5 @@ def _task(judge: Judge, metric: str) -> list[tuple[str, str]]:
 
 
 def _turned(grade: str, swap: bool) -> str:
+    """The same verdict on a pair whose two answers have changed places."""
     return {"A": "B", "B": "A"}.get(grade, grade) if swap else grade

@@ -167,8 +167,9 @@ class Ratings:
     def save(self, in_git: bool = True) -> None:
         # In a fixed order, so that git can merge what two branches have rated.
         rows = sorted((r for each in self.by_id.values() for r in each.values()), key=_position)
-        shared = [row for row in rows if row.rater != "nobody"]
-        shared = shared if in_git else self._stored[self.path]
+        shared = self._stored[self.path]
+        if in_git:
+            shared = [row for row in rows if row.rater != "nobody"]
         local = sorted(set(rows).difference(shared), key=_position)
         stamp = {RATINGS.key: RATINGS.version}
         for path, ratings in ((self.path, shared), (self._local_path, local)):

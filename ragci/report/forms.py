@@ -10,15 +10,20 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from ragci.record import Record, fingerprint
 from ragci.report.view import Block, Commands, Ending, Entries, Entry, Form, Paragraph, View
 from ragci.text.wording import count, printable
 
+if TYPE_CHECKING:
+    from rich.text import Text
+
 Part = tuple[str, ...]
 """A label and its text. Where the text comes in three pieces, the middle one is highlighted."""
-_CONFLICTS_SHOWN, _QUIET_SECONDS, _POLL_SECONDS = 10, 0.3, 0.02
+_CONFLICTS_SHOWN = 10
+_LINES_FOR_KEYS = 5
+_QUIET_SECONDS, _POLL_SECONDS = 0.3, 0.02
 _T = TypeVar("_T")
 
 
@@ -93,16 +98,30 @@ def page_view(
 
 
 def show(parts: Iterable[Part], clear: bool = False) -> None:
-    """Draw on the terminal. The text is never read as markup."""
     from rich.console import Console
-    from rich.text import Text
 
     console = Console(stderr=True)
     if clear:
         console.clear()
-    for label, *pieces in parts:
-        styled = zip(map(printable, pieces), ("", "reverse", ""), strict=False)
-        console.print(Text.assemble((printable(label), "bold cyan"), "  ", *styled))
+    console.print(*map(_styled, parts), sep="\n")
+
+
+def fits_the_screen(parts: Iterable[Part]) -> bool:
+    """Whether `show` would leave room for the list of keys."""
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    lines = sum(len(_styled(part).wrap(console, console.width)) for part in parts)
+    return lines + _LINES_FOR_KEYS <= console.height
+
+
+def _styled(part: Part) -> "Text":
+    """The text is never read as markup."""
+    from rich.text import Text
+
+    label, *pieces = map(printable, part)
+    styled = zip(pieces, ("", "reverse", ""), strict=False)
+    return Text.assemble((label, "bold cyan"), "  ", *styled)
 
 
 def read_key(labels: Mapping[str, str], is_new: bool) -> str:
@@ -124,16 +143,23 @@ def read_key(labels: Mapping[str, str], is_new: bool) -> str:
             raise EOFError
         return typed.lower().replace("\x04", "q")
 
-    keyboard, key = create_input(), ""
+    def wait_for_quiet() -> None:
+        while typed_within(_QUIET_SECONDS):
+            pass
+
+    keyboard = create_input()
     listed = [Text(printable(label), "bold cyan") for label in labels.values() if label]
     with keyboard.raw_mode():
-        while key not in labels:
-            while (is_new or key) and typed_within(_QUIET_SECONDS):
-                pass
+        if is_new:
+            wait_for_quiet()
+        while True:
             Console(stderr=True).print("", Columns(listed, padding=(0, 2)))
-            while not (key := typed_within(_POLL_SECONDS)[:1]):
-                pass
-    return key
+            typed = ""
+            while not typed:
+                typed = typed_within(_POLL_SECONDS)
+            if typed[0] in labels:
+                return typed[0]
+            wait_for_quiet()
 
 
 def edit_line(label: str, text: str = "") -> str:

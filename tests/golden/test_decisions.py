@@ -213,8 +213,26 @@ def test_a_dry_run_or_a_wrong_file_changes_nothing(waiting):
     assert not GOLDEN.exists()
 
 
-def test_a_figure_that_the_passage_contradicts_is_pointed_out():
-    passage = Passage(text="Tables have up to 64 columns, since 2019.")
-    for answer, pointed_out in (("32 columns", ["32"]), ("64 columns in 2 rows", [])):
-        item = Item(Candidate(Case("q", "How wide?", (passage,), answer)), None)
-        assert unsupported_words(item.case, item.expected_words) == pointed_out
+@pytest.mark.parametrize(
+    ("text", "answer", "pointed_out"),
+    [
+        ("Tables have up to 64 columns, since 2019.", "32 columns", ["32"]),
+        ("Tables have up to 64 columns, since 2019.", "64 columns in 2 rows", []),
+        ("The fee is 64% of the fare.", "32%", ["32"]),
+        ("A disk holds 64GB.", "32 GB", ["32"]),
+        ("It takes 5.2 days.", "2.5 days", ["2.5"]),
+    ],
+)
+def test_a_figure_that_the_passage_contradicts_is_pointed_out(text, answer, pointed_out):
+    item = Item(Candidate(Case("q", "How much?", (Passage(text=text),), answer)), None)
+    assert unsupported_words(item.case, item.expected_words) == pointed_out
+
+
+def test_a_conflict_says_who_decided_last_or_that_the_question_was_deleted(waiting):
+    apply(saved(waiting, "Ana", "edited", question="Reworded?"))
+    apply(saved(page(), "Ben", "rejected"))
+    assert apply(saved(waiting, "Cy", "accepted"))["conflicts"][0]["reason"] == "Ben rejected it."
+    apply(saved(waiting, "Ana", "accepted", 1))
+    write_jsonl(GOLDEN, [ASKED])
+    (conflict,) = apply(saved(waiting, "Cy", "accepted", 1, question="Mine?"))["conflicts"]
+    assert "deleted" in conflict["reason"]

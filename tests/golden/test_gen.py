@@ -3,6 +3,7 @@ from collections import Counter
 
 import pytest
 
+from ragci.golden.duplicates import near_duplicates
 from ragci.golden.gen import NEEDS_ITS_PASSAGE, in_another_script
 from tests.golden.support import GOLDEN, assert_anchored, cases, golden
 from tests.llm.server import APIS
@@ -109,3 +110,9 @@ def test_questions_that_need_their_passage(question, unfit):
 def test_the_script_must_be_the_passages():
     assert in_another_script("What is the capital?", "北京是中国的首都 (Beijing)")
     assert not in_another_script("Tesla 的总部在哪里？", "特斯拉的总部在奥斯汀。")
+
+
+def test_a_question_on_another_subject_is_no_near_duplicate():
+    asked = "There were many {} with what unexpected status?"
+    questions = [asked.format(people) for people in ("Chinese", "Mongols", "Mongls")]
+    assert near_duplicates(questions) == [[1, 2]]

@@ -150,3 +150,14 @@ def test_a_model_reads_the_named_document_and_its_quote_is_checked(server, quote
     assert done.code == code
     assert [remark["kind"] for remark in done.json["remarks"]] == [kind]
     assert passages()[0].get("text") == (REFUNDS if kind == "proposed" else None)
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_quote_that_is_in_several_excerpts_goes_to_the_one_that_the_model_names(server, number):
+    quote = "The fee is nine pounds a night."
+    write("docs/cabins.md", f"About cabins. {quote}")
+    write("docs/kennels.md", f"About kennels. {quote}")
+    server.reply = lambda request: {"excerpt": number, "quote": quote}
+    source = sheet("What does it cost?,Nine pounds a night,")
+    imported(source, "golden.propose=model", PROPOSE[1], *server.overrides("openai"))
+    assert passages()[0]["doc_id"] == ["cabins.md", "kennels.md"][number - 1]

@@ -18,7 +18,7 @@ from tests.golden.support import (
     write_documents,
     write_suggestions,
 )
-from tests.support import PROGRAM, ragci, write_jsonl
+from tests.support import PROGRAM, ragci, write, write_jsonl
 
 
 def review(*overrides, **options):
@@ -108,6 +108,19 @@ def test_picks_rules_and_an_undo_that_spares_a_hand_edit():
     assert second["unanswerable"]
     assert "required_passages" not in second
     assert_anchored()
+
+
+@pytest.mark.slow
+def test_a_long_passage_fits_the_screen_until_all_of_it_is_asked_for():
+    text = " ".join(f"Rule {n} applies." for n in range(300))
+    write("docs/rules.md", text)
+    write("ragci.yaml", "corpus: {path: docs}")
+    row = {"id": "q", "question": "Which rules?", "required_passages": [{"text": text}]}
+    with review(
+        f"golden.source={write_jsonl('new.jsonl', [row])}", dimensions=(24, 80)
+    ) as terminal:
+        assert press(terminal, "", "q quit").count("\n") < 24
+        assert "150" in press(terminal, "f", "q quit")
 
 
 @pytest.mark.slow
