@@ -186,6 +186,8 @@ def _may_hold_answers(column: Column) -> int:
     layout, order = column.layout, list(column.layout.columns)
     if layout.by_role.keys() & {"accepted_answers", "must_contain"} or column.names_documents():
         return 0
+    if roles.role_of(column.name) in roles.OF_A_PASSAGE:
+        return 0
     if 2 * len(set(column.texts)) <= len(column.texts) or not column.is_spare(roles.NOT_ANSWERS):
         return 0
     is_after_the_questions = order.index(column.name) > order.index(layout.by_role["question"][0])
@@ -387,22 +389,23 @@ class Layout:
                 yield f"If {column.name} {rule.hint}, add {_key(rule.role, column.name)}."
 
     def _passage_hint(self) -> Iterator[str]:
+        """Where no column was read as passages, and none is likely enough to be named."""
         if self.has_passages:
             return
-        if self.by_role.get("page"):
-            del self.by_role["page"]
+        has_pages = bool(self.by_role.pop("page", None))
+        if self.by_role.keys() & {"quote", "document"} or any(map(_may_name_documents, self.free)):
+            return
+        if has_pages:
             example = _key("document", next(iter(self.catalog.fitting("*.pdf")), "FILE"))
             yield (
                 f"{self.name} has pages and no column of documents. If all are of one document, "
                 f"set corpus.path, and name it: {example}."
             )
-        elif not self.by_role.keys() & {"quote", "document"}:
-            unknown = [column for column in self.free if column.is_spare(roles.NAMED)]
-            if unknown and not any(map(_may_name_documents, unknown)):
-                yield (
-                    f"{self.name} has no column of quotes or documents. If it has one, add "
-                    f"{_key('quote', 'NAME')} or {_key('document', 'NAME')}."
-                )
+        elif any(column.is_spare(roles.NAMED) for column in self.free):
+            yield (
+                f"{self.name} has no column of quotes or documents. If it has one, add "
+                f"{_key('quote', 'NAME')} or {_key('document', 'NAME')}."
+            )
 
     def _group_hint(self) -> Iterator[str]:
         """People often mean a topic by `group`, and a handful of groups can never block."""
