@@ -325,9 +325,9 @@ def check_can_block(pairing: Pairing) -> Iterator[Finding]:
                 "Add questions on other passages.",
             )
         elif is_primary and not c.lower_is_better:
-            paired = pairing.paired(column)
-            groups = [] if paired.groups is None else paired.groups.tolist()
-            for text in too_little_to_lose(c.metric, paired.before.tolist(), groups, pairing.rule):
+            scored = ~np.isnan(column.before)
+            scores, groups = column.before[scored].tolist(), pairing.groups[scored].tolist()
+            for text in too_little_to_lose(c.metric, scores, groups, pairing.rule):
                 yield Finding("little_to_lose", "warn", text)
 
 

@@ -179,7 +179,7 @@ def check_thin_chunks(pairing: Pairing) -> Iterator[Finding]:
             "thin_chunks",
             "block",
             f"The chunks are scraps: a question gets {after:,.0f} characters in all, down from "
-            f"{before:,.0f}. No label names a passage, so no score can show what that loses.",
+            f"{before:,.0f}. Where no label names a passage, no score shows what that loses.",
         )
 
 

@@ -153,3 +153,14 @@ def test_recording_an_unchanged_pipeline_changes_nothing():
     assert ragci("diff", "diff.after=.ragci/baseline.json").code == 0
     ragci("baseline", "gate.min_effect=0.1")
     assert Path(".ragci/baseline.json").read_bytes() != before
+
+
+def test_failures_do_not_make_a_good_baseline_look_poor():
+    scripted_project(40)
+    misses = numbers("miss", range(30, 38))
+    assert ragci("baseline", misses).code == 0
+    failing = numbers("fail", range(30))
+    decision = ragci("gate", "format=json", "runner.retries=0", misses, failing).json
+    kinds = [finding["kind"] for finding in decision["findings"]]
+    assert "failed" in kinds
+    assert "little_to_lose" not in kinds
