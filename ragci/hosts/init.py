@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 from ragci.engine.project import Project
 from ragci.errors import InputError, missing_extra
 from ragci.hosts.ci_files import LAST_STEPS, as_yaml, ci_files, outdated_copies, warning
+from ragci.hosts.discovery import Documents, find_documents
 from ragci.io import git
 from ragci.io.corpus import Selection, file_names
-from ragci.io.discovery import Documents, find_documents
 from ragci.io.documents import READERS
 from ragci.io.files import IGNORE_RULES, STATE_DIR, Root, read_text, write_text
 from ragci.report.outcome import Outcome, planned
