@@ -153,7 +153,8 @@ def why_unacceptable(project: Project, old: Run | None, run: Run) -> str | None:
             return f"{text} {IF_STALE}" if why.kind == "stale" else text
     for finding in findings_of(baseline.against_itself(project, run)):
         if finding.is_red:
-            return f"The gate would not pass it even then. {finding.message} {finding.advice}"
+            advice = f"{finding.advice} `{finding.command}`" if finding.command else finding.advice
+            return f"The gate would not pass it even then. {finding.message} {advice}"
     return None
 
 
