@@ -4,8 +4,9 @@ import io
 import logging
 import os
 import threading
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+import traceback
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
@@ -28,7 +29,7 @@ from ragci.errors import InputError, RagciError
 from ragci.gate.accept import Accepted
 from ragci.gate.decision import Decision
 from ragci.io.files import Root
-from ragci.io.secrets import masked, redact
+from ragci.io.secrets import holds_secret, masked, redact
 from ragci.model.case import Case
 from ragci.model.run import Estimate, Problem, Result, Run, Summary
 from ragci.model.trace import Trace
@@ -92,6 +93,18 @@ class CustomMetric(Protocol):
 _Result = TypeVar("_Result", bound=_Printed)
 
 
+@contextmanager
+def _errors_without_secrets() -> Iterator[None]:
+    try:
+        yield
+    except RagciError as error:
+        if not holds_secret("".join(traceback.format_exception(error))):
+            raise
+        # Python and pytest would also print the error that caused it.
+        error.args = (redact(str(error)),)
+        raise error from None
+
+
 class Project:
     """A folder's `ragci.yaml` with `key=value` overrides. Each method does what its command does.
 
@@ -121,14 +134,12 @@ class Project:
         return self._command(command, [*overrides, "dry_run=true"], Plan)
 
     def _command(self, name: str, overrides: Sequence[str], kind: type[_Result]) -> _Result:
-        with _ONE_COMMAND_AT_A_TIME:
+        with _ONE_COMMAND_AT_A_TIME, _errors_without_secrets():
             request = parse([name, *self._overrides, *overrides])
             try:
                 outcome, _ = dispatch(request, QuietConsole(), self._root)
             except Exception as error:
                 report_failure(request, error, self._root)
-                if isinstance(error, RagciError):
-                    error.args = (redact(str(error)),)
                 raise
         text = io.StringIO()
         print_view(outcome.view, text, plain=True)
@@ -237,7 +248,7 @@ def evaluate(
         keys |= {f"judge.{name}": dict(node) for name, node in judges.items()}
     else:
         keys["judge"] = _listed(judges) or None
-    with ExitStack() as cleanup:
+    with _errors_without_secrets(), ExitStack() as cleanup:
         log = {"path": f"{cleanup.enter_context(TemporaryDirectory())}/calls.db"}
         project = _open(keys, _listed(overrides), cleanup, log=log)
         # As they are: nothing in them is built, or needs to be JSON.

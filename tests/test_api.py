@@ -1,4 +1,6 @@
 import asyncio
+import os
+import traceback
 from pathlib import Path
 
 import pytest
@@ -61,6 +63,21 @@ def test_evaluate_takes_judges_and_custom_metrics(server):  # noqa: F811
     assert evaluation.scores("words") == [1, 3, 1, 3]
     assert evaluation.scores("even") == [1, 0, 1, 0]
     assert list(Path().iterdir()) == [golden]
+
+
+@pytest.mark.parametrize("through_a_project", [False, True])
+def test_the_traceback_of_an_error_shows_no_secret(monkeypatch, through_a_project):
+    class Broken(Rag):
+        def build_index(self, corpus, config):
+            raise OSError(os.environ["SEARCH_TOKEN"])
+
+    monkeypatch.setenv("SEARCH_TOKEN", "hunter-2-search")
+    golden = write_jsonl("tests/golden.jsonl", numbered_cases(2))
+    Path("rag.py").write_text("import os\nraise OSError(os.environ['SEARCH_TOKEN'])", "utf-8")
+    project = ragci.Project(".", ["adapter.file=rag.py"])
+    with pytest.raises(ragci.AdapterError, match="OSError") as caught:
+        project.run() if through_a_project else ragci.evaluate(Broken(), golden)
+    assert "hunter" not in "".join(traceback.format_exception(caught.value))
 
 
 def test_every_public_name_exists():

@@ -132,10 +132,12 @@ def masked_json(record: object) -> bytes:
 
 
 def mask_keys(text: str) -> str:
-    """Only what is plainly a key becomes stars, the same on every machine.
+    """Only what is plainly a key becomes stars: by its shape, or as the value of such a variable.
 
     A manual's `api_key=YOUR_KEY` stays. The text keeps its length, so offsets into it stay right.
     """
+    for key in _known_now().keys:
+        text = text.replace(key, "*" * len(key))
     for start, end, is_plain in list(_credentials(text)):
         if is_plain:
             text = text[:start] + "*" * (end - start) + text[end:]
@@ -318,6 +320,12 @@ class _Known:
 
     def __init__(self, remembered: Iterable[str]) -> None:
         secrets = set(remembered)
+        # No question or document's id holds one of these by chance.
+        self.keys = [
+            v
+            for name, v in os.environ.items()
+            if _test_of_values(name) is bool and _is_generated(v)
+        ]
         for name, value in os.environ.items():
             # Nobody pointed these out, so only what is unlikely to be an ordinary word counts.
             found = [value] if name != "PWD" and is_secret(name, value) else []
@@ -349,6 +357,8 @@ class _Known:
             return {key: self.mask(part, is_name) for key, part in value.items()}
         if isinstance(value, msgspec.Struct):
             old = msgspec.structs.asdict(value)
+            # `questions` may list whole records, which hold more than names.
+            is_name = is_name and "id" not in old
             new = {key: self.mask(old[key], is_name or key in _NAMING_FIELDS) for key in old}
             if new != old:
                 if "masked" in new:

@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeAlias
 
 import msgspec
 
+from ragci.io.secrets import excerpt
 from ragci.record import Record
 from ragci.text.answers import thinking_spans
 
@@ -140,7 +141,7 @@ def parse_reply(text: str, schema: Schema) -> dict[str, Any]:
         raise BadReply(f"the reply {problem}") from error
     for mismatch in Draft202012Validator(schema).iter_errors(reply):
         field = next((f"{name}: " for name in reversed(mismatch.path) if isinstance(name, str)), "")
-        raise BadReply(f"the reply doesn't fit its schema: {field}{mismatch.message[:200]}")
+        raise BadReply(f"the reply doesn't fit its schema: {field}{excerpt(mismatch.message, 200)}")
     return dict(reply)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from ragci.config.settings import MetricsSettings
+from ragci.io.secrets import masked
 from ragci.model.run import Explained, Metric, Score, Unscored
 from ragci.model.trace import Item, Observation, item_of
 from ragci.record import fingerprint
@@ -128,7 +129,9 @@ def word_support(item: Item, declines: Declines) -> float | Explained | None:
     if declines.of(item):
         return answered(item, declines)
     share, spans = _support(item)
-    words = list(dict.fromkeys(item.answer[start:end] for start, end in spans))
+    # The pieces of a key could not be recognised later.
+    answer = masked(item.answer)
+    words = list(dict.fromkeys(answer[start:end] for start, end in spans))
     return Explained(share, f"Not in the retrieved text: {some(words)}") if words else share
 
 

@@ -3,8 +3,10 @@ import subprocess
 from pathlib import Path
 from urllib.parse import quote_plus
 
+import msgspec
 import pytest
 
+from ragci.gate.compare import PairResult
 from ragci.io.secrets import hidden, mask_keys, masked_json, redact, remember, remember_config
 from tests.llm.server import server  # noqa: F401
 from tests.support import ragci, scripted_project, write
@@ -202,6 +204,29 @@ def test_what_a_pipeline_quotes_reaches_no_file(quoting_pipeline, server):  # no
     assert [each.code for each in done] == [0, 0, 0]
     assert "Log in with sk-***" in Path(".ragci/run.json").read_text(encoding="utf-8")
     assert_nothing_leaked("".join(each.text for each in done))
+
+
+def test_no_piece_of_a_key_is_listed_as_an_unsupported_word(quoting_pipeline):
+    write("rag.py", QUOTES.replace('"text": text', '"text": "Log in to proj."'))
+    assert ragci("run", "metrics.names=[word_support]").code == 0
+    assert "Not in the retrieved text" in everything_written()
+    assert "hunter" not in everything_written()
+
+
+def test_what_a_judge_says_of_each_question_is_masked():
+    remember("7391046")
+    said = PairResult("7391046", "A", True, True, "It gives away 7391046.")
+    result = msgspec.defstruct("Result", ["questions"])([said])
+    [stored] = json.loads(masked_json(result))["questions"]
+    assert (stored["id"], stored["explanation"]) == ("7391046", "It gives away *******.")
+
+
+def test_a_key_of_the_environment_stays_out_of_imported_traffic(monkeypatch):
+    monkeypatch.setenv("SEARCH_TOKEN", "q9Xhunter7Lm2Zp4Rw8")
+    write("asked.log", "Why is q9Xhunter7Lm2Zp4Rw8 refused?")
+    done = ragci("golden", "import", "golden.source=asked.log", "golden.accept_all=true")
+    assert "Why is ***" in Path("tests/golden.jsonl").read_text("utf-8")
+    assert "hunter" not in done.text
 
 
 def test_masking_changes_no_score(quoting_pipeline, monkeypatch):
