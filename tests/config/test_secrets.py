@@ -206,9 +206,17 @@ def test_what_a_pipeline_quotes_reaches_no_file(quoting_pipeline, server):  # no
     assert_nothing_leaked("".join(each.text for each in done))
 
 
-def test_no_piece_of_a_key_is_listed_as_an_unsupported_word(quoting_pipeline):
-    write("rag.py", QUOTES.replace('"text": text', '"text": "Log in to proj."'))
-    assert ragci("run", "metrics.names=[word_support]").code == 0
+def test_no_piece_of_a_key_is_listed_as_an_unsupported_word():
+    scripted_project(2)
+    write(
+        "rag.py",
+        """
+        def retrieve(query): return ["Log in."]
+        def answer(query): return "Use sk-proj-Ab9hunterQ2x8--LmZ0b7_a_Vc1Yw-7-hunterZ"
+        """,
+    )
+    write("ragci.yaml", "adapter: {file: rag.py}")
+    assert ragci("run", "metrics.primary=word_support").code == 0
     assert "Not in the retrieved text" in everything_written()
     assert "hunter" not in everything_written()
 
