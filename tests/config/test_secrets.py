@@ -211,7 +211,7 @@ def test_no_piece_of_a_key_is_listed_as_an_unsupported_word():
     write(
         "rag.py",
         """
-        def retrieve(query): return ["Log in."]
+        def retrieve(query): return [{"doc_id": "d1", "text": "Log in."}]
         def answer(query): return "Use sk-proj-Ab9hunterQ2x8--LmZ0b7_a_Vc1Yw-7-hunterZ"
         """,
     )
