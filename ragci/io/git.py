@@ -88,8 +88,14 @@ def commit_of(root: Root, ref: str) -> str | None:
 
 
 def merge_base(root: Root, *commits: str) -> str | None:
-    """The latest ancestor that HEAD shares with any of the commits."""
-    return _git(root, "merge-base", "HEAD", *commits) or None
+    """The latest ancestor that HEAD shares with any of the commits.
+
+    During a merge, the files are already those of both parents, so both count as HEAD.
+    """
+    ours, merged = (_git(root, "merge-base", head, *commits) for head in ("HEAD", "MERGE_HEAD"))
+    if ours and merged and _git(root, "merge-base", ours, merged) == ours:
+        return merged
+    return ours or None
 
 
 def is_shallow(root: Root) -> bool:

@@ -146,6 +146,20 @@ def test_the_second_of_two_accepting_branches_must_accept_again():
     assert verdict() == "accepted"
 
 
+def test_accepting_settles_the_conflict_of_an_unfinished_merge():
+    configure(miss=DROP)
+    accept()
+    git("checkout", "-b", "other", "main")
+    reword(10)
+    accept("Typos")
+    merge("other")
+    git("checkout", "change")
+    git("merge", "--no-commit", "--strategy-option=ours", "main")
+    write(BASELINE, "<<<<<<< HEAD\n")
+    accept()
+    assert verdict() == "accepted"
+
+
 def test_it_covers_only_the_baseline_that_it_recorded():
     configure(miss=DROP)
     accept()
