@@ -181,8 +181,8 @@ class BothSides:
         how = "from the cache" if base.was_cached else "just now"
         message = f"The baseline is a run of the merge base, {base.commit[:8]}, {how}."
         yield Finding("merge_base", "note", message)
-        if reply.shared:
-            yield self._about_sharing(run)
+        if shared := reply.sources.shared_with(project.build.reads):
+            yield self._about_sharing(run, some(shared, 3))
         named = [m for m in named_metrics(run.info, project.settings) if m.needs == "answer"]
         if reply.gates_answers and not (named or answer_guards(run.info)):
             yield answers_lost("The merge base gates answers")
@@ -213,8 +213,7 @@ class BothSides:
                 "scored by the new one.",
             )
 
-    def _about_sharing(self, run: Run) -> Finding:
-        shared = some(self.merge_base.reply.shared, 3)
+    def _about_sharing(self, run: Run, shared: str) -> Finding:
         message = f"Both sides got their chunks from {shared}, which is part of neither commit."
         if untested := self._untested_files(run):
             message += f" So a drop that comes from {some(untested, 3)} would not show."

@@ -35,7 +35,7 @@ from ragci.engine.loading import load_scoring
 from ragci.engine.project import Project
 from ragci.engine.runs import LiveRun
 from ragci.errors import InputError, RagciError
-from ragci.gate.shared_index import INSTEAD, same_pipeline, shared_sources
+from ragci.gate.shared_index import INSTEAD, Sources, same_pipeline, shared_sources
 from ragci.golden.pool import with_fewer_labels
 from ragci.io.checkout import Checkout
 from ragci.io.files import Root
@@ -81,8 +81,7 @@ class Reply(Record, frozen=True):
     """Whether the commit's own gate would look at answers by default."""
     withheld: list[str]
     """The keys of the overrides that only the branch got."""
-    shared: list[str]
-    """The files and addresses outside the commit from which its chunks may come."""
+    sources: Sources
     written: list[str] = []
     """Files that the pipeline wrote, such as logs, and so does not depend on."""
     untracked: str = ""
@@ -182,7 +181,11 @@ class _Side:
             steps=project.settings.metrics.steps,
             gates_answers=self._gates_answers(),
             withheld=self._withheld,
-            shared=shared_sources(self.source, stored, job.checkout) if job.branch_adapter else [],
+            sources=(
+                shared_sources(self.source, stored, job.checkout)
+                if job.branch_adapter
+                else Sources()
+            ),
         )
 
     def _gates_answers(self) -> bool:

@@ -21,7 +21,9 @@ from ragci.engine.provenance import named_files
 from ragci.engine.runs import LiveRun
 from ragci.io.checkout import Checkout
 from ragci.io.documents import READERS
+from ragci.io.reads import Reads
 from ragci.model.run_file import StoredRun
+from ragci.record import Record
 
 INSTEAD = "Compare with a recorded baseline instead, with gate.baseline_ref."
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".jar", ".sh", ".rb", ".php", ".dll")
@@ -56,11 +58,30 @@ def _service(adapter: Node) -> tuple[str, str]:
     return host.replace("127.0.0.1", "localhost"), parts.path.rstrip("/")
 
 
-def shared_sources(source: LiveRun, stored: StoredRun, checkout: Checkout) -> list[str]:
-    """The untracked files, or else the addresses, from which a run's chunks may come."""
+class Sources(Record, frozen=True):
+    """What the merge base's chunks may come from, besides its commit."""
+
+    found: list[str] = []
+    """Untracked files, or else addresses."""
+    left: dict[str, int] = {}
+    """Indexes that it built outside its checkout, each with its time of writing."""
+
+    def shared_with(self, branch: Reads) -> list[str]:
+        """An index that was left is shared if the branch opened it, and didn't build it anew."""
+        opened = {Path(name).resolve() for name in branch.read | branch.databases}
+        reused = [
+            name
+            for name, written in self.left.items()
+            if (file := Path(name)) in opened
+            if file.is_file() and file.stat().st_mtime_ns == written
+        ]
+        return sorted({*self.found, *reused})
+
+
+def shared_sources(source: LiveRun, stored: StoredRun, checkout: Checkout) -> Sources:
     project = source.configuration.project
     if project.is_builtin or project.settings.adapter.keys() & {"url", "path"}:
-        return []
+        return Sources()
     sample = _some_chunks(source, stored)
     reads = project.build.reads
     corpus = (project.root.folder / (project.settings.corpus.path or os.devnull)).resolve()
@@ -83,8 +104,7 @@ def shared_sources(source: LiveRun, stored: StoredRun, checkout: Checkout) -> li
     builds_its_own = reads_documents or reads.starts_programs
 
     def is_an_index(file: Path) -> bool:
-        is_rebuilt = builds_its_own and checkout.is_new(file)
-        if is_rebuilt or file.suffix in (".log", ".py", ".pyc") or may_be_a_document(file):
+        if file.suffix in (".log", ".py", ".pyc") or may_be_a_document(file):
             return False
         if file in lent and _NAMED_AS_AN_INDEX.search(file.name):
             return True
@@ -96,8 +116,14 @@ def shared_sources(source: LiveRun, stored: StoredRun, checkout: Checkout) -> li
 
     # C libraries and other programs open files unseen.
     unseen = {file for file in lent if not reads_documents or file.suffix == ".faiss"}
-    shared = [checkout.name_of(file) for file in sorted(opened | unseen) if is_an_index(file)]
-    return shared if shared or builds_its_own or not sample else sorted(reads.addresses)
+    written = {Path(name).resolve() for name in reads.written if Path(name).is_file()}
+    built = {f for f in opened | unseen | written if builds_its_own and checkout.is_new(f)}
+    found = [checkout.name_of(f) for f in sorted((opened | unseen) - built) if is_an_index(f)]
+    outside = sorted(file for file in built if not file.is_relative_to(checkout.folder))
+    return Sources(
+        found if found or builds_its_own or not sample else sorted(reads.addresses),
+        {str(file): file.stat().st_mtime_ns for file in outside if is_an_index(file)},
+    )
 
 
 def _some_chunks(source: LiveRun, stored: StoredRun) -> list[Chunk]:

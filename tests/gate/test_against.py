@@ -326,6 +326,35 @@ def test_an_index_or_a_service_that_both_sides_use_proves_nothing(adapter, monke
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("builds", "code"), [("not os.path.exists(STORE)", 2), ("True", 0)])
+def test_an_index_that_the_merge_base_leaves_for_the_branch(tmp_path_factory, builds, code):
+    for n in range(30):
+        write(f"docs/d{n}.md", f"Valve {n} opens at dawn")
+    adapter = f"""
+        import json, os
+
+        STORE = {str(tmp_path_factory.mktemp("cache") / "store.json")!r}
+
+        def build_index(corpus):
+            if {builds}:
+                with open(STORE, "w") as file:
+                    json.dump({{d.doc_id: d.text for d in corpus}}, file)
+            with open(STORE) as file:
+                return json.load(file)
+
+        def retrieve(query, index):
+            doc_id = f"d{{query.split()[1]}}.md"
+            return [{{"doc_id": doc_id, "text": index[doc_id]}}]
+    """
+    write("rag.py", adapter)
+    write("ragci.yaml", "adapter: {file: rag.py}\ncorpus: {path: docs}")
+    commit()
+    git("branch", "--force", "main")
+    write("ingest.py", "CHUNK_SIZE = 8")
+    assert gate().code == code
+
+
+@pytest.mark.slow
 def test_a_model_service_and_a_cache_beside_the_documents_are_no_shared_index(monkeypatch):
     texts = {f"d{n}.md": f"Valve {n} opens at dawn" for n in range(30)}
     for name, text in texts.items():
