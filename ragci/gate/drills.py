@@ -202,6 +202,7 @@ class _Drills:
         project = dataclasses.replace(project, settings=alone, primary_is_default=False)
         self._scoring = load_scoring(project, saved=info.metrics)
         self._wants_remedies = bool(spare)
+        self._gated_judges = [name for name in settings.gate.metrics if name in judged]
         others = [name for name in settings.gate.metrics if name not in judged]
         self._settings = replace(settings, gate=replace(gate, metrics=others))
         ids = [result.id for result in stored.run.results]
@@ -242,6 +243,9 @@ class _Drills:
         drill = replace(drill, why_missed=self._why_missed(drill, pairing))
         for key, value in self._remedies(damage, pairing):
             if is_caught(findings_of(self._pairing(pairing.run, **{key: value}))):
+                if key == "metrics":
+                    # The setting replaces the whole list, so the gated judges must stay in it.
+                    value = [*self._gated_judges, *value]
                 return replace(drill, override=override(f"gate.{key}", value))
         return drill
 
@@ -284,7 +288,7 @@ class _Drills:
             return "no_score_fell"
         return "too_small" if _small_drop(pairing) else "too_few"
 
-    def _remedies(self, damage: _Damage, pairing: Pairing) -> Iterator[tuple[str, object]]:
+    def _remedies(self, damage: _Damage, pairing: Pairing) -> Iterator[tuple[str, Any]]:
         """Keys of `gate`, each with a value to try."""
         gate, gated = self._settings.gate, [column.metric for column in pairing.columns]
         if damage.name == "empty_slice" and damage.subject:
