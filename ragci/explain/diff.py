@@ -117,7 +117,7 @@ def execute(project: Project) -> Outcome:
         outdated=outdated,
     )
     counts = Counter[str](row.change for row in rows)
-    counted = f"{_counted(counts, unlabelled)}, of {len(rows):,}"
+    counted = f"{_counted(counts, unlabelled)}, of {len(rows):,}" if rows else "no questions"
     settings = changed_settings(before.run.info, after.run.info, {}, project.root)
     earlier = changes.earlier_traces(project, before, rows, None)
     blocks = [

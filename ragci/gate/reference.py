@@ -137,7 +137,8 @@ def find_reference(project: Project, refusal: str | None = None) -> Reference:
     if target.at_tip is None and not (gate.against and target.has_pipeline):
         message = f"{ref} has no baseline yet, so this branch's own is used."
         first = Reference(project, baseline_in(project, text), target, is_first=True)
-        return first.noting(*findings, Finding("first_gate", "note", message))
+        findings += [Finding("first_gate", "note", message)] if first.baseline else []
+        return first.noting(*findings)
 
     name = f"{gate.baseline} on {ref}"
     tip = baseline_in(project, target.at_tip, name)

@@ -107,13 +107,15 @@ def _opening(decision: Decision) -> tuple[str, list[Finding]]:
         action = "Don't merge until a drop is ruled out."
     else:
         # A result that may merge leads with its size, and its warnings follow.
-        leading = ("accepted", *_ON_THE_PRIMARY, "reach_only")
+        leading = ("accepted", "no_baseline", *_ON_THE_PRIMARY, "reach_only")
         lead = next((f for kind in leading for f in findings if f.kind == kind), lead)
         action = "OK to merge as intended." if decision.acceptance else "OK to merge."
         if any(f.severity == "warn" and f.kind != "unrecorded_gain" for f in findings):
             action = "Not blocked, but look before you merge."
-    # The size of the change is left out where it can't be relied on, or was accepted.
-    moot = _ON_THE_PRIMARY if verdict in (Verdict.UNTRUSTWORTHY, Verdict.ACCEPTED) else ()
+    # The size of the change is left out where it can't be relied on, was accepted, or is unknown.
+    is_alone = any(finding.kind == "no_baseline" for finding in findings)
+    is_moot = is_alone or verdict in (Verdict.UNTRUSTWORTHY, Verdict.ACCEPTED)
+    moot = _ON_THE_PRIMARY if is_moot else ()
     others = [finding for finding in findings if finding != lead and finding.kind not in moot]
     return f"{verdict.upper()}: {action} {lead.message}", others
 

@@ -102,6 +102,7 @@ def test_the_change_that_adds_the_gate_is_not_red(tmp_path, monkeypatch, records
     if records:
         ragci("baseline")
     assert gate()[0] == code
+    assert ("as before" in ragci("gate", FROM_MAIN).text) == records
     assert colour("gate.against=main")[0] == code
 
 
