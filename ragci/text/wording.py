@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+_LONG_WORD = re.compile(r"[\w+=-]{16,}", re.ASCII)
+_LONGEST_KEY = 200
 _OWN_COMMAND = re.compile(r"`(ragci [^`\n]*)`")
 
 
@@ -57,7 +59,14 @@ def with_commands(text: str) -> list[str]:
 
 
 def shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1].rstrip() + "…"
+    """It never ends inside what may be a key, since half of one would not be found and hidden."""
+    if len(text) <= most:
+        return text
+    end = most - 1
+    for word in _LONG_WORD.finditer(text, 0, most + _LONGEST_KEY):
+        if word.start() < end < word.end() and any(map(str.isdigit, word[0])):
+            end = word.start()
+    return text[:end].rstrip() + "…"
 
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from ragci.text.folding import FoldedText, letters
 from ragci.text.locate import copies
 from ragci.text.tokens import chunk_spans, words
+from ragci.text.wording import shortened
 
 awkward = st.text("ab. \n\r\t\u00a0\u00adéﬁ\u0301北京。مَّ\ufeff", min_size=1, max_size=400)
 
@@ -57,3 +58,9 @@ def test_chunks_end_at_the_best_boundary():
 def test_a_word_is_found_in_any_script(query, text):
     assert words(query)
     assert set(words(query)) <= set(words(text))
+
+
+def test_a_text_is_not_cut_inside_a_key():
+    text = "Why is sk-live-4f9a8b7c6d5e4f3a2b1c refused by the internationalization service?"
+    assert shortened(text, 25) == "Why is…"
+    assert shortened(text, 62) == text[:61] + "…"
