@@ -10,7 +10,7 @@ from ragci.engine.project import Project
 from ragci.engine.recordings import baseline_text
 from ragci.engine.scoring import summarise
 from ragci.errors import InputError
-from ragci.gate.comparable import is_comparable
+from ragci.gate.comparable import answer_guards, is_comparable
 from ragci.gate.target import ACCEPTANCE, acceptance_path, baseline_digest, same_baseline
 from ragci.io import git
 from ragci.metrics.catalog import full_name
@@ -107,7 +107,7 @@ def _described(
     overall = Run(info, [replace(result, strata={}) for result in run.results])
     cluster = info.config.get("stats", {}).get("cluster", project.settings.stats.cluster)
     means = summarise(overall, cluster, 1).metrics
-    gated = [info.primary, *info.config.get("gate", {}).get("metrics", [])]
+    gated = [info.primary, *info.config.get("gate", {}).get("metrics", []), *answer_guards(info)]
     return RecordedBaseline(
         commit=commit.commit,
         date=commit.date,

@@ -18,7 +18,7 @@ from ragci.gate.setting_changes import (
     setting_text,
     settings_table,
 )
-from ragci.metrics.answers import ANSWER_RATE
+from ragci.metrics.answers import ANSWER_RATE, GUARDS
 from ragci.model.run import LATENCY, Result, Run
 from ragci.record import Record
 from ragci.report.metric_words import MetricWords
@@ -33,6 +33,8 @@ _FATES = {
     "scorer": "metric failed",
     "unmatched": "chunks were rewritten",
 }
+_WATCHED = (ANSWER_RATE, *GUARDS)
+"""The gate watches these without their being named in `gate.metrics`."""
 _MOST_NAMED = 3
 _QUESTION_CHARS = 110
 
@@ -192,9 +194,10 @@ def _fates(change: BaselineChange) -> str:
 
 
 def watched_losses(change: BaselineChange, words: MetricWords) -> list[MovedMean]:
-    """What was given up on either side's gated metrics, or by declining more."""
-    watched = *(mean.metric for mean in change.metrics[:1]), *words.gated, ANSWER_RATE
-    return [mean for mean in change.metrics if mean.is_loss and mean.metric in watched]
+    """What was given up on either side's gated metrics, or in the answers."""
+    watched = *(mean.metric for mean in change.metrics[:1]), *words.gated, *_WATCHED
+    losses = {mean.metric: mean for mean in change.metrics if mean.is_loss}
+    return [losses[name] for name in dict.fromkeys(watched) if name in losses]
 
 
 def changed_rules(change: BaselineChange) -> list[str]:
@@ -208,7 +211,7 @@ def change_blocks(change: BaselineChange | None, words: MetricWords) -> Iterator
         return
     means = _shown_means(change, words)
     sides = ["target", "this branch"]
-    watched = *words.gated, ANSWER_RATE
+    watched = *words.gated, *_WATCHED
     moved = [mean for mean in means if mean.has_moved]
     moved.sort(key=lambda mean: (mean.metric not in watched, not mean.lower_is_better))
     if not change.outdated:

@@ -1,8 +1,9 @@
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from tests.support import numbered_cases, numbers, ragci, scripted_project, write_jsonl
+from tests.support import numbered_cases, numbers, ragci, scripted_project, write, write_jsonl
 
 
 def record(misses, *overrides):
@@ -36,3 +37,15 @@ def test_an_edited_reference_answer_marks_the_golden_set_as_changed():
     write_jsonl("tests/golden.jsonl", numbered_cases(20, reference_answer=lambda _: "new"))
     record(0)
     assert "golden set changed" in " ".join(ragci("history").out.split())
+
+
+def test_an_accepted_loss_in_the_answers_leads_the_acceptance_and_is_in_the_history():
+    scripted_project(10, reference_answer=lambda _: "Paris")
+    answer = "\n    def answer(self, query):\n        return 'Paris'\n"
+    pipeline = Path("rag.py").read_text(encoding="utf-8") + answer
+    write("rag.py", pipeline)
+    record(0)
+    write("rag.py", pipeline.replace("Paris", "Marseille"))
+    assert "(answer_recall), down from 100%" in ragci("accept", "reason=Cheaper").text
+    record(0)
+    assert "answer_recall got worse in 1 recording" in ragci("history").text
