@@ -127,7 +127,7 @@ def _evidence(result: SweepResult) -> Iterator[Block]:
 
 
 def _alternatives(result: SweepResult, scored: Sequence[Standing]) -> Iterator[Block]:
-    """What the search can't tell from its best. Of a tested point, the holdout has said more."""
+    """What else is worth a look. Of a tested point, the holdout has said more."""
     tested = [test.point for test in result.tests]
     untested = sorted((s for s in scored if s.point not in tested), key=lambda s: expense(s.costs))
     kept = scored[0] if result.confirmed else next((s for s in scored if s.current), scored[0])
@@ -140,6 +140,11 @@ def _alternatives(result: SweepResult, scored: Sequence[Standing]) -> Iterator[B
             text = f"{label(other.point)} takes {costs} than {label(kept.point)}"
             yield Paragraph(f"{text} and may be as good, but that wasn't shown.")
             break
+    for best in (standing for standing in untested if standing.status == "best"):
+        if (kept.margin or 0) < abs(kept.delta or 0):
+            costs = _cost_changes(differing_costs(kept.costs, best.costs)) or "the same cost"
+            text = f"{label(best.point)} scored {number(best.mean)} in the search"
+            yield Paragraph(f"{text}, for {costs}.")
     if tied := some([label(s.point) for s in untested if s.status == "tied"], 3):
         text = f"The search can't tell these from its best, the cheapest first: {tied}."
         yield Paragraph(text, detail=True)

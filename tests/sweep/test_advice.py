@@ -83,6 +83,7 @@ def test_the_top_k_experiment_finds_the_fewest_chunks_and_never_buys_score_with_
     ranked_project(340, rank="(15 if n % 7 == 0 else 1 + n % 3)")
     done = ragci("+experiment=top_k", "adapter.query.top_k=2,3,5,20")
     assert done.out.startswith("CONFIRMED: top_k=3 is cheaper")
+    assert "top_k=20 scored" in done.out
     assert sum(len(line) // 81 + 1 for line in done.out.splitlines()) <= 24
     # The current settings are no point of the space, and are on the frontier's table all the same.
     assert any(line.split()[:2] == ["current", "10"] for line in done.out.splitlines())
