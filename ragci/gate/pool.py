@@ -180,8 +180,9 @@ def check_unrated(pairing: Pairing) -> Iterator[Finding]:
         yield Finding(
             "unrated",
             "note",
-            f"{len(unrated):,} of the {count(len(worse), 'worse question')} brought back text "
-            f"that nobody has rated, and which may be right too. `{command}` has it rated.",
+            f"{len(unrated):,} of the {count(len(worse), 'question')} with worse retrieval "
+            "brought back text that nobody has rated, and which may be right too. "
+            f"`{command}` has it rated.",
             command=command,
             questions=tuple(unrated),
         )

@@ -78,7 +78,7 @@ def test_a_better_pipeline_is_blocked_until_its_results_are_rated(server, model)
     ragci("baseline")
     blocked = ragci("gate", *returning("new"))
     assert blocked.code == 1
-    assert f"{COUNT} of the {COUNT} worse questions" in blocked.text
+    assert f"{COUNT} of the {COUNT} questions with worse retrieval" in blocked.text
     assert "ragci golden pool" in blocked.text
     assert golden("pool", BY_MODEL, "golden.accept_all=true", *model)["accepted"] == COUNT
     assert len(server.requests) == COUNT
