@@ -37,6 +37,7 @@ def test_a_judged_question_must_be_recorded_though_it_has_no_labels(server):  # 
     assert (done.code, done.json["findings"][0]["kind"]) == (2, "unrecorded_questions")
 
 
+@pytest.mark.slow
 def test_a_drills_advice_keeps_a_judge_gated(server):  # noqa: F811
     handbook.make("passages")
     server.reply = lambda request: {"explanation": "Fine.", "score": 5}
