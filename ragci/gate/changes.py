@@ -141,7 +141,7 @@ def cause_counts(rows: Sequence[QuestionChange]) -> list[CauseCount]:
 
 
 def tally(
-    rows: Sequence[QuestionChange], primary: str, may_lead_with_gains: bool = False
+    rows: Sequence[QuestionChange], primary: str, may_lead_with_gains: bool = False, lead: str = ""
 ) -> list[Block]:
     """How many got worse, and why. Metrics other than `primary` are named."""
     harmed = [row for row in rows if row.cause]
@@ -158,7 +158,7 @@ def tally(
         text += f", and {better:,} got better"
     if unsteady := sum(row.detail == _UNSTEADY for row in rows):
         text += f"; {unsteady:,} others moved only as they do from trial to trial"
-    return cause_tally(f"{text}.", rows)
+    return cause_tally(f"{lead}{text}.", rows)
 
 
 def slice_shifts(pairing: Pairing) -> list[Shift]:

@@ -70,7 +70,8 @@ def gate_view(
         blocks += baseline_change
     if worse and not decision.decay:
         may_lead_with_gains = decision.status == "ok" and decision.verdict != Verdict.ACCEPTED
-        blocks += changes.tally(rows, metric_words.gated[0], may_lead_with_gains)
+        lead = "" if shown is pairing else "In what was accepted, "
+        blocks += changes.tally(rows, metric_words.gated[0], may_lead_with_gains, lead)
     blocks += _unscored(decision)
     blocks += _worse_table(worse, is_aside=decision.status != "regression")
     blocks += settings_table("Changed since the baseline", decision.changed_settings)
