@@ -81,7 +81,7 @@ def execute(project: Project) -> Outcome:
         raise UntrustworthyError(f"This run can't be accepted, and was not recorded. {why}")
     baseline.write(project, stored, baseline.placed(stored, source.dataset))
     texts = (target.questions if target else {}) | {r.id: r.question for r in run.results}
-    change = compare_baselines(old, run, settings, texts) if old else None
+    change = compare_baselines(old, run, project, texts) if old else None
     acceptance = Acceptance(
         reason=reason,
         changes=change_lines(change, words),

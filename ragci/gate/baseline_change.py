@@ -6,7 +6,8 @@ from statistics import fmean
 
 import numpy as np
 
-from ragci.config.settings import Settings, role_of
+from ragci.config.settings import role_of
+from ragci.engine.project import Project
 from ragci.gate.checks import check_outdated
 from ragci.gate.comparable import is_comparable
 from ragci.gate.pairing import Pairing
@@ -94,15 +95,15 @@ class BaselineChange(Record, frozen=True):
 
 
 def compare_baselines(
-    old: Run, new: Run, settings: Settings, questions: Mapping[str, str]
+    old: Run, new: Run, project: Project, questions: Mapping[str, str]
 ) -> BaselineChange:
     """`questions` gives the text by id, which baselines lack."""
-    pairing, primary = Pairing(old, new, settings), old.info.primary
+    pairing, primary = Pairing(old, new, project.settings), old.info.primary
     return BaselineChange(
         metrics=list(_moved_means(pairing)),
         questions=list(_dropped_questions(pairing, questions)),
         added=len(pairing.added),
-        settings=_changed_settings(old, new),
+        settings=_changed_settings(old, new, project),
         new_origin=old.info.first.run_id != new.info.first.run_id
         or any(_origins_differ(*pair, primary) for pair in pairing.pairs),
         questions_before=len(old.results),
@@ -142,13 +143,13 @@ def _dropped_questions(pairing: Pairing, texts: Mapping[str, str]) -> Iterator[D
             yield DroppedQuestion(old.id, texts.get(old.id, ""), fate, *scores)
 
 
-def _changed_settings(old: Run, new: Run) -> list[SettingChange]:
+def _changed_settings(old: Run, new: Run, project: Project) -> list[SettingChange]:
     primaries = old.info.primary, new.info.primary
     definitions = {metric.name: metric.definition for metric in old.info.metrics}
     changes = []
     if old.info.primary != new.info.primary:
         changes.append(SettingChange("metrics.primary", *primaries))
-    changes += changed_settings(old.info, new.info, new.info.config)
+    changes += changed_settings(old.info, new.info, new.info.config, project.root)
     for metric in new.info.metrics:
         was = definitions.get(metric.name, metric.definition)
         if was != metric.definition and (metric.judge or metric.name in primaries):

@@ -83,7 +83,7 @@ class Reference:
         if not (self.target and self.replaced and self.recorded):
             return None
         old, new = self.replaced.run, self.recorded.run
-        return compare_baselines(old, new, self.project.settings, self.target.questions)
+        return compare_baselines(old, new, self.project, self.target.questions)
 
     def noting(self, *findings: Finding) -> "Reference":
         return dataclasses.replace(self, findings=(*self.findings, *findings))

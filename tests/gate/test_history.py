@@ -46,6 +46,8 @@ def test_an_accepted_loss_in_the_answers_leads_the_acceptance_and_is_in_the_hist
     write("rag.py", pipeline)
     record(0)
     write("rag.py", pipeline.replace("Paris", "Marseille"))
-    assert "(answer_recall), down from 100%" in ragci("accept", "reason=Cheaper").text
+    accepted = ragci("accept", "reason=Cheaper").text
+    assert "(answer_recall), down from 100%" in accepted
+    assert "return 'Marseille'" in accepted
     record(0)
     assert "answer_recall got worse in 1 recording" in ragci("history").text
