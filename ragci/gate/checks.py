@@ -86,7 +86,8 @@ def _by_scoring_again(pairing: Pairing) -> tuple[str, str]:
         traces = old.traces
         lead = "Score the baseline's stored chunks and answers again, with this run's settings:"
         return _by_recording(pairing, "", lead, f"gate.run={traces}", *overrides)
-    return _by_recording(pairing, "", "Record it again, on the baseline's commit:", *overrides)
+    lead = "Record it again, with the baseline's pipeline and this run's rubrics and metrics:"
+    return _by_recording(pairing, "", lead, *overrides)
 
 
 def check_outdated(pairing: Pairing) -> Iterator[Finding]:
