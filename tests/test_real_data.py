@@ -22,6 +22,7 @@ def xquad(language):
     return [f"{part}.path={DATA}/xquad/{language}.{part}.jsonl" for part in ("golden", "corpus")]
 
 
+@pytest.mark.slow
 def test_the_gate_on_the_chroma_set():
     chroma = [f"golden.path={DATA}/chroma/golden.jsonl", f"corpus.path={DATA}/chroma/corpora"]
     assert ragci("baseline", *chroma, "adapter.index.chunk_size=800").code == 0

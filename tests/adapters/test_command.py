@@ -82,6 +82,7 @@ def test_a_fault_costs_only_its_question(action, reason, monkeypatch):
     assert not any(map(is_running, started()))
 
 
+@pytest.mark.slow
 def test_a_hung_program_is_stopped_with_its_children():
     child = 'subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(60)"])'
     done = run(f'open("pid-%d" % {child}.pid, "w"); time.sleep(60)', "runner.timeout=2")

@@ -26,6 +26,7 @@ def golden(monkeypatch):
     write_jsonl("tests/golden.jsonl", numbered_cases(12))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["http", "python"])
 def test_all_workers_wait_and_the_wait_is_no_timeout(kind):
     times = []

@@ -102,6 +102,7 @@ def test_the_verdict_survives_a_closed_pipe():
     assert process.returncode == 0
 
 
+@pytest.mark.slow
 def test_an_ascii_console_and_another_hash_seed_change_nothing():
     scripted_project(12, question=lambda n: f"سؤال {n} \x1b[2J[red]")
     ragci("baseline")

@@ -125,6 +125,7 @@ def test_a_signal_leaves_no_process(kind, number, code):
     wait_until(lambda: not any(map(is_running, started())))
 
 
+@pytest.mark.slow
 def test_an_orderly_end_leaves_no_process():
     adapter(
         'if not os.fork(): os.setsid(); open(f"pid-{os.getpid()}", "w"); time.sleep(60)\n'

@@ -1,6 +1,8 @@
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.support import ragci, write
 
 
@@ -17,6 +19,7 @@ def test_the_demo_measures_a_block_and_a_pass_and_leaves_nothing():
     assert list(Path().iterdir()) == []
 
 
+@pytest.mark.slow
 def test_the_demo_ignores_the_project_it_is_run_in():
     write("ragci.yaml", "gate: {min_effect: 0.9}")
     assert "Exit code 1" in ragci("demo").out

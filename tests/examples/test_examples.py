@@ -47,6 +47,7 @@ def test_conversation():
     assert "after “" in shown
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
 def test_node():
     follow_readme("node")

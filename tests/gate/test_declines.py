@@ -57,6 +57,7 @@ def judging(supported):
     return reply
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("say", ["I cannot help", "Nincs adat"])
 def test_declining_is_not_more_faithful(server, say):  # noqa: F811
     project()

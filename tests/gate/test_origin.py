@@ -80,6 +80,7 @@ def test_a_clear_gain_raises_it():
     assert gate(10).code == 1
 
 
+@pytest.mark.slow
 def test_the_history_has_each_recording_through_a_move_of_the_project(monkeypatch):
     record(12, "accept", "reason=<b>Cheaper</b>")
     write_jsonl("tests/golden.jsonl", numbered_cases(80))

@@ -29,6 +29,7 @@ def writer(request):
     return {name: reply[name] for name in request.schema["properties"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("api", APIS)
 def test_candidates_of_each_kind_wait_for_review(server, api):
     write_corpus()

@@ -22,6 +22,7 @@ def test_the_needed_questions_catch_the_drop_and_no_number_catches_min_effect():
     assert "can't block any drop" in done.out and "No number of questions" in done.out
 
 
+@pytest.mark.slow
 def test_scatter_is_measured_from_the_users_runs():
     scripted_project(100, group=lambda n: f"g{n // 5}")
     assert ragci("power", "format=json").json["source"] == "assumed"

@@ -46,6 +46,7 @@ def test_the_projection_holds_the_full_corpus_score(scores, method):
     assert abs(found["estimate"] - truth) < abs(found["measured"][-1]["estimate"] - truth) / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("argument", "reason"),
     [
@@ -59,6 +60,7 @@ def test_a_refusal_has_its_reason_and_keeps_the_sweep(argument, reason):
     assert projected(argument)["refused"].startswith(reason)
 
 
+@pytest.mark.slow
 def test_a_collapse_that_the_smaller_pool_does_not_foretell_fails_the_backtest():
     write("rag.py", ADAPTER.replace('config["lead"]', "(2 if len(index) < 500 else -2)"))
     assert projected()["refused"].startswith("failed backtest")

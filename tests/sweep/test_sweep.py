@@ -153,6 +153,7 @@ def test_in_an_empty_folder_an_experiment_runs_on_the_bundled_example(name):
     assert [path.name for path in Path().iterdir()] == [".ragci"]
 
 
+@pytest.mark.slow
 def test_a_judge_can_decide_a_sweep(server):
     judging.graded_project(30)
     server.reply = judging.fair
