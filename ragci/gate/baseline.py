@@ -32,7 +32,6 @@ from ragci.stats.resampling import TOLERANCE
 
 OUTPUT = Summary
 _REFUSED = "Refused to record a baseline."
-_COMMITTED = "the last commit's baseline"
 _KEPT = ("primary", "metrics", "fingerprints", "files", "labels", "repeats", "probes")
 _WATCHED = ("llm.model", "runner.answers")
 
@@ -85,12 +84,12 @@ def _record(
 ) -> tuple[bool, list[str]]:
     """Whether the file changed, and warnings about what that does to later gates."""
     run, warnings = placed(stored, source.dataset), []
-    if previous := _previous(project):
+    previous, is_in_the_file = _previous(project)
+    if previous:
         old = Rescorer(project, run, source.dataset, source.scoring)(previous)
         pairing = Pairing(old, run, project.settings)
         run, why = with_origin(pairing)
-        is_as_stored = old is previous.run and previous.name != _COMMITTED
-        if is_as_stored and _is_unchanged(pairing, run):
+        if is_in_the_file and old is previous.run and _is_unchanged(pairing, run):
             _write_traces(project, StoredRun(Run(old.info, stored.run.results), stored.lines))
             return False, []
         if why and pairing.before:
@@ -161,14 +160,17 @@ def _write_traces(project: Project, stored: StoredRun) -> None:
         stored.write(traces_path(project.root, project.settings.gate.baseline))
 
 
-def _previous(project: Project) -> Recording | None:
-    """Where a merge conflict has damaged the baseline, the last commit still has its origin."""
+def _previous(project: Project) -> tuple[Recording | None, bool]:
+    """The baseline that is being replaced, and whether the file still holds it.
+
+    Where a merge conflict has damaged the file, the last commit still has its origin.
+    """
     with suppress(InputError):
-        return stored_baseline(project)
+        return stored_baseline(project), True
     with suppress(InputError):
         committed = git.file_at(project.root, "HEAD", project.settings.gate.baseline)
-        return baseline_in(project, committed, _COMMITTED)
-    return None
+        return baseline_in(project, committed, "HEAD"), False
+    return None, False
 
 
 def _is_unchanged(pairing: Pairing, run: Run) -> bool:

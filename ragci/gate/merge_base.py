@@ -44,6 +44,7 @@ from ragci.io.secrets import redact
 from ragci.metrics.digests import label_digests
 from ragci.model.case import ANSWER_LABELS, Case
 from ragci.model.golden_file import read_golden, write_golden
+from ragci.model.run import LATENCY
 from ragci.record import Record, fingerprint
 from ragci.report.console import QuietConsole
 from ragci.text.commands import key_of
@@ -312,7 +313,7 @@ class _Side:
             judge={},
             golden=replace(settings.golden, path=str(beside / "golden.jsonl")),
             metrics=replace(
-                settings.metrics, primary="latency_ms", names=[], custom={}, steps=job.steps
+                settings.metrics, primary=LATENCY, names=[], custom={}, steps=job.steps
             ),
             gate=replace(settings.gate, metrics=[], limits={}, probes=job.probes),
             log=replace(settings.log, path=job.call_log),

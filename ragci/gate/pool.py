@@ -227,7 +227,7 @@ def check_one_sided(pairing: Pairing) -> Iterator[Finding]:
     )
     advice = "Have both sides rated:", _pool_command(pairing), tuple(sorted(ids))
     drops = [c for c in fair.comparisons if c.blocks]
-    if drops and not any(c.blocks for c in pairing.comparisons):
+    if drops and not pairing.blocks:
         message += f" Without those questions: {words.outcome(drops[0], fair)}"
         yield Finding("one_sided_labels", "block", message, *advice)
     elif _has_improved(pairing) and not _has_improved(fair):

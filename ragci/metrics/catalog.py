@@ -20,7 +20,7 @@ from ragci.metrics.answers import ANSWER_METRICS, AnswerScorer, Declines
 from ragci.metrics.digests import LABELS
 from ragci.metrics.retrieval import ALL, MEASURES, TAKE_A_BUDGET, Cut, RetrievalScorer
 from ragci.model.protocols import Scorer
-from ragci.model.run import Metric, Score, Unscored
+from ragci.model.run import LATENCY, Metric, Score, Unscored
 from ragci.model.trace import Observation
 from ragci.record import fingerprint
 from ragci.text.answers import without_thinking
@@ -104,7 +104,7 @@ def _searches(observation: Observation) -> float | None:
 
 
 AMOUNTS: dict[str, Callable[[Observation], float | None]] = {
-    "latency_ms": lambda observation: observation.trace.latency_ms,
+    LATENCY: lambda observation: observation.trace.latency_ms,
     "context_chars": _context_chars,
     "searches": _searches,
     "cost_usd": lambda observation: observation.trace.cost_usd,
@@ -114,7 +114,7 @@ AMOUNTS: dict[str, Callable[[Observation], float | None]] = {
 class UsageScorer:
     def __init__(self, names: Sequence[str]) -> None:
         self.metrics = [
-            Metric(name, "1", lower_is_better=True, timed=name == "latency_ms") for name in names
+            Metric(name, "1", lower_is_better=True, timed=name == LATENCY) for name in names
         ]
 
     def score(self, observation: Observation) -> dict[str, Score]:

@@ -132,7 +132,8 @@ def parse_baseline(text: str, where: str) -> Run:
             for name in metrics
         }
         fields = asdict(row) | {name: shared(getattr(row, name)) for name in _OFTEN_EQUAL}
-        results[row.id] = replace(Result(**fields), scores=scores, unscored=unscored)
+        fields.update(scores=scores, unscored=unscored)
+        results[row.id] = Result(**fields)
     for name, timings in body.timings.items():
         if len(timings) != len(results):
             problem = f"it has {len(results)} questions, and was recorded with {len(timings)}"

@@ -6,6 +6,7 @@ from contextlib import suppress
 from statistics import fmean, median
 
 from ragci.errors import InputError
+from ragci.model.run import LATENCY
 from ragci.stats.resampling import TOLERANCE
 from ragci.sweep.launcher import Launcher, LaunchError
 from ragci.sweep.planner import Plan
@@ -45,7 +46,7 @@ class Scheduler:
         for trial in self.trials(variant, ids):
             for name, cost in trial.costs.items():
                 costs[name].append(cost)
-        return {name: (median if name == "latency_ms" else fmean)(costs[name]) for name in costs}
+        return {name: (median if name == LATENCY else fmean)(costs[name]) for name in costs}
 
     def fault(self, variant: Variant, ids: Sequence[str]) -> Fault | None:
         """A variant is out once a run on all these questions could no longer be trusted."""

@@ -124,8 +124,7 @@ def test_it_survives_a_rebase_and_other_line_endings():
     assert verdict() == "accepted"
 
 
-@pytest.mark.slow
-def test_the_second_of_two_accepting_branches_must_accept_again():
+def accept_while_another_branch_merges():
     configure(miss=DROP)
     accept()
     git("checkout", "-b", "other", "main")
@@ -133,6 +132,11 @@ def test_the_second_of_two_accepting_branches_must_accept_again():
     accept("Typos")
     merge("other")
     git("checkout", "change")
+
+
+@pytest.mark.slow
+def test_the_second_of_two_accepting_branches_must_accept_again():
+    accept_while_another_branch_merges()
     behind = gate()
     assert behind.code == 1
     assert "accept again" in behind.text
@@ -147,13 +151,7 @@ def test_the_second_of_two_accepting_branches_must_accept_again():
 
 
 def test_accepting_settles_the_conflict_of_an_unfinished_merge():
-    configure(miss=DROP)
-    accept()
-    git("checkout", "-b", "other", "main")
-    reword(10)
-    accept("Typos")
-    merge("other")
-    git("checkout", "change")
+    accept_while_another_branch_merges()
     git("merge", "--no-commit", "--strategy-option=ours", "main")
     write(BASELINE, "<<<<<<< HEAD\n")
     accept()
